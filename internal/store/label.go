@@ -1,0 +1,79 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/waltrail/waltrail/internal/problem"
+)
+
+// Format is the version of every file that this build writes.
+const Format = 1
+
+// LabelKey is the object that marks a place as an archive.
+const LabelKey = "waltrail.json"
+
+// Label returns the content of LabelKey.
+func Label() []byte { return fmt.Appendf(nil, "{\"format\": %d}\n", Format) }
+
+// CheckFormat refuses a file that this build cannot read.
+func CheckFormat(version int) error {
+	switch {
+	case version > Format:
+		return problem.Newf("upgrade waltrail", "format version %d is newer than this build reads (%d)", version, Format)
+	case version < 1:
+		return errors.New("it has no format version")
+	}
+	return nil
+}
+
+// CheckArchive makes sure that the store holds an archive that this build reads.
+func CheckArchive(ctx context.Context, s Store) error {
+	content, err := Read(ctx, s, LabelKey)
+	if errors.Is(err, ErrNotFound) {
+		return problem.Newf("check --archive, or start one with `waltrail run`", "there is no archive at %s (%w)", s.Location(""), err)
+	}
+	if err != nil {
+		return err
+	}
+	var label struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(content, &label); err != nil {
+		return Damaged(LabelKey, err)
+	}
+	if err := CheckFormat(label.Format); err != nil {
+		return Damaged(LabelKey, err)
+	}
+	return nil
+}
+
+// PrepareArchive labels the store and proves that it refuses to overwrite, which every commit relies on.
+func PrepareArchive(ctx context.Context, s Store) error {
+	for range 2 {
+		err := s.Create(ctx, LabelKey, bytes.NewReader(Label()), nil)
+		if errors.Is(err, ErrExists) {
+			return CheckArchive(ctx, s)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return problem.Newf("use Amazon S3, another store with conditional writes, or a directory",
+		"the store at %s ignores If-None-Match, so two writers could overwrite each other", s.Location(""))
+}
+
+// ErrDamaged marks an object whose content is not what was committed.
+var ErrDamaged = errors.New("damaged")
+
+// Damaged reports that an object cannot be used. A cause with a fix of its own keeps it.
+func Damaged(key string, cause error) error {
+	if problem.IsPermanent(cause) {
+		return fmt.Errorf("%s: %w", key, cause)
+	}
+	return problem.Newf("run `waltrail verify`, and put the object back from a backup or an earlier version",
+		"%s is %w: %w", key, ErrDamaged, cause)
+}

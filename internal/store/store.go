@@ -1,0 +1,154 @@
+// Package store keeps immutable objects in a directory or an S3 bucket.
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/problem"
+)
+
+var (
+	// ErrNotFound means that no object has the key.
+	ErrNotFound = errors.New("no such object")
+	// ErrExists means that an object has the key already, possibly from an attempt whose reply was lost.
+	ErrExists = errors.New("the object exists already")
+	// ErrConflict means that another writer stored different bytes under the key.
+	ErrConflict = errors.New("another writer got there first")
+)
+
+// PageSize is the most objects that one call of List returns.
+const PageSize = 1000
+
+// Body is content that can be sent more than once.
+type Body interface {
+	io.ReaderAt
+	Size() int64
+}
+
+// Object is an entry of a listing.
+type Object struct {
+	Key  string
+	Size int64
+}
+
+// Store is a flat, strongly consistent set of objects. Keys are separated by slashes.
+type Store interface {
+	// Create returns nil once the whole body is durable, or ErrExists.
+	Create(ctx context.Context, key string, body Body, metadata map[string]string) error
+	// Get returns the object's content, or ErrNotFound.
+	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// Exists reports whether an object has the key.
+	Exists(ctx context.Context, key string) (bool, error)
+	// List returns, in order, the first keys under folder ("" or ending in a slash) that sort behind after.
+	// A page of fewer than PageSize objects is the last.
+	List(ctx context.Context, folder, after string) ([]Object, error)
+	// Delete succeeds also when the object is gone already.
+	Delete(ctx context.Context, key string) error
+	// Location is the path or URL by which other programs reach the key.
+	Location(key string) string
+}
+
+// Open returns the store at a directory path or an s3://bucket/prefix URL. It writes nothing.
+func Open(ctx context.Context, location string) (Store, error) {
+	scheme, rest, isURL := strings.Cut(location, "://")
+	switch {
+	case !isURL:
+		return openDirectory(location)
+	case strings.EqualFold(scheme, "file"):
+		return openDirectory(rest)
+	case strings.EqualFold(scheme, "s3"):
+		return openS3(ctx, rest)
+	}
+	return nil, problem.Newf("give a directory or s3://bucket/prefix", "an archive cannot be kept at a %s:// address", scheme)
+}
+
+// Commit is Create made safe to repeat: equal bytes under the key are a success, and others are ErrConflict.
+func Commit(ctx context.Context, s Store, key string, body Body, metadata map[string]string) error {
+	err := s.Create(ctx, key, body, metadata)
+	if !errors.Is(err, ErrExists) {
+		return err
+	}
+	stored, _, err := HashObject(ctx, s, key)
+	if err != nil {
+		return err
+	}
+	ours, _, err := hashStream(io.NewSectionReader(body, 0, body.Size()))
+	if err != nil {
+		return err
+	}
+	if stored != ours {
+		return fmt.Errorf("%s: %w", key, ErrConflict)
+	}
+	return nil
+}
+
+// Read returns a whole object.
+func Read(ctx context.Context, s Store, key string) ([]byte, error) {
+	var content bytes.Buffer
+	err := download(ctx, s, key, &content)
+	return content.Bytes(), err
+}
+
+func download(ctx context.Context, s Store, key string, to io.Writer) error {
+	body, err := s.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if _, err := io.Copy(to, body); err != nil {
+		return fmt.Errorf("read %s: %w", key, err)
+	}
+	return nil
+}
+
+// Hash returns the SHA-256 of content as hex.
+func Hash(content []byte) string {
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:])
+}
+
+// HashObject returns an object's SHA-256 and size.
+func HashObject(ctx context.Context, s Store, key string) (string, int64, error) {
+	body, err := s.Get(ctx, key)
+	if err != nil {
+		return "", 0, err
+	}
+	defer body.Close()
+	return hashStream(body)
+}
+
+func hashStream(r io.Reader) (string, int64, error) {
+	hash := sha256.New()
+	size, err := io.Copy(hash, r)
+	return hex.EncodeToString(hash.Sum(nil)), size, err
+}
+
+// Walk yields every object under folder that sorts behind after.
+func Walk(ctx context.Context, s Store, folder, after string) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) {
+		for {
+			page, err := s.List(ctx, folder, after)
+			if err != nil {
+				yield(Object{}, err)
+				return
+			}
+			for _, object := range page {
+				if !yield(object, nil) {
+					return
+				}
+				after = object.Key
+			}
+			if len(page) < PageSize {
+				return
+			}
+		}
+	}
+}
