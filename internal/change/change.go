@@ -1,0 +1,107 @@
+// Package change is the vocabulary that every step shares: changes, markers and table descriptions.
+package change
+
+import "fmt"
+
+// Op says what a change does.
+type Op byte
+
+// The letters p (partial update) and x (range delete) are reserved.
+const (
+	Insert    Op = 'c'
+	Update    Op = 'u'
+	Delete    Op = 'd'
+	Copied    Op = 'r'
+	Truncate  Op = 't'
+	Message   Op = 'm'
+	Schema    Op = 's'
+	CopyBegin Op = 'b'
+	CopyEnd   Op = 'e'
+	Gap       Op = 'g'
+)
+
+// ParseOp reads a stored operation.
+func ParseOp(text []byte) (Op, error) {
+	if len(text) == 1 {
+		if op := Op(text[0]); op.IsRow() || op.IsMarker() || op == Message {
+			return op, nil
+		}
+	}
+	return 0, fmt.Errorf("unknown operation %.8q", text)
+}
+
+// IsRow reports whether the operation acts on a table's rows.
+func (o Op) IsRow() bool {
+	return o == Insert || o == Update || o == Delete || o == Copied || o == Truncate
+}
+
+// IsMarker reports whether the operation is the archive's own record of an event.
+func (o Op) IsMarker() bool {
+	return o == Schema || o == CopyBegin || o == CopyEnd || o == Gap
+}
+
+// Presence tells a value from NULL, and NULL from a value that the source did not send.
+type Presence byte
+
+// The zero Value is Absent.
+const (
+	Absent Presence = iota
+	Null
+	Present
+)
+
+// Value is one column of one row, in the source's own text.
+type Value struct {
+	Presence Presence
+	Text     []byte
+}
+
+// Text returns a present value.
+func Text(text []byte) Value { return Value{Presence: Present, Text: text} }
+
+// Row has a value for each column of its Table. An empty Row is no row image at all.
+type Row []Value
+
+// Blank returns a row of absent values that reuses r's memory.
+func (r Row) Blank(columns int) Row {
+	if cap(r) < columns {
+		return make(Row, columns)
+	}
+	r = r[:columns]
+	clear(r)
+	return r
+}
+
+// Pair is an entry of a text map.
+type Pair struct {
+	Key, Value string
+}
+
+// Change is one entry of the archive. Producers reuse it: whoever keeps it, or its bytes, makes a copy.
+type Change struct {
+	Seq    int64
+	Op     Op
+	Table  *Table // nil for messages and gaps
+	CopyID int64
+	LSN    int64
+	TxID   int64 // 0 outside a transaction
+	// CommitTime is in microseconds since 1970, by the source's clock.
+	CommitTime int64
+
+	Before, After Row
+	// Details is the content of a message or marker.
+	Details []Pair
+	Context []Pair
+	Source  []Pair
+}
+
+// Identity names the database that an archive belongs to.
+type Identity struct {
+	Kind string `json:"kind"`
+	// ID survives renames and failover.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// Same reports whether both name one database.
+func (i Identity) Same(other Identity) bool { return i.Kind == other.Kind && i.ID == other.ID }

@@ -1,0 +1,84 @@
+package change
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// The ways in which a table leaves the archive.
+const (
+	Dropped = "dropped"
+	Left    = "left"
+)
+
+// Marker is the content of a schema change, a copy's end or a gap.
+type Marker struct {
+	// What lists the changes in words, such as "add column note; rename table a to b".
+	What string `json:"what,omitempty"`
+	DDL  string `json:"ddl,omitempty"`
+	// Stale says why the archive's rows no longer equal the source's.
+	Stale string `json:"stale,omitempty"`
+	// SinceLSN and SinceTime are the last moment known to be good, for a change that was noticed late.
+	SinceLSN  int64     `json:"since_lsn,omitempty"`
+	SinceTime time.Time `json:"since_time,omitzero"`
+	// Empty means that the table holds no rows here, so its state starts afresh with no copy.
+	Empty bool `json:"empty,omitempty"`
+	// Gone is Dropped or Left.
+	Gone string `json:"gone,omitempty"`
+	// FromSeq is the first change that a finished copy does not reflect.
+	FromSeq int64 `json:"from_seq,omitempty"`
+	Rows    int64 `json:"rows,omitempty"`
+}
+
+// Details spells the marker as it is stored.
+func (m Marker) Details() []Pair {
+	var details []Pair
+	add := func(key, value string, set bool) {
+		if set {
+			details = append(details, Pair{key, value})
+		}
+	}
+	add("what", m.What, m.What != "")
+	add("ddl", m.DDL, m.DDL != "")
+	add("stale", m.Stale, m.Stale != "")
+	add("since_lsn", strconv.FormatInt(m.SinceLSN, 10), m.SinceLSN != 0)
+	add("since_time", m.SinceTime.UTC().Format(time.RFC3339Nano), !m.SinceTime.IsZero())
+	add("empty", "true", m.Empty)
+	add("gone", m.Gone, m.Gone != "")
+	add("from_seq", strconv.FormatInt(m.FromSeq, 10), m.FromSeq != 0)
+	add("rows", strconv.FormatInt(m.Rows, 10), m.FromSeq != 0)
+	return details
+}
+
+// ParseMarker reverses Details. It passes over keys that it does not know.
+func ParseMarker(details []Pair) (Marker, error) {
+	var m Marker
+	for _, p := range details {
+		var err error
+		switch p.Key {
+		case "what":
+			m.What = p.Value
+		case "ddl":
+			m.DDL = p.Value
+		case "stale":
+			m.Stale = p.Value
+		case "since_lsn":
+			m.SinceLSN, err = strconv.ParseInt(p.Value, 10, 64)
+		case "since_time":
+			m.SinceTime, err = time.Parse(time.RFC3339Nano, p.Value)
+		case "empty":
+			m.Empty, err = strconv.ParseBool(p.Value)
+		case "gone":
+			m.Gone = p.Value
+		case "from_seq":
+			m.FromSeq, err = strconv.ParseInt(p.Value, 10, 64)
+		case "rows":
+			m.Rows, err = strconv.ParseInt(p.Value, 10, 64)
+		}
+		if err != nil {
+			return m, fmt.Errorf("marker field %s: %w", p.Key, err)
+		}
+	}
+	return m, nil
+}

@@ -1,0 +1,137 @@
+package change
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Apply says how a table's changes add up to its state.
+type Apply string
+
+// The apply rules.
+const (
+	// Keyed rows are found by Table.Key.
+	Keyed Apply = "keyed"
+	// Multiset rows are found by all their values, and equal rows are counted.
+	Multiset Apply = "multiset"
+	// HistoryOnly changes add up to no state.
+	HistoryOnly Apply = "history-only"
+)
+
+// Name is a table's name in the source.
+type Name struct {
+	Schema string `json:"schema"`
+	Name   string `json:"name"`
+}
+
+func (n Name) String() string { return n.Schema + "." + n.Name }
+
+// Root is the partitioned table that a partition is shown as.
+type Root struct {
+	ID int64 `json:"table_id"`
+	Name
+}
+
+// Table describes a table at one moment. It never changes once it has a SchemaID.
+type Table struct {
+	ID       int64 `json:"table_id"`
+	SchemaID int64 `json:"schema_id"`
+	Name
+	Root *Root `json:"root,omitempty"`
+	// Partitioned tables have no rows of their own.
+	Partitioned bool `json:"partitioned,omitempty"`
+	// Notation names the rules by which the source writes values as text.
+	Notation string   `json:"notation"`
+	Columns  []Column `json:"columns"`
+	Apply    Apply    `json:"apply"`
+	// Key and PrimaryKey hold column ids.
+	Key        []int32 `json:"key,omitempty"`
+	PrimaryKey []int32 `json:"primary_key,omitempty"`
+	// InsertOnly means that the source reports no updates or deletes.
+	InsertOnly bool `json:"insert_only,omitempty"`
+	// FullBefore means that updates and deletes carry the whole old row, not just its key.
+	FullBefore bool `json:"full_before,omitempty"`
+}
+
+// Column describes a column.
+type Column struct {
+	// ID survives renames. Partitions use the ids of their root.
+	ID   int32  `json:"id"`
+	Name string `json:"name"`
+	Type Type   `json:"type"`
+	// SourceType is the type as the source's SQL spells it; BaseType is the same with domains resolved.
+	SourceType string `json:"source_type"`
+	BaseType   string `json:"base_type,omitempty"`
+	NotNull    bool   `json:"not_null,omitempty"`
+	// Fill is the value in rows that were written before the column existed.
+	Fill *string `json:"fill,omitempty"`
+	// Generated is the expression that computes the column.
+	Generated string `json:"generated,omitempty"`
+	// Unsent columns appear in copies only.
+	Unsent bool `json:"unsent,omitempty"`
+}
+
+// Kind is a type that every reader knows.
+type Kind string
+
+// The kinds.
+const (
+	Bool        Kind = "bool"
+	Int32       Kind = "int32"
+	Int64       Kind = "int64"
+	Float32     Kind = "float32"
+	Float64     Kind = "float64"
+	Decimal     Kind = "decimal"
+	Date        Kind = "date"
+	Timestamp   Kind = "timestamp"
+	TimestampTZ Kind = "timestamptz"
+	Bytes       Kind = "bytes"
+	String      Kind = "string"
+)
+
+// Type says what a column's text means.
+type Type struct {
+	Kind Kind `json:"kind"`
+	// Precision is 0 for a decimal of any size.
+	Precision int  `json:"precision,omitempty"`
+	Scale     int  `json:"scale,omitempty"`
+	List      bool `json:"list,omitempty"`
+	// Delimiter separates a list's elements where a comma does not.
+	Delimiter string `json:"delimiter,omitempty"`
+}
+
+// Shown returns the table that users see these rows in: the root for a partition, or else the table itself.
+func (t *Table) Shown() Root {
+	if t.Root != nil {
+		return *t.Root
+	}
+	return Root{ID: t.ID, Name: t.Name}
+}
+
+// Position returns where the column with this id stands, or -1.
+func (t *Table) Position(id int32) int {
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.ID == id })
+}
+
+// Validate rejects a stored description that no source writes.
+func (t *Table) Validate() error {
+	if t == nil || t.ID <= 0 || t.SchemaID <= 0 {
+		return fmt.Errorf("a table description has no id")
+	}
+	names, ids := map[string]bool{}, map[int32]bool{}
+	for _, c := range t.Columns {
+		if names[c.Name] || ids[c.ID] {
+			return fmt.Errorf("table %s has column %q twice", t.Name, c.Name)
+		}
+		names[c.Name], ids[c.ID] = true, true
+	}
+	for _, id := range slices.Concat(t.Key, t.PrimaryKey) {
+		if !ids[id] {
+			return fmt.Errorf("the key of table %s names unknown column %d", t.Name, id)
+		}
+	}
+	if t.Apply == Keyed && len(t.Key) == 0 {
+		return fmt.Errorf("keyed table %s has no key", t.Name)
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package parquet
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	pq "github.com/parquet-go/parquet-go"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+// guard turns the library's panics on malformed files into errors.
+func guard(action func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("malformed Parquet: %v", cause)
+		}
+	}()
+	return action()
+}
+
+// openFile opens a file of this format version, and returns the description that its footer has under key.
+func openFile(body store.Body, key string) (file *pq.File, description string, err error) {
+	err = guard(func() error {
+		file, err = pq.OpenFile(body, body.Size(), pq.SkipPageIndex(true), pq.SkipBloomFilters(true))
+		return err
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	var version int
+	text, _ := file.Lookup(formatKey)
+	_, _ = fmt.Sscan(text, &version)
+	if err := store.CheckFormat(version); err != nil {
+		return nil, "", err
+	}
+	description, found := file.Lookup(key)
+	if !found {
+		return nil, "", fmt.Errorf("the footer has no %s", key)
+	}
+	return file, description, nil
+}
+
+// cursor walks one column of a row group, a row at a time.
+type cursor struct {
+	pages  pq.Pages
+	page   pq.Page
+	reader pq.ValueReader
+	buffer []pq.Value
+	unread []pq.Value
+	row    []pq.Value
+	// repeated columns have several values in a row.
+	repeated bool
+}
+
+// fill reads on in the current page. It reports false at the page's end.
+func (c *cursor) fill() (bool, error) {
+	if len(c.unread) > 0 || c.reader == nil {
+		return len(c.unread) > 0, nil
+	}
+	n, err := c.reader.ReadValues(c.buffer)
+	if c.unread = c.buffer[:n]; errors.Is(err, io.EOF) {
+		c.reader, err = nil, nil
+	}
+	return n > 0, err
+}
+
+// advance sets row to the next row's values. Our writers never split a row between pages.
+func (c *cursor) advance() error {
+	for {
+		more, err := c.fill()
+		if err != nil {
+			return err
+		}
+		if more {
+			break
+		}
+		c.release()
+		if c.page, err = c.pages.ReadPage(); err != nil {
+			return fmt.Errorf("read page: %w", err)
+		}
+		c.reader = c.page.Values()
+	}
+	if c.unread[0].RepetitionLevel() != 0 {
+		return errors.New("a row spans two pages")
+	}
+	c.row, c.unread = append(c.row[:0], c.unread[0]), c.unread[1:]
+	for c.repeated {
+		if more, err := c.fill(); err != nil || !more || c.unread[0].RepetitionLevel() == 0 {
+			return err
+		}
+		c.row, c.unread = append(c.row, c.unread[0]), c.unread[1:]
+	}
+	return nil
+}
+
+func (c *cursor) release() {
+	if c.page != nil {
+		pq.Release(c.page)
+		c.page = nil
+	}
+}
+
+// record is the current row of a scan, by column index.
+type record []cursor
+
+func (r record) value(column int) pq.Value { return r[column].row[0] }
+
+// entries calls visit for each entry of the map whose keys are in column.
+func (r record) entries(column int, visit func(key []byte, value change.Value) error) error {
+	keys, values := r[column].row, r[column+1].row
+	if len(keys) != len(values) {
+		return errors.New("a map's keys and values differ in number")
+	}
+	if keys[0].DefinitionLevel() < levelNull {
+		return nil
+	}
+	for i, key := range keys {
+		value := change.Value{Presence: change.Null}
+		if !values[i].IsNull() {
+			text, err := unescape(values[i].ByteArray())
+			if err != nil {
+				return err
+			}
+			value = change.Text(text)
+		}
+		if err := visit(key.ByteArray(), value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r record) pairs(column int, into []change.Pair) ([]change.Pair, error) {
+	into = into[:0]
+	err := r.entries(column, func(key []byte, value change.Value) error {
+		into = append(into, change.Pair{Key: string(key), Value: string(value.Text)})
+		return nil
+	})
+	return into, err
+}
+
+// rowImage reads a map from column names to values. The names come in the table's order.
+func (r record) rowImage(column int, table *change.Table, into change.Row) (change.Row, error) {
+	if r.value(column).DefinitionLevel() < levelNull {
+		return into[:0], nil
+	}
+	into = into.Blank(len(table.Columns))
+	next := 0
+	err := r.entries(column, func(key []byte, value change.Value) error {
+		for ; next < len(into); next++ {
+			if table.Columns[next].Name == string(key) {
+				into[next] = value
+				next++
+				return nil
+			}
+		}
+		return fmt.Errorf("a row of %s has a column that its description lacks", table.Name)
+	})
+	return into, err
+}
+
+// scan decodes each row of the file and then visits it. It tells the file's faults, which it passes
+// through damaged, from the visitor's errors.
+func scan(file *pq.File, decode func(record) error, visit func() error, damaged func(error) error) error {
+	var row record
+	for _, path := range file.Schema().Columns() {
+		leaf, _ := file.Schema().Lookup(path...)
+		row = append(row, cursor{buffer: make([]pq.Value, 128), repeated: leaf.MaxRepetitionLevel > 0})
+	}
+	next := func() error {
+		for i := range row {
+			if err := row[i].advance(); err != nil {
+				return err
+			}
+		}
+		return decode(row)
+	}
+	scanGroup := func(group pq.RowGroup) error {
+		for i, chunk := range group.ColumnChunks() {
+			c := &row[i]
+			c.pages, c.reader, c.unread = chunk.Pages(), nil, nil
+			defer c.pages.Close()
+			defer c.release()
+		}
+		for range group.NumRows() {
+			if err := guard(next); err != nil {
+				return damaged(err)
+			}
+			if err := visit(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for _, group := range file.RowGroups() {
+		if err := scanGroup(group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
