@@ -1,0 +1,106 @@
+// Package query runs the user's DuckDB with views over an archive.
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+// Format is how results are printed. The zero value is DuckDB's table.
+type Format string
+
+// The formats, as DuckDB's flags.
+const (
+	CSV  Format = "-csv"
+	JSON Format = "-json"
+)
+
+// Options say what to run.
+type Options struct {
+	// SQL is empty for the shell.
+	SQL    string
+	Format Format
+	DuckDB string
+}
+
+// Run connects DuckDB to this process's standard streams.
+func Run(ctx context.Context, archive store.Store, options Options) error {
+	program, err := exec.LookPath(options.DuckDB)
+	if err != nil {
+		return problem.Newf("install it (see duckdb.org, or `brew install duckdb`), or name it with --duckdb", "the program %q was not found", options.DuckDB)
+	}
+	scratch, err := os.MkdirTemp("", "waltrail-query-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+
+	access, environment, err := bucketAccess(ctx, archive)
+	if err != nil {
+		return err
+	}
+	views, err := defineViews(ctx, archive, scratch, options)
+	if err != nil {
+		return err
+	}
+	setup := filepath.Join(scratch, "views.sql")
+	script := fmt.Sprintf(".output %s\nSET temp_directory = %s;\n%s%s.output\n", os.DevNull, literal(filepath.Join(scratch, "spill")), access, views)
+	if err := os.WriteFile(setup, []byte(script), 0o600); err != nil {
+		return err
+	}
+
+	args := []string{"-init", setup}
+	if options.Format != "" {
+		args = append(args, string(options.Format))
+	}
+	// In the shell, Ctrl-C is for DuckDB alone.
+	if options.SQL == "" {
+		ctx = context.WithoutCancel(ctx)
+	} else {
+		args = append(args, "-batch", "-bail", "-c", " "+options.SQL)
+	}
+	duckdb := exec.CommandContext(ctx, program, args...)
+	duckdb.Stdin, duckdb.Stdout, duckdb.Stderr, duckdb.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), environment...)
+	if err := duckdb.Run(); errors.As(err, new(*exec.ExitError)) {
+		return problem.Newf(`see its message above; "SHOW ALL TABLES" lists the views`, "DuckDB failed (%w)", err)
+	} else if err != nil {
+		return err
+	}
+	return nil
+}
+
+// bucketAccess lends DuckDB our credentials. They go through its environment, so that they are in no file or command line.
+func bucketAccess(ctx context.Context, archive store.Store) (sql string, environment []string, err error) {
+	bucket, isBucket := archive.(*store.S3)
+	if !isBucket {
+		return "", nil, nil
+	}
+	access, err := bucket.Access(ctx)
+	if err != nil {
+		return "", nil, problem.New(err, "check the AWS credentials")
+	}
+	sql = "CREATE SECRET waltrail (TYPE s3, KEY_ID getenv('AWS_ACCESS_KEY_ID'), SECRET getenv('AWS_SECRET_ACCESS_KEY'), " +
+		"SESSION_TOKEN getenv('AWS_SESSION_TOKEN'), REGION " + literal(access.Region)
+	if endpoint, err := url.Parse(access.Endpoint); err == nil && endpoint.Host != "" {
+		sql += fmt.Sprintf(", URL_STYLE 'path', USE_SSL %t, ENDPOINT %s", endpoint.Scheme == "https", literal(endpoint.Host+strings.TrimSuffix(endpoint.Path, "/")))
+	}
+	return sql + ");\n", []string{
+		"AWS_ACCESS_KEY_ID=" + access.Credentials.AccessKeyID,
+		"AWS_SECRET_ACCESS_KEY=" + access.Credentials.SecretAccessKey,
+		"AWS_SESSION_TOKEN=" + access.Credentials.SessionToken,
+	}, nil
+}
+
+func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// DuckDB reads every path as a pattern.
+var notPattern = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")

@@ -1,0 +1,172 @@
+package postgres
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+// report is a message from the event trigger.
+type report struct {
+	Catalog   *catalog `json:"catalog"`
+	Dropped   []uint32 `json:"dropped"`
+	Rewritten uint32   `json:"rewritten"`
+	// Missed means that the trigger failed.
+	Missed bool   `json:"missed"`
+	Tag    string `json:"tag"`
+	Query  string `json:"query"`
+	// Locked has more on the tables that nobody else could touch at the time.
+	Locked map[uint32]lockedTable `json:"locked"`
+}
+
+type lockedTable struct {
+	Empty   bool   `json:"empty"`
+	Created bool   `json:"created"`
+	Writes  *int64 `json:"writes"`
+}
+
+// poll is a reading of the whole catalog, begun at lsn and time.
+type poll struct {
+	catalog *catalog
+	lsn     int64
+	time    time.Time
+}
+
+// sighting is how a table's facts came to be known.
+type sighting struct {
+	catalog *catalog
+	// xid is the reporting transaction, or 0 for a poll.
+	xid    int64
+	ddl    string
+	locked lockedTable
+}
+
+func (t *tracker) applyReport(r *report, xid int64) error {
+	if r.Missed {
+		t.distrust()
+	}
+	if e := t.entries[r.Rewritten]; e != nil {
+		e.Rewritten = true
+		t.save(r.Rewritten)
+	}
+	if r.Catalog == nil {
+		return nil
+	}
+	ddl := extractDDL(r.Query, r.Tag)
+	for _, oid := range r.Dropped {
+		t.remove(oid, change.Dropped, ddl)
+		t.droppedBy[oid] = xid
+	}
+	for _, facts := range r.Catalog.Tables {
+		if err := t.observe(facts, sighting{r.Catalog, xid, ddl, r.Locked[facts.OID]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tracker) applyPoll(p *poll) error {
+	seen := map[uint32]bool{}
+	for _, facts := range p.catalog.Tables {
+		seen[facts.OID] = true
+	}
+	complete := true
+	// Drops come first, so that a name is free before another table takes it.
+	for _, oid := range t.oids() {
+		switch {
+		case !p.catalog.Snapshot.sees(t.entries[oid].XID):
+			complete = false
+		case !seen[oid]:
+			t.remove(oid, change.Dropped, "")
+		}
+	}
+	for _, facts := range p.catalog.Tables {
+		if err := t.observe(facts, sighting{catalog: p.catalog}); err != nil {
+			return err
+		}
+	}
+	clear(t.droppedBy)
+	if t.Watch = p.catalog.Watch; !complete {
+		t.wantPoll.raise()
+		return nil
+	}
+	t.CheckedLSN, t.CheckedTime = p.lsn, p.time
+	return nil
+}
+
+// observe brings one table up to date with facts from the catalog.
+func (t *tracker) observe(facts *tableFacts, by sighting) error {
+	e := t.entries[facts.OID]
+	last := t.droppedBy[facts.OID]
+	if e != nil {
+		last = e.XID
+	}
+	if last != by.xid && !by.catalog.Snapshot.sees(last) {
+		// These facts are older than what is known, and a statement that they report goes unaccounted for.
+		if e != nil && by.xid != 0 {
+			e.Watch = ""
+			t.save(facts.OID)
+		}
+		t.wantPoll.raise()
+		return nil
+	}
+	if !t.source.filter.Takes(facts.names()...) || facts.InsertFeed == "" && !facts.Partitioned {
+		if e != nil {
+			e.XID = max(e.XID, by.xid)
+		}
+		t.remove(facts.OID, change.Left, by.ddl)
+		return nil
+	}
+
+	e = t.entryFor(facts.OID)
+	marker := t.assess(e, facts, by)
+	if facts.insertOnly() && t.CheckedLSN != 0 && (e.Facts == nil || !e.Facts.insertOnly()) {
+		t.source.warnInsertOnly(facts)
+	}
+	e.Facts, e.Inferred, e.Watch, e.Rewritten = facts, nil, by.catalog.Watch, false
+	e.XID = cmp.Or(by.xid, e.XID)
+	return t.record(e, facts, by.catalog.Watch != "", marker)
+}
+
+// assess decides what new facts mean for the table's rows.
+func (t *tracker) assess(e *entry, facts *tableFacts, by sighting) change.Marker {
+	watched := by.catalog.Watch != "" && e.Watch == by.catalog.Watch
+	var count *writeCount
+	if by.locked.Writes != nil {
+		count = &writeCount{XID: by.xid, Filenode: facts.Filenode, Writes: *by.locked.Writes}
+	}
+	known := e.captured() && e.Facts != nil
+	// CREATE TABLE AS sends its rows before the trigger runs, if the publication is for all tables.
+	streamedFromBirth := by.locked.Created && e.captured() && e.StaleSeq == 0
+
+	var stale string
+	switch {
+	case facts.Partitioned, streamedFromBirth:
+	case !known:
+		stale = staleJoined
+	case e.Rewritten:
+		stale = staleRewritten
+	default:
+		stale = silentChange(e.Facts, facts, watched)
+		if stale == staleIdentity && count != nil && e.Unlisted != nil && *count == *e.Unlisted {
+			stale = ""
+		}
+	}
+	if !facts.insertOnly() {
+		e.Unlisted = nil
+	} else if !known || !e.Facts.insertOnly() {
+		e.Unlisted = count
+	}
+
+	var marker change.Marker
+	if stale == staleUnlisted || stale != staleIdentity && (by.xid == 0 || known && !watched) {
+		marker = t.late()
+	}
+	marker.Stale, marker.DDL = stale, by.ddl
+	marker.Empty = by.locked.Empty && !facts.Partitioned && (stale != "" || e.StaleSeq != 0)
+	if marker.What = "start capturing table"; by.locked.Created {
+		marker.What = "create table"
+	}
+	return marker
+}

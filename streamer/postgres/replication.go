@@ -1,0 +1,164 @@
+package postgres
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/waltrail/waltrail/internal/pgconnect"
+	"github.com/waltrail/waltrail/internal/problem"
+)
+
+// replication is a connection to a walsender.
+type replication struct {
+	conn     *pgconn.PgConn
+	buffered *bufio.Reader
+	writing  sync.Mutex
+
+	// Chunks of framed messages go round between these two. chunks is closed when the connection ends, and err says why.
+	chunks, spent chan []byte
+	err           error
+}
+
+const chunksInFlight = 4
+
+func (s *Source) connectReplication(ctx context.Context) (*replication, error) {
+	r := &replication{}
+	config := s.config.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	config.BuildFrontend = func(in io.Reader, out io.Writer) *pgproto3.Frontend {
+		r.buffered = bufio.NewReaderSize(&pacedReader{Reader: in}, chunkSize)
+		return pgproto3.NewFrontend(r.buffered, out)
+	}
+	var err error
+	r.conn, err = pgconn.ConnectConfig(ctx, config)
+	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
+		role := pgconnect.Identifier(s.config.User)
+		return nil, problem.Newf(fmt.Sprintf("ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %s)", role, role),
+			"role %q lacks the permission to start replication", s.config.User)
+	}
+	return r, pgconnect.Explain(err, sourceFlag)
+}
+
+// pacedReader pauses after a short read. A reader that wakes for every message slows the walsender down.
+type pacedReader struct {
+	io.Reader
+	short bool
+}
+
+func (p *pacedReader) Read(into []byte) (int, error) {
+	if p.short {
+		time.Sleep(time.Millisecond)
+	}
+	n, err := p.Reader.Read(into)
+	p.short = n < 32<<10
+	return n, err
+}
+
+func (r *replication) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = r.conn.Close(ctx)
+}
+
+func (s *Source) identifySystem(ctx context.Context) (string, error) {
+	r, err := s.connectReplication(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer r.close()
+	system, err := pglogrepl.IdentifySystem(ctx, r.conn)
+	return system.SystemID, err
+}
+
+// acquireSlot starts streaming from the slot's own position, so that any overlap with the archive can be checked.
+func (s *Source) acquireSlot(ctx context.Context) (r *replication, err error) {
+	err = s.whileSlotIsBusy(ctx, func() error {
+		if r, err = s.connectReplication(ctx); err != nil {
+			return err
+		}
+		err = pglogrepl.StartReplication(ctx, r.conn, s.options.Slot, 0, pglogrepl.StartReplicationOptions{PluginArgs: []string{
+			"proto_version '1'", "messages 'true'", fmt.Sprintf("publication_names '%s,%s'", s.sql.inserts, s.sql.updates),
+		}})
+		if err != nil {
+			r.close()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.chunks, r.spent = make(chan []byte, chunksInFlight), make(chan []byte, chunksInFlight)
+	for range chunksInFlight {
+		r.spent <- nil
+	}
+	go r.receive()
+	return r, nil
+}
+
+func (r *replication) receive() {
+	defer close(r.chunks)
+	frontend := r.conn.Frontend()
+	for chunk := <-r.spent; r.err == nil; {
+		message, err := frontend.Receive()
+		switch message := message.(type) {
+		case nil:
+			r.err = fmt.Errorf("receive changes: %w", err)
+		case *pgproto3.CopyData:
+			chunk = appendFrame(chunk, message.Data)
+		case *pgproto3.ErrorResponse:
+			r.err = explainDecoding(pgconn.ErrorResponseToPgError(message))
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			r.err = errors.New("the server is shutting down")
+		}
+		drained := frontend.ReadBufferLen()+r.buffered.Buffered() == 0
+		if len(chunk) >= chunkSize || len(chunk) > 0 && (drained || r.err != nil) {
+			r.chunks <- chunk
+			chunk = <-r.spent
+		}
+	}
+}
+
+// explainDecoding names the errors that the server would raise again on every attempt.
+func explainDecoding(err *pgconn.PgError) error {
+	const skip = "to go on without the changes from here to now, run `waltrail teardown` and start again: the archive records a gap and copies the tables anew"
+	switch {
+	case err.Code == pgerrcode.UntranslatableCharacter, err.Code == pgerrcode.CharacterNotInRepertoire:
+		return problem.Newf("correct the row; "+skip, "a value has no UTF-8 form (%s)", err.Code)
+	case err.Code == pgerrcode.ProgramLimitExceeded, err.Code == pgerrcode.InternalError && err.File == "mcxt.c":
+		return problem.Newf(skip, "a row is larger than the 1 GB of text that PostgreSQL can send: %w", err)
+	case err.Code == pgerrcode.UndefinedObject:
+		return problem.New(err, skip)
+	}
+	return fmt.Errorf("receive changes: %w", err)
+}
+
+// confirm tells the server that it may forget everything before lsn.
+func (r *replication) confirm(lsn int64) error {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(lsn)})
+}
+
+// release ends the stream, and waits until the server has read the last confirmation and freed the slot.
+func (r *replication) release() {
+	socket := r.conn.Conn()
+	defer socket.Close()
+	_ = socket.SetDeadline(time.Now().Add(2 * time.Second))
+	goodbye, _ := (&pgproto3.Terminate{}).Encode(nil)
+	r.writing.Lock()
+	_, _ = socket.Write(goodbye)
+	r.writing.Unlock()
+	for chunk := range r.chunks {
+		r.spent <- emptied(chunk)
+	}
+}

@@ -1,0 +1,232 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer"
+)
+
+// statusInterval keeps the connection alive under the shortest wal_sender_timeout in real use.
+const statusInterval = 500 * time.Millisecond
+
+// session is one connection's worth of streaming. Its loop owns the log and decides the order of everything in it;
+// the poller and the copier get their turns through call.
+type session struct {
+	*Source
+	replication *replication
+	log         *streamer.Log
+	tracker     *tracker
+	calls       chan func() error
+
+	// lsn and time are where the last whole transaction ended, and last is the last one with a change in it.
+	lsn, time     int64
+	last          transaction
+	tx            openTransaction
+	inTransaction bool
+	recentXID     int64
+	relations     map[uint32]*relation
+	change        change.Change
+	// overlap is nil once the stream is known to continue the archive.
+	overlap *overlap
+	// confirming is set at the same moment. Until then the slot stays put, so that a crash keeps the evidence.
+	confirming atomic.Bool
+	// passage is set while a copy waits to learn where the stream passes its snapshot.
+	passage *passage
+
+	poller
+}
+
+// errCaughtUp ends a session that was to run once.
+var errCaughtUp = errors.New("caught up")
+
+// Stream implements streamer.Source.
+func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
+	created, err := s.setUp(ctx, archive.ID)
+	if err != nil {
+		return err
+	}
+	replication, err := s.acquireSlot(ctx)
+	if err != nil {
+		return err
+	}
+	defer replication.release()
+	ss := &session{Source: s, replication: replication, calls: make(chan func() error), relations: map[uint32]*relation{}}
+	slot, err := s.readSlot(ctx, archive.ID)
+	if err == nil && !slot.claimed {
+		err = s.claim(ctx, archive.ID)
+	}
+	if err != nil {
+		return err
+	}
+
+	opened := make(chan struct{})
+	defer ss.keepConfirming(slot.confirmed, opened)()
+	if ss.log, err = archive.Open(ctx); err != nil {
+		return err
+	}
+	close(opened)
+	if err := ss.resume(ctx, slot, created); err != nil {
+		return err
+	}
+	s.logger.Info("streaming", "slot", s.options.Slot, "seq", ss.log.Seq())
+
+	running, stop := context.WithCancelCause(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() { ss.keepPolling(running) })
+	helpers.Go(func() { stop(ss.keepCopying(running, archive.Once)) })
+	err = ss.loop(running)
+	stop(nil)
+	helpers.Wait()
+	if cause := context.Cause(running); err == nil && ctx.Err() == nil && !errors.Is(cause, errCaughtUp) {
+		return cause
+	}
+	return err
+}
+
+// keepConfirming reports the durable position from its own goroutine, so that a slow upload cannot silence it.
+// The function that it returns sends a last report.
+func (s *session) keepConfirming(start int64, opened <-chan struct{}) (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		ticker := time.NewTicker(statusInterval)
+		defer ticker.Stop()
+		var committed <-chan struct{}
+		for last := false; !last; {
+			select {
+			case <-opened:
+				opened, committed = nil, s.log.Committed()
+			case <-committed:
+			case <-ticker.C:
+			case <-stopping:
+				last = true
+			}
+			lsn := start
+			if s.confirming.Load() {
+				lsn = s.log.Durable()
+			}
+			// The receiver notices a broken connection.
+			_ = s.replication.confirm(lsn)
+		}
+	}()
+	return func() {
+		close(stopping)
+		_ = s.replication.conn.Conn().SetWriteDeadline(time.Now().Add(2 * time.Second))
+		<-stopped
+	}
+}
+
+func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) error {
+	at := s.log.Position()
+	var stored checkpoint
+	if err := json.Unmarshal(at.Checkpoint, &stored); err != nil {
+		return fmt.Errorf("read the checkpoint: %w", err)
+	}
+	s.lsn, s.time, s.last = at.LSN, at.Time.UnixMicro(), stored.Last
+	s.overlap = newOverlap(stored, at.LSN, slot.confirmed)
+	s.tracker = &tracker{
+		trackerCheckpoint: stored.trackerCheckpoint, source: s.Source, log: s.log, emit: s.emit,
+		wantPoll: newSignal(), wantCopy: newSignal(),
+	}
+	if err := s.tracker.load(); err != nil {
+		return err
+	}
+	if _, err := s.readSecret(ctx); err != nil {
+		return err
+	}
+	var walEnd, now int64
+	err := s.pool.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8, pg_current_wal_insert_lsn() - '0/0',
+		extract(epoch FROM now()) * 1000000`).Scan(&s.recentXID, &walEnd, &now)
+	switch {
+	case err != nil:
+		return err
+	case slotIsNew:
+		return s.gap("the replication slot was dropped or had lost its WAL", slot.confirmed, now)
+	case slot.confirmed > at.LSN:
+		return s.gap("the replication slot is ahead of the archive", slot.confirmed, now)
+	case walEnd < at.LSN:
+		return s.gap("the server's WAL ends before the archive does", slot.confirmed, now)
+	}
+	return nil
+}
+
+// gap starts a new epoch at lsn. It is durable before anything more is confirmed.
+func (s *session) gap(reason string, lsn, time int64) error {
+	inTransaction := s.inTransaction
+	s.lsn, s.time, s.last, s.overlap, s.inTransaction = lsn, time, transaction{}, nil, false
+	s.tracker.gap(reason)
+	s.log.Complete()
+	if err := s.log.Flush(s.position()); err != nil {
+		return err
+	}
+	s.inTransaction = inTransaction
+	s.confirming.Store(true)
+	return nil
+}
+
+const otherHistory = "the server's history differs from the archive's, as after a restore from a backup"
+
+// admit decides, at a transaction's first change, how much of it the archive has.
+func (s *session) admit() error {
+	if s.overlap != nil {
+		switch s.overlap.judge(s.tx.transaction) {
+		case archived:
+			s.tx.archived = true
+			return nil
+		case diverged:
+			return s.gap(otherHistory, s.tx.LSN, s.tx.Time)
+		case fresh:
+			s.tx.skip, s.overlap = s.overlap.Messages, nil
+			s.confirming.Store(true)
+		}
+	}
+	s.passage.note(s.tx.LSN, s.log.Seq()+1)
+	return nil
+}
+
+func (s *session) commit(end int64) error {
+	s.inTransaction = false
+	if s.tx.messages < s.tx.skip {
+		return s.gap(otherHistory, end, s.tx.Time)
+	}
+	if s.tx.messages > 0 && !s.tx.archived {
+		s.last, s.time = s.tx.transaction, s.tx.Time
+		s.log.Complete()
+	}
+	return s.advance(end)
+}
+
+// advance notes that every transaction before lsn has been received.
+func (s *session) advance(lsn int64) error {
+	if s.overlap != nil {
+		switch s.overlap.reach(lsn) {
+		case archived:
+			return nil
+		case diverged:
+			return s.gap(otherHistory, lsn, s.time)
+		case fresh:
+			s.overlap = nil
+			s.confirming.Store(true)
+		}
+	}
+	s.lsn = max(s.lsn, lsn)
+	return nil
+}
+
+func (s *session) position() streamer.Position {
+	stored := checkpoint{Last: s.last, trackerCheckpoint: s.tracker.trackerCheckpoint}
+	if s.overlap != nil {
+		stored.Open, stored.Messages = s.overlap.Open, s.overlap.Messages
+	} else if s.inTransaction && s.tx.messages > 0 {
+		stored.Open, stored.Messages = s.tx.transaction, max(s.tx.messages, s.tx.skip)
+	}
+	encoded, _ := json.Marshal(stored) // a checkpoint holds nothing that JSON cannot
+	return streamer.Position{LSN: s.lsn, Time: microsToTime(s.time), Checkpoint: encoded}
+}

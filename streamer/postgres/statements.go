@@ -1,0 +1,75 @@
+package postgres
+
+import (
+	"embed"
+	"errors"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/waltrail/waltrail/internal/pgconnect"
+	"github.com/waltrail/waltrail/internal/tablefilter"
+)
+
+//go:embed sql/*.sql
+var sqlFiles embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"literal":     pgconnect.Literal,
+	"identifier":  pgconnect.Identifier,
+	"comment":     strconv.Quote,
+	"dollarQuote": dollarQuote,
+}).ParseFS(sqlFiles, "sql/*.sql"))
+
+func dollarQuote(body string) string {
+	tag := "$body$"
+	for strings.Contains(body, tag) {
+		tag = "$_" + tag[1:]
+	}
+	return tag + body + tag
+}
+
+// internalPrefix starts the prefix of every logical message that waltrail writes. None of them is archived.
+const internalPrefix = "waltrail.internal:"
+
+const everyTable = "ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p'))"
+
+// statements holds the SQL for one slot and one choice of tables.
+type statements struct {
+	inserts, updates string
+
+	publications, trigger, triggerBody, slot, script, teardown string
+	membership, watch, fingerprint, describeAll, describeSome  string
+}
+
+type templateData struct {
+	Slot, Inserts, Updates, Prefix, Role string
+	Include, Exclude                     string
+	Tables, TriggerBody, Listing         string
+	Settings                             []pgconnect.Setting
+}
+
+func newStatements(slot, role string, filter tablefilter.Filter, withTrigger bool) (statements, error) {
+	s := statements{inserts: slot + "_inserts", updates: slot + "_updates"}
+	data := templateData{
+		Slot: slot, Inserts: s.inserts, Updates: s.updates, Prefix: internalPrefix, Role: role,
+		Include: filter.Include.Expression(), Exclude: filter.Exclude.Expression(), Settings: pgconnect.TextSettings,
+	}
+	var err error
+	render := func(name, tables string) string {
+		var text strings.Builder
+		data.Tables = tables
+		err = errors.Join(err, templates.ExecuteTemplate(&text, name, data))
+		return text.String()
+	}
+	if withTrigger {
+		data.TriggerBody = render("trigger body", "targets")
+		s.triggerBody, s.trigger = data.TriggerBody, render("trigger", "")
+	}
+	data.Listing = render("listing", everyTable)
+	s.publications, s.slot = render("publications", ""), render("slot", "")
+	s.script, s.teardown = render("script", ""), render("teardown", "")
+	s.membership, s.watch, s.fingerprint = render("membership", everyTable), render("watch", ""), render("fingerprint", "")
+	s.describeAll, s.describeSome = render("describe", everyTable), render("describe", "$1::oid[]")
+	return s, err
+}

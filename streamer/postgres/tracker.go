@@ -1,0 +1,232 @@
+package postgres
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/streamer"
+)
+
+// entry is what the streamer remembers of a table. It is stored with the batches, by OID.
+type entry struct {
+	ID int64 `json:"id"`
+	// Table is the current description. It is nil for a root that is only known through its partitions.
+	Table *change.Table `json:"table,omitempty"`
+	// Facts were last read from the catalog, under Watch. Inferred is what the stream has shown since.
+	Facts    *tableFacts `json:"facts,omitempty"`
+	Watch    string      `json:"watch,omitempty"`
+	Inferred *tableFacts `json:"inferred,omitempty"`
+	// XID is the last transaction that changed the entry. Facts from a snapshot that missed it are outdated.
+	XID int64 `json:"xid,omitempty"`
+	// StaleSeq is the marker since which a copy is owed.
+	StaleSeq  int64 `json:"stale_seq,omitempty"`
+	Rewritten bool  `json:"rewritten,omitempty"`
+	Left      bool  `json:"left,omitempty"`
+	// Unlisted is set when a transaction took the table out of the publication for updates.
+	Unlisted *writeCount `json:"unlisted,omitempty"`
+}
+
+// writeCount is how many rows a transaction that locks a table had updated or deleted in it.
+type writeCount struct {
+	XID      int64  `json:"xid"`
+	Filenode uint32 `json:"filenode"`
+	Writes   int64  `json:"writes"`
+}
+
+func (e *entry) captured() bool { return e != nil && e.Table != nil && !e.Left }
+
+func (e *entry) layout() *tableFacts { return cmp.Or(e.Inferred, e.Facts) }
+
+// trackerCheckpoint is the part of the tracker that every batch stores.
+type trackerCheckpoint struct {
+	LastTableID  int64  `json:"last_table_id"`
+	LastSchemaID int64  `json:"last_schema_id"`
+	Watch        string `json:"watch,omitempty"`
+	// Nothing changed unnoticed up to this point.
+	CheckedLSN  int64     `json:"checked_lsn,omitempty"`
+	CheckedTime time.Time `json:"checked_time,omitzero"`
+}
+
+// tracker keeps each table's description in step with the stream, and notes which tables need a copy.
+// Only the session's loop touches it.
+type tracker struct {
+	trackerCheckpoint
+	source  *Source
+	log     *streamer.Log
+	entries map[uint32]*entry
+	// droppedBy keeps a poll that is under way from bringing a table back.
+	droppedBy map[uint32]int64
+	// emit appends a marker at the stream's position.
+	emit func(op change.Op, table *change.Table, marker change.Marker)
+	// wantPoll and wantCopy wake the goroutines that do those things.
+	wantPoll, wantCopy signal
+}
+
+func (t *tracker) load() error {
+	t.entries, t.droppedBy = map[uint32]*entry{}, map[uint32]int64{}
+	for key, value := range t.log.State() {
+		oid, err := strconv.ParseUint(key, 10, 32)
+		e := new(entry)
+		if err == nil {
+			err = json.Unmarshal(value, e)
+		}
+		if err != nil {
+			return fmt.Errorf("read the stored state of table %s: %w", key, err)
+		}
+		t.entries[uint32(oid)] = e
+	}
+	return nil
+}
+
+func (t *tracker) save(oid uint32) {
+	var value json.RawMessage
+	if e := t.entries[oid]; e != nil {
+		value, _ = json.Marshal(e) // an entry holds nothing that JSON cannot
+	}
+	key := strconv.FormatUint(uint64(oid), 10)
+	if string(value) != string(t.log.State()[key]) {
+		t.log.SetState(key, value)
+	}
+}
+
+func (t *tracker) oids() []uint32 { return slices.Sorted(maps.Keys(t.entries)) }
+
+func (t *tracker) entryFor(oid uint32) *entry {
+	if t.entries[oid] == nil {
+		t.LastTableID++
+		t.entries[oid] = &entry{ID: t.LastTableID}
+		t.save(oid)
+	}
+	return t.entries[oid]
+}
+
+// late is the marker of something that happened at an unknown time since the catalog was last checked.
+func (t *tracker) late() change.Marker {
+	return change.Marker{SinceLSN: t.CheckedLSN, SinceTime: t.CheckedTime}
+}
+
+// describeAs returns the entry's description under these facts: its current one, if nothing differs.
+func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.Table {
+	table := description(facts, e.Table, watched)
+	table.ID = e.ID
+	if facts.Root != nil {
+		table.Root = &change.Root{ID: t.entryFor(facts.Root.OID).ID, Name: facts.Root.Name}
+	}
+	if e.Table != nil {
+		if table.SchemaID = e.Table.SchemaID; reflect.DeepEqual(table, e.Table) {
+			return e.Table
+		}
+	}
+	table.SchemaID = t.LastSchemaID + 1
+	return table
+}
+
+// record makes facts the table's description, and appends a marker if there is anything to tell.
+func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker change.Marker) error {
+	defer t.save(facts.OID)
+	table := t.describeAs(e, facts, watched)
+	if table == e.Table && !e.Left && marker.Stale == "" && !marker.Empty {
+		return nil
+	}
+	if err := table.Validate(); err != nil {
+		return problem.New(err, "rename what is not valid UTF-8, or leave the table out with --exclude")
+	}
+	if e.captured() {
+		marker.What = cmp.Or(strings.Join(differences(e.Table, table), "; "), marker.Stale, "alter table")
+	}
+	if marker.Empty {
+		marker.Stale = ""
+	}
+	if marker.Stale == "" {
+		marker.SinceLSN, marker.SinceTime = 0, time.Time{}
+	}
+	t.emit(change.Schema, table, marker)
+	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
+	e.Table, e.Left = table, false
+	switch {
+	case marker.Empty:
+		e.StaleSeq = 0
+	case marker.Stale != "":
+		e.StaleSeq = t.log.Seq()
+		t.wantCopy.raise()
+	}
+	return nil
+}
+
+// remove ends a table's capture. One that only left keeps its id, in case it comes back.
+func (t *tracker) remove(oid uint32, how, ddl string) {
+	e := t.entries[oid]
+	if e == nil {
+		return
+	}
+	if e.captured() {
+		what := "drop table"
+		if how == change.Left {
+			what = "stop capturing table"
+		}
+		t.emit(change.Schema, e.Table, change.Marker{What: what, Gone: how, DDL: ddl})
+	}
+	if e.Left, e.StaleSeq = true, 0; how == change.Dropped {
+		delete(t.entries, oid)
+	}
+	t.save(oid)
+}
+
+// distrust makes the next poll compare every table as if there were no event trigger.
+func (t *tracker) distrust() {
+	t.Watch = ""
+	for oid, e := range t.entries {
+		e.Watch = ""
+		t.save(oid)
+	}
+	t.wantPoll.raise()
+}
+
+// gap records that changes were lost, which leaves every table stale.
+func (t *tracker) gap(reason string) {
+	t.source.logger.Error("GAP: changes were lost, so every table is copied again", "reason", reason)
+	marker := change.Marker{What: "gap", Stale: reason, SinceLSN: t.log.Position().LSN, SinceTime: t.log.Position().Time}
+	t.emit(change.Gap, nil, marker)
+	for _, e := range t.entries {
+		if e.XID = 0; e.captured() && !e.Table.Partitioned {
+			e.StaleSeq = t.log.Seq()
+		}
+	}
+	t.distrust()
+	t.wantCopy.raise()
+}
+
+// stale returns the tables that are owed a copy.
+func (t *tracker) stale() []uint32 {
+	return slices.DeleteFunc(t.oids(), func(oid uint32) bool { return t.entries[oid].StaleSeq == 0 })
+}
+
+// signal wakes a goroutine. Raising it twice is the same as once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) take() bool {
+	select {
+	case <-s:
+		return true
+	default:
+		return false
+	}
+}
