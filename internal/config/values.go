@@ -30,7 +30,7 @@ var (
 func (d *Duration) Set(text string) error {
 	var total float64
 	rest := strings.ToLower(strings.TrimSpace(text))
-	for rest != "0" {
+	for done := rest == "0"; !done; done = rest == "" {
 		term := durationTerm.FindStringSubmatch(rest)
 		var unit time.Duration
 		if term != nil {
@@ -42,9 +42,6 @@ func (d *Duration) Set(text string) error {
 		}
 		if unit == 0 || total > float64(100*365*day) {
 			return problem.Newf("give a number with a unit, such as 500ms, 5s, 10m or 7d, of at most 100 years", "%.40q is not a duration", text)
-		}
-		if rest == "" {
-			break
 		}
 	}
 	*d = Duration(total)

@@ -58,7 +58,11 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 		return err
 	}
 
-	args := []string{"-init", setup}
+	// A user's .duckdbrc could change the output, and DuckDB would announce an -init file.
+	args := []string{"-init", os.DevNull, "-cmd", fmt.Sprintf(".read %q", setup)}
+	if options.SQL != "" {
+		args = append([]string{"-batch", "-bail"}, args...)
+	}
 	if options.Format != "" {
 		args = append(args, string(options.Format))
 	}
@@ -66,7 +70,7 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 	if options.SQL == "" {
 		ctx = context.WithoutCancel(ctx)
 	} else {
-		args = append(args, "-batch", "-bail", "-c", " "+options.SQL)
+		args = append(args, "-c", " "+options.SQL)
 	}
 	duckdb := exec.CommandContext(ctx, program, args...)
 	duckdb.Stdin, duckdb.Stdout, duckdb.Stderr, duckdb.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), environment...)
@@ -88,7 +92,7 @@ func bucketAccess(ctx context.Context, archive store.Store) (sql string, environ
 	if err != nil {
 		return "", nil, problem.New(err, "check the AWS credentials")
 	}
-	sql = "CREATE SECRET waltrail (TYPE s3, KEY_ID getenv('AWS_ACCESS_KEY_ID'), SECRET getenv('AWS_SECRET_ACCESS_KEY'), " +
+	sql = "SET autoload_known_extensions = true; CREATE SECRET waltrail (TYPE s3, KEY_ID getenv('AWS_ACCESS_KEY_ID'), SECRET getenv('AWS_SECRET_ACCESS_KEY'), " +
 		"SESSION_TOKEN getenv('AWS_SESSION_TOKEN'), REGION " + literal(access.Region)
 	if endpoint, err := url.Parse(access.Endpoint); err == nil && endpoint.Host != "" {
 		sql += fmt.Sprintf(", URL_STYLE 'path', USE_SSL %t, ENDPOINT %s", endpoint.Scheme == "https", literal(endpoint.Host+strings.TrimSuffix(endpoint.Path, "/")))

@@ -136,6 +136,3 @@ type Filter struct {
 func (f Filter) Takes(names ...change.Name) bool {
 	return (len(f.Include) == 0 || f.Include.Match(names...)) && !f.Exclude.Match(names...)
 }
-
-// TakesAll reports whether the filter has no patterns.
-func (f Filter) TakesAll() bool { return len(f.Include)+len(f.Exclude) == 0 }

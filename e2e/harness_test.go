@@ -1,0 +1,205 @@
+// Package e2e tests the waltrail program against real servers, and reads its files with DuckDB and psql.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/testenv"
+)
+
+var binary string
+
+func TestMain(m *testing.M) {
+	testenv.Isolate()
+	folder, err := os.MkdirTemp("", "waltrail-e2e-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(folder)
+	binary = filepath.Join(folder, "waltrail")
+	if output, err := exec.Command("go", "build", "-o", binary, "../cmd/waltrail").CombinedOutput(); err != nil {
+		panic(string(output))
+	}
+	m.Run()
+}
+
+// site is one user's set-up: a database, an archive and a home folder.
+type site struct {
+	t       *testing.T
+	db      testenv.Database
+	archive string
+	home    string
+	// endpoint is empty for an archive in a directory.
+	endpoint string
+	env      []string
+}
+
+// newSite makes a test parallel, and gives it a server of its own.
+func newSite(t *testing.T, settings ...string) *site {
+	t.Parallel()
+	return siteFor(t, testenv.StartPostgres(t, settings...).NewDatabase(t))
+}
+
+func siteFor(t *testing.T, db testenv.Database) *site {
+	home := t.TempDir()
+	return &site{t: t, db: db, home: home, archive: filepath.Join(home, "archive")}
+}
+
+func (s *site) onS3(endpoint string) *site {
+	s.endpoint, s.archive = endpoint, "s3://"+testenv.Bucket+"/"+s.db.Name
+	s.env = append(s.env, "AWS_ENDPOINT_URL="+endpoint)
+	return s
+}
+
+// onEachStore runs a test on a directory and on S3.
+func onEachStore(t *testing.T, test func(*testing.T, *site)) {
+	t.Parallel()
+	t.Run("directory", func(t *testing.T) { test(t, newSite(t)) })
+	t.Run("s3", func(t *testing.T) { test(t, newSite(t).onS3(testenv.StartS3(t, nil))) })
+}
+
+func (s *site) sql(script string) string {
+	s.t.Helper()
+	return s.db.SQL(s.t, script)
+}
+
+func (s *site) command(args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
+	s.t.Cleanup(cancel)
+	command := exec.CommandContext(ctx, binary, args...)
+	command.Dir = s.home
+	command.Env = slices.Concat(os.Environ(), []string{
+		"HOME=" + s.home, "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive,
+	}, s.env)
+	if s.db.Postgres != nil {
+		command.Env = append(command.Env, "WALTRAIL_SOURCE="+s.db.URL())
+	}
+	return command
+}
+
+type outcome struct {
+	status         int
+	stdout, stderr string
+}
+
+func (s *site) try(args ...string) outcome {
+	var stdout, stderr bytes.Buffer
+	command := s.command(args...)
+	command.Stdout, command.Stderr = &stdout, &stderr
+	_ = command.Run()
+	return outcome{command.ProcessState.ExitCode(), strings.TrimSuffix(stdout.String(), "\n"), stderr.String()}
+}
+
+// expect runs waltrail, and checks its exit status and that it says each of the phrases.
+func (s *site) expect(status int, args []string, phrases ...string) outcome {
+	s.t.Helper()
+	got := s.try(args...)
+	if got.status != status || strings.Contains(got.stderr, "goroutine ") {
+		s.t.Fatalf("waltrail %q: exit status %d, want %d\n%s\n%s", args, got.status, status, got.stdout, got.stderr)
+	}
+	contains(s.t, got.stdout+got.stderr, phrases...)
+	return got
+}
+
+func (s *site) run(args ...string) outcome {
+	s.t.Helper()
+	return s.expect(0, args)
+}
+
+func args(words ...string) []string { return words }
+
+func (s *site) start(args ...string) *testenv.Process {
+	s.t.Helper()
+	return testenv.Start(s.t, s.command(args...))
+}
+
+// startStreaming returns once the process has the slot.
+func (s *site) startStreaming(args ...string) *testenv.Process {
+	s.t.Helper()
+	process := s.start(args...)
+	s.awaitLog(process, "msg=streaming")
+	return process
+}
+
+func (s *site) awaitLog(process *testenv.Process, phrase string) {
+	s.t.Helper()
+	testenv.Eventually(s.t, "waltrail logs "+phrase, func() bool {
+		running := process.Running()
+		found := strings.Contains(process.Log(), phrase)
+		if !found && !running {
+			s.t.Fatalf("waltrail ended before it logged %q:\n%s", phrase, process.Log())
+		}
+		return found
+	})
+}
+
+func (s *site) stop(process *testenv.Process) {
+	s.t.Helper()
+	if status := process.Stop(syscall.SIGTERM); status != 0 {
+		s.t.Fatalf("exit status %d after SIGTERM:\n%s", status, process.Log())
+	}
+}
+
+// duck runs SQL in DuckDB, over a view named raw of the batch files themselves.
+func (s *site) duck(sql string) string {
+	s.t.Helper()
+	var access string
+	if s.endpoint != "" {
+		access = fmt.Sprintf(".output %s\nLOAD httpfs; CREATE SECRET (TYPE s3, KEY_ID '%s', SECRET '%s', URL_STYLE 'path', USE_SSL false, ENDPOINT '%s');\n.output\n",
+			os.DevNull, os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"), strings.TrimPrefix(s.endpoint, "http://"))
+	}
+	return testenv.DuckDB(s.t, access+fmt.Sprintf("CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n", s.archive)+sql)
+}
+
+// query runs `waltrail query`, and returns the CSV with its header.
+func (s *site) query(sql string) string {
+	s.t.Helper()
+	got := s.run("query", "--csv", "--duckdb", testenv.OfflineDuckDB(s.t), sql)
+	equal(s.t, "standard error of query", got.stderr, "")
+	return strings.ReplaceAll(got.stdout, "\r\n", "\n")
+}
+
+// checkSeq demands the numbers 1, 2, 3, … once each, and no recorded gap.
+func (s *site) checkSeq() {
+	s.t.Helper()
+	equal(s.t, "lowest seq, missing, doubled, gaps",
+		s.duck("SELECT min(seq), max(seq) - count(DISTINCT seq), count(*) - count(DISTINCT seq), count(*) FILTER (op = 'g') FROM raw"), "1|0|0|0")
+}
+
+func (s *site) batchCount() int {
+	files, _ := filepath.Glob(filepath.Join(s.archive, "batches", "*", "*.parquet"))
+	return len(files)
+}
+
+func (s *site) confirmedLSN() string {
+	s.t.Helper()
+	return s.sql("SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE NOT temporary AND database = current_database()")
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Fatalf("%q is missing from:\n%s", phrase, text)
+		}
+	}
+}
+
+func lines(each ...string) string { return strings.Join(each, "\n") }

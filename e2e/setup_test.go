@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/waltrail/waltrail/internal/testenv"
+)
+
+// asOwner makes the site's role a plain owner with REPLICATION, as on RDS, and returns the administrator's view.
+func (s *site) asOwner() testenv.Database {
+	admin := s.db
+	s.sql("CREATE ROLE app LOGIN REPLICATION PASSWORD 'pw'; ALTER DATABASE " + s.db.Name + " OWNER TO app")
+	s.db = s.db.As("app:pw")
+	return admin
+}
+
+const waltrailObjects = `SELECT (SELECT count(*) FROM pg_replication_slots), (SELECT count(*) FROM pg_publication),
+	(SELECT count(*) FROM pg_event_trigger), (SELECT count(*) FROM pg_namespace WHERE nspname = 'waltrail')`
+
+func TestInitAndTeardown(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TABLE tick (n int PRIMARY KEY)")
+	before := testenv.Output(t, s.db.Client("pg_dump", "--restrict-key=test"))
+	s.run("init")
+	s.run("init")
+	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "1|2|3|1")
+	s.run("stream", "--once")
+	batches := s.batchCount()
+	s.run("teardown")
+	s.run("teardown")
+	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "0|0|0|0")
+	equal(t, "the database's dump", testenv.Output(t, s.db.Client("pg_dump", "--restrict-key=test")), before)
+	equal(t, "batches", s.batchCount(), batches)
+}
+
+func TestPlainOwner(t *testing.T) {
+	s := newSite(t)
+	s.asOwner()
+	s.sql("CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)")
+	s.expect(0, args("stream", "--once"), "cannot create the event trigger")
+	s.sql("UPDATE old SET n = 2; CREATE TABLE new (n int PRIMARY KEY); INSERT INTO new VALUES (3)")
+	s.run("stream", "--once")
+	s.sql("UPDATE new SET n = 4")
+	s.run("stream", "--once")
+	equal(t, "rows", s.duck("SELECT string_agg(op || after['n'], ' ' ORDER BY seq) FROM raw"), "r1 u2 r3 u4")
+	s.run("teardown")
+	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "0|0|0|0")
+}
+
+func TestPrintedScriptServesARoleThatOwnsNothing(t *testing.T) {
+	s := newSite(t)
+	admin := s.db
+	s.sql("CREATE ROLE archiver LOGIN REPLICATION PASSWORD 'pw' IN ROLE pg_read_all_data; CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)")
+	s.db = s.db.As("archiver:pw")
+	script := s.run("init", "--print").stdout
+	equal(t, "objects after --print", admin.SQL(t, waltrailObjects), "0|0|0|0")
+	admin.SQL(t, script)
+	admin.SQL(t, script)
+	s.run("stream", "--once")
+	admin.SQL(t, "CREATE TABLE new (n int PRIMARY KEY); INSERT INTO new VALUES (2); UPDATE new SET n = 3")
+	s.run("stream", "--once")
+	equal(t, "rows", s.duck("SELECT string_agg(op || after['n'], ' ' ORDER BY seq) FROM raw"), "r1 c2 u3")
+}
+
+func TestTablesWithNoReplicaIdentity(t *testing.T) {
+	t.Parallel()
+	for _, role := range []string{"superuser", "owner"} {
+		t.Run(role, func(t *testing.T) {
+			s := newSite(t)
+			if role == "owner" {
+				s.asOwner()
+			}
+			s.sql(`CREATE TABLE log (line text); CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
+				CREATE TABLE computed (a int, b int GENERATED ALWAYS AS (a) STORED); ALTER TABLE computed REPLICA IDENTITY FULL`)
+			s.expect(0, args("stream", "--once"), "INSERT-ONLY", "table=public.log", `ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`, "table=public.deferred")
+			s.sql(`CREATE TABLE later (line text);
+				INSERT INTO log VALUES ('a'); UPDATE log SET line = 'b'; DELETE FROM log;
+				INSERT INTO deferred VALUES (1); UPDATE deferred SET n = 2;
+				INSERT INTO computed VALUES (1); UPDATE computed SET a = 2;
+				INSERT INTO later VALUES ('c'); UPDATE later SET line = 'c'`)
+			s.expect(0, args("stream", "--once"), "table=public.later")
+			equal(t, "lines", s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"), "true")
+
+			s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
+			s.run("stream", "--once")
+			s.sql("INSERT INTO log VALUES ('d'); DELETE FROM log")
+			s.run("stream", "--once")
+			equal(t, "deletes after the fix", s.duck("SELECT before FROM raw WHERE op = 'd'"), "{line=d}")
+		})
+	}
+}
+
+func TestWritesKeepWorkingWhenAKeyIsDropped(t *testing.T) {
+	s := newSite(t)
+	s.sql(`CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int NOT NULL, m int); CREATE UNIQUE INDEX b_n ON b (n);
+		ALTER TABLE b REPLICA IDENTITY USING INDEX b_n; CREATE TABLE c (n int PRIMARY KEY, m int); CREATE TABLE d (n int PRIMARY KEY);
+		INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); INSERT INTO c VALUES (1); INSERT INTO d VALUES (1)`)
+	s.run("init")
+	equal(t, "updated rows", s.sql(`BEGIN; ALTER TABLE a DROP CONSTRAINT a_pkey; UPDATE a SET n = 2 RETURNING 1; COMMIT;
+		DROP INDEX b_n; UPDATE b SET n = 2 RETURNING 1;
+		ALTER TABLE c DROP n; UPDATE c SET m = 2 RETURNING 1;
+		SET session_replication_role = replica; ALTER TABLE d REPLICA IDENTITY NOTHING; UPDATE d SET n = 2 RETURNING 1`), lines("1", "1", "1", "1"))
+}
+
+func TestRowLevelSecurityGivesAllRowsOrAnError(t *testing.T) {
+	s := newSite(t)
+	admin := s.asOwner()
+	const hide = "ALTER TABLE %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY one ON %s USING (n = 1)"
+	s.sql("CREATE TABLE tenant AS SELECT generate_series(1, 3) n;" + fmt.Sprintf(hide, "tenant", "tenant"))
+	s.expect(1, args("stream", "--once"), "row-level security", "public.tenant", "BYPASSRLS")
+	equal(t, "slots left behind", s.sql("SELECT count(*) FROM pg_replication_slots"), "0")
+	s.sql("DROP TABLE tenant")
+	s.run("stream", "--once")
+	s.sql("CREATE TABLE later AS SELECT generate_series(1, 3) n;" + fmt.Sprintf(hide, "later", "later"))
+	s.expect(1, args("stream", "--once"), "row-level security", "public.later", "BYPASSRLS")
+	admin.SQL(t, "ALTER ROLE app BYPASSRLS")
+	s.run("stream", "--once")
+	equal(t, "copied rows", s.duck("SELECT count(*) FROM raw WHERE op = 'r'"), "3")
+}
+
+func TestConfigurationFile(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT 2 n")
+	file := filepath.Join(s.home, "waltrail.yaml")
+	testenv.Must(t, os.WriteFile(file, []byte("\uFEFFOnce: Yes\r\n\r\nexclude:\r\n  - b\r\nflush_interval: 2 Seconds\r\n"), 0o600))
+	s.expect(0, args("stream", "--config", file, "--json"), `"msg":"table copied"`)
+	equal(t, "tables", s.duck("SELECT DISTINCT table_name FROM raw"), "a")
+	testenv.Must(t, os.WriteFile(file, []byte("once: true\nflush_intervall: 1s\n"), 0o600))
+	s.expect(2, args("stream", "--config", file), "line 2", `did you mean "flush_interval"`)
+}

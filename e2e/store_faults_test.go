@@ -1,0 +1,68 @@
+package e2e
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"testing"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/testenv"
+	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/postgres"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func openDirectory(t *testing.T, path string) store.Store {
+	t.Helper()
+	archive, err := store.Open(t.Context(), path)
+	testenv.Must(t, err)
+	return archive
+}
+
+// eachFault repeats a job with each fault at each of its requests in turn. The job starts afresh in a directory, and wraps it.
+func eachFault(t *testing.T, job func(t *testing.T, faulty *testenv.FaultyStore)) {
+	t.Parallel()
+	for _, fault := range testenv.Faults {
+		t.Run(string(fault), func(t *testing.T) {
+			t.Parallel()
+			for at := 1; ; at++ {
+				faulty := &testenv.FaultyStore{At: at, Fault: fault}
+				if !t.Run(fmt.Sprint(at), func(t *testing.T) { job(t, faulty) }) {
+					return
+				}
+				if faulty.Requests() < at {
+					equal(t, "the job made requests", at > 5, true)
+					return
+				}
+			}
+		})
+	}
+}
+
+func TestStreamerSurvivesAFaultAtEachRequest(t *testing.T) {
+	server := testenv.StartPostgres(t)
+	eachFault(t, func(t *testing.T, faulty *testenv.FaultyStore) {
+		s := siteFor(t, server.NewDatabase(t))
+		s.sql("CREATE TABLE tick (n int); INSERT INTO tick SELECT generate_series(1, 100)")
+		faulty.Store = openDirectory(t, s.archive)
+		source, err := postgres.New(postgres.Options{URL: s.db.URL(), Logger: quiet, CopyWorkers: 1})
+		testenv.Must(t, err)
+		defer source.Close()
+		catchUp := func() {
+			options := streamer.Options{Once: true, BatchSize: 4 << 10, Logger: quiet}
+			// A fault before the first connection ends the run, which a supervisor then starts again.
+			if streamer.Run(t.Context(), source, faulty, options) != nil {
+				testenv.Must(t, streamer.Run(t.Context(), source, faulty, options))
+			}
+		}
+		catchUp()
+		s.sql("INSERT INTO tick SELECT generate_series(101, 300); INSERT INTO tick VALUES (301)")
+		catchUp()
+		equal(t, "seq and rows", s.duck(`SELECT max(seq) = count(*), count(DISTINCT seq) = count(*), count(*) FILTER (op = 'g'), count(after['n']), sum(after['n']::int)
+			FROM raw`), "true|true|0|301|45451")
+		testenv.Must(t, source.Teardown(t.Context()))
+		testenv.Must(t, os.RemoveAll(s.archive))
+	})
+}

@@ -1,0 +1,28 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// OfflineDuckDB returns a program that is DuckDB with downloads turned off. It accepts conda-forge's unsigned httpfs.
+func OfflineDuckDB(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "duckdb")
+	script := fmt.Sprintf("#!/bin/sh\nexec %q -unsigned -cmd 'SET autoinstall_known_extensions = false' \"$@\"\n", Program(t, "duckdb"))
+	// A file that this process had open for writing could be busy when a parallel test starts it.
+	Output(t, exec.Command("sh", "-c", `printf %s "$1" >"$2" && chmod +x "$2"`, "sh", script, path))
+	return path
+}
+
+// DuckDB runs SQL with no help from waltrail, and returns its rows with | between columns.
+func DuckDB(t testing.TB, sql string) string {
+	t.Helper()
+	command := exec.Command(Program(t, "duckdb"), "-unsigned", "-batch", "-init", os.DevNull, "-list", "-noheader", "-bail")
+	command.Stdin = strings.NewReader("SET autoinstall_known_extensions = false;\n" + sql + ";\n")
+	return Output(t, command)
+}

@@ -1,0 +1,121 @@
+package testenv
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+// Fault is a way in which one request to a store goes wrong.
+type Fault string
+
+// The faults.
+const (
+	// Refused requests have no effect.
+	Refused Fault = "error"
+	// TimedOut requests take effect late, after the next one.
+	TimedOut Fault = "timeout"
+	// ReplyLost requests take effect and report an error.
+	ReplyLost Fault = "lost reply"
+)
+
+// Faults lists every Fault.
+var Faults = []Fault{Refused, TimedOut, ReplyLost}
+
+// ErrInjected is the error of a faulty request.
+var ErrInjected = errors.New("injected fault")
+
+// FaultyStore counts requests, and makes the one with number At go wrong.
+type FaultyStore struct {
+	store.Store
+	At    int
+	Fault Fault
+
+	lock     sync.Mutex
+	requests int
+	late     func() error
+}
+
+// Requests returns how many requests there were.
+func (f *FaultyStore) Requests() int {
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	return f.requests
+}
+
+func (f *FaultyStore) do(request, late func() error) error {
+	f.lock.Lock()
+	f.requests++
+	faulty, overdue := f.requests == f.At, f.late
+	if f.late = nil; faulty && f.Fault == TimedOut {
+		f.late = late
+	}
+	f.lock.Unlock()
+	if overdue != nil {
+		defer func() { _ = overdue() }()
+	}
+	switch {
+	case !faulty:
+		return request()
+	case f.Fault == TimedOut:
+		return errors.Join(ErrInjected, context.DeadlineExceeded)
+	case f.Fault == ReplyLost:
+		_ = request()
+	}
+	return ErrInjected
+}
+
+// Create implements store.Store.
+func (f *FaultyStore) Create(ctx context.Context, key string, body store.Body, metadata map[string]string) error {
+	content, err := io.ReadAll(io.NewSectionReader(body, 0, body.Size()))
+	if err != nil {
+		return err
+	}
+	create := func() error {
+		return f.Store.Create(context.WithoutCancel(ctx), key, bytes.NewReader(content), metadata)
+	}
+	return f.do(create, create)
+}
+
+// Delete implements store.Store.
+func (f *FaultyStore) Delete(ctx context.Context, key string) error {
+	remove := func() error { return f.Store.Delete(context.WithoutCancel(ctx), key) }
+	return f.do(remove, remove)
+}
+
+// Get implements store.Store.
+func (f *FaultyStore) Get(ctx context.Context, key string) (body io.ReadCloser, err error) {
+	err = f.do(func() error {
+		body, err = f.Store.Get(ctx, key)
+		return err
+	}, nil)
+	if err != nil && body != nil {
+		return nil, errors.Join(err, body.Close())
+	}
+	return body, err
+}
+
+// Exists implements store.Store.
+func (f *FaultyStore) Exists(ctx context.Context, key string) (exists bool, err error) {
+	err = f.do(func() error {
+		exists, err = f.Store.Exists(ctx, key)
+		return err
+	}, nil)
+	return exists && err == nil, err
+}
+
+// List implements store.Store.
+func (f *FaultyStore) List(ctx context.Context, folder, after string) (page []store.Object, err error) {
+	err = f.do(func() error {
+		page, err = f.Store.List(ctx, folder, after)
+		return err
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return page, nil
+}

@@ -1,0 +1,159 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Postgres is a throwaway server, of the version whose programs are first on the PATH.
+// The role postgres needs no password; every other role does.
+type Postgres struct {
+	Port    int
+	Version int
+
+	bin, folder string
+	settings    []string
+	process     *Process
+	databases   atomic.Int64
+}
+
+const nobody = 65534
+
+// StartPostgres starts a server that is ready for logical replication, with further name=value settings.
+func StartPostgres(t testing.TB, settings ...string) *Postgres {
+	t.Helper()
+	// t.TempDir is closed to other users.
+	folder, err := os.MkdirTemp("", "waltrail-postgres-")
+	Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(folder) })
+	if os.Getuid() == 0 {
+		Must(t, os.Chown(folder, nobody, nobody))
+	}
+	p := &Postgres{bin: filepath.Dir(Program(t, "initdb")), folder: folder, Port: freePort(), settings: append([]string{
+		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off",
+		"max_replication_slots=60", "max_wal_senders=30", "max_locks_per_transaction=512",
+	}, settings...)}
+	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"))
+	Must(t, os.WriteFile(filepath.Join(folder, "data", "pg_hba.conf"),
+		[]byte("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
+	version, err := os.ReadFile(filepath.Join(folder, "data", "PG_VERSION"))
+	Must(t, err)
+	p.Version, _ = strconv.Atoi(strings.TrimSpace(string(version)))
+	p.start(t)
+	return p
+}
+
+// asServer runs as another user under root, which PostgreSQL refuses.
+func (p *Postgres) asServer(program string, args ...string) *exec.Cmd {
+	command := exec.Command(filepath.Join(p.bin, program), args...)
+	if command.Dir = p.folder; os.Getuid() == 0 {
+		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+	return command
+}
+
+func (p *Postgres) start(t testing.TB) {
+	t.Helper()
+	args := []string{"-D", "data", "-p", strconv.Itoa(p.Port)}
+	for _, setting := range p.settings {
+		args = append(args, "-c", setting)
+	}
+	process := Start(t, p.asServer("postgres", args...))
+	t.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
+	p.process = process
+	Eventually(t, "PostgreSQL is up", func() bool {
+		if !process.Running() {
+			t.Fatalf("PostgreSQL ended:\n%s", process.Log())
+		}
+		return strings.Contains(process.Log(), "ready to accept connections")
+	})
+}
+
+// Restart stops the server with a signal (SIGINT is clean, SIGQUIT a crash) and starts it again.
+func (p *Postgres) Restart(t testing.TB, signal os.Signal) {
+	t.Helper()
+	p.process.Stop(signal)
+	p.start(t)
+}
+
+// Database is a database as seen by one role.
+type Database struct {
+	*Postgres
+	Name string
+	// User is a role's name, with a colon and its password if it has one.
+	User string
+}
+
+// NewDatabase creates an empty database, with options of CREATE DATABASE.
+func (p *Postgres) NewDatabase(t testing.TB, options ...string) Database {
+	t.Helper()
+	db := Database{p, fmt.Sprintf("db%d", p.databases.Add(1)), "postgres"}
+	Database{p, "postgres", "postgres"}.SQL(t, "CREATE DATABASE "+db.Name+" TEMPLATE template0 "+strings.Join(options, " "))
+	return db
+}
+
+// As returns the database as seen by another role.
+func (d Database) As(user string) Database { return Database{d.Postgres, d.Name, user} }
+
+// URL is the connection string.
+func (d Database) URL() string {
+	return fmt.Sprintf("postgres://%s@127.0.0.1:%d/%s?sslmode=disable", d.User, d.Port, d.Name)
+}
+
+// Client returns a command for one of PostgreSQL's programs, connected to this database.
+func (d Database) Client(program string, args ...string) *exec.Cmd {
+	command := exec.Command(filepath.Join(d.bin, program), append(args, d.URL())...)
+	command.Env = append(os.Environ(), "PGCLIENTENCODING=UTF8")
+	return command
+}
+
+// SQL runs a script with psql, and returns its rows with | between columns.
+func (d Database) SQL(t testing.TB, script string) string {
+	t.Helper()
+	command := d.Client("psql", "-XqAt", "-v", "ON_ERROR_STOP=1")
+	command.Stdin = strings.NewReader(script)
+	return Output(t, command)
+}
+
+// Connect opens a connection that lasts until the test ends.
+func (d Database) Connect(t testing.TB) *pgx.Conn {
+	t.Helper()
+	conn, err := pgx.Connect(t.Context(), d.URL())
+	Must(t, err)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+// Rows returns every row of every table as sorted lines of text, whatever the database's own settings.
+func (d Database) Rows(t testing.TB) []string {
+	t.Helper()
+	text := d.SQL(t, `SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET bytea_output = hex;
+SET extra_float_digits = 3; SET search_path = pg_catalog;
+SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SET client_encoding = SQL_ASCII' END \gexec
+SELECT format('SELECT %L || to_json(whole::text) FROM ONLY %s whole', oid::regclass, oid::regclass) FROM pg_class
+WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 \gexec`)
+	return slices.Sorted(strings.Lines(text + "\n"))
+}
+
+var eventTriggers = regexp.MustCompile(`(?ms)^(CREATE|ALTER) EVENT TRIGGER.*?;$`)
+
+// EmptyCopy returns a new database with the same tables and no rows.
+func (d Database) EmptyCopy(t testing.TB, options ...string) Database {
+	t.Helper()
+	schema := Output(t, d.Client("pg_dump", "--schema-only", "--no-publications", "--exclude-schema=waltrail"))
+	empty := d.NewDatabase(t, options...)
+	empty.SQL(t, eventTriggers.ReplaceAllString(schema, ""))
+	return empty
+}

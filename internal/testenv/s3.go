@@ -1,0 +1,53 @@
+package testenv
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+)
+
+// Bucket exists on every S3 server that this package starts.
+const Bucket = "archive"
+
+// Interceptor stands in front of a server, and may pass a request on to it.
+type Interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
+
+// StartS3 starts gofakes3 and returns its endpoint. The interceptor may be nil.
+func StartS3(t testing.TB, intercept Interceptor) string {
+	t.Helper()
+	backend := s3mem.New()
+	Must(t, backend.CreateBucket(Bucket))
+	fake := gofakes3.New(backend).Server()
+	handler := fake
+	if intercept != nil {
+		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, fake) })
+	}
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// StartVersity starts versitygw, which checks signatures and checksums, and returns its endpoint.
+func StartVersity(t testing.TB) string {
+	t.Helper()
+	root, address := t.TempDir(), fmt.Sprintf("127.0.0.1:%d", freePort())
+	Must(t, os.Mkdir(filepath.Join(root, Bucket), 0o700))
+	process := Start(t, exec.Command(Program(t, "versitygw"), "--port", address, "--quiet",
+		"--access", os.Getenv("AWS_ACCESS_KEY_ID"), "--secret", os.Getenv("AWS_SECRET_ACCESS_KEY"), "posix", "--sidecar", t.TempDir(), root))
+	Eventually(t, "versitygw is up", func() bool {
+		if !process.Running() {
+			t.Fatalf("versitygw ended:\n%s", process.Log())
+		}
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return "http://" + address
+}
