@@ -1,12 +1,7 @@
 package parquet
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
-	"errors"
-	"strings"
 	"time"
 
 	pq "github.com/parquet-go/parquet-go"
@@ -18,6 +13,7 @@ import (
 const (
 	formatKey   = "waltrail.format"
 	batchKey    = "waltrail.batch"
+	historyKey  = "waltrail.history"
 	tablesKey   = "waltrail.tables"
 	stateKey    = "waltrail.state"
 	checksumKey = "waltrail.checksum"
@@ -84,22 +80,3 @@ var batchSchema = newSchema("changes", []namedNode{
 	{textMap(17), "context"},
 	{textMap(20), "source"},
 })
-
-// A batch carries its own SHA-256, taken with zeros in that place, because nothing else vouches for the newest one.
-const checksumTag = "waltrail-sha256:"
-
-var blankChecksum = strings.Repeat("0", 2*sha256.Size)
-
-// checksum returns where the file keeps its checksum, and what should stand there.
-func checksum(file []byte) (field []byte, want string, err error) {
-	start := bytes.LastIndex(file, []byte(checksumTag)) + len(checksumTag)
-	end := start + len(blankChecksum)
-	if start < len(checksumTag) || end > len(file) {
-		return nil, "", errors.New("it has no checksum")
-	}
-	hash := sha256.New()
-	hash.Write(file[:start])
-	hash.Write([]byte(blankChecksum))
-	hash.Write(file[end:])
-	return file[start:end], hex.EncodeToString(hash.Sum(nil)), nil
-}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 
 	pq "github.com/parquet-go/parquet-go"
 
@@ -29,22 +30,23 @@ func ReadBatch(ctx context.Context, s store.Store, number int64) (*Batch, error)
 	key := store.Batches.Key(number)
 	content, err := store.Read(ctx, s, key)
 	if err != nil {
-		return nil, err
+		return nil, store.Required(key, err)
 	}
 	batch, err := OpenBatch(key, content)
 	if err == nil && batch.Number != number {
-		return nil, store.Damaged(key, fmt.Errorf("it holds batch %d", batch.Number))
+		return nil, store.Damaged(key, fmt.Errorf("%w: it holds batch %d", store.ErrMisplaced, batch.Number))
 	}
 	return batch, err
 }
 
+// ReadBatches yields the batches from first to last, and fetches a few ahead.
+func ReadBatches(ctx context.Context, s store.Store, first, last int64) iter.Seq2[*Batch, error] {
+	return store.Ahead(ctx, first, last, 3, func(ctx context.Context, number int64) (*Batch, error) { return ReadBatch(ctx, s, number) })
+}
+
 // OpenBatch reads the footer of a file in the batch format. Errors name it by key.
 func OpenBatch(key string, content []byte) (*Batch, error) {
-	field, want, err := checksum(content)
-	if err == nil && string(field) != want {
-		err = errors.New("its checksum does not match")
-	}
-	if err != nil {
+	if err := store.CheckChecksum(content); err != nil {
 		return nil, store.Damaged(key, err)
 	}
 	file, footer, err := openFile(bytes.NewReader(content), batchKey)
@@ -95,18 +97,22 @@ func (b *Batch) Scan(visit func(*change.Change) error) error {
 	for _, table := range tables {
 		bySchema[table.SchemaID] = table
 	}
-	var c change.Change
-	return scan(b.file,
-		func(r record) error { return decodeBatchRow(r, bySchema, &c) },
-		func() error { return visit(&c) },
-		func(err error) error { return store.Damaged(b.key, err) })
+	damaged := func(err error) error { return store.Damaged(b.key, err) }
+	if b.file.NumRows() != b.LastSeq-b.FirstSeq+1 {
+		return damaged(errors.New("its rows are not those that its footer counts"))
+	}
+	c := change.Change{Seq: b.FirstSeq - 1}
+	return scan(b.file, func(r record) error { return decodeBatchRow(r, bySchema, &c) }, func() error { return visit(&c) }, damaged)
 }
 
 func decodeBatchRow(r record, tables map[int64]*change.Table, c *change.Change) (err error) {
 	if c.Op, err = change.ParseOp(r.value(batchOp).ByteArray()); err != nil {
 		return err
 	}
-	c.Seq, c.CopyID = r.value(batchSeq).Int64(), r.value(batchCopyID).Int64()
+	if c.Seq++; c.Seq != r.value(batchSeq).Int64() {
+		return fmt.Errorf("change %d is not in its place", c.Seq)
+	}
+	c.CopyID = r.value(batchCopyID).Int64()
 	c.LSN, c.TxID, c.CommitTime = r.value(batchLSN).Int64(), r.value(batchTxID).Int64(), r.value(batchCommitTime).Int64()
 	c.Table = tables[r.value(batchSchemaID).Int64()]
 	if c.Table == nil && c.Op != change.Message && c.Op != change.Gap {

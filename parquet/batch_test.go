@@ -67,7 +67,7 @@ func writeBatch(t testing.TB, writer *BatchWriter, changes ...*change.Change) []
 		testenv.Must(t, writer.Append(c))
 	}
 	var file bytes.Buffer
-	testenv.Must(t, writer.Finish(&file, BatchFooter{Number: 7}, nil))
+	testenv.Must(t, writer.Finish(&file, BatchFooter{Number: 7, FirstSeq: 1, LastSeq: int64(len(changes))}, nil))
 	return file.Bytes()
 }
 

@@ -105,7 +105,7 @@ func (w *BatchWriter) Finish(into *bytes.Buffer, footer BatchFooter, state map[s
 	w.writer.SetKeyValueMetadata(batchKey, string(footerText))
 	w.writer.SetKeyValueMetadata(tablesKey, tablesText)
 	w.writer.SetKeyValueMetadata(stateKey, stateText)
-	w.writer.SetKeyValueMetadata(checksumKey, checksumTag+blankChecksum)
+	w.writer.SetKeyValueMetadata(checksumKey, store.BlankChecksum)
 
 	into.Reset()
 	w.output.Writer = into
@@ -116,7 +116,5 @@ func (w *BatchWriter) Finish(into *bytes.Buffer, footer BatchFooter, state map[s
 	clear(w.tables)
 	w.last, w.stage.size = nil, 0
 
-	field, sum, err := checksum(into.Bytes())
-	copy(field, sum)
-	return err
+	return store.FillChecksum(into.Bytes())
 }

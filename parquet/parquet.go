@@ -23,14 +23,18 @@ type zstdCodec struct {
 	encoder func() (*zstd.Encoder, error)
 }
 
-func newCodec(level zstd.EncoderLevel) *zstdCodec {
+func newCompression(level zstd.EncoderLevel) *zstdCodec {
 	return &zstdCodec{encoder: sync.OnceValues(func() (*zstd.Encoder, error) {
 		return zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(2),
 			zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true), zstd.WithEncoderCRC(true))
 	})}
 }
 
-var fastCodec = newCodec(zstd.SpeedFastest)
+// Batches live for days, and history for ever.
+var (
+	fastCodec  = newCompression(zstd.SpeedFastest)
+	smallCodec = newCompression(zstd.SpeedDefault)
+)
 
 func (*zstdCodec) String() string                            { return "ZSTD" }
 func (*zstdCodec) CompressionCodec() format.CompressionCodec { return format.Zstd }

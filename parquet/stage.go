@@ -19,13 +19,14 @@ type stage struct {
 	columns [][]pq.Value
 	// arena holds the staged bytes, since callers reuse theirs.
 	arena []byte
-	rows  int
-	// size counts the bytes of all the values ever staged.
+	// pending counts the staged rows, and the elements of their lists.
+	pending int
+	// size counts the bytes of the values staged since its owner reset it.
 	size int64
 }
 
 func newStage(schema *pq.Schema) *stage {
-	return &stage{columns: make([][]pq.Value, len(schema.Columns())), arena: make([]byte, 0, 2*stageBytes)}
+	return &stage{columns: make([][]pq.Value, len(schema.Columns()))}
 }
 
 func (s *stage) add(column int, value pq.Value, repetition, definition int) {
@@ -98,14 +99,14 @@ func (s *stage) pairMap(column int, pairs []change.Pair) {
 // endRow passes the staged rows on once there are enough.
 func (s *stage) endRow(to *pq.Writer) error {
 	s.size += 32
-	if s.rows++; s.rows < stageRows && len(s.arena) < stageBytes {
+	if s.pending++; s.pending < stageRows && len(s.arena) < stageBytes {
 		return nil
 	}
 	return s.flush(to)
 }
 
 func (s *stage) flush(to *pq.Writer) error {
-	if s.rows == 0 {
+	if s.pending == 0 {
 		return nil
 	}
 	for i, writer := range to.ColumnWriters() {
@@ -115,8 +116,8 @@ func (s *stage) flush(to *pq.Writer) error {
 		clear(s.columns[i])
 		s.columns[i] = s.columns[i][:0]
 	}
-	if s.rows, s.arena = 0, s.arena[:0]; cap(s.arena) > 8*stageBytes {
-		s.arena = make([]byte, 0, 2*stageBytes)
+	if s.pending, s.arena = 0, s.arena[:0]; cap(s.arena) > 8*stageBytes {
+		s.arena = nil
 	}
 	return nil
 }

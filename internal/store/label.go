@@ -65,15 +65,3 @@ func PrepareArchive(ctx context.Context, s Store) error {
 	return problem.Newf("use Amazon S3, another store with conditional writes, or a directory",
 		"the store at %s ignores If-None-Match, so two writers could overwrite each other", s.Location(""))
 }
-
-// ErrDamaged marks an object whose content is not what was committed.
-var ErrDamaged = errors.New("damaged")
-
-// Damaged reports that an object cannot be used. A cause with a fix of its own keeps it.
-func Damaged(key string, cause error) error {
-	if problem.IsPermanent(cause) {
-		return fmt.Errorf("%s: %w", key, cause)
-	}
-	return problem.Newf("run `waltrail verify`, and put the object back from a backup or an earlier version",
-		"%s is %w: %w", key, ErrDamaged, cause)
-}

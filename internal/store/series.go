@@ -14,8 +14,12 @@ type Series struct {
 	Extension string
 }
 
-// Batches holds the streamer's commits.
-var Batches = Series{Folder: "batches/", Extension: ".parquet"}
+// The commits of the streamer, the compactor and the auditor.
+var (
+	Batches   = Series{Folder: "batches/", Extension: ".parquet"}
+	Manifests = Series{Folder: "manifests/", Extension: ".json"}
+	Seals     = Series{Folder: "seals/", Extension: ".seal"}
+)
 
 const (
 	perFolder = 10000

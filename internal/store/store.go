@@ -80,7 +80,7 @@ func Commit(ctx context.Context, s Store, key string, body Body, metadata map[st
 	if err != nil {
 		return err
 	}
-	ours, _, err := hashStream(io.NewSectionReader(body, 0, body.Size()))
+	ours, err := HashBody(body)
 	if err != nil {
 		return err
 	}

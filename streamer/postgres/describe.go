@@ -14,7 +14,7 @@ import (
 // description turns facts into the archive's description, still without ids. Previous may be nil.
 func description(facts *tableFacts, previous *change.Table, watched bool) *change.Table {
 	table := &change.Table{
-		Name: facts.Name, Partitioned: facts.Partitioned, Notation: notation,
+		Name: facts.Name, Partitioned: facts.Partitioned, Notation: pgtext.Notation,
 		Apply: change.Multiset, InsertOnly: facts.insertOnly(), FullBefore: facts.Full, PrimaryKey: columnIDs(facts, facts.PrimaryKey),
 	}
 	for _, c := range facts.Columns {

@@ -39,7 +39,7 @@ func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 	}
 	e := t.entries[oid]
 	if e.captured() && !t.source.filter.Takes(e.layout().names()...) {
-		t.remove(oid, change.Left, "")
+		t.remove(oid, change.Left, t.late())
 	}
 	if r.ignored = !e.captured(); r.ignored {
 		return nil
@@ -101,7 +101,7 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 
 	facts, stale := inferFacts(r, base, live, born)
 	if !t.source.filter.Takes(facts.names()...) {
-		t.remove(r.RelationID, change.Left, "")
+		t.remove(r.RelationID, change.Left, t.late())
 		return nil
 	}
 	if facts.Columns, err = t.source.nameTypes(ctx, facts.Columns); err != nil {

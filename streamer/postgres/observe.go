@@ -55,7 +55,7 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 	}
 	ddl := extractDDL(r.Query, r.Tag)
 	for _, oid := range r.Dropped {
-		t.remove(oid, change.Dropped, ddl)
+		t.remove(oid, change.Dropped, change.Marker{DDL: ddl})
 		t.droppedBy[oid] = xid
 	}
 	for _, facts := range r.Catalog.Tables {
@@ -78,7 +78,7 @@ func (t *tracker) applyPoll(p *poll) error {
 		case !p.catalog.Snapshot.sees(t.entries[oid].XID):
 			complete = false
 		case !seen[oid]:
-			t.remove(oid, change.Dropped, "")
+			t.remove(oid, change.Dropped, t.late())
 		}
 	}
 	for _, facts := range p.catalog.Tables {
@@ -115,7 +115,11 @@ func (t *tracker) observe(facts *tableFacts, by sighting) error {
 		if e != nil {
 			e.XID = max(e.XID, by.xid)
 		}
-		t.remove(facts.OID, change.Left, by.ddl)
+		marker := change.Marker{DDL: by.ddl}
+		if by.xid == 0 {
+			marker = t.late()
+		}
+		t.remove(facts.OID, change.Left, marker)
 		return nil
 	}
 

@@ -28,7 +28,7 @@ const (
 )
 
 const (
-	notation   = "postgres"
+	sourceKind = "postgres"
 	sourceFlag = "--source"
 )
 
@@ -123,7 +123,7 @@ func (s *Source) Close() { s.pool.Close() }
 // Identify implements streamer.Source. It also refuses a server or role that cannot stream.
 func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	var (
-		identity = change.Identity{Kind: notation}
+		identity = change.Identity{Kind: sourceKind}
 		version  int
 		walLevel string
 		standby  bool

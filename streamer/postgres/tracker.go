@@ -163,17 +163,18 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 }
 
 // remove ends a table's capture. One that only left keeps its id, in case it comes back.
-func (t *tracker) remove(oid uint32, how, ddl string) {
+func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 	e := t.entries[oid]
 	if e == nil {
 		return
 	}
 	if e.captured() {
-		what := "drop table"
-		if how == change.Left {
-			what = "stop capturing table"
+		if marker.What, marker.Gone = "drop table", how; how == change.Left {
+			marker.What = "stop capturing table"
+		} else if e.Table.Root != nil {
+			marker.What = "drop partition " + e.Table.Name.String()
 		}
-		t.emit(change.Schema, e.Table, change.Marker{What: what, Gone: how, DDL: ddl})
+		t.emit(change.Schema, e.Table, marker)
 	}
 	if e.Left, e.StaleSeq = true, 0; how == change.Dropped {
 		delete(t.entries, oid)

@@ -1,0 +1,120 @@
+package pgtext
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"time"
+	"unsafe"
+)
+
+// Notation is the name of these rules in a table's description.
+const Notation = "postgres"
+
+// view lets strconv read bytes without a copy.
+func view(text []byte) string { return unsafe.String(unsafe.SliceData(text), len(text)) }
+
+// ParseInt reads an integer that fits so many bits.
+func ParseInt(text []byte, bits int) (int64, bool) {
+	n, err := strconv.ParseInt(view(text), 10, bits)
+	return n, err == nil
+}
+
+// ParseFloat reads a real (32 bits) or a double precision (64 bits), NaN and infinities included.
+func ParseFloat(text []byte, bits int) (float64, bool) {
+	f, err := strconv.ParseFloat(view(text), bits)
+	return f, err == nil
+}
+
+// AppendFloat writes the shortest digits that read back as f.
+func AppendFloat(text []byte, f float64, bits int) []byte {
+	low, high := 1e-4, 1e15
+	if bits == 32 {
+		low, high = float64(float32(1e-4)), 1e6
+	}
+	switch size := math.Abs(f); {
+	case math.IsInf(f, 1):
+		return append(text, "Infinity"...)
+	case math.IsInf(f, -1):
+		return append(text, "-Infinity"...)
+	case size != 0 && size < low || size >= high:
+		return strconv.AppendFloat(text, f, 'e', -1, bits)
+	}
+	return strconv.AppendFloat(text, f, 'f', -1, bits)
+}
+
+// Moment is a date or timestamp, split so that all of PostgreSQL's range fits.
+type Moment struct {
+	// Days counts from 1970-01-01, and Micros from midnight.
+	Days, Micros int64
+	// Infinity is 1 or -1 for the two infinite values, and otherwise 0.
+	Infinity int
+}
+
+const secondsPerDay = 24 * 60 * 60
+
+// ParseMoment reads a date, or a timestamp with no zone or in UTC.
+func ParseMoment(text []byte) (Moment, bool) {
+	switch view(text) {
+	case "infinity":
+		return Moment{Infinity: 1}, true
+	case "-infinity":
+		return Moment{Infinity: -1}, true
+	}
+	text, beforeChrist := bytes.CutSuffix(text, []byte(" BC"))
+	text = bytes.TrimSuffix(text, []byte("+00"))
+
+	const separators = "-- ::."
+	var fields [len(separators) + 1]int
+	field, digits := 0, 0
+	for _, b := range text {
+		switch {
+		case b >= '0' && b <= '9' && digits < 7:
+			fields[field], digits = fields[field]*10+int(b-'0'), digits+1
+		case field < len(separators) && b == separators[field] && digits > 0:
+			field, digits = field+1, 0
+		default:
+			return Moment{}, false
+		}
+	}
+	for ; digits < 6; digits++ {
+		fields[6] *= 10
+	}
+	if beforeChrist {
+		fields[0] = 1 - fields[0]
+	}
+	days := time.Date(fields[0], time.Month(fields[1]), fields[2], 0, 0, 0, 0, time.UTC).Unix() / secondsPerDay
+	micros := int64(fields[3]*3600+fields[4]*60+fields[5])*1e6 + int64(fields[6])
+	return Moment{Days: days, Micros: micros}, field >= 2 && micros < secondsPerDay*1e6
+}
+
+// AppendMoment writes a finite date, or with clock a timestamp that ends in zone.
+func AppendMoment(text []byte, m Moment, clock bool, zone string) []byte {
+	year, month, day := time.Unix(m.Days*secondsPerDay, 0).UTC().Date()
+	era := ""
+	if year <= 0 {
+		year, era = 1-year, " BC"
+	}
+	text = appendPadded(text, uint64(year), 4)
+	text = appendPadded(append(text, '-'), uint64(month), 2)
+	text = appendPadded(append(text, '-'), uint64(day), 2)
+	if seconds := uint64(m.Micros / 1e6); clock {
+		text = appendPadded(append(text, ' '), seconds/3600, 2)
+		text = appendPadded(append(text, ':'), seconds/60%60, 2)
+		text = appendPadded(append(text, ':'), seconds%60, 2)
+		if fraction := uint64(m.Micros % 1e6); fraction != 0 {
+			text = bytes.TrimRight(appendPadded(append(text, '.'), fraction, 6), "0")
+		}
+		text = append(text, zone...)
+	}
+	return append(text, era...)
+}
+
+func appendPadded(text []byte, n uint64, width int) []byte {
+	for limit := uint64(10); width > 1; limit, width = limit*10, width-1 {
+		if n < limit {
+			text = append(text, '0')
+		}
+	}
+	return strconv.AppendUint(text, n, 10)
+}
