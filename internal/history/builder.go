@@ -1,0 +1,181 @@
+// Package history turns batches into history files and the manifest that lists them.
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+const (
+	// A manifest takes batches until one of these is reached.
+	spoolLimit = 128 << 20
+	batchLimit = 1000
+	// spoolChunk keeps a large spool from being copied as it grows.
+	spoolChunk = 1 << 20
+	writers    = 8
+)
+
+// Builder makes the manifest that follows a catalog. It leaves the catalog as it is, and commits nothing.
+type Builder struct {
+	*manifests.Manifest
+	catalog *manifests.Catalog
+	schema  *schema
+	// The builder reads from archive and writes its files to output.
+	archive, output store.Store
+}
+
+// NewBuilder starts an empty manifest.
+func NewBuilder(catalog *manifests.Catalog, archive, output store.Store) (*Builder, error) {
+	m, err := catalog.Next(time.Now())
+	return &Builder{Manifest: m, catalog: catalog, schema: newSchema(catalog), archive: archive, output: output}, err
+}
+
+// spool holds each table's changes in their binary form, so that only a few files are open at a time.
+type spool struct {
+	chunks map[int64][][]byte
+	size   int
+}
+
+func (s *spool) add(c *change.Change) {
+	table := manifests.TableOf(c)
+	chunks := s.chunks[table]
+	if len(chunks) == 0 || len(chunks[len(chunks)-1]) >= spoolChunk {
+		chunks = append(chunks, nil)
+		s.chunks[table] = chunks
+	}
+	last := &chunks[len(chunks)-1]
+	s.size -= cap(*last)
+	*last = change.AppendChange(*last, c)
+	s.size += cap(*last)
+}
+
+// Consume turns the next batches, up to newest, into files. It takes one, and more while there is room and time.
+func (b *Builder) Consume(ctx context.Context, newest int64, inTime func() bool) error {
+	spool, head := &spool{chunks: map[int64][][]byte{}}, b.catalog.Head
+	for batch, err := range parquet.ReadBatches(ctx, b.archive, head.Number+1, min(newest, head.Number+batchLimit)) {
+		if err != nil {
+			return err
+		}
+		if b.Source = batch.Source; batch.Number == 1 {
+			b.Archive = batch.Archive
+		}
+		if err := manifests.CheckLink(batch, b.Archive, head); err != nil {
+			return err
+		}
+		if err := b.read(batch, spool); err != nil {
+			return store.Damaged(store.Batches.Key(batch.Number), err)
+		}
+		head = manifests.RecordOf(batch)
+		if b.Batches = append(b.Batches, head); spool.size >= spoolLimit || !inTime() {
+			break
+		}
+	}
+	b.Descriptions, b.Tables = b.schema.added, b.schema.finish()
+
+	tables := slices.Sorted(maps.Keys(spool.chunks))
+	return b.addFiles(ctx, len(tables), writers, func(ctx context.Context, i int) (manifests.File, error) {
+		return b.writeFile(ctx, tables[i], func(write func(*change.Change) error) error {
+			var c change.Change
+			for _, chunk := range spool.chunks[tables[i]] {
+				for len(chunk) > 0 {
+					chunk = change.ReadChange(chunk, b.schema.bindings.Describe, &c)
+					if err := write(&c); err != nil {
+						return err
+					}
+				}
+			}
+			return nil
+		})
+	})
+}
+
+func (b *Builder) read(batch *parquet.Batch, spool *spool) error {
+	descriptions, err := batch.Tables()
+	for i := 0; err == nil && i < len(descriptions); i++ {
+		err = b.schema.bind(descriptions[i])
+	}
+	if err != nil {
+		return err
+	}
+	return batch.Scan(func(c *change.Change) error {
+		if spool.add(c); !c.Op.IsMarker() {
+			return nil
+		}
+		event, err := manifests.EventOf(c)
+		b.Events = append(b.Events, event)
+		b.schema.note(event)
+		return err
+	})
+}
+
+// Merge replaces each run of neighbouring files with one file. It changes nothing if it fails.
+func (b *Builder) Merge(ctx context.Context, runs [][]manifests.File, parallel int) error {
+	err := b.addFiles(ctx, len(runs), parallel, func(ctx context.Context, i int) (manifests.File, error) {
+		return b.writeFile(ctx, runs[i][0].Table, func(write func(*change.Change) error) error {
+			for _, file := range runs[i] {
+				if _, err := file.Scan(ctx, b.archive, b.schema.bindings, write); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+	if err == nil {
+		b.Removed = append(b.Removed, slices.Concat(runs...)...)
+	}
+	return err
+}
+
+func (b *Builder) addFiles(ctx context.Context, count, parallel int, write func(context.Context, int) (manifests.File, error)) error {
+	files := make([]manifests.File, count)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for i := range files {
+		group.Go(func() (err error) {
+			if err = ctx.Err(); err == nil {
+				files[i], err = write(ctx, i)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	b.Added = append(b.Added, files...)
+	return nil
+}
+
+func (b *Builder) writeFile(ctx context.Context, table int64, produce func(write func(*change.Change) error) error) (manifests.File, error) {
+	file := manifests.File{Table: table}
+	body, err := store.NewScratch()
+	if err != nil {
+		return file, err
+	}
+	defer body.Close()
+	writer, err := parquet.NewHistoryWriter(body, b.Footer(b.schema.tables[table]), b.schema.bindings)
+	if err == nil {
+		err = produce(func(c *change.Change) error { return errors.Join(file.Add(c), writer.Append(c)) })
+	}
+	if err == nil {
+		err = writer.Close()
+	}
+	if err == nil {
+		file.SHA256, err = store.HashBody(body)
+	}
+	if err != nil {
+		return file, fmt.Errorf("write the history of table %d: %w", table, err)
+	}
+	file.Key, file.Size = manifests.FileKey(table, b.Number, file.SHA256), body.Size()
+	return file, store.Commit(ctx, b.output, file.Key, body, nil)
+}

@@ -1,0 +1,102 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// View is an archive's history for reading. It writes nothing to the archive.
+type View struct {
+	*manifests.Catalog
+	// Newest is the newest batch when the view was opened.
+	Newest int64
+
+	archive, scratch store.Store
+	// committed is the archive's newest manifest. The files of later ones are in scratch.
+	committed int64
+}
+
+// OpenView reads the catalog. The view needs Complete to hold what is not compacted yet, and then Close.
+func OpenView(ctx context.Context, archive store.Store) (*View, error) {
+	catalog, err := manifests.Open(ctx, archive)
+	if err != nil {
+		return nil, err
+	}
+	newest, err := store.Batches.Newest(ctx, archive, catalog.Head.Number)
+	return &View{Catalog: catalog, Newest: newest, archive: archive, committed: catalog.Number}, err
+}
+
+// Complete compacts the remaining batches into a temporary folder, so that readers need only one way of reading.
+func (v *View) Complete(ctx context.Context) error {
+	if v.Head.Number == v.Newest {
+		return nil
+	}
+	folder, err := os.MkdirTemp("", "waltrail-history-")
+	if err != nil {
+		return err
+	}
+	if v.scratch, err = store.Open(ctx, folder); err != nil {
+		return errors.Join(err, os.Remove(folder))
+	}
+	for v.Head.Number < v.Newest {
+		builder, err := NewBuilder(v.Catalog, v.archive, v.scratch)
+		if err == nil {
+			err = builder.Consume(ctx, v.Newest, func() bool { return true })
+		}
+		if err == nil {
+			err = v.Apply(builder.Manifest)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close removes the temporary folder.
+func (v *View) Close() {
+	if v.scratch != nil {
+		_ = os.RemoveAll(v.scratch.Location(""))
+	}
+}
+
+// StoreOf returns the store that has a file.
+func (v *View) StoreOf(file manifests.File) store.Store {
+	if number, _ := manifests.WrittenFor(file.Key); number > v.committed {
+		return v.scratch
+	}
+	return v.archive
+}
+
+// ErrStop ends a Scan early, with no error.
+var ErrStop = errors.New("stop scanning")
+
+// Scan visits a table's changes with a seq from first to last, in order.
+func (v *View) Scan(ctx context.Context, table, first, last int64, visit func(*change.Change) error) error {
+	for _, file := range v.Files[table] {
+		if file.LastSeq < first || file.FirstSeq > last {
+			continue
+		}
+		_, err := file.Scan(ctx, v.StoreOf(file), v.Descriptions, func(c *change.Change) error {
+			switch {
+			case c.Seq < first:
+				return nil
+			case c.Seq > last:
+				return ErrStop
+			}
+			return visit(c)
+		})
+		if errors.Is(err, ErrStop) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package signing
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/kms/types"
+
+	"github.com/waltrail/waltrail/internal/awsconfig"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// kmsID reads an ARN, or kms: and then a key id, alias or ARN.
+func kmsID(reference string) (string, bool) {
+	if scheme, id, found := strings.Cut(reference, ":"); found && strings.EqualFold(scheme, "kms") {
+		return strings.TrimPrefix(id, "//"), true
+	}
+	return reference, arn.IsARN(reference)
+}
+
+type kmsKey struct {
+	client *kms.Client
+	// id is the key's ARN, so that an alias that moves cannot part the signatures from the public key.
+	id     *string
+	public manifests.PublicKey
+}
+
+func openKMS(ctx context.Context, id string) (manifests.Signer, error) {
+	config, err := awsconfig.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if name, err := arn.Parse(id); err == nil {
+		config.Region = name.Region
+	}
+	client := kms.NewFromConfig(config)
+	key, err := client.GetPublicKey(ctx, &kms.GetPublicKeyInput{KeyId: &id})
+	if err == nil {
+		_, err = manifests.PublicKey(key.PublicKey).Parse()
+	}
+	if err != nil {
+		return nil, problem.New(fmt.Errorf("read KMS key %s: %w", id, err), "use an ECC_NIST_P256 signing key, on which these credentials have kms:GetPublicKey and kms:Sign")
+	}
+	return &kmsKey{client, key.KeyId, key.PublicKey}, nil
+}
+
+func (k *kmsKey) PublicKey(context.Context) (manifests.PublicKey, error) { return k.public, nil }
+
+func (k *kmsKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
+	signed, err := k.client.Sign(ctx, &kms.SignInput{
+		KeyId: k.id, Message: message, MessageType: types.MessageTypeRaw, SigningAlgorithm: types.SigningAlgorithmSpecEcdsaSha256,
+	})
+	if err != nil {
+		return nil, problem.Temporary(err, "check that the key is enabled, and that these credentials have kms:Sign on it")
+	}
+	return signed.Signature, nil
+}
