@@ -12,11 +12,13 @@ func (a *app) queryCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "query [SQL]",
 		Short: "Query the archive with DuckDB",
-		Long: `Run SQL in your duckdb, or open its shell, with this view:
+		Long: `Run SQL in your duckdb, or open its shell, with these views:
 
-  changes    every change in the batches, in order of seq`,
+  <schema>.<table>_history   every change of a table, typed
+  schema_changes             every change of a table's definition
+  changes                    the changes of all tables as text, while their batches are kept`,
 		Example: `  waltrail query --archive ./archive "SELECT table_name, op, count(*) FROM changes GROUP BY ALL"
-  waltrail query --archive ./archive --csv "SELECT commit_time, after['email'] FROM changes WHERE table_name = 'users'"`,
+  waltrail query --archive ./archive --csv "SELECT _commit_time, _op, email FROM public.users_history WHERE id = 7 ORDER BY _seq"`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			switch {

@@ -106,7 +106,10 @@ Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage.`,
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{a.runCommand(), a.streamCommand(), a.initCommand(), a.teardownCommand(), a.queryCommand(), a.versionCommand()}
+	return []*cobra.Command{
+		a.runCommand(), a.streamCommand(), a.compactCommand(), a.auditCommand(), a.initCommand(), a.teardownCommand(),
+		a.queryCommand(), a.restoreCommand(), a.verifyCommand(), a.publicKeyCommand(), a.versionCommand(),
+	}
 }
 
 func (a *app) configure(command *cobra.Command) error {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/waltrail/waltrail/internal/history"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 )
@@ -48,7 +49,12 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 	if err != nil {
 		return err
 	}
-	views, err := defineViews(ctx, archive, scratch, options)
+	view, err := history.OpenView(ctx, archive)
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	views, err := defineViews(ctx, archive, view, options.SQL)
 	if err != nil {
 		return err
 	}
@@ -103,8 +109,3 @@ func bucketAccess(ctx context.Context, archive store.Store) (sql string, environ
 		"AWS_SESSION_TOKEN=" + access.Credentials.SessionToken,
 	}, nil
 }
-
-func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
-
-// DuckDB reads every path as a pattern.
-var notPattern = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")

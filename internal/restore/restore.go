@@ -1,0 +1,180 @@
+// Package restore fills a PostgreSQL database's empty tables with an archive's state at a moment.
+package restore
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/moment"
+	"github.com/waltrail/waltrail/internal/pgconnect"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/rowstore"
+	"github.com/waltrail/waltrail/internal/state"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/tablefilter"
+)
+
+// Options say what to restore, and where.
+type Options struct {
+	Target *pgx.ConnConfig
+	At     moment.Moment
+	// Tables is empty for all of them.
+	Tables tablefilter.Patterns
+	// Force restores tables that are stale at that moment.
+	Force  bool
+	Logger *slog.Logger
+}
+
+// Result says what was restored.
+type Result struct {
+	// Seq is the last change that the rows reflect.
+	Seq    int64   `json:"seq"`
+	Tables []Table `json:"tables"`
+}
+
+// Table is one restored table.
+type Table struct {
+	change.Name
+	Rows       int64  `json:"rows"`
+	Created    bool   `json:"created"`
+	InsertOnly bool   `json:"insert_only"`
+	Stale      string `json:"stale,omitempty"`
+}
+
+// Run restores in one transaction: after an error the target is as it was.
+func Run(ctx context.Context, archive store.Store, options Options) (Result, error) {
+	conn, err := pgx.ConnectConfig(ctx, options.Target)
+	if err != nil {
+		return Result{}, pgconnect.Explain(err, "--to")
+	}
+	defer conn.Close(context.WithoutCancel(ctx))
+	view, err := history.OpenView(ctx, archive)
+	if err != nil {
+		return Result{}, err
+	}
+	defer view.Close()
+	if err := view.Complete(ctx); err != nil {
+		return Result{}, err
+	}
+	cut, err := state.FindCut(ctx, view, options.At)
+	if err != nil {
+		return Result{}, err
+	}
+	tables, err := choose(view, cut, options)
+	if err != nil {
+		return Result{}, err
+	}
+	rows, err := rowstore.Open(view)
+	if err != nil {
+		return Result{}, err
+	}
+	defer rows.Close()
+
+	result := Result{Seq: cut.Seq}
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
+		result.Tables, err = (&restorer{tx: tx, logger: options.Logger}).restore(ctx, tables, func(table state.Table, visit func(change.Row) error) error {
+			return rows.Rows(ctx, table, cut, visit)
+		})
+		return err
+	})
+	if errors.Is(err, state.ErrInconsistent) {
+		err = problem.New(err, "run `waltrail verify`; if the archive is intact, report this as a bug")
+	}
+	return result, explain("commit", err)
+}
+
+func choose(view *history.View, cut state.Cut, options Options) ([]state.Table, error) {
+	tables := state.Plan(view.Catalog, cut)
+	if len(tables) == 0 {
+		if len(view.Events) > 0 && view.Events[0].Seq > cut.Seq {
+			return nil, problem.Newf("give a later --at", "the archive has nothing at %s: it begins at %s", cut, view.Events[0].Time.Format(time.RFC3339Nano))
+		}
+		return nil, problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
+	}
+	for _, pattern := range options.Tables {
+		if !slices.ContainsFunc(tables, func(t state.Table) bool { return pattern.Matches(t.Name) }) {
+			return nil, problem.Newf("use the name that it had then; a partition is restored with its root", "no table matches %q at %s", pattern, cut)
+		}
+	}
+	tables = slices.DeleteFunc(tables, func(t state.Table) bool { return len(options.Tables) > 0 && !options.Tables.Match(t.Name) })
+	if !cut.IsZero() && cut.Compare(view.Head.CompleteTime, view.Head.EndLSN) > 0 {
+		options.Logger.Warn("the archive ends before that moment, so the rows are as of its last commit", "last_commit", view.Head.CompleteTime)
+	}
+	names := map[change.Name]bool{}
+	for _, table := range tables {
+		if stale := table.Stale(); stale != "" && !options.Force {
+			return nil, problem.Newf("choose a moment after its next copy (`waltrail run --once` makes one), leave it out with --table, or accept that with --force",
+				"table %s is stale at %s, so its rows may be wrong: %s", table.Name, cut, stale)
+		} else if stale != "" {
+			options.Logger.Warn("a table is stale, so its rows may be wrong", "table", table.Name.String(), "reason", stale)
+		}
+		if table.InsertOnly() {
+			options.Logger.Warn("a table is insert-only, so its updates and deletes are not reflected", "table", table.Name.String())
+		}
+		if names[table.Name] {
+			return nil, problem.Newf("choose a slightly later --at", "two tables are called %s at %s, since their renaming was noticed late", table.Name, cut)
+		}
+		names[table.Name] = true
+	}
+	return tables, nil
+}
+
+type restorer struct {
+	tx     pgx.Tx
+	logger *slog.Logger
+}
+
+type rowSource func(table state.Table, visit func(change.Row) error) error
+
+func (r *restorer) restore(ctx context.Context, tables []state.Table, rows rowSource) ([]Table, error) {
+	// A table with a deferred check pending cannot be altered.
+	if _, err := r.tx.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE"); err != nil {
+		return nil, err
+	}
+	targets := make([]*target, len(tables))
+	var oids []uint32
+	for i, table := range tables {
+		var err error
+		if targets[i], err = r.prepare(ctx, table); err != nil {
+			return nil, explain("prepare table "+table.Name.String(), err)
+		}
+		oids = append(oids, targets[i].oid)
+	}
+	resume, err := r.suspendRules(ctx, oids)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range targets {
+		if err := r.checkEmpty(ctx, t); err != nil {
+			return nil, explain("read table "+t.Name.String(), err)
+		}
+	}
+	var restored []Table
+	for _, t := range targets {
+		count, err := r.copyRows(ctx, t, rows)
+		if err != nil {
+			return nil, explain("restore table "+t.Name.String(), err)
+		}
+		r.logger.Debug("table restored", "table", t.Name.String(), "rows", count)
+		restored = append(restored, Table{Name: t.Name, Rows: count, Created: t.created, InsertOnly: t.InsertOnly(), Stale: t.Stale()})
+	}
+	// Row-level security would hide the highest values once it is back, and a sequence is set even if the transaction fails.
+	setSequences, err := r.planSequences(ctx, oids)
+	if err == nil {
+		err = resume()
+	}
+	if err == nil {
+		err = setSequences()
+	}
+	if err != nil {
+		return nil, explain("set the sequences", err)
+	}
+	return restored, nil
+}

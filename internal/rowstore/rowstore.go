@@ -1,0 +1,239 @@
+// Package rowstore works out a table's rows on disk, so that its size is not bounded by memory.
+package rowstore
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/state"
+)
+
+const writeBytes = 4 << 20
+
+// Store is a temporary folder of rows. A key is a shelf's number and a row's key; a value is a count and the row.
+type Store struct {
+	view    *history.View
+	folder  string
+	db      *pebble.DB
+	batch   *pebble.Batch
+	shelves uint64
+}
+
+// shelf holds one part's rows, under the keys of a description.
+type shelf struct {
+	prefix  []byte
+	keyedAs *change.Table
+	// lenient shelves are of parts whose changes are known to be incomplete.
+	lenient bool
+	empty   bool
+}
+
+type silent struct{ pebble.Logger }
+
+func (silent) Infof(string, ...any) {}
+
+// Open returns an empty store for the tables of a view.
+func Open(view *history.View) (*Store, error) {
+	folder, err := os.MkdirTemp("", "waltrail-rows-")
+	if err != nil {
+		return nil, err
+	}
+	options := &pebble.Options{DisableWAL: true, MemTableSize: 32 << 20, CacheSize: 128 << 20, Logger: silent{pebble.DefaultLogger}}
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	db, err := pebble.Open(folder, options)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(folder))
+	}
+	return &Store{view: view, folder: folder, db: db, batch: db.NewBatch()}, nil
+}
+
+// Close removes the folder.
+func (s *Store) Close() {
+	_ = s.db.Close()
+	_ = os.RemoveAll(s.folder)
+}
+
+// Rows visits a table's rows at a cut, with the table's columns. Generated values that were not sent are absent.
+func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visit func(change.Row) error) error {
+	shelves := map[*state.Part]*shelf{}
+	err := state.Replay(ctx, s.view, table, cut, func(part *state.Part, w *state.Window) error {
+		if shelves[part] == nil {
+			shelves[part] = s.newShelf(w.Table, part.Stale != "" || part.InsertOnly)
+		}
+		if err := s.apply(shelves[part], w); err != nil {
+			return fmt.Errorf("table %s: %w", part.Name, err)
+		}
+		return nil
+	})
+	for _, part := range table.Parts {
+		if sh := shelves[part]; sh != nil && err == nil {
+			reader := state.NewReader(s.view.Descriptions.Describe, table.Table, part.Table)
+			err = s.drain(sh, func(row state.Row, count int64) (err error) {
+				for values := reader.Read(row); count > 0 && err == nil; count-- {
+					err = visit(values)
+				}
+				return err
+			})
+		}
+	}
+	return err
+}
+
+func (s *Store) newShelf(keyedAs *change.Table, lenient bool) *shelf {
+	s.shelves++
+	return &shelf{prefix: binary.BigEndian.AppendUint64(nil, s.shelves), keyedAs: keyedAs, lenient: lenient, empty: true}
+}
+
+func (sh *shelf) end() []byte {
+	return binary.BigEndian.AppendUint64(nil, binary.BigEndian.Uint64(sh.prefix)+1)
+}
+
+func (sh *shelf) key(key state.Key) []byte { return append(slices.Clip(sh.prefix), key...) }
+
+func (sh *shelf) misfit() error {
+	if sh.lenient {
+		return nil
+	}
+	return state.ErrInconsistent
+}
+
+// drain visits a shelf's rows, and then drops them.
+func (s *Store) drain(sh *shelf, visit func(row state.Row, count int64) error) error {
+	rows, err := s.db.NewIter(&pebble.IterOptions{LowerBound: sh.prefix, UpperBound: sh.end()})
+	if err != nil {
+		return err
+	}
+	for rows.First(); rows.Valid() && err == nil; rows.Next() {
+		count, size := binary.Uvarint(rows.Value())
+		err = visit(rows.Value()[size:], int64(count))
+	}
+	return errors.Join(err, rows.Close(), s.drop(sh))
+}
+
+func (s *Store) drop(sh *shelf) error { return s.db.DeleteRange(sh.prefix, sh.end(), pebble.NoSync) }
+
+func (s *Store) apply(sh *shelf, w *state.Window) error {
+	if w.Misfits > 0 && !sh.lenient {
+		return state.ErrInconsistent
+	}
+	if w.Clear {
+		if err := s.drop(sh); err != nil {
+			return err
+		}
+		*sh = *s.newShelf(w.Table, sh.lenient)
+	}
+	if !state.SameKeys(sh.keyedAs, w.Table) {
+		if err := s.rekey(sh, w.Table); err != nil {
+			return err
+		}
+	}
+	return s.merge(sh, w)
+}
+
+// rekey moves a shelf's rows under the keys of another description.
+func (s *Store) rekey(sh *shelf, description *change.Table) error {
+	describe := s.view.Descriptions.Describe
+	moved, w := s.newShelf(description, sh.lenient), state.NewWindow(describe)
+	reader, keyer := state.NewReader(describe, description, description), state.NewKeyer(description)
+	w.Table = description
+	err := s.drain(sh, func(row state.Row, count int64) error {
+		key, ok := keyer.Key(reader.Read(row))
+		if !ok {
+			return sh.misfit()
+		}
+		if added := w.Added[key]; added != nil {
+			count += added.Count
+		}
+		w.Added[key] = &state.Addition{Row: slices.Clone(row), Count: count}
+		if w.Size += len(row) + len(key); w.Size < writeBytes {
+			return nil
+		}
+		err := s.merge(moved, w)
+		w.Added, w.Size = map[state.Key]*state.Addition{}, 0
+		return err
+	})
+	if err == nil {
+		err = s.merge(moved, w)
+	}
+	*sh = *moved
+	return err
+}
+
+// merge reads the rows from before the window from a snapshot, so that what they bequeath need not fit in memory.
+func (s *Store) merge(sh *shelf, w *state.Window) error {
+	before := s.db.NewSnapshot()
+	defer before.Close()
+	get := func(key state.Key) (state.Row, int64, error) {
+		if sh.empty {
+			return nil, 0, nil
+		}
+		value, closer, err := before.Get(sh.key(key))
+		if errors.Is(err, pebble.ErrNotFound) {
+			return nil, 0, nil
+		} else if err != nil {
+			return nil, 0, err
+		}
+		count, size := binary.Uvarint(value)
+		return slices.Clone(value[size:]), int64(count), closer.Close()
+	}
+	reader, values := state.NewReader(s.view.Descriptions.Describe, w.Table, w.Table), change.Row(nil)
+
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(w.Removed)), maps.Keys(w.Added))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		row, count, err := get(key)
+		if count -= w.Removed[key]; err == nil && count < 0 {
+			count, err = 0, sh.misfit()
+		}
+		if added := w.Added[key]; added != nil && err == nil {
+			earlier := row
+			if added.Inherits != "" && added.Inherits != key {
+				earlier, _, err = get(added.Inherits)
+			}
+			if row, count = added.Row, count+added.Count; added.Inherits != "" && earlier != nil {
+				values = append(values[:0], reader.Read(row)...)
+				state.Inherit(w.Table, values, reader.Read(earlier))
+				row = state.NewRow(w.Table, values)
+			}
+			if err == nil && count > 1 && w.Table.Apply == change.Keyed {
+				count, err = 1, sh.misfit()
+			}
+		}
+		if err == nil {
+			err = s.put(sh.key(key), row, count)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	sh.empty = false
+	return s.commit()
+}
+
+func (s *Store) put(key []byte, row state.Row, count int64) (err error) {
+	if count == 0 {
+		err = s.batch.Delete(key, nil)
+	} else {
+		err = s.batch.Set(key, append(binary.AppendUvarint(nil, uint64(count)), row...), nil)
+	}
+	if err != nil || s.batch.Len() < writeBytes {
+		return err
+	}
+	return s.commit()
+}
+
+func (s *Store) commit() error {
+	err := errors.Join(s.batch.Commit(pebble.NoSync), s.batch.Close())
+	s.batch = s.db.NewBatch()
+	return err
+}

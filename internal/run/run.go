@@ -1,0 +1,59 @@
+// Package run does every step in one process.
+package run
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// Step is a job that catches up and returns.
+type Step struct {
+	Name string
+	Run  func(context.Context) error
+}
+
+// Options say what to run.
+type Options struct {
+	Stream func(context.Context) error
+	// Steps run in order, every Interval.
+	Steps    []Step
+	Interval time.Duration
+	// Once means that Stream returns when it has caught up, after which the steps run a last time.
+	Once   bool
+	Logger *slog.Logger
+}
+
+// Run ends when the stream does. A failing step does not end it, since the database would then keep its WAL.
+func Run(ctx context.Context, options Options) error {
+	stepping, stop := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	background.Go(func() {
+		for {
+			select {
+			case <-stepping.Done():
+				return
+			case <-time.After(options.Interval):
+			}
+			for _, step := range options.Steps {
+				if err := step.Run(stepping); err != nil && stepping.Err() == nil {
+					options.Logger.Error("a step failed, and runs again later", "step", step.Name, "error", err)
+				}
+			}
+		}
+	})
+	err := options.Stream(ctx)
+	stop()
+	background.Wait()
+	if err != nil || !options.Once {
+		return err
+	}
+	for _, step := range options.Steps {
+		if err := step.Run(ctx); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("%s: %w", step.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// Table is a table as users see it at a cut.
+type Table struct {
+	// Table is its description then. For a table that was noticed only later, it is the first one.
+	*change.Table
+	// Parts hold its rows: the table itself, or its partitions.
+	Parts []*Part
+}
+
+// Part says how to work out the rows of one table or partition.
+type Part struct {
+	*change.Table
+	Base Base
+	// Stale says why the result may differ from the source, or is empty.
+	Stale string
+
+	gone bool
+	// staleSeq is the last marker before the cut that made it stale.
+	staleSeq int64
+}
+
+// Base is where a part's state starts.
+type Base struct {
+	// FromSeq is the first change to apply. It is 0 if there is no base.
+	FromSeq int64
+	// The copy, if any, has Rows rows between its markers at CopyID and EndSeq, in the history of table ShownID.
+	CopyID, EndSeq, Rows, ShownID int64
+}
+
+// Stale says why the table's rows may differ from the source's, or is empty.
+func (t Table) Stale() string {
+	for _, part := range t.Parts {
+		if part.Stale != "" {
+			return part.Stale
+		}
+	}
+	return ""
+}
+
+// InsertOnly reports whether the source sends no updates and deletes for some of the table.
+func (t Table) InsertOnly() bool {
+	return slices.ContainsFunc(t.Parts, func(p *Part) bool { return p.InsertOnly })
+}
+
+// Plan returns the tables that were captured at a cut, by id.
+func Plan(catalog *manifests.Catalog, cut Cut) []Table {
+	p := planner{parts: map[int64]*Part{}, roots: map[int64]*change.Table{}}
+	for _, e := range catalog.Events {
+		description := catalog.Descriptions.Describe(e.SchemaID)
+		switch {
+		case e.Is(change.CopyEnd):
+			p.noteCopy(e, description, cut)
+		case e.Seq <= cut.Seq:
+			p.notePast(e, description)
+		case cut.mayPrecede(e):
+			p.noteLate(e, description)
+		}
+	}
+
+	byID := map[int64]*Table{}
+	for _, id := range slices.Sorted(maps.Keys(p.parts)) {
+		part := p.parts[id]
+		if part.gone || part.Partitioned && len(part.Columns) == 0 {
+			continue
+		}
+		shown := part.Shown()
+		table := cmp.Or(byID[shown.ID], &Table{Table: part.Table})
+		if byID[shown.ID] = table; part.Root != nil || part.Partitioned {
+			root := *p.roots[shown.ID]
+			root.ID, root.Name, root.Root, root.Partitioned = shown.ID, root.Shown().Name, nil, true
+			table.Table = &root
+		}
+		if !part.Partitioned {
+			table.Parts = append(table.Parts, part)
+		}
+	}
+	var tables []Table
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		tables = append(tables, *byID[id])
+	}
+	return tables
+}
+
+type planner struct {
+	parts map[int64]*Part
+	// roots has each partitioned table's own description, or a partition's while the stream has shown only that of a change.
+	roots map[int64]*change.Table
+}
+
+func (p *planner) describe(description *change.Table) *Part {
+	part := cmp.Or(p.parts[description.ID], &Part{Stale: "it has not been copied yet"})
+	part.Table, p.parts[description.ID] = description, part
+	if id := description.Shown().ID; description.Partitioned || description.Root != nil && !sameColumns(p.roots[id], description) {
+		p.roots[id] = description
+	}
+	return part
+}
+
+// sameColumns ignores the order, which is each partition's own.
+func sameColumns(a, b *change.Table) bool {
+	return a != nil && len(a.Columns) == len(b.Columns) && !slices.ContainsFunc(a.Columns, func(c change.Column) bool {
+		i := b.Position(c.ID)
+		return i < 0 || b.Columns[i].Name != c.Name || b.Columns[i].SourceType != c.SourceType
+	})
+}
+
+func (p *planner) notePast(e manifests.Event, description *change.Table) {
+	if description == nil {
+		for _, part := range p.parts {
+			part.Stale, part.staleSeq = e.Stale, e.Seq
+		}
+		return
+	}
+	if part := p.parts[description.ID]; e.Gone != "" && part != nil {
+		part.gone = true
+		return
+	}
+	part := p.describe(description)
+	switch part.gone = e.Gone != ""; {
+	case e.Empty:
+		part.Base, part.Stale, part.staleSeq = Base{FromSeq: e.Seq + 1}, "", e.Seq
+	case e.Stale != "":
+		part.Stale, part.staleSeq = e.Stale, e.Seq
+	}
+}
+
+// noteCopy takes a copy that ends after the cut too, if its snapshot is from before.
+func (p *planner) noteCopy(e manifests.Event, description *change.Table, cut Cut) {
+	if part := p.parts[description.ID]; part != nil && e.FromSeq <= cut.Seq+1 && e.FromSeq > part.staleSeq && e.FromSeq >= part.Base.FromSeq {
+		part.Base = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, EndSeq: e.Seq, Rows: e.Rows, ShownID: description.Shown().ID}
+		part.Stale = ""
+	}
+}
+
+func (p *planner) noteLate(e manifests.Event, description *change.Table) {
+	taint := func(part *Part, reason string) {
+		part.Stale, part.staleSeq = cmp.Or(part.Stale, reason+", perhaps before that moment"), e.Seq
+	}
+	if description == nil {
+		for _, part := range p.parts {
+			taint(part, e.Stale)
+		}
+		return
+	}
+	part := p.parts[description.ID]
+	if part == nil || part.gone {
+		part = p.describe(description)
+		part.gone, part.Base, part.Stale = false, Base{}, ""
+	}
+	taint(part, cmp.Or(e.Stale, e.What))
+	// A table that was attached meanwhile leaves its new root in doubt too.
+	if description.Root != nil && part.Shown().ID != description.Root.ID {
+		for _, sibling := range p.parts {
+			if sibling.Shown().ID == description.Root.ID {
+				taint(sibling, e.Stale)
+			}
+		}
+	}
+}
