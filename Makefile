@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 TOOLS = scripts/with-tools
-TEST = $(TOOLS) httpfs versitygw
+TEST = $(TOOLS) httpfs versitygw moto openssl
 
 .PHONY: build demo lint test test-oldest test-all fuzz
 

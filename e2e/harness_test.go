@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -79,7 +81,7 @@ func (s *site) command(args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, binary, args...)
 	command.Dir = s.home
 	command.Env = slices.Concat(os.Environ(), []string{
-		"HOME=" + s.home, "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive,
+		"HOME=" + s.home, "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive, "AWS_ENDPOINT_URL_S3=" + s.endpoint,
 	}, s.env)
 	if s.db.Postgres != nil {
 		command.Env = append(command.Env, "WALTRAIL_SOURCE="+s.db.URL())
@@ -203,3 +205,66 @@ func contains(t *testing.T, text string, phrases ...string) {
 }
 
 func lines(each ...string) string { return strings.Join(each, "\n") }
+
+var openingStore sync.Mutex
+
+// store opens the site's archive in this process.
+func (s *site) store() store.Store {
+	s.t.Helper()
+	openingStore.Lock()
+	defer openingStore.Unlock()
+	const variable = "AWS_ENDPOINT_URL_S3"
+	// Children started meanwhile are given their own.
+	testenv.Must(s.t, os.Setenv(variable, s.endpoint))
+	defer os.Unsetenv(variable)
+	archive, err := store.Open(s.t.Context(), s.archive)
+	testenv.Must(s.t, err)
+	return archive
+}
+
+func (s *site) objects(folder string) (keys []string) {
+	s.t.Helper()
+	for object, err := range store.Walk(s.t.Context(), s.store(), folder, "") {
+		testenv.Must(s.t, err)
+		keys = append(keys, object.Key)
+	}
+	return keys
+}
+
+// clone returns a site with a copy of this one's directory archive, and the same signing key.
+func (s *site) clone(t *testing.T) *site {
+	clone := *s
+	clone.t, clone.archive = t, filepath.Join(t.TempDir(), "archive")
+	testenv.Must(t, os.CopyFS(clone.archive, os.DirFS(s.archive)))
+	return &clone
+}
+
+func (s *site) path(key string) string { return filepath.Join(s.archive, key) }
+
+func (s *site) read(key string) []byte {
+	s.t.Helper()
+	content, err := os.ReadFile(s.path(key))
+	testenv.Must(s.t, err)
+	return content
+}
+
+func (s *site) write(key string, content []byte) {
+	s.t.Helper()
+	testenv.Must(s.t, os.MkdirAll(filepath.Dir(s.path(key)), 0o700))
+	testenv.Must(s.t, os.WriteFile(s.path(key), content, 0o600))
+}
+
+func (s *site) remove(keys ...string) {
+	s.t.Helper()
+	for _, key := range keys {
+		testenv.Must(s.t, os.Remove(s.path(key)))
+	}
+}
+
+func (s *site) publicKey() string { return filepath.Join(s.home, "waltrail.pub") }
+
+// pinKey saves the public key where publicKey says.
+func (s *site) pinKey(flags ...string) {
+	s.t.Helper()
+	testenv.Must(s.t, os.WriteFile(s.publicKey(), []byte(s.run(append(args("public-key"), flags...)...).stdout), 0o600))
+}

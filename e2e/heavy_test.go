@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"runtime"
 	"syscall"
 	"testing"
@@ -31,4 +32,40 @@ func TestHeavyTwoGigabyteTransaction(t *testing.T) {
 	equal(t, "the streamer stays under 128 MiB", s.peakMiB("stream", "--once") < 128, true)
 	s.checkSeq()
 	equal(t, "rows, bytes, transactions", s.duck("SELECT count(*), sum(strlen(after['body'])), count(DISTINCT tx_id) FROM raw WHERE op = 'c'"), "2100000|2150400000|1")
+}
+
+func TestHeavyFiveThousandTables(t *testing.T) {
+	s := newSite(t, "max_locks_per_transaction=1024")
+	s.sql(`SELECT format('CREATE TABLE t%s (id int PRIMARY KEY, a text, b numeric, c timestamptz, d int[], e bool, f float8, g text)', g) FROM generate_series(1, 5000) g \gexec`)
+	s.run("stream", "--once")
+	for round := range 9 {
+		s.sql(fmt.Sprintf(`SELECT format('INSERT INTO t%%s SELECT g, md5(g::text), g * 1.5, now(), ARRAY[g], true, g, repeat(md5(g::text), 8) FROM generate_series(%d, %d) g', t)
+			FROM generate_series(1, 5000) t \gexec`, round*round*10, (round+1)*(round+1)*10-1))
+		s.run("stream", "--once")
+		equal(t, "compact stays under 1 GiB", s.peakMiB("compact") < 1024, true)
+		equal(t, "audit stays under 1 GiB", s.peakMiB("audit") < 1024, true)
+	}
+	equal(t, "rows", s.query("SELECT count(*) AS n FROM t5000_history"), lines("n", "810"))
+	s.run("verify")
+}
+
+func TestHeavyBacklogAndRestore(t *testing.T) {
+	s := newSite(t, "max_wal_size=8GB")
+	s.sql(`CREATE TABLE big (id int PRIMARY KEY, n int, body text);
+		INSERT INTO big SELECT g, 0, repeat(md5(g::text), 16) FROM generate_series(1, 5000000) g`)
+	s.run("stream", "--once")
+	s.sql("UPDATE big SET n = 1 WHERE id % 10 = 0; UPDATE big SET id = -id WHERE id % 50 = 1; DELETE FROM big WHERE id % 50 = 2")
+	s.run("stream", "--once")
+	equal(t, "compact stays under 1 GiB", s.peakMiB("compact") < 1024, true)
+	equal(t, "audit stays under 1 GiB", s.peakMiB("audit") < 1024, true)
+	target := s.db.EmptyCopy(t)
+	equal(t, "restoring 2.5 GB stays under 1 GiB", s.peakMiB("restore", "--to", target.URL()) < 1024, true)
+	const sums = "SELECT count(*), sum(hashtextextended(big::text, 0)) FROM big"
+	equal(t, "rows", target.SQL(t, sums), s.sql(sums))
+}
+
+func TestHeavyMoreSeeds(t *testing.T) {
+	for seed := range uint64(40) {
+		t.Run(fmt.Sprint("seed=", 100+seed), func(t *testing.T) { randomWorkload(t, 100+seed) })
+	}
 }

@@ -23,7 +23,7 @@ const waltrailObjects = `SELECT (SELECT count(*) FROM pg_replication_slots), (SE
 func TestInitAndTeardown(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE tick (n int PRIMARY KEY)")
-	before := testenv.Output(t, s.db.Client("pg_dump", "--restrict-key=test"))
+	before := s.db.Schema(t)
 	s.run("init")
 	s.run("init")
 	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "1|2|3|1")
@@ -32,7 +32,7 @@ func TestInitAndTeardown(t *testing.T) {
 	s.run("teardown")
 	s.run("teardown")
 	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "0|0|0|0")
-	equal(t, "the database's dump", testenv.Output(t, s.db.Client("pg_dump", "--restrict-key=test")), before)
+	equal(t, "the database's dump", s.db.Schema(t), before)
 	equal(t, "batches", s.batchCount(), batches)
 }
 

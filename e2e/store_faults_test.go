@@ -6,20 +6,12 @@ import (
 	"os"
 	"testing"
 
-	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/postgres"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
-
-func openDirectory(t *testing.T, path string) store.Store {
-	t.Helper()
-	archive, err := store.Open(t.Context(), path)
-	testenv.Must(t, err)
-	return archive
-}
 
 // eachFault repeats a job with each fault at each of its requests in turn. The job starts afresh in a directory, and wraps it.
 func eachFault(t *testing.T, job func(t *testing.T, faulty *testenv.FaultyStore)) {
@@ -46,7 +38,7 @@ func TestStreamerSurvivesAFaultAtEachRequest(t *testing.T) {
 	eachFault(t, func(t *testing.T, faulty *testenv.FaultyStore) {
 		s := siteFor(t, server.NewDatabase(t))
 		s.sql("CREATE TABLE tick (n int); INSERT INTO tick SELECT generate_series(1, 100)")
-		faulty.Store = openDirectory(t, s.archive)
+		faulty.Store = s.store()
 		source, err := postgres.New(postgres.Options{URL: s.db.URL(), Logger: quiet, CopyWorkers: 1})
 		testenv.Must(t, err)
 		defer source.Close()

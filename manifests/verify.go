@@ -118,6 +118,7 @@ func (v *verifier) checkChain(ctx context.Context) (err error) {
 	if v.Manifests, err = store.Manifests.Newest(ctx, v.archive, 0); err != nil {
 		return err
 	}
+	v.identify(ctx)
 	sealed, hole := v.Sealed, []int64(nil)
 	read := func(ctx context.Context, number int64) (link, error) {
 		l := link{number: number}
@@ -143,15 +144,30 @@ func (v *verifier) checkChain(ctx context.Context) (err error) {
 	return nil
 }
 
+// identify takes the archive's id from the majority of a few witnesses, so that one foreign object does not make the others look foreign.
+func (v *verifier) identify(ctx context.Context) {
+	votes := map[string]int{}
+	vote := func(id string) {
+		if votes[id]++; votes[id] > votes[v.Archive] {
+			v.Archive = id
+		}
+	}
+	for _, number := range []int64{1, (1 + v.Manifests) / 2, v.Manifests} {
+		if seal, err := ReadSeal(ctx, v.archive, number); err == nil {
+			vote(seal.Archive)
+		}
+		if m, err := Read(ctx, v.archive, number); err == nil {
+			vote(m.Archive)
+		}
+	}
+}
+
 func (v *verifier) checkLink(l link) error {
 	manifestKey, sealKey := store.Manifests.Key(l.number), store.Seals.Key(l.number)
 	if err := errors.Join(v.classify(manifestKey, l.manifestErr), v.classify(sealKey, l.sealErr)); err != nil {
 		return err
 	}
 	m, seal := l.manifest, l.seal
-	if v.Archive == "" && m != nil && (seal == nil || seal.ManifestSHA256 == m.SHA256) {
-		v.Archive = m.Archive
-	}
 	if seal != nil && v.Archive != "" && seal.Archive != v.Archive {
 		v.find(sealKey, Foreign, "it belongs to archive %q", seal.Archive)
 		seal = nil

@@ -54,7 +54,7 @@ func NewHistoryWriter(file store.Scratch, footer HistoryFooter, bindings Binding
 	}
 	var filters []pq.BloomFilterColumn
 	for _, field := range footer.Fields {
-		if slices.Contains(footer.Key, field.ID) && !field.Type.List && field.Type.Kind != change.Bool {
+		if slices.Contains(footer.Key, field.ID) && takesBloomFilter(field.Type) {
 			filters = append(filters, pq.SplitBlockFilter(bloomBitsPerKey, field.Name))
 		}
 	}
@@ -71,6 +71,11 @@ func NewHistoryWriter(file store.Scratch, footer HistoryFooter, bindings Binding
 	}
 	w.writer = pq.NewWriter(w.output, writerOptions(schema, smallCodec, options...)...)
 	return w, nil
+}
+
+// takesBloomFilter leaves out floats, whose two zeros hash differently, and bytes, which DuckDB 1.5 hashes wrongly and so finds no rows.
+func takesBloomFilter(t change.Type) bool {
+	return !t.List && !slices.Contains([]change.Kind{change.Bool, change.Float32, change.Float64, change.Bytes}, t.Kind)
 }
 
 // Append adds a change, and keeps nothing of it.

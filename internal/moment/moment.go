@@ -49,7 +49,7 @@ func FormatLSN(lsn int64) string { return fmt.Sprintf("%X/%X", uint64(lsn)>>32, 
 var (
 	lsnHalves = regexp.MustCompile(`^(?i)([0-9a-f]{1,8})/([0-9a-f]{1,8})$`)
 	lsnPrefix = regexp.MustCompile(`^(?i)lsn[:= ]\s*`)
-	dayOrLSN  = regexp.MustCompile(`^\d{1,4}/\d{1,4}$`)
+	dayOrLSN  = regexp.MustCompile(`^\d\d?/(\d\d?|20\d\d)$`)
 	digits    = regexp.MustCompile(`^\d+$`)
 )
 

@@ -17,6 +17,7 @@ const example = "write it as 2026-03-04 15:00:00 UTC, with an offset such as +01
 
 var (
 	clockPattern = regexp.MustCompile(`(?i)(?:^|[ t_]|at )(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?(am\b|pm\b)?`)
+	compact      = regexp.MustCompile(`^(\d{4})(\d\d)(\d\d)[Tt](\d\d)(\d\d)(\d\d)`)
 	weekday      = regexp.MustCompile(`(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? `)
 	ordinal      = regexp.MustCompile(`(?i)(\d)(st|nd|rd|th)\b`)
 	offset       = regexp.MustCompile(`^(?i)(?:utc|gmt)?([+-])(\d\d?)(?::?(\d\d))?(?: [a-z]{3,5})?$`)
@@ -41,6 +42,7 @@ func ParseTime(text string, now time.Time) (start, end time.Time, err error) {
 		return now.Add(-time.Duration(ago)), now.Add(-time.Duration(ago)), nil
 	}
 
+	text = compact.ReplaceAllString(text, "$1-$2-$3 $4:$5:$6")
 	dateText, zoneText, clock, hasClock := text, "", time.Duration(0), false
 	if at := clockPattern.FindStringSubmatchIndex(text); at != nil {
 		if clock, hasClock = readClock(clockPattern.FindStringSubmatch(text)); !hasClock {

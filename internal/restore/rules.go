@@ -12,19 +12,21 @@ const withPartitions = `WITH restored(oid) AS (SELECT unnest($1::oid[]) UNION SE
 // suspensions pairs the statements that lift a rule and bring it back. The rows already went through the triggers,
 // tables load in no useful order for foreign keys, and old rows need not pass a NOT VALID check.
 const suspensions = withPartitions + `
-SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+SELECT lift, resume FROM (
+SELECT 1, format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
   format('ALTER TABLE %s ADD CONSTRAINT %I %s; COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L',
     conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint'))
 FROM pg_constraint WHERE conrelid IN (SELECT oid FROM restored) AND conparentid = 0 AND coninhcount = 0
   AND (contype = 'f' OR contype IN ('c', 'n') AND NOT convalidated)
 UNION ALL
-SELECT format('ALTER TABLE ONLY %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
+SELECT 2, format('ALTER TABLE ONLY %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
   format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
 FROM pg_trigger t WHERE tgrelid IN (SELECT oid FROM restored) AND tgenabled IN ('O', 'A')
   AND (NOT tgisinternal OR tgconstraint = 0 AND tgparentid <> 0)
 UNION ALL
-SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass), format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', oid::regclass)
-FROM pg_class WHERE oid = ANY ($1) AND relforcerowsecurity AND row_security_active(oid)`
+SELECT 3, format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass), format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', oid::regclass)
+FROM pg_class WHERE (oid = ANY ($1) OR oid IN (SELECT confrelid FROM pg_constraint WHERE conrelid = ANY ($1)))
+  AND relforcerowsecurity AND row_security_active(oid)) suspension(step, lift, resume) ORDER BY step`
 
 // suspendRules lifts what would change or refuse the rows while they load. Bringing the foreign keys back checks them.
 func (r *restorer) suspendRules(ctx context.Context, tables []uint32) (resume func() error, err error) {

@@ -81,6 +81,9 @@ func (p *Postgres) start(t testing.TB) {
 	})
 }
 
+// Log returns the server's log since it last started.
+func (p *Postgres) Log() string { return p.process.Log() }
+
 // Restart stops the server with a signal (SIGINT is clean, SIGQUIT a crash) and starts it again.
 func (p *Postgres) Restart(t testing.TB, signal os.Signal) {
 	t.Helper()
@@ -147,13 +150,22 @@ WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 \gexec`)
 	return slices.Sorted(strings.Lines(text + "\n"))
 }
 
-var eventTriggers = regexp.MustCompile(`(?ms)^(CREATE|ALTER) EVENT TRIGGER.*?;$`)
+var (
+	// Newer dumps start and end with a random key.
+	restrictions  = regexp.MustCompile(`(?m)^\\(un)?restrict .*$`)
+	eventTriggers = regexp.MustCompile(`(?ms)^(CREATE|ALTER) EVENT TRIGGER.*?;$`)
+)
+
+// Schema returns pg_dump's definition of the database.
+func (d Database) Schema(t testing.TB, options ...string) string {
+	t.Helper()
+	return restrictions.ReplaceAllString(Output(t, d.Client("pg_dump", append(options, "--schema-only")...)), "")
+}
 
 // EmptyCopy returns a new database with the same tables and no rows.
 func (d Database) EmptyCopy(t testing.TB, options ...string) Database {
 	t.Helper()
-	schema := Output(t, d.Client("pg_dump", "--schema-only", "--no-publications", "--exclude-schema=waltrail"))
 	empty := d.NewDatabase(t, options...)
-	empty.SQL(t, eventTriggers.ReplaceAllString(schema, ""))
+	empty.SQL(t, eventTriggers.ReplaceAllString(d.Schema(t, "--no-publications", "--exclude-schema=waltrail"), ""))
 	return empty
 }

@@ -134,6 +134,20 @@ func freePort() int {
 	}
 }
 
+// serve starts a web server, and returns its address once it listens.
+func serve(t testing.TB, port int, command *exec.Cmd) string {
+	t.Helper()
+	process, address := Start(t, command), fmt.Sprint("127.0.0.1:", port)
+	Eventually(t, command.Path+" listens", func() bool {
+		if !process.Running() {
+			t.Fatalf("%s ended:\n%s", command.Path, process.Log())
+		}
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return "http://" + address
+}
+
 // Must fails the test on an error.
 func Must(t testing.TB, err error) {
 	t.Helper()

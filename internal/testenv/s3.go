@@ -2,7 +2,6 @@ package testenv
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -38,16 +37,8 @@ func StartS3(t testing.TB, intercept Interceptor) string {
 // StartVersity starts versitygw, which checks signatures and checksums, and returns its endpoint.
 func StartVersity(t testing.TB) string {
 	t.Helper()
-	root, address := t.TempDir(), fmt.Sprintf("127.0.0.1:%d", freePort())
+	root, port := t.TempDir(), freePort()
 	Must(t, os.Mkdir(filepath.Join(root, Bucket), 0o700))
-	process := Start(t, exec.Command(Program(t, "versitygw"), "--port", address, "--quiet",
+	return serve(t, port, exec.Command(Program(t, "versitygw"), "--port", fmt.Sprint("127.0.0.1:", port), "--quiet",
 		"--access", os.Getenv("AWS_ACCESS_KEY_ID"), "--secret", os.Getenv("AWS_SECRET_ACCESS_KEY"), "posix", "--sidecar", t.TempDir(), root))
-	Eventually(t, "versitygw is up", func() bool {
-		if !process.Running() {
-			t.Fatalf("versitygw ended:\n%s", process.Log())
-		}
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	})
-	return "http://" + address
 }

@@ -68,7 +68,9 @@ type columnFacts struct {
 	Shape []string `json:"shape,omitempty"`
 
 	// Missing is an array of one element: the value of rows older than the column.
-	Missing   string `json:"missing,omitempty"`
+	Missing string `json:"missing,omitempty"`
+	// Default is the OID of its default, which any change of type replaces.
+	Default   uint32 `json:"default,omitempty"`
 	Generated string `json:"generated,omitempty"`
 	Virtual   bool   `json:"virtual,omitempty"`
 	Unsent    bool   `json:"unsent,omitempty"`

@@ -43,7 +43,9 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 		if reason := changedText(*before, c); reason != "" {
 			return reason
 		}
-		touched = touched || before.Xmin != c.Xmin
+		// VACUUM FULL writes the missing value into the rows, and so touches the column too.
+		filledIn := before.Missing != "" && c.Missing == "" && c.Default != 0 && c.Default == before.Default
+		touched = touched || before.Xmin != c.Xmin && !filledIn
 	}
 	for _, c := range old.Columns {
 		if facts.column(c.Num) == nil {

@@ -99,6 +99,7 @@ attribute AS MATERIALIZED (
     'base', y.base::int8, 'base_typmod', greatest(y.typmod, a.atttypmod), 'arrays', y.arrays, 'delimiter', y.typdelim,
     'base_name', format_type(y.base, greatest(y.typmod, a.atttypmod)), 'shape', y.shape,
     'missing', CASE WHEN a.atthasmissing THEN a.attmissingval::text END,
+    'default', CASE WHEN a.atthasdef THEN (SELECT d.oid::int8 FROM pg_attrdef d WHERE d.adrelid = t.oid AND d.adnum = a.attnum) END,
     'virtual', a.attgenerated = 'v', 'unsent', a.attnum = ANY (t.unsent),
     'generated', CASE WHEN a.attgenerated <> '' THEN
       (SELECT pg_get_expr(d.adbin, d.adrelid) FROM pg_attrdef d WHERE d.adrelid = t.oid AND d.adnum = a.attnum) END

@@ -72,6 +72,9 @@ BEGIN
     IF message IS NOT NULL THEN
       PERFORM pg_logical_emit_message(true, prefix,
         convert_to(message::text, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END));
+      -- Decoding sorts a message by where it ends, which is where the next row starts, so in a subtransaction
+      -- (as this block is) that row can overtake it. It can only overtake this padding.
+      PERFORM pg_logical_emit_message(true, '{{.Prefix}}', ''::text);
     END IF;
   EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'waltrail will record this schema change late: %', SQLERRM;

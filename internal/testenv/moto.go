@@ -1,0 +1,30 @@
+package testenv
+
+import (
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/kms/types"
+
+	"github.com/waltrail/waltrail/internal/awsconfig"
+)
+
+// StartMoto starts moto, which stands in for the AWS services other than S3, and returns its endpoint.
+func StartMoto(t testing.TB) string {
+	t.Helper()
+	port := freePort()
+	return serve(t, port, exec.Command(Program(t, "moto_server"), "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
+}
+
+// NewSigningKey makes a KMS key and returns its id.
+func NewSigningKey(t testing.TB, endpoint string) string {
+	t.Helper()
+	config, err := awsconfig.Load(t.Context())
+	Must(t, err)
+	config.BaseEndpoint = &endpoint
+	key, err := kms.NewFromConfig(config).CreateKey(t.Context(), &kms.CreateKeyInput{KeySpec: types.KeySpecEccNistP256, KeyUsage: types.KeyUsageTypeSignVerify})
+	Must(t, err)
+	return *key.KeyMetadata.KeyId
+}
