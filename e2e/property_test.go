@@ -70,7 +70,7 @@ func (w *workload) name() string {
 // try runs statements as one transaction.
 func (w *workload) try(statements ...string) {
 	if _, err := w.conn.Exec(w.t.Context(), strings.Join(statements, "; ")); err == nil {
-		w.t.Log(strings.Join(statements, "; "))
+		w.t.Log(strings.ReplaceAll(strings.Join(statements, "; "), identifyAll, "…"))
 	}
 }
 
@@ -110,9 +110,12 @@ func (w *workload) alter() string {
 		"CREATE TABLE "+name+" AS TABLE "+table+"; ALTER TABLE "+name+" REPLICA IDENTITY FULL",
 		"CREATE TABLE "+name+" (id int PRIMARY KEY, v numeric); DROP TABLE "+table+"; ALTER TABLE "+name+" RENAME TO "+strings.TrimPrefix(table, "attic."),
 		"ALTER TYPE mood RENAME VALUE '"+w.list("SELECT enum_first(NULL::mood)::text")[0]+"' TO '"+name+"'",
-		"TRUNCATE "+table,
-		"VACUUM FULL "+table)
+		"TRUNCATE "+table)
 }
+
+// identifyAll keeps every table from being insert-only, which could not be restored exactly.
+const identifyAll = `DO $$ DECLARE t regclass; BEGIN FOR t IN SELECT oid FROM pg_class WHERE relkind = 'r' AND oid >= 16384 AND relreplident = 'd'
+	AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary) LOOP EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', t); END LOOP; END $$`
 
 type pastMoment struct {
 	at     string
@@ -161,9 +164,10 @@ func randomWorkload(t *testing.T, seed uint64) {
 		for range 25 {
 			switch random.IntN(8) {
 			case 0:
-				w.try(w.alter())
+				w.try(w.alter(), identifyAll)
+				w.try(pick(w.random, "VACUUM FULL "+w.table(), "SELECT"))
 			case 1:
-				w.try(w.write(), w.alter(), w.write())
+				w.try(w.write(), w.alter(), identifyAll, w.write())
 			default:
 				w.try(w.write(), w.write())
 			}
