@@ -66,8 +66,9 @@ func (s *site) settle(archive store.Store) (errs []error) {
 func historyOf(t *testing.T, archive store.Store) string {
 	view, err := history.OpenView(t.Context(), archive)
 	testenv.Must(t, err)
-	defer view.Close()
-	testenv.Must(t, view.Complete(t.Context()))
+	scratch, err := store.Open(t.Context(), t.TempDir())
+	testenv.Must(t, err)
+	testenv.Must(t, view.Complete(t.Context(), scratch))
 	var changes []string
 	for table := range view.Files {
 		testenv.Must(t, view.Scan(t.Context(), table, 1, view.Head.LastSeq, func(c *change.Change) error {

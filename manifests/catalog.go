@@ -50,6 +50,8 @@ type Catalog struct {
 
 // Removal says when a file was removed, and which manifest, if any, allows deleting it.
 type Removal struct {
+	Table    int64     `json:"table_id"`
+	Manifest int64     `json:"manifest"`
 	Time     time.Time `json:"time"`
 	PurgedBy int64     `json:"purged_by,omitempty"`
 }
@@ -156,7 +158,8 @@ func (c *Catalog) applyDeletions(m *Manifest) error {
 		if !found {
 			return fmt.Errorf("it purges %s, which no earlier manifest removed", key)
 		}
-		c.Removed[key] = Removal{Time: removal.Time, PurgedBy: m.Number}
+		removal.PurgedBy = m.Number
+		c.Removed[key] = removal
 	}
 	if m.Floor == 0 {
 		return nil
@@ -233,7 +236,7 @@ func (c *Catalog) applyFiles(m *Manifest) error {
 		if i < 0 {
 			return fmt.Errorf("it removes %s, which history does not have", file.Key)
 		}
-		c.Files[file.Table], c.Removed[file.Key] = slices.Delete(c.Files[file.Table], i, i+1), Removal{Time: m.Created}
+		c.Files[file.Table], c.Removed[file.Key] = slices.Delete(c.Files[file.Table], i, i+1), Removal{Table: file.Table, Manifest: m.Number, Time: m.Created}
 	}
 	for _, file := range m.Added {
 		files := c.Files[file.Table]

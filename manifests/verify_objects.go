@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
@@ -96,7 +97,7 @@ func (v *verifier) checkUnlisted(key string) {
 	_, isManifest := store.Manifests.Number(key)
 	_, isSeal := store.Seals.Number(key)
 	switch number, isHistory := WrittenFor(key); {
-	case isManifest, isSeal, key == store.LabelKey:
+	case isManifest, isSeal, key == store.LabelKey, strings.HasPrefix(key, WarehouseFolder):
 	case isHistory && (v.unreadable[number] || number == v.Manifests+1):
 		v.Unlisted = append(v.Unlisted, key)
 	case isHistory && number <= v.Manifests:

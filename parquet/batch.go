@@ -14,6 +14,7 @@ const (
 	formatKey   = "waltrail.format"
 	batchKey    = "waltrail.batch"
 	historyKey  = "waltrail.history"
+	rowsKey     = "waltrail.rows"
 	tablesKey   = "waltrail.tables"
 	stateKey    = "waltrail.state"
 	checksumKey = "waltrail.checksum"

@@ -69,34 +69,73 @@ const (
 	historyDetails = historySource + 2
 )
 
-var systemColumns = []namedNode{
-	{pq.FieldID(pq.Int(64), 1), "_seq"},
-	{pq.FieldID(dictionary(pq.String()), 2), "_op"},
-	{pq.FieldID(pq.Int(64), 3), "_lsn"},
-	{pq.FieldID(pq.Optional(pq.Int(64)), 4), "_tx_id"},
-	{pq.FieldID(instant(), 5), "_commit_time"},
-	{pq.FieldID(pq.Optional(dictionary(pq.Int(64))), 6), "_table_id"},
-	{pq.FieldID(pq.Optional(dictionary(pq.Int(64))), 7), "_schema_id"},
-	{pq.FieldID(pq.Optional(dictionary(pq.Int(64))), 8), "_copy_id"},
-	{textMap(9), "_before"},
-	{list(dictionary(pq.String()), 12), "_unchanged"},
-	{textMap(14), "_exact"},
-	{textMap(17), "_context"},
-	{textMap(20), "_source"},
-	{textMap(23), "_details"},
+// TextMap is the kind of the system's maps from strings to strings.
+const TextMap change.Kind = "map"
+
+// The ids of those of the system's fields that current tables have.
+const (
+	TableIDField   = 6
+	SchemaIDField  = 7
+	ExactField     = 14
+	DeletedAtField = 26
+)
+
+var (
+	number, textKind, instantKind, mapKind = change.Type{Kind: change.Int64}, change.Type{Kind: change.String}, change.Type{Kind: change.TimestampTZ}, change.Type{Kind: TextMap}
+
+	systemFields = []Field{
+		{1, "_seq", number}, {2, "_op", textKind}, {3, "_lsn", number}, {4, "_tx_id", number}, {5, "_commit_time", instantKind},
+		{TableIDField, "_table_id", number}, {SchemaIDField, "_schema_id", number}, {8, "_copy_id", number},
+		{9, "_before", mapKind}, {12, "_unchanged", change.Type{Kind: change.String, List: true}}, {ExactField, "_exact", mapKind},
+		{17, "_context", mapKind}, {20, "_source", mapKind},
+	}
+	detailsField   = Field{23, "_details", mapKind}
+	deletedAtField = Field{DeletedAtField, "_deleted_at", instantKind}
+)
+
+// HistoryFields returns the system's fields in a table's history.
+func HistoryFields() []Field { return slices.Clone(systemFields) }
+
+// RowFields returns the system's fields in a current table.
+func RowFields() []Field {
+	return []Field{systemFields[historyTableID], systemFields[historySchemaID], deletedAtField, {ExactField, "_exact", mapKind}}
 }
 
 // IsReserved reports whether history, or a table derived from it, keeps a column's name for itself.
 func IsReserved(name string) bool {
-	return slices.ContainsFunc(systemColumns, func(n namedNode) bool { return n.name == name }) ||
-		name == "_deleted_at" || name == "_valid_from" || name == "_valid_to"
+	return slices.ContainsFunc(systemFields, func(f Field) bool { return f.Name == name }) ||
+		slices.Contains([]string{detailsField.Name, deletedAtField.Name, "_valid_from", "_valid_to", "file_row_number"}, name)
+}
+
+func systemNode(f Field) namedNode {
+	node := leafNode(f.Type)
+	if f.Type.Kind == change.String || f.ID >= TableIDField && f.Type == number {
+		node = dictionary(node)
+	}
+	switch {
+	case f.Type.Kind == TextMap:
+		return namedNode{textMap(int(f.ID)), f.Name}
+	case f.Type.List:
+		return namedNode{list(node, int(f.ID)), f.Name}
+	case f.ID >= TableIDField || f.Name == "_tx_id":
+		node = pq.Optional(node)
+	}
+	return namedNode{pq.FieldID(node, int(f.ID)), f.Name}
 }
 
 func list(element pq.Node, id int) pq.Node {
 	return pq.FieldID(pq.Optional(pq.List(pq.FieldID(pq.Optional(element), id+1))), id)
 }
 
-func (f HistoryFooter) schema() (*pq.Schema, error) {
+func (f HistoryFooter) historySchema() (*pq.Schema, error) {
+	if f.Table == EventsTable {
+		return f.schema(append(HistoryFields(), detailsField))
+	}
+	return f.schema(systemFields)
+}
+
+// schema returns the fields and then the system's columns.
+func (f HistoryFooter) schema(system []Field) (*pq.Schema, error) {
 	var nodes []namedNode
 	names := map[string]bool{}
 	for _, field := range f.Fields {
@@ -114,10 +153,10 @@ func (f HistoryFooter) schema() (*pq.Schema, error) {
 		}
 		nodes = append(nodes, namedNode{node, field.Name})
 	}
-	if nodes = append(nodes, systemColumns...); f.Table != EventsTable {
-		nodes = nodes[:len(nodes)-1]
+	for _, field := range system {
+		nodes = append(nodes, systemNode(field))
 	}
-	return newSchema("history", nodes), nil
+	return newSchema("table", nodes), nil
 }
 
 // layout says where the columns of one description are in a file.

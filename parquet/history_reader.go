@@ -29,7 +29,7 @@ func OpenHistory(key string, body store.Body) (*History, error) {
 	}
 	var schema *pq.Schema
 	if err == nil {
-		schema, err = h.schema()
+		schema, err = h.historySchema()
 	}
 	if err == nil && !sameColumns(file.Schema(), schema) {
 		err = errors.New("it has other columns than its footer says")
@@ -124,21 +124,14 @@ func (d *historyDecoder) decodeFields(l *layout, fields, r record) (change.Row, 
 	d.arena = d.arena[:0]
 	for i, leaf := range l.leaves {
 		codec, stored := &l.codecs[i], fields[leaf].row
-		notNull := stored[0].DefinitionLevel() != levelNone
-		if codec.own.List && stored[0].DefinitionLevel() == levelEmpty {
-			stored = nil
+		if row[i].Presence != change.Present {
+			row[i] = codec.value(&d.arena, &d.spare, stored)
+			continue
 		}
-		switch start := len(d.arena); {
-		case row[i].Presence == change.Present:
-			var ok bool
-			if d.values, ok = codec.encode(d.values[:0], &d.arena, row[i].Text); ok != notNull || ok && !slices.EqualFunc(d.values, stored, sameValue) {
-				return row, errDisagree
-			}
-		case notNull:
-			d.arena = codec.decode(d.arena, &d.spare, stored)
-			row[i] = change.Text(d.arena[start:])
-		default:
-			row[i].Presence = change.Null
+		var notNull bool
+		d.values, notNull = codec.encode(d.values[:0], &d.arena, row[i].Text)
+		if notNull != (stored[0].DefinitionLevel() != levelNone) || notNull && !slices.EqualFunc(d.values, codec.elements(stored), sameValue) {
+			return row, errDisagree
 		}
 	}
 	return row, nil

@@ -1,91 +1,32 @@
 package parquet
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/binary"
-	"encoding/json"
-	"errors"
-	"io"
-	"slices"
-	"strconv"
-
 	pq "github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/encoding/thrift"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-const (
-	// Small row groups let a look-up by key skip most of a file.
-	groupRows  = 128 << 10
-	groupBytes = 24 << 20
-	// pageBudget is shared by the open pages of all columns.
-	pageBudget      = 16 << 20
-	bloomBitsPerKey = 10
-	maxBoundBytes   = 512
-)
-
 // HistoryWriter encodes one history file.
-type HistoryWriter struct {
-	file    store.Scratch
-	output  *bufio.Writer
-	writer  *pq.Writer
-	stage   *stage
-	layouts layouts
-	// system is the leaf of _seq.
-	system    int
-	groupRows int
-
-	values      []pq.Value
-	text, spare []byte
-}
+type HistoryWriter struct{ *typedWriter }
 
 // NewHistoryWriter starts to write into an empty file.
-func NewHistoryWriter(file store.Scratch, footer HistoryFooter, bindings Bindings) (*HistoryWriter, error) {
-	schema, err := footer.schema()
+func NewHistoryWriter(file store.Scratch, footer HistoryFooter, bindings Bindings) (HistoryWriter, error) {
+	schema, err := footer.historySchema()
 	if err != nil {
-		return nil, err
+		return HistoryWriter{}, err
 	}
-	footerText, err := json.Marshal(footer)
-	if err != nil {
-		return nil, err
-	}
-	var filters []pq.BloomFilterColumn
-	for _, field := range footer.Fields {
-		if slices.Contains(footer.Key, field.ID) && takesBloomFilter(field.Type) {
-			filters = append(filters, pq.SplitBlockFilter(bloomBitsPerKey, field.Name))
-		}
-	}
-	options := []pq.WriterOption{
-		pq.BloomFilters(filters...), pq.PageBufferSize(min(256<<10, pageBudget/len(schema.Columns()))),
-		pq.KeyValueMetadata(formatKey, strconv.Itoa(store.Format)), pq.KeyValueMetadata(historyKey, string(footerText)),
-	}
-	for _, path := range schema.Columns()[len(footer.Fields)+historyBefore:] {
-		options = append(options, pq.SkipPageBounds(path...))
-	}
-	w := &HistoryWriter{
-		file: file, output: bufio.NewWriterSize(file, 32<<10), stage: newStage(schema),
-		layouts: layouts{footer, bindings, map[int64]*layout{}}, system: len(footer.Fields),
-	}
-	w.writer = pq.NewWriter(w.output, writerOptions(schema, smallCodec, options...)...)
-	return w, nil
-}
-
-// takesBloomFilter leaves out floats, whose two zeros hash differently, and bytes, which DuckDB 1.5 hashes wrongly and so finds no rows.
-func takesBloomFilter(t change.Type) bool {
-	return !t.List && !slices.Contains([]change.Kind{change.Bool, change.Float32, change.Float64, change.Bytes}, t.Kind)
+	writer, err := newTypedWriter(file, schema, historyKey, footer, bindings)
+	return HistoryWriter{writer}, err
 }
 
 // Append adds a change, and keeps nothing of it.
-func (w *HistoryWriter) Append(c *change.Change) error {
+func (w HistoryWriter) Append(c *change.Change) error {
 	s, at := w.stage, w.system
 	if w.layouts.footer.Table == EventsTable {
 		s.endMap(at+historyExact, 0)
-		s.null(at + historyUnchanged)
 		s.pairMap(at+historyDetails, c.Details)
-	} else if err := w.appendFields(c); err != nil {
+	} else if err := w.appendImage(c.Table, image(c), at+historyExact); err != nil {
 		return err
 	}
 	var tableID, schemaID int64
@@ -103,108 +44,19 @@ func (w *HistoryWriter) Append(c *change.Change) error {
 	s.rowMap(at+historyBefore, c.Table, c.Before)
 	s.pairMap(at+historyContext, c.Context)
 	s.pairMap(at+historySource, c.Source)
-	if err := s.endRow(w.writer); err != nil {
-		return err
-	}
-	if w.groupRows++; w.groupRows < groupRows && s.size < groupBytes {
-		return nil
-	}
-	w.groupRows, s.size = 0, 0
-	return errors.Join(s.flush(w.writer), w.writer.Flush())
+	w.appendUnchanged(c)
+	return w.endRow()
 }
 
-func (w *HistoryWriter) appendFields(c *change.Change) error {
-	l, err := w.layouts.of(c.Table.SchemaID)
-	if err != nil {
-		return err
-	}
-	s, row, hasAfter := w.stage, image(c), c.Op != change.Delete && c.Op != change.Truncate
-	for _, leaf := range l.unused {
-		s.null(leaf)
-	}
-	unchanged, exact := 0, 0
-	for i, leaf := range l.leaves {
-		column := &l.table.Columns[i]
-		if len(row) > 0 && row[i].Presence == change.Present {
-			if !w.appendValue(leaf, &l.codecs[i], row[i].Text) {
-				s.entry(w.system+historyExact, exact, column.Name, row[i])
-				exact++
-			}
-			continue
-		}
-		s.null(leaf)
-		if hasAfter && (len(row) == 0 || row[i].Presence == change.Absent) && !neverSent(c.Op, column) {
-			s.add(w.system+historyUnchanged, constant(column.Name), min(unchanged, 1), levelPresent)
-			unchanged++
+func (w HistoryWriter) appendUnchanged(c *change.Change) {
+	count := 0
+	for i := 0; c.Op.IsRow() && c.Op != change.Delete && c.Op != change.Truncate && i < len(c.Table.Columns); i++ {
+		if column := &c.Table.Columns[i]; (len(c.After) == 0 || c.After[i].Presence == change.Absent) && !neverSent(c.Op, column) {
+			w.stage.add(w.system+historyUnchanged, constant(column.Name), min(count, 1), levelPresent)
+			count++
 		}
 	}
-	if unchanged == 0 {
-		s.null(w.system + historyUnchanged)
+	if count == 0 {
+		w.stage.null(w.system + historyUnchanged)
 	}
-	s.endMap(w.system+historyExact, exact)
-	return nil
-}
-
-// appendValue reports whether the typed value gives the text back.
-func (w *HistoryWriter) appendValue(leaf int, c *codec, text []byte) bool {
-	s := w.stage
-	s.size += int64(len(text))
-	var ok bool
-	switch w.values, ok = c.encode(w.values[:0], &s.arena, text); {
-	case !ok:
-		s.null(leaf)
-		return false
-	case !c.own.List:
-		s.add(leaf, w.values[0], 0, 1)
-	case len(w.values) == 0:
-		s.add(leaf, pq.Value{}, 0, levelEmpty)
-	default:
-		for i, element := range w.values {
-			if element.IsNull() {
-				s.add(leaf, element, min(i, 1), levelNull)
-			} else {
-				s.add(leaf, element, min(i, 1), levelPresent)
-			}
-		}
-		s.pending += len(w.values)
-	}
-	w.text = c.decode(w.text[:0], &w.spare, w.values)
-	return bytes.Equal(w.text, text)
-}
-
-// Close finishes the file, and leaves it open.
-func (w *HistoryWriter) Close() error {
-	if err := errors.Join(w.stage.flush(w.writer), w.writer.Close(), w.output.Flush()); err != nil {
-		return err
-	}
-	return w.dropLongBounds()
-}
-
-// dropLongBounds rewrites the footer if the library has put large values into it whole. Trino refuses a large footer.
-func (w *HistoryWriter) dropLongBounds() error {
-	metadata, found := w.writer.File().Metadata(), false
-	for _, group := range metadata.RowGroups {
-		for i := range group.Columns {
-			if s := &group.Columns[i].MetaData.Statistics; max(len(s.MinValue), len(s.MaxValue)) > maxBoundBytes {
-				s.Min, s.Max, s.MinValue, s.MaxValue, found = nil, nil, nil, nil, true
-			}
-		}
-	}
-	if !found {
-		return nil
-	}
-	footer, err := thrift.Marshal(new(thrift.CompactProtocol), metadata)
-	if err != nil {
-		return err
-	}
-	// A file ends with its footer's length and four magic bytes.
-	var trailer [8]byte
-	end := w.file.Size() - int64(len(trailer))
-	if _, err := w.file.ReadAt(trailer[:], end); err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	start := end - int64(binary.LittleEndian.Uint32(trailer[:]))
-	footer = append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), trailer[4:]...)
-	_, err = w.file.WriteAt(footer, start)
-	return errors.Join(err, w.file.Truncate(start+int64(len(footer))))
 }

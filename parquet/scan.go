@@ -165,10 +165,26 @@ func (r record) rowImage(column int, table *change.Table, into change.Row) (chan
 // scan decodes each row of the file and then visits it. It tells the file's faults, which it passes
 // through damaged, from the visitor's errors.
 func scan(file *pq.File, decode func(record) error, visit func() error, damaged func(error) error) error {
-	var row record
-	for _, path := range file.Schema().Columns() {
-		leaf, _ := file.Schema().Lookup(path...)
-		row = append(row, cursor{buffer: make([]pq.Value, 128), repeated: leaf.MaxRepetitionLevel > 0})
+	leaves := make([]int, len(file.Schema().Columns()))
+	for i := range leaves {
+		leaves[i] = i
+	}
+	for group := range file.RowGroups() {
+		if err := scanGroup(file, group, leaves, decode, visit, damaged); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanGroup is scan for some leaves of one row group. The record has those leaves, in that order.
+func scanGroup(file *pq.File, group int, leaves []int, decode func(record) error, visit func() error, damaged func(error) error) error {
+	row, paths, chunks := make(record, len(leaves)), file.Schema().Columns(), file.RowGroups()[group].ColumnChunks()
+	for i, leaf := range leaves {
+		column, _ := file.Schema().Lookup(paths[leaf]...)
+		row[i] = cursor{pages: chunks[leaf].Pages(), buffer: make([]pq.Value, 128), repeated: column.MaxRepetitionLevel > 0}
+		defer row[i].pages.Close()
+		defer row[i].release()
 	}
 	next := func() error {
 		for i := range row {
@@ -178,25 +194,11 @@ func scan(file *pq.File, decode func(record) error, visit func() error, damaged 
 		}
 		return decode(row)
 	}
-	scanGroup := func(group pq.RowGroup) error {
-		for i, chunk := range group.ColumnChunks() {
-			c := &row[i]
-			c.pages, c.reader, c.unread = chunk.Pages(), nil, nil
-			defer c.pages.Close()
-			defer c.release()
+	for range file.RowGroups()[group].NumRows() {
+		if err := guard(next); err != nil {
+			return damaged(err)
 		}
-		for range group.NumRows() {
-			if err := guard(next); err != nil {
-				return damaged(err)
-			}
-			if err := visit(); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	for _, group := range file.RowGroups() {
-		if err := scanGroup(group); err != nil {
+		if err := visit(); err != nil {
 			return err
 		}
 	}

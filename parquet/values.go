@@ -82,6 +82,24 @@ func (c *codec) decode(text []byte, spare *[]byte, values []pq.Value) []byte {
 	return append(text, '}')
 }
 
+// value returns the value that a field's stored values stand for, with its text in arena.
+func (c *codec) value(arena, spare *[]byte, stored []pq.Value) change.Value {
+	if stored[0].DefinitionLevel() == levelNone {
+		return change.Value{Presence: change.Null}
+	}
+	start := len(*arena)
+	*arena = c.decode(*arena, spare, c.elements(stored))
+	return change.Text((*arena)[start:])
+}
+
+// elements drops the entry that stands for an empty list.
+func (c *codec) elements(stored []pq.Value) []pq.Value {
+	if c.own.List && stored[0].DefinitionLevel() == levelEmpty {
+		return nil
+	}
+	return stored
+}
+
 func (c *codec) bits() int {
 	if c.own.Kind == change.Int32 || c.own.Kind == change.Float32 {
 		return 32

@@ -22,13 +22,21 @@ func (c *Compactor) expire(ctx context.Context, m *manifests.Manifest, result *R
 	var allowed []string
 	for key, removal := range c.catalog.Removed {
 		switch {
-		case removal.PurgedBy == 0 && m.Created.Sub(removal.Time) >= c.options.KeepMerged && len(m.Purge) < 10*deletionsPerStep:
+		case removal.PurgedBy == 0 && m.Created.Sub(removal.Time) >= c.options.KeepMerged:
 			m.Purge = append(m.Purge, key)
 		case removal.PurgedBy != 0 && removal.PurgedBy <= c.sealed:
 			allowed, m.Cleared = append(allowed, key), c.sealed
 		}
 	}
-	slices.Sort(m.Purge)
+	if len(m.Purge) > 0 {
+		holds, err := manifests.ReadHolds(ctx, c.archive)
+		if err != nil {
+			return err
+		}
+		m.Purge = slices.DeleteFunc(m.Purge, func(key string) bool { return holds.Keep(c.catalog.Removed[key]) })
+		slices.Sort(m.Purge)
+		m.Purge = m.Purge[:min(len(m.Purge), 10*deletionsPerStep)]
+	}
 	if err := c.deleteAll(ctx, allowed); err != nil {
 		return err
 	}

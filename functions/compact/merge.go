@@ -11,37 +11,18 @@ import (
 )
 
 const (
-	// fanIn is how many files a merge waits for.
-	fanIn = 8
-	// tinyRun is so few bytes that rewriting them often costs nothing.
-	tinyRun = 1 << 20
 	// Small runs are merged side by side, as their time goes into waiting for the store.
 	smallRun, smallRunsAtOnce = 8 << 20, 8
 	// mergedFilesLimit bounds what auditing one manifest takes.
 	mergedFilesLimit = 8000
 )
 
-// nextRun returns the first run of neighbouring files that is worth merging into one of at most size bytes.
-// No file of a run may dominate it, so that a change is rewritten only a few times on its way to a full file.
-func nextRun(files []manifests.File, size int64) []manifests.File {
-	for start := range files {
-		var total, largest int64
-		end := start
-		for ; end < len(files) && total+files[end].Size <= size; end++ {
-			total, largest = total+files[end].Size, max(largest, files[end].Size)
-		}
-		count, closed := end-start, end < len(files)
-		if count >= fanIn && (total <= tinyRun || 3*largest <= total) || closed && count >= 2 && 4*largest <= 3*total {
-			return files[start:min(end, start+mergedFilesLimit)]
-		}
-	}
-	return nil
-}
+func sizeOf(file manifests.File) int64 { return file.Size }
 
 func (c *Compactor) plannedMerges() (runs [][]manifests.File) {
 	for _, table := range slices.Sorted(maps.Keys(c.catalog.Files)) {
-		if run := nextRun(c.catalog.Files[table], c.options.FileSize); run != nil {
-			runs = append(runs, run)
+		if run := history.NextRun(c.catalog.Files[table], sizeOf, c.options.FileSize); run != nil {
+			runs = append(runs, run[:min(len(run), mergedFilesLimit)])
 		}
 	}
 	return runs

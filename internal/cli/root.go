@@ -107,7 +107,7 @@ Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage.`,
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
-		a.runCommand(), a.streamCommand(), a.compactCommand(), a.auditCommand(), a.initCommand(), a.teardownCommand(),
+		a.runCommand(), a.streamCommand(), a.compactCommand(), a.auditCommand(), a.loadCommand(), a.statusCommand(), a.initCommand(), a.teardownCommand(),
 		a.queryCommand(), a.restoreCommand(), a.verifyCommand(), a.publicKeyCommand(), a.versionCommand(),
 	}
 }

@@ -17,11 +17,12 @@ func (a *app) runCommand() *cobra.Command {
 		streaming  streamFlags
 		compacting compactFlags
 		auditing   auditFlags
+		loading    loadFlags
 		interval   = time.Minute
 	)
 	command := &cobra.Command{
 		Use:   "run",
-		Short: "Archive a database: set up what is missing, then stream, compact and audit",
+		Short: "Archive a database: set up what is missing, then stream, compact, audit and load",
 		Example: `  waltrail run --source postgres://user@localhost/shop --archive ./archive
   waltrail run --source postgres://user@db/shop --archive s3://bucket/shop --once`,
 		Args: cobra.NoArgs,
@@ -38,8 +39,16 @@ func (a *app) runCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				// A run that catches up leaves no table waiting for its interval.
+				loading.now = streaming.options.Once
+				loader, err := a.newLoader(archive, &loading)
+				if err != nil {
+					return err
+				}
+				load := step("load", loader.Round)
+				load.Finish = step("load", loader.Run).Run
 				return run.Run(command.Context(), run.Options{
-					Stream: stream, Steps: []run.Step{step("compact", compactor.Run), step("audit", auditor.Run)},
+					Stream: stream, Steps: []run.Step{step("compact", compactor.Run), step("audit", auditor.Run), load},
 					Interval: interval, Once: streaming.options.Once, Logger: a.logger,
 				})
 			})
@@ -48,6 +57,7 @@ func (a *app) runCommand() *cobra.Command {
 	streaming.add(command.Flags())
 	compacting.add(command.Flags())
 	auditing.add(command.Flags())
+	loading.add(command.Flags())
 	command.Flags().Var((*config.Duration)(&interval), "compact-interval", "the pause between rounds of the steps after stream")
 	return command
 }

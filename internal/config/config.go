@@ -17,7 +17,10 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-const maxFileSize = 1 << 20
+const (
+	maxFileSize = 1 << 20
+	syntax      = "write one `key: value` on each line, indented with spaces, and put quotes around a value that starts with *"
+)
 
 // Variable returns the environment variable that stands for a flag.
 func Variable(flag string) string {
@@ -80,7 +83,6 @@ func ApplyFile(flags *pflag.FlagSet, path string, known []string) error {
 }
 
 func apply(flags *pflag.FlagSet, content []byte, known []string) error {
-	const syntax = "write one `key: value` on each line, indented with spaces, and put quotes around a value that starts with *"
 	if len(content) > maxFileSize {
 		return problem.Newf("check --config", "the file is larger than 1 MiB")
 	}
@@ -94,7 +96,11 @@ func apply(flags *pflag.FlagSet, content []byte, known []string) error {
 	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) && (err != nil || second.Content[0].Tag != "!!null") {
 		return problem.Newf("remove the --- between them", "the file holds more than one YAML document")
 	}
-	root := document.Content[0]
+	return ApplyNode(flags, document.Content[0], known)
+}
+
+// ApplyNode is ApplyFile for one mapping of a file.
+func ApplyNode(flags *pflag.FlagSet, root *yaml.Node, known []string) error {
 	if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
 		return problem.Newf(syntax, "line %d: this is not a list of settings", root.Line)
 	}
@@ -119,6 +125,10 @@ func apply(flags *pflag.FlagSet, content []byte, known []string) error {
 }
 
 func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
+	if structured, ok := flag.Value.(yaml.Unmarshaler); ok {
+		flag.Changed = true
+		return structured.UnmarshalYAML(node)
+	}
 	values := []*yaml.Node{node}
 	if _, repeatable := flag.Value.(pflag.SliceValue); repeatable && node.Kind == yaml.SequenceNode {
 		values = node.Content

@@ -8,8 +8,8 @@ import (
 	"unicode"
 )
 
-// safeName spells a name in the lowercase letters, digits and underscores that every engine takes.
-func safeName(name string) string {
+// SafeName spells a name in the lowercase letters, digits and underscores that every engine takes.
+func SafeName(name string) string {
 	var safe strings.Builder
 	for i, letter := range strings.ToLower(name) {
 		switch {

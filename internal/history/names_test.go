@@ -19,7 +19,7 @@ func TestFieldNamesAreSafeDistinctAndStable(t *testing.T) {
 			before := map[int32]string{}
 			for i := range table.Fields {
 				old := &table.Fields[i]
-				if old.Retired = old.Retired || old.Source == field.Source || random.IntN(8) == 0; !old.Retired && old.Name == safeName(old.Source) {
+				if old.Retired = old.Retired || old.Source == field.Source || random.IntN(8) == 0; !old.Retired && old.Name == SafeName(old.Source) {
 					before[old.ID] = old.Name
 				}
 			}

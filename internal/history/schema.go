@@ -114,10 +114,11 @@ func (s *schema) nameTables(ids []int64) {
 	claims := make([]*claim, len(ids))
 	for i, id := range ids {
 		table := s.tables[id]
-		wanted := safeName(table.Source.Schema) + "." + safeName(table.Source.Name)
+		wanted := SafeName(table.Source.Schema) + "." + SafeName(table.Source.Name)
 		claims[i] = &claim{id: id, wanted: wanted, exact: wanted == table.Source.String(), live: table.Gone == "", name: table.Name.String()}
 	}
-	taken := map[string]bool{}
+	// The warehouse has tables of its own under these names.
+	taken := map[string]bool{"public.changes": true, "public.schema_changes": true}
 	// Shorter names go first, so that of orders and orders_history it is the second that gets a number.
 	settle(slices.SortedStableFunc(slices.Values(claims), func(a, b *claim) int { return cmp.Compare(len(a.wanted), len(b.wanted)) }), func(name string) bool {
 		if slices.ContainsFunc(viewSuffixes, func(suffix string) bool { return taken[name+suffix] }) {
@@ -139,7 +140,7 @@ func (s *schema) nameTables(ids []int64) {
 func nameFields(table *manifests.Table) {
 	claims := make([]*claim, len(table.Fields))
 	for i, field := range table.Fields {
-		wanted := safeName(field.Source)
+		wanted := SafeName(field.Source)
 		claims[i] = &claim{id: int64(field.ID), wanted: wanted, exact: wanted == field.Source, live: !field.Retired, name: field.Name}
 	}
 	taken := map[string]bool{}

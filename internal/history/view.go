@@ -3,7 +3,6 @@ package history
 import (
 	"context"
 	"errors"
-	"os"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
@@ -21,7 +20,7 @@ type View struct {
 	committed int64
 }
 
-// OpenView reads the catalog. The view needs Complete to hold what is not compacted yet, and then Close.
+// OpenView reads the catalog. The view needs Complete to hold what is not compacted yet.
 func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 	catalog, err := manifests.Open(ctx, archive)
 	if err != nil {
@@ -31,18 +30,9 @@ func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 	return &View{Catalog: catalog, Newest: newest, archive: archive, committed: catalog.Number}, err
 }
 
-// Complete compacts the remaining batches into a temporary folder, so that readers need only one way of reading.
-func (v *View) Complete(ctx context.Context) error {
-	if v.Head.Number == v.Newest {
-		return nil
-	}
-	folder, err := os.MkdirTemp("", "waltrail-history-")
-	if err != nil {
-		return err
-	}
-	if v.scratch, err = store.Open(ctx, folder); err != nil {
-		return errors.Join(err, os.Remove(folder))
-	}
+// Complete compacts the remaining batches into scratch, so that readers need only one way of reading.
+func (v *View) Complete(ctx context.Context, scratch store.Store) error {
+	v.scratch = scratch
 	for v.Head.Number < v.Newest {
 		builder, err := NewBuilder(v.Catalog, v.archive, v.scratch)
 		if err == nil {
@@ -56,13 +46,6 @@ func (v *View) Complete(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// Close removes the temporary folder.
-func (v *View) Close() {
-	if v.scratch != nil {
-		_ = os.RemoveAll(v.scratch.Location(""))
-	}
 }
 
 // StoreOf returns the store that has a file.

@@ -11,9 +11,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/current"
+	"github.com/waltrail/waltrail/internal/moment"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/warehouse"
 )
 
 // Format is how results are printed. The zero value is DuckDB's table.
@@ -31,6 +34,25 @@ type Options struct {
 	SQL    string
 	Format Format
 	DuckDB string
+	// At is the moment that every view shows.
+	At moment.Moment
+	// Catalog and Tables say how the warehouse is loaded.
+	Catalog warehouse.Options
+	Tables  func(change.Name) current.Options
+}
+
+// Views returns SQL that defines every view. What it works out for them replaces what the last call left in the user's cache folder.
+func Views(ctx context.Context, archive store.Store, options Options) (string, error) {
+	cache, err := os.UserCacheDir()
+	folder := filepath.Join(cache, "waltrail", "views", store.Hash([]byte(archive.Location("")))[:16])
+	if err == nil {
+		err = errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o700))
+	}
+	if err != nil {
+		return "", problem.New(err, "set XDG_CACHE_HOME to a folder for the views' files")
+	}
+	views, err := defineViews(ctx, archive, folder, options)
+	return "-- These views show the archive as it was when they were printed. Print them again to see more, or when files have been merged.\n" + views, err
 }
 
 // Run connects DuckDB to this process's standard streams.
@@ -49,12 +71,7 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 	if err != nil {
 		return err
 	}
-	view, err := history.OpenView(ctx, archive)
-	if err != nil {
-		return err
-	}
-	defer view.Close()
-	views, err := defineViews(ctx, archive, view, options.SQL)
+	views, err := defineViews(ctx, archive, scratch, options)
 	if err != nil {
 		return err
 	}

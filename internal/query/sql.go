@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/viewsql"
+	"github.com/waltrail/waltrail/parquet"
 )
 
-func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
-
-func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+var literal, identifier = viewsql.Literal, viewsql.Identifier
 
 // DuckDB reads every path as a pattern.
 var notPattern = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
@@ -22,47 +22,36 @@ func pathList(paths []string) string {
 	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
-var typeNames = map[change.Kind]string{
-	change.Bool: "BOOLEAN", change.Int32: "INTEGER", change.Int64: "BIGINT", change.Float32: "FLOAT", change.Float64: "DOUBLE",
-	change.Date: "DATE", change.Timestamp: "TIMESTAMP", change.TimestampTZ: "TIMESTAMPTZ", change.Bytes: "BLOB", change.String: "VARCHAR",
-}
-
-func typeName(t change.Type) string {
-	name := typeNames[t.Kind]
-	if t.Kind == change.Decimal {
-		name = fmt.Sprintf("DECIMAL(%d, %d)", t.Precision, t.Scale)
-	}
-	if t.List {
-		name += "[]"
-	}
-	return name
-}
-
-const textMap = "MAP(VARCHAR, VARCHAR)"
-
-// column is a column of a history file, which DuckDB finds by id whatever its name and type were in that file.
-type column struct {
-	id             int32
-	name, typeName string
-}
-
-var systemColumns = []column{
-	{1, "_seq", "BIGINT"}, {2, "_op", "VARCHAR"}, {3, "_lsn", "BIGINT"}, {4, "_tx_id", "BIGINT"}, {5, "_commit_time", "TIMESTAMPTZ"},
-	{6, "_table_id", "BIGINT"}, {7, "_schema_id", "BIGINT"}, {8, "_copy_id", "BIGINT"},
-	{9, "_before", textMap}, {12, "_unchanged", "VARCHAR[]"}, {14, "_exact", textMap}, {17, "_context", textMap}, {20, "_source", textMap},
-}
-
-// readHistory returns a table expression for history files.
-func readHistory(paths []string, columns []column) string {
-	parts := make([]string, len(columns))
-	if len(paths) == 0 {
-		for i, c := range columns {
-			parts[i] = fmt.Sprintf("NULL::%s AS %s", c.typeName, identifier(c.name))
+// readTyped returns a table expression that finds each field by id, whatever its name and type in each file.
+func readTyped(paths []string, fields []parquet.Field, options string) string {
+	parts := make([]string, len(fields))
+	for i, f := range fields {
+		typeName := viewsql.DuckDB.TypeName(f.Type)
+		if parts[i] = fmt.Sprintf("NULL::%s AS %s", typeName, identifier(f.Name)); len(paths) > 0 {
+			parts[i] = fmt.Sprintf("%d: {name: %s, type: %s, default_value: NULL}", f.ID, literal(f.Name), literal(typeName))
 		}
+	}
+	if len(paths) == 0 {
 		return "(SELECT " + strings.Join(parts, ", ") + " LIMIT 0)"
 	}
-	for i, c := range columns {
-		parts[i] = fmt.Sprintf("%d: {name: %s, type: %s, default_value: NULL}", c.id, literal(c.name), literal(c.typeName))
+	return fmt.Sprintf("read_parquet(%s, hive_partitioning = false%s, schema = MAP {%s})", pathList(paths), options, strings.Join(parts, ", "))
+}
+
+// show selects fields. It turns the stored stand-in for a timestamptz's infinity into DuckDB's own; dates and timestamps are stored as that.
+func show(fields []parquet.Field) string {
+	infinite := func(value string) string {
+		return fmt.Sprintf("CASE epoch_us(%s) WHEN %d THEN 'infinity'::TIMESTAMPTZ WHEN -%[2]d THEN '-infinity'::TIMESTAMPTZ ELSE %[1]s END", value, parquet.InstantInfinity)
 	}
-	return fmt.Sprintf("read_parquet(%s, hive_partitioning = false, schema = MAP {%s})", pathList(paths), strings.Join(parts, ", "))
+	shown := make([]string, len(fields))
+	for i, f := range fields {
+		switch name := identifier(f.Name); {
+		case f.Type.Kind != change.TimestampTZ || f.ID < parquet.FirstFieldID:
+			shown[i] = name
+		case f.Type.List:
+			shown[i] = fmt.Sprintf("[%s FOR _seq IN %s] AS %[2]s", infinite("_seq"), name)
+		default:
+			shown[i] = infinite(name) + " AS " + name
+		}
+	}
+	return strings.Join(shown, ", ")
 }

@@ -10,7 +10,10 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/state"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/viewsql"
+	"github.com/waltrail/waltrail/internal/warehouse"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 )
@@ -18,8 +21,11 @@ import (
 // definer writes the views that a query may need. A view costs requests, and an archive may have thousands of tables.
 type definer struct {
 	strings.Builder
-	archive store.Store
-	view    *history.View
+	Options
+	archive, scratch store.Store
+	view             *history.View
+	warehouse        *warehouse.Warehouse
+	cut              state.Cut
 	// words are those of the query. It is nil if every view is needed.
 	words map[string]bool
 	// checked means that files are hashed first. DuckDB notices a damaged page, but not a damaged footer.
@@ -31,35 +37,60 @@ var (
 	listsCatalog = regexp.MustCompile(`(?i)\b(show|information_schema|duckdb_\w+|query_table|pg_catalog)\b`)
 )
 
-func defineViews(ctx context.Context, archive store.Store, view *history.View, sql string) (string, error) {
-	d := &definer{archive: archive, view: view}
-	if sql != "" && !listsCatalog.MatchString(sql) {
+// defineViews returns SQL for views over an archive. What has to be worked out for them goes into folder.
+func defineViews(ctx context.Context, archive store.Store, folder string, options Options) (_ string, err error) {
+	d := &definer{Options: options, archive: archive}
+	if d.scratch, err = store.Open(ctx, folder); err != nil {
+		return "", err
+	}
+	if d.view, err = history.OpenView(ctx, archive); err != nil {
+		return "", err
+	}
+	if d.SQL != "" && !listsCatalog.MatchString(d.SQL) {
 		// On S3, hashing would mean downloading everything for any query.
 		_, remote := archive.(*store.S3)
 		d.words, d.checked = map[string]bool{}, !remote
-		for _, w := range word.FindAllString(strings.ToLower(sql), -1) {
+		for _, w := range word.FindAllString(strings.ToLower(d.SQL), -1) {
 			d.words[w] = true
 		}
 	}
-	if err := d.defineChanges(ctx); err != nil {
+	if err := d.view.Complete(ctx, d.scratch); err != nil {
 		return "", err
 	}
-	if d.words != nil && !d.words["schema_changes"] && !slices.ContainsFunc(slices.Collect(maps.Keys(d.words)), func(w string) bool { return strings.HasSuffix(w, "_history") }) {
-		return d.String(), nil
-	}
-	if err := view.Complete(ctx); err != nil {
+	if d.cut, err = state.FindCut(ctx, d.view, d.At); err != nil {
 		return "", err
 	}
-	for _, id := range slices.Sorted(maps.Keys(view.Tables)) {
-		if err := d.defineHistory(ctx, view.Tables[id]); err != nil {
+	planned := map[int64]state.Table{}
+	for _, table := range state.Plan(d.view.Catalog, d.cut) {
+		planned[table.ID] = table
+	}
+	for _, id := range slices.Sorted(maps.Keys(d.view.Tables)) {
+		if err := d.defineTable(ctx, d.view.Tables[id], planned[id]); err != nil {
 			return "", err
 		}
 	}
-	err := d.defineSchemaChanges(ctx)
-	return d.String() + "CREATE SCHEMA IF NOT EXISTS public; SET search_path = 'main,public';\n", err
+	if err := d.defineSchemaChanges(ctx); err != nil {
+		return "", err
+	}
+	err = d.defineChanges(ctx)
+	return d.String() + "CREATE SCHEMA IF NOT EXISTS public;\nSET search_path = 'main,public';\n", err
 }
 
 func (d *definer) needs(view string) bool { return d.words == nil || d.words[view] }
+
+func (d *definer) define(schema, name, sql string) {
+	// DuckDB has databases of these names, and would take the schema for one.
+	if slices.Contains([]string{"memory", "temp", "system"}, schema) {
+		schema += "_"
+	}
+	fmt.Fprintf(d, "CREATE SCHEMA IF NOT EXISTS %s;\nCREATE OR REPLACE VIEW %[1]s.%s AS %s;\n", identifier(schema), identifier(name), sql)
+}
+
+// refuse defines a view that fails with a message, so that only the queries that use it do.
+func (d *definer) refuse(schema, name string, fields []parquet.Field, cause error) {
+	d.define(schema, name, fmt.Sprintf("SELECT t.* FROM (SELECT 1) LEFT JOIN %s t ON true WHERE error(%s)",
+		readTyped(nil, append(fields, parquet.HistoryFields()[0]), ""), literal("waltrail: "+cause.Error())))
+}
 
 func (d *definer) defineChanges(ctx context.Context) error {
 	if !d.needs("changes") || d.view.Newest == 0 {
@@ -75,73 +106,75 @@ func (d *definer) defineChanges(ctx context.Context) error {
 		}
 		paths = append(paths, d.archive.Location(store.Batches.Key(number)))
 	}
-	fmt.Fprintf(d, "CREATE VIEW changes AS FROM read_parquet(%s, hive_partitioning = false);\n", pathList(paths))
+	sql := fmt.Sprintf("FROM read_parquet(%s, hive_partitioning = false)", pathList(paths))
+	if !d.At.IsZero() {
+		sql += fmt.Sprintf(" WHERE seq <= %d", d.cut.Seq)
+	}
+	d.define("main", "changes", sql)
 	return nil
 }
 
-// wholeTransactions returns a table expression for a table's history, without a transaction that is not all there yet.
-func (d *definer) wholeTransactions(ctx context.Context, table int64, columns []column) (string, error) {
+func (d *definer) defineTable(ctx context.Context, table *manifests.Table, planned state.Table) error {
+	name := table.Name
+	if planned.Table != nil && d.needs(name.Name) {
+		if err := d.defineCurrent(ctx, table, planned); err != nil {
+			return fmt.Errorf("work out table %s: %w", table.Source, err)
+		}
+	}
+	if !d.needs(name.Name+"_history") && !d.needs(name.Name+"_versions") {
+		return nil
+	}
 	var paths []string
-	for _, file := range d.view.Files[table] {
+	for _, file := range d.view.Files[table.ID] {
 		holder := d.view.StoreOf(file)
 		if d.checked {
 			if hash, _, err := store.HashObject(ctx, holder, file.Key); err != nil {
-				return "", store.Required(file.Key, err)
+				return store.Required(file.Key, err)
 			} else if hash != file.SHA256 {
-				return "", store.Damaged(file.Key, store.ErrAltered)
+				return store.Damaged(file.Key, store.ErrAltered)
 			}
 		}
 		paths = append(paths, holder.Location(file.Key))
 	}
-	return fmt.Sprintf("(FROM %s WHERE _seq <= %d)", readHistory(paths, columns), d.view.Head.CompleteSeq), nil
+	fields := append(plainFields(table.Fields), parquet.HistoryFields()...)
+	rows := readTyped(paths, fields, "")
+	d.define(name.Schema, name.Name+"_history", fmt.Sprintf("SELECT %s FROM %s WHERE _seq <= %d", show(fields), rows, d.cut.Seq))
+	if planned.Table != nil && d.needs(name.Name+"_versions") {
+		// The rows of the copy that a moment builds on may lie behind it.
+		d.defineVersions(name, planned, fmt.Sprintf("(FROM %s WHERE _seq <= %d OR _op = 'r')", rows, d.cut.Seq))
+	}
+	return nil
 }
 
-func (d *definer) defineHistory(ctx context.Context, table *manifests.Table) error {
-	name := table.Name.Name + "_history"
-	if !d.needs(name) {
-		return nil
+func (d *definer) defineVersions(name change.Name, planned state.Table, history string) {
+	view, err := viewsql.Source{Catalog: d.view.Catalog, Table: planned, Dialect: viewsql.DuckDB, History: history}.Versions()
+	if err != nil {
+		d.refuse(name.Schema, name.Name+"_versions", view.Columns, fmt.Errorf("%s: %w; use %s_history", planned.Name, err, name.Name))
+		return
 	}
-	var columns []column
-	var selected []string
-	for _, field := range table.Fields {
-		columns, selected = append(columns, column{field.ID, field.Name, typeName(field.Type)}), append(selected, showField(field.Field))
-	}
-	for _, c := range systemColumns {
-		columns, selected = append(columns, c), append(selected, c.name)
-	}
-	rows, err := d.wholeTransactions(ctx, table.ID, columns)
-	fmt.Fprintf(d, "CREATE SCHEMA IF NOT EXISTS memory.%s; CREATE VIEW memory.%[1]s.%s AS SELECT %s FROM %s;\n",
-		identifier(table.Name.Schema), identifier(name), strings.Join(selected, ", "), rows)
-	return err
+	d.define(name.Schema, name.Name+"_versions", fmt.Sprintf("SELECT %s FROM (%s)", show(view.Columns), view.SQL))
 }
 
-// showField turns the stored stand-in for a timestamptz's infinity into DuckDB's own. Dates and timestamps are stored as that already.
-func showField(field parquet.Field) string {
-	name := identifier(field.Name)
-	infinite := func(value string) string {
-		return fmt.Sprintf("CASE epoch_us(%s) WHEN %d THEN 'infinity'::TIMESTAMPTZ WHEN -%[2]d THEN '-infinity'::TIMESTAMPTZ ELSE %[1]s END", value, parquet.InstantInfinity)
+func plainFields(fields []manifests.Field) (plain []parquet.Field) {
+	for _, field := range fields {
+		plain = append(plain, field.Field)
 	}
-	switch {
-	case field.Type.Kind != change.TimestampTZ:
-		return name
-	case field.Type.List:
-		return fmt.Sprintf("[%s FOR _seq IN %s] AS %[2]s", infinite("_seq"), name)
-	}
-	return infinite(name) + " AS " + name
+	return plain
 }
 
 func (d *definer) defineSchemaChanges(ctx context.Context) error {
-	if !d.needs("schema_changes") {
+	const name = "schema_changes"
+	if !d.needs(name) {
 		return nil
 	}
-	names := []string{"(NULL::BIGINT, NULL::VARCHAR, NULL::VARCHAR)"}
-	for _, id := range slices.Sorted(maps.Keys(d.view.Descriptions)) {
-		shown := d.view.Descriptions[id].Shown()
-		names = append(names, fmt.Sprintf("(%d, %s, %s)", id, literal(shown.Schema), literal(shown.Name.Name)))
+	file, err := store.NewScratch()
+	if err != nil {
+		return err
 	}
-	events, err := d.wholeTransactions(ctx, parquet.EventsTable, append(slices.Clip(systemColumns), column{23, "_details", textMap}))
-	fmt.Fprintf(d, `CREATE VIEW schema_changes AS SELECT _seq AS seq, _commit_time AS commit_time, schema_name, table_name, _source['partition'] AS partition,
-		_details['what'] AS what, _details['ddl'] AS ddl, _details['stale'] AS stale, _details['since_time']::TIMESTAMPTZ AS since, _lsn AS lsn, _tx_id AS tx_id, _table_id AS table_id
-		FROM %s LEFT JOIN (VALUES %s) names(id, schema_name, table_name) ON id = _schema_id WHERE _op IN ('s', 'g');`+"\n", events, strings.Join(names, ", "))
-	return err
+	defer file.Close()
+	if err := d.view.WriteSchemaLog(ctx, file, d.cut.Seq); err != nil {
+		return err
+	}
+	d.define("main", name, "FROM "+readTyped([]string{d.scratch.Location(name + ".parquet")}, history.SchemaLogFields(), ""))
+	return d.scratch.Create(ctx, name+".parquet", file, nil)
 }

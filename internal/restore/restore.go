@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
@@ -59,8 +60,16 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 	if err != nil {
 		return Result{}, err
 	}
-	defer view.Close()
-	if err := view.Complete(ctx); err != nil {
+	folder, err := os.MkdirTemp("", "waltrail-history-")
+	if err != nil {
+		return Result{}, err
+	}
+	defer os.RemoveAll(folder)
+	scratch, err := store.Open(ctx, folder)
+	if err == nil {
+		err = view.Complete(ctx, scratch)
+	}
+	if err != nil {
 		return Result{}, err
 	}
 	cut, err := state.FindCut(ctx, view, options.At)

@@ -66,7 +66,8 @@ func (s *Store) Close() {
 // Rows visits a table's rows at a cut, with the table's columns. Generated values that were not sent are absent.
 func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visit func(change.Row) error) error {
 	shelves := map[*state.Part]*shelf{}
-	err := state.Replay(ctx, s.view, table, cut, func(part *state.Part, w *state.Window) error {
+	folder := state.Folder{Open: func(*state.Part) *state.Window { return state.NewWindow(s.view.Descriptions.Describe) }}
+	folder.Close = func(part *state.Part, w *state.Window) error {
 		if shelves[part] == nil {
 			shelves[part] = s.newShelf(w.Table, part.Stale != "" || part.InsertOnly)
 		}
@@ -74,7 +75,11 @@ func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visi
 			return fmt.Errorf("table %s: %w", part.Name, err)
 		}
 		return nil
-	})
+	}
+	err := state.Replay(ctx, s.view, table, cut, map[int64]*state.Cursor{}, folder.Fold)
+	if err == nil {
+		err = folder.Flush()
+	}
 	for _, part := range table.Parts {
 		if sh := shelves[part]; sh != nil && err == nil {
 			reader := state.NewReader(s.view.Descriptions.Describe, table.Table, part.Table)

@@ -13,6 +13,8 @@ import (
 type Step struct {
 	Name string
 	Run  func(context.Context) error
+	// Finish, if set, replaces Run for the last time.
+	Finish func(context.Context) error
 }
 
 // Options say what to run.
@@ -51,7 +53,10 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	for _, step := range options.Steps {
-		if err := step.Run(ctx); err != nil && ctx.Err() == nil {
+		if step.Finish == nil {
+			step.Finish = step.Run
+		}
+		if err := step.Finish(ctx); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("%s: %w", step.Name, err)
 		}
 	}

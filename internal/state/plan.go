@@ -52,6 +52,17 @@ func (t Table) InsertOnly() bool {
 	return slices.ContainsFunc(t.Parts, func(p *Part) bool { return p.InsertOnly })
 }
 
+// Fields returns the fields of the table's columns, in their order. It leaves out generated columns that the source does not send.
+func (t Table) Fields(catalog *manifests.Catalog) (fields []manifests.Field) {
+	for i, column := range t.Columns {
+		unsent := slices.ContainsFunc(t.Parts, func(p *Part) bool { return p.Position(column.ID) >= 0 && p.Columns[p.Position(column.ID)].Unsent })
+		if !column.Unsent && !unsent {
+			fields = append(fields, *catalog.Tables[t.ID].Field(catalog.Descriptions[t.SchemaID].FieldIDs[i]))
+		}
+	}
+	return fields
+}
+
 // Plan returns the tables that were captured at a cut, by id.
 func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 	p := planner{parts: map[int64]*Part{}, roots: map[int64]*change.Table{}}

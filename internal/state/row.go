@@ -39,21 +39,29 @@ func NewReader(describe func(schemaID int64) *change.Table, table, part *change.
 // Read returns a row's values, which are valid until the next call.
 func (r *Reader) Read(row Row) change.Row {
 	schemaID, size := binary.Uvarint(row)
-	positions, known := r.positions[int64(schemaID)]
+	r.stored, _ = change.ReadRow(row[size:], r.stored)
+	return r.Project(int64(schemaID), r.stored)
+}
+
+// Project is Read for a row that is not in binary form.
+func (r *Reader) Project(schemaID int64, row change.Row) change.Row {
+	if schemaID == r.table.SchemaID && r.table == r.fills && len(row) > 0 {
+		return row
+	}
+	positions, known := r.positions[schemaID]
 	if !known {
 		for _, column := range r.table.Columns {
-			positions = append(positions, r.describe(int64(schemaID)).Position(column.ID))
+			positions = append(positions, r.describe(schemaID).Position(column.ID))
 		}
-		r.positions[int64(schemaID)] = positions
+		r.positions[schemaID] = positions
 	}
-	r.stored, _ = change.ReadRow(row[size:], r.stored)
 	r.values = r.values.Blank(len(positions))
 	for i, position := range positions {
 		switch {
 		case position < 0:
 			r.values[i] = r.fill(r.table.Columns[i].ID)
-		case len(r.stored) > 0:
-			r.values[i] = r.stored[position]
+		case len(row) > 0:
+			r.values[i] = row[position]
 		}
 	}
 	return r.values
@@ -73,8 +81,8 @@ type Key string
 // longKey is the size from which a key is replaced by its hash. Shorter ones keep rows in their natural order.
 const longKey = 100
 
-// keyColumns returns the ids of the columns that identify a row, in rising order.
-func keyColumns(table *change.Table) (ids []int32) {
+// KeyColumns returns the ids of the columns that identify a row, in rising order.
+func KeyColumns(table *change.Table) (ids []int32) {
 	for _, column := range table.Columns {
 		if slices.Contains(table.Key, column.ID) || table.Apply != change.Keyed && !column.Unsent {
 			ids = append(ids, column.ID)
@@ -94,7 +102,7 @@ type Keyer struct {
 // NewKeyer returns the keyer of a description.
 func NewKeyer(table *change.Table) *Keyer {
 	k := &Keyer{}
-	for _, id := range keyColumns(table) {
+	for _, id := range KeyColumns(table) {
 		k.positions = append(k.positions, table.Position(id))
 	}
 	return k
@@ -118,5 +126,5 @@ func (k *Keyer) Key(row change.Row) (Key, bool) {
 
 // SameKeys reports whether rows have the same keys under both descriptions.
 func SameKeys(a, b *change.Table) bool {
-	return a == b || a.Apply == b.Apply && slices.Equal(keyColumns(a), keyColumns(b))
+	return a == b || a.Apply == b.Apply && slices.Equal(KeyColumns(a), KeyColumns(b))
 }

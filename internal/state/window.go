@@ -18,6 +18,12 @@ type Window struct {
 	// Removed counts the rows from before the window that are gone, and Added has the new ones.
 	Removed map[Key]int64
 	Added   map[Key]*Addition
+	// OnRemove, if set, is told the old image of each row that goes into Removed.
+	OnRemove func(old change.Row)
+	// OnDelete, if set, is given the last version of each deleted row.
+	OnDelete func(c *change.Change, last Addition)
+	// OnClear, if set, is told of each truncate.
+	OnClear func()
 	// Misfits counts the changes that contradict the window's own, and were applied as far as possible.
 	Misfits int
 	// Size is about the memory in use.
@@ -55,8 +61,13 @@ func (w *Window) Apply(c *change.Change) {
 	switch c.Op {
 	case change.Truncate:
 		w.Clear, w.Removed, w.Added, w.Size = true, map[Key]int64{}, map[Key]*Addition{}, 0
+		if w.OnClear != nil {
+			w.OnClear()
+		}
 	case change.Delete:
-		w.remove(c.Before)
+		if last := w.remove(c.Before); w.OnDelete != nil {
+			w.OnDelete(c, last)
+		}
 	case change.Update:
 		w.update(c)
 	default:
@@ -113,7 +124,9 @@ func (w *Window) remove(row change.Row) Addition {
 		}
 		return *added
 	}
-	w.Removed[key]++
+	if w.Removed[key]++; w.OnRemove != nil {
+		w.OnRemove(row)
+	}
 	w.Size += entryOverhead + len(key)
 	return Addition{Inherits: key}
 }

@@ -136,6 +136,16 @@ func (d *directory) Get(ctx context.Context, key string) (io.ReadCloser, error) 
 	return file, nil
 }
 
+func (d *directory) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
+	file, err := d.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.(io.ReaderAt).ReadAt(into, offset)
+	return err
+}
+
 func (d *directory) Exists(_ context.Context, key string) (bool, error) {
 	_, err := os.Stat(d.Location(key))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -145,6 +145,18 @@ func (s *S3) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	return object.Body, nil
 }
 
+// ReadAt implements Store.
+func (s *S3) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
+	object, err := s.client.GetObject(ctx, &s3.GetObjectInput{
+		Bucket: &s.bucket, Key: aws.String(s.prefix + key), Range: aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1)),
+	})
+	if err == nil {
+		defer object.Body.Close()
+		_, err = io.ReadFull(object.Body, into)
+	}
+	return s.explain("read", key, err)
+}
+
 // Exists implements Store.
 func (s *S3) Exists(ctx context.Context, key string) (bool, error) {
 	_, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: aws.String(s.prefix + key)})

@@ -22,13 +22,14 @@ var (
 )
 
 const (
-	perFolder = 10000
+	// PerFolder is how many numbers share a folder.
+	PerFolder = 10000
 	maxNumber = 999_999_999_999
 )
 
 // Key returns the key of a number.
 func (s Series) Key(number int64) string {
-	return fmt.Sprintf("%s%08d/%012d%s", s.Folder, number/perFolder, number, s.Extension)
+	return fmt.Sprintf("%s%08d/%012d%s", s.Folder, number/PerFolder, number, s.Extension)
 }
 
 // Number reverses Key. It reports false for any other key.

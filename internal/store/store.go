@@ -45,6 +45,8 @@ type Store interface {
 	Create(ctx context.Context, key string, body Body, metadata map[string]string) error
 	// Get returns the object's content, or ErrNotFound.
 	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// ReadAt fills into with a part of the object, which must lie within it.
+	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
 	// Exists reports whether an object has the key.
 	Exists(ctx context.Context, key string) (bool, error)
 	// List returns, in order, the first keys under folder ("" or ending in a slash) that sort behind after.

@@ -99,6 +99,11 @@ func (f *FaultyStore) Get(ctx context.Context, key string) (body io.ReadCloser, 
 	return body, err
 }
 
+// ReadAt implements store.Store.
+func (f *FaultyStore) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
+	return f.do(func() error { return f.Store.ReadAt(ctx, key, into, offset) }, nil)
+}
+
 // Exists implements store.Store.
 func (f *FaultyStore) Exists(ctx context.Context, key string) (exists bool, err error) {
 	err = f.do(func() error {

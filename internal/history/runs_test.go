@@ -1,4 +1,4 @@
-package compact
+package history
 
 import (
 	"math/rand/v2"
@@ -9,6 +9,8 @@ import (
 )
 
 func TestMergingKeepsFilesFewAndRewritesLittle(t *testing.T) {
+	const fileSize = 256 << 20
+	sizeOf := func(file manifests.File) int64 { return file.Size }
 	for _, typical := range []int64{4 << 10, 200 << 10, 8 << 20, 150 << 20} {
 		random := rand.New(rand.NewPCG(uint64(typical), 0))
 		var files []manifests.File
@@ -16,19 +18,19 @@ func TestMergingKeepsFilesFewAndRewritesLittle(t *testing.T) {
 		for seq := range int64(3000) {
 			file := manifests.File{Size: 1 + random.Int64N(typical>>random.IntN(4)), Extent: manifests.Extent{FirstSeq: seq}}
 			files, written = append(files, file), written+file.Size
-			for run := nextRun(files, DefaultFileSize); run != nil; run = nextRun(files, DefaultFileSize) {
+			for run := NextRun(files, sizeOf, fileSize); run != nil; run = NextRun(files, sizeOf, fileSize) {
 				merged, start := manifests.File{Extent: run[0].Extent}, slices.Index(files, run[0])
 				for _, file := range run {
 					merged.Size += file.Size
 				}
-				if rewritten += merged.Size; merged.Size > DefaultFileSize {
+				if rewritten += merged.Size; merged.Size > fileSize {
 					t.Fatalf("a merge of %d bytes", merged.Size)
 				}
 				files = slices.Replace(files, start, start+len(run), merged)
 			}
 		}
 		// A run under tinyRun is rewritten for every few files.
-		if len(files) > int(2*written/DefaultFileSize)+40 || rewritten > 6*written+3000*tinyRun/(fanIn-1) {
+		if len(files) > int(2*written/fileSize)+40 || rewritten > 6*written+3000*tinyRun/(fanIn-1) {
 			t.Errorf("files of about %d bytes: %d are left of %d MB, and %d MB were rewritten", typical, len(files), written>>20, rewritten>>20)
 		}
 	}

@@ -1,0 +1,50 @@
+package load
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+// Form is how a table's current rows are offered.
+type Form string
+
+// The forms. The zero Form is AsTable.
+const (
+	// AsTable keeps an Iceberg table up to date.
+	AsTable Form = "table"
+	// AsView registers SQL over history in Glue, which leaves the work to Athena or Trino.
+	AsView Form = "view"
+	// Off offers history only.
+	Off Form = "off"
+)
+
+// TableOptions are one table's settings.
+type TableOptions struct {
+	Current Form
+	// Interval is the least time between two loads.
+	Interval time.Duration
+	// KeepDeleted keeps each deleted row, with the time in _deleted_at.
+	KeepDeleted bool
+	// SoftDelete names a column. A row counts as deleted while that is neither NULL nor false.
+	SoftDelete string
+}
+
+// Options tune a Loader. Zero values mean the defaults.
+type Options struct {
+	// Catalog is "glue", the URL of an Iceberg REST catalog, or empty for none.
+	Catalog string
+	// Namespace has the tables of the schema public, and <Namespace>_s those of schema s. The default is the database's name.
+	Namespace string
+	// CatalogToken, or else CatalogCredential (client_id:secret), signs in to a REST catalog. CatalogWarehouse is its name for the warehouse.
+	CatalogToken, CatalogCredential, CatalogWarehouse string
+	// Tables returns a table's settings, given its name in the source.
+	Tables func(change.Name) TableOptions
+	// Piece is how long one table is worked on before its progress is committed and the others get their turn.
+	Piece  time.Duration
+	Logger *slog.Logger
+}
+
+// DefaultPiece is the default of Options.Piece.
+const DefaultPiece = time.Minute

@@ -1,0 +1,207 @@
+// Package current keeps a table's rows as Parquet files and position deletes, and brings them up to a cut.
+package current
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/rowstore"
+	"github.com/waltrail/waltrail/internal/state"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+// File is a data file, or the position deletes of one.
+type File struct {
+	// Key is where the store has it, and Path what Iceberg calls it.
+	Key, Path  string
+	Size, Rows int64
+	Bounds     map[int32]parquet.Bounds
+	Deletes    *File
+}
+
+// Rows is a table's rows, and how far they have got.
+type Rows struct {
+	Files    []File
+	Progress Progress
+}
+
+// Progress is stored with the rows.
+type Progress struct {
+	Options
+	Parts map[int64]PartProgress `json:"parts"`
+}
+
+// PartProgress says what a part's rows were made from.
+type PartProgress struct {
+	FromSeq  int64 `json:"from_seq"`
+	CopyID   int64 `json:"copy_id,omitempty"`
+	SchemaID int64 `json:"schema_id"`
+	state.Cursor
+}
+
+// Options choose which rows a table has.
+type Options struct {
+	// KeepDeleted keeps each deleted row, with the time in _deleted_at.
+	KeepDeleted bool `json:"keep_deleted,omitempty"`
+	// SoftDelete names a column. A row counts as deleted while that is neither NULL nor false.
+	SoftDelete string `json:"soft_delete,omitempty"`
+}
+
+// Job brings one table up to a cut.
+type Job struct {
+	View  *history.View
+	Table state.Table
+	Cut   state.Cut
+	Options
+	// The job reads the files that it starts from in Input, and writes new ones to Output, where NewFile names them.
+	Input, Output store.Store
+	NewFile       func() (key, path string)
+	// Enough, if set, is asked now and then whether to stop short of the cut.
+	Enough func() bool
+	// Tidy rewrites files that are small or largely deleted.
+	Tidy bool
+
+	written map[string]bool
+}
+
+// StoreOf returns the store that has one of the job's files.
+func (j *Job) StoreOf(file File) store.Store {
+	if j.written[file.Key] {
+		return j.Output
+	}
+	return j.Input
+}
+
+var errEnough = errors.New("enough for now")
+
+// unfit means that a part's changes cannot be applied to its files, so that its rows must be worked out in full.
+type unfit struct{ part *state.Part }
+
+func (unfit) Error() string { return "the changes do not fit the files" }
+
+// Advance returns the rows at the cut. If it reports false they are on the way there, and may split a transaction.
+func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err error) {
+	if j.SoftDelete != "" && softDeleteColumn(j.Table.Table, j.SoftDelete) < 0 {
+		return from, false, problem.Newf("correct soft_delete", "table %s has no column %q", j.Table.Name, j.SoftDelete)
+	}
+	if j.SoftDelete != "" && j.KeepDeleted {
+		return from, false, problem.Newf("choose one: with keep_deleted alone, the soft-delete column is there to filter on", "table %s has both keep_deleted and soft_delete", j.Table.Name)
+	}
+	j.written = map[string]bool{}
+	var afresh []*state.Part
+	for {
+		a := newAdvance(j, from)
+		to, done, err = a.run(ctx, afresh)
+		a.files.abandon()
+		var u unfit
+		if !errors.As(err, &u) || slices.Contains(afresh, u.part) {
+			return to, done, err
+		}
+		afresh = append(afresh, u.part)
+	}
+}
+
+// softDeleteColumn prefers the name as it is typed.
+func softDeleteColumn(table *change.Table, name string) int {
+	if i := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name }); i >= 0 || name == "" {
+		return i
+	}
+	return slices.IndexFunc(table.Columns, func(c change.Column) bool { return strings.EqualFold(c.Name, name) })
+}
+
+// advance is one attempt of a job.
+type advance struct {
+	*Job
+	from    Progress
+	files   *fileSet
+	parts   map[int64]*part
+	cursors map[int64]*state.Cursor
+}
+
+func newAdvance(j *Job, from Rows) *advance {
+	if from.Progress.Options != j.Options {
+		from = Rows{}
+	}
+	a := &advance{Job: j, from: from.Progress, parts: map[int64]*part{}, cursors: map[int64]*state.Cursor{}}
+	for _, p := range j.Table.Parts {
+		a.parts[p.ID] = newPart(a, p)
+	}
+	a.files = newFileSet(a, from.Files)
+	return a
+}
+
+func (a *advance) run(ctx context.Context, afresh []*state.Part) (Rows, bool, error) {
+	for _, id := range slices.Sorted(maps.Keys(a.from.Parts)) {
+		if p, was := a.parts[id], a.from.Parts[id]; p != nil && p.continues(was) && !slices.Contains(afresh, p.Part) {
+			a.cursors[id] = &was.Cursor
+		} else if err := a.files.clear(ctx, id); err != nil {
+			return Rows{}, false, err
+		}
+	}
+	for _, p := range afresh {
+		if err := a.workOut(ctx, a.parts[p.ID]); err != nil {
+			return Rows{}, false, err
+		}
+	}
+	done, err := a.replay(ctx)
+	if err == nil {
+		err = a.files.finish(ctx, done && a.Tidy)
+	}
+	rows := Rows{Files: a.files.list(), Progress: Progress{Options: a.Options, Parts: map[int64]PartProgress{}}}
+	for id, cursor := range a.cursors {
+		p := a.parts[id]
+		rows.Progress.Parts[id] = PartProgress{FromSeq: p.Base.FromSeq, CopyID: p.Base.CopyID, SchemaID: p.SchemaID, Cursor: *cursor}
+	}
+	return rows, done, err
+}
+
+func (a *advance) replay(ctx context.Context) (done bool, err error) {
+	folder := state.Folder{
+		Open:  func(p *state.Part) *state.Window { return a.parts[p.ID].open() },
+		Close: func(p *state.Part, w *state.Window) error { return a.parts[p.ID].apply(ctx, w) },
+	}
+	visited := 0
+	err = state.Replay(ctx, a.View, a.Table, a.Cut, a.cursors, func(visitedPart *state.Part, c *change.Change) error {
+		if visited++; visited%4096 == 0 && a.Enough != nil && a.Enough() {
+			return errEnough
+		}
+		p := a.parts[visitedPart.ID]
+		if c.Op != change.Copied {
+			projected, err := p.project(c)
+			if err != nil {
+				return err
+			}
+			return folder.Fold(visitedPart, projected)
+		}
+		err := p.add(ctx, p.after.Project(c.Table.SchemaID, c.After), 0)
+		// An open file holds memory, and a table may have thousands of partitions.
+		if err == nil && a.cursors[p.ID].CopiedRows+1 == p.Base.Rows {
+			err = a.files.close(ctx, p.ID)
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errEnough) {
+		return false, err
+	}
+	return err == nil, folder.Flush()
+}
+
+// workOut writes a part's rows at the cut in one go, by way of the disk.
+func (a *advance) workOut(ctx context.Context, p *part) error {
+	rows, err := rowstore.Open(a.View)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	shown := *p.Table
+	shown.ID = a.Table.ID
+	a.cursors[p.ID] = &state.Cursor{CopiedRows: p.Base.Rows, Seq: a.Cut.Seq}
+	return rows.Rows(ctx, state.Table{Table: &shown, Parts: []*state.Part{p.Part}}, a.Cut, func(row change.Row) error { return p.add(ctx, row, 0) })
+}

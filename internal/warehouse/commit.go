@@ -1,0 +1,295 @@
+package warehouse
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/current"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+const formatVersion = 2
+
+// Commit is what a table is to become.
+type Commit struct {
+	// Manifest is the archive's, as of which this is.
+	Manifest int64
+	// Properties with an empty value are removed.
+	Properties map[string]string
+	// Content is nil to leave the rows and columns alone.
+	Content *Content
+}
+
+// Content is all of a table's columns and files.
+type Content struct {
+	Columns  []Column
+	Files    []current.File
+	Seq      int64
+	Progress string
+	// Staged content is kept for the next piece of the load, and readers do not see it.
+	Staged bool
+}
+
+// Commit makes the table so, and reports whether that took a commit. It creates the table if need be.
+// Files of a commit that fails stay for the sweep, since it may have succeeded after all.
+func (t *Table) Commit(ctx context.Context, c Commit) (bool, error) {
+	if t.version == nil {
+		if err := t.create(ctx, c.Manifest); err != nil {
+			return false, err
+		}
+	}
+	updates := t.propertyUpdates(c.Properties)
+	var expired []table.Snapshot
+	if c.Content != nil {
+		more, err := t.contentUpdates(ctx, c.Manifest, c.Content)
+		if err != nil {
+			return false, err
+		}
+		if updates = append(updates, more...); len(more) > 0 {
+			expired = t.expiring()
+		}
+	}
+	if len(updates) == 0 {
+		return false, nil
+	}
+	if len(expired) > 0 {
+		var ids []int64
+		for _, s := range expired {
+			ids = append(ids, s.SnapshotID)
+		}
+		updates = append(updates, table.NewRemoveSnapshotsUpdate(ids, false))
+	}
+	updates = append(updates, table.NewSetPropertiesUpdate(iceberg.Properties{manifestProperty: strconv.FormatInt(c.Manifest, 10)}))
+
+	base := t.version
+	requirements := []table.Requirement{table.AssertTableUUID(base.TableUUID()), table.AssertCurrentSchemaID(base.CurrentSchema().ID)}
+	for _, branch := range []string{table.MainBranch, stagingBranch} {
+		requirements = append(requirements, table.AssertRefSnapshotID(branch, idOf(t.head(branch))))
+	}
+	var err error
+	if t.version, err = t.warehouse.catalog.commit(ctx, t.name, base, requirements, updates); err != nil {
+		return false, err
+	}
+	return true, t.deleteExpired(ctx, base, expired)
+}
+
+func idOf(s *table.Snapshot) *int64 {
+	if s == nil {
+		return nil
+	}
+	return &s.SnapshotID
+}
+
+// create makes a stub, because catalogs renumber the fields of a new table. The first content brings the real schema.
+func (t *Table) create(ctx context.Context, manifest int64) (err error) {
+	if t.usurped {
+		if err := t.warehouse.catalog.drop(ctx, t.name); err != nil {
+			return err
+		}
+	}
+	stub := newSchema([]Column{{Field: parquet.Field{ID: 1, Name: "_seq", Type: change.Type{Kind: change.Int64}}}})
+	t.version, err = t.warehouse.catalog.create(ctx, t.name, stub, t.location(), iceberg.Properties{
+		"format-version": strconv.Itoa(formatVersion), table.MetadataPreviousVersionsMaxKey: strconv.Itoa(keptVersions),
+		formatProperty: strconv.Itoa(store.Format), ownerProperty: t.owner, manifestProperty: strconv.FormatInt(manifest, 10), StaleProperty: "its first load is under way",
+	})
+	if err == nil && t.version.Properties()[ownerProperty] != t.owner {
+		return store.ErrConflict
+	}
+	return err
+}
+
+func (t *Table) propertyUpdates(wanted map[string]string) (updates []table.Update) {
+	for _, key := range slices.Sorted(maps.Keys(wanted)) {
+		switch value := wanted[key]; {
+		case value == t.version.Properties()[key]:
+		case value == "":
+			updates = append(updates, table.NewRemovePropertiesUpdate([]string{key}))
+		default:
+			updates = append(updates, table.NewSetPropertiesUpdate(iceberg.Properties{key: value}))
+		}
+	}
+	return updates
+}
+
+func (t *Table) contentUpdates(ctx context.Context, manifest int64, c *Content) (updates []table.Update, err error) {
+	schema, branch := newSchema(c.Columns), table.MainBranch
+	if c.Staged {
+		branch = stagingBranch
+	} else if t.head(stagingBranch) != nil {
+		updates = append(updates, table.NewRemoveSnapshotRefUpdate(stagingBranch))
+	}
+	parent := t.head(branch)
+	before, err := t.liveEntries(ctx, parent)
+	if err != nil {
+		// The table is being written anew because its files are gone.
+		if before = nil; !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+	}
+	s := &snapshotWriter{table: t, id: 1 + rand.Int64N(1<<62), schema: schema}
+	if err := s.compare(before, c.Files); err != nil {
+		return nil, err
+	}
+	sameSchema := slices.EqualFunc(schema.Fields(), t.version.CurrentSchema().Fields(), func(a, b iceberg.NestedField) bool { return a.Equals(b) })
+	if previous, ours := t.branch(branch); ours && err == nil && len(s.added)+len(s.removed) == 0 && (sameSchema || c.Staged) && previous.Progress == c.Progress {
+		return updates, nil
+	}
+
+	snapshot := &table.Snapshot{
+		SnapshotID: s.id, ParentSnapshotID: idOf(parent), SequenceNumber: t.version.LastSequenceNumber() + 1,
+		TimestampMs: max(time.Now().UnixMilli(), t.version.LastUpdatedMillis()+1), Summary: s.summary(),
+	}
+	maps.Copy(snapshot.Summary.Properties, map[string]string{
+		seqProperty: strconv.FormatInt(c.Seq, 10), manifestProperty: strconv.FormatInt(manifest, 10), progressProperty: c.Progress,
+	})
+	if schema.ID = t.version.CurrentSchema().ID; !sameSchema && !c.Staged {
+		schema.ID = t.schemaID(schema)
+		updates = append(updates, table.NewAddSchemaUpdate(schema), table.NewSetCurrentSchemaUpdate(-1))
+	}
+	snapshot.SchemaID = new(schema.ID)
+	if snapshot.ManifestList, err = s.write(ctx, snapshot); err != nil {
+		return nil, err
+	}
+	return append(updates, table.NewAddSnapshotUpdate(snapshot), table.NewSetSnapshotRefUpdate(branch, s.id, table.BranchRef, -1, -1, -1)), nil
+}
+
+// schemaID returns the id that a catalog gives a schema: that of an equal one, or the next.
+func (t *Table) schemaID(schema *iceberg.Schema) (next int) {
+	for _, known := range t.version.Schemas() {
+		if known.Equals(schema) {
+			return known.ID
+		}
+		next = max(next, known.ID+1)
+	}
+	return next
+}
+
+// snapshotWriter lists every file anew in one manifest of data and one of deletes, so manifests never pile up.
+type snapshotWriter struct {
+	table                *Table
+	id                   int64
+	schema               *iceberg.Schema
+	added, kept, removed []iceberg.ManifestEntry
+}
+
+func (s *snapshotWriter) compare(before []iceberg.ManifestEntry, files []current.File) error {
+	gone := map[string]iceberg.ManifestEntry{}
+	for _, entry := range before {
+		gone[entry.DataFile().FilePath()] = entry
+	}
+	keep := func(f current.File, content iceberg.ManifestEntryContent) error {
+		if entry, found := gone[f.Path]; found {
+			s.kept = append(s.kept, entry)
+			delete(gone, f.Path)
+			return nil
+		}
+		builder, err := iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, content, f.Path, iceberg.ParquetFile, nil, nil, nil, f.Rows, f.Size)
+		if err != nil {
+			return err
+		}
+		lower, upper := map[int][]byte{}, map[int][]byte{}
+		for id, bounds := range f.Bounds {
+			lower[int(id)], upper[int(id)] = bounds.Lower, bounds.Upper
+		}
+		s.added = append(s.added, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &s.id, nil, nil, builder.LowerBoundValues(lower).UpperBoundValues(upper).Build()))
+		return nil
+	}
+	for _, f := range files {
+		err := keep(f, iceberg.EntryContentData)
+		if err == nil && f.Deletes != nil {
+			deletes := *f.Deletes
+			deletes.Bounds = map[int32]parquet.Bounds{parquet.DeletePathField: {Lower: []byte(f.Path), Upper: []byte(f.Path)}}
+			err = keep(deletes, iceberg.EntryContentPosDeletes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.removed = slices.Collect(maps.Values(gone))
+	return nil
+}
+
+func (s *snapshotWriter) summary() *table.Summary {
+	totals := map[string]int64{"total-records": 0, "total-data-files": 0, "total-delete-files": 0, "total-position-deletes": 0, "total-equality-deletes": 0, "total-files-size": 0}
+	operation := table.OpAppend
+	for i, entry := range slices.Concat(s.added, s.kept) {
+		f := entry.DataFile()
+		files, rows := "total-data-files", "total-records"
+		if f.ContentType() != iceberg.EntryContentData {
+			if files, rows = "total-delete-files", "total-position-deletes"; i < len(s.added) {
+				operation = table.OpOverwrite
+			}
+		}
+		totals[files]++
+		totals[rows] += f.Count()
+		totals["total-files-size"] += f.FileSizeBytes()
+	}
+	summary := &table.Summary{Operation: operation, Properties: iceberg.Properties{}}
+	if len(s.removed) > 0 {
+		summary.Operation = table.OpOverwrite
+	}
+	for key, total := range totals {
+		summary.Properties[key] = strconv.FormatInt(total, 10)
+	}
+	return summary
+}
+
+func (s *snapshotWriter) write(ctx context.Context, snapshot *table.Snapshot) (path string, err error) {
+	var list []iceberg.ManifestFile
+	for _, content := range []iceberg.ManifestContent{iceberg.ManifestContentData, iceberg.ManifestContentDeletes} {
+		manifest, err := s.writeManifest(ctx, content)
+		if err == nil {
+			list = append(list, manifest)
+		} else if !errors.Is(err, iceberg.ErrEmptyManifest) {
+			return "", err
+		}
+	}
+	var file bytes.Buffer
+	if err := iceberg.WriteManifestList(formatVersion, &file, s.id, snapshot.ParentSnapshotID, &snapshot.SequenceNumber, 0, list); err != nil {
+		return "", err
+	}
+	return s.put(ctx, file.Bytes())
+}
+
+func (s *snapshotWriter) writeManifest(ctx context.Context, content iceberg.ManifestContent) (iceberg.ManifestFile, error) {
+	var file bytes.Buffer
+	writer, err := iceberg.NewManifestWriter(formatVersion, &file, *iceberg.UnpartitionedSpec, s.schema, s.id, iceberg.WithManifestWriterContent(content))
+	if err != nil {
+		return nil, err
+	}
+	writeAll := func(entries []iceberg.ManifestEntry, write func(iceberg.ManifestEntry) error) (err error) {
+		for i := 0; err == nil && i < len(entries); i++ {
+			if (entries[i].DataFile().ContentType() == iceberg.EntryContentData) == (content == iceberg.ManifestContentData) {
+				err = write(entries[i])
+			}
+		}
+		return err
+	}
+	if err := errors.Join(writeAll(s.added, writer.Add), writeAll(s.kept, writer.Existing), writeAll(s.removed, writer.Delete)); err != nil {
+		return nil, err
+	}
+	if err := writer.Close(); err != nil {
+		return nil, err
+	}
+	path, err := s.put(ctx, file.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	return writer.ToManifestFile(path, int64(file.Len()), iceberg.WithManifestFileContent(content))
+}
+
+func (s *snapshotWriter) put(ctx context.Context, content []byte) (path string, err error) {
+	w, key := s.table.warehouse, newKey(s.table.name, "metadata", ".avro")
+	return w.Path(key), store.Commit(ctx, w.archive, key, bytes.NewReader(content), nil)
+}

@@ -1,0 +1,121 @@
+// Package warehouse keeps Iceberg tables under an archive's warehouse folder, in a catalog or in none.
+package warehouse
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// Options choose the catalog.
+type Options struct {
+	// Catalog is "" or "none", "glue", or the URL of an Iceberg REST catalog.
+	Catalog string
+	// Namespace has the tables of the schema public. Those of schema s are in <Namespace>_s.
+	Namespace string
+	// Token, or else Credential (client_id:secret), signs in to a REST catalog. Name is its name for the warehouse.
+	Token, Credential, Name string
+}
+
+// catalog finds a table's metadata, and swaps it atomically.
+type catalog interface {
+	// load returns nil if there is no such table, or errLost if its metadata is gone.
+	load(ctx context.Context, name change.Name) (*version, error)
+	// create makes a table. The catalog may renumber the fields.
+	create(ctx context.Context, name change.Name, schema *iceberg.Schema, location string, properties iceberg.Properties) (*version, error)
+	commit(ctx context.Context, name change.Name, base *version, requirements []table.Requirement, updates []table.Update) (*version, error)
+	drop(ctx context.Context, name change.Name) error
+}
+
+// version is a table's metadata, and where that is stored.
+type version struct {
+	table.Metadata
+	path string
+}
+
+// Warehouse is the tables of one archive.
+type Warehouse struct {
+	files
+	catalog catalog
+	// Glue is nil under any other catalog.
+	Glue *Glue
+}
+
+func (o Options) kind() string {
+	kind := strings.ToLower(strings.TrimSpace(o.Catalog))
+	if strings.HasPrefix(kind, "http://") || strings.HasPrefix(kind, "https://") {
+		return "rest"
+	}
+	return cmp.Or(kind, "none")
+}
+
+// Check refuses options that cannot work with an archive.
+func (o Options) Check(archive store.Store) error {
+	_, onS3 := archive.(*store.S3)
+	switch kind := o.kind(); {
+	case kind == "glue" && !onS3:
+		return problem.Newf("keep the archive at s3://bucket/prefix, or leave --catalog out", "Glue cannot read a directory")
+	case kind != "glue" && kind != "none" && !strings.Contains(o.Catalog, "://") || kind != "rest" && strings.Contains(o.Catalog, "://"):
+		return problem.Newf("give none, glue, or the https:// URL of an Iceberg REST catalog", "%.20q is not a catalog", o.Catalog)
+	}
+	return nil
+}
+
+// Open connects to the catalog. The namespace defaults to the name of the source's database.
+func Open(ctx context.Context, archive store.Store, database string, options Options) (_ *Warehouse, err error) {
+	if err := options.Check(archive); err != nil {
+		return nil, err
+	}
+	w := &Warehouse{files: files{archive}}
+	switch options.Namespace = history.SafeName(cmp.Or(options.Namespace, database)); options.kind() {
+	case "glue":
+		w.Glue, err = openGlue(ctx, w.files, options.Namespace)
+		w.catalog = w.Glue
+	case "rest":
+		w.catalog, err = openREST(ctx, w.files, options)
+	default:
+		w.catalog = fileCatalog{w.files}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Folder returns where a table's files are.
+func Folder(name change.Name) string {
+	return manifests.WarehouseFolder + name.Schema + "/" + name.Name + "/"
+}
+
+// fileName starts with the time, so that files sort by age and a sweep can tell which may still be on their way to a commit.
+const fileName = "waltrail-%016x-"
+
+func newKey(name change.Name, subfolder, extension string) string {
+	return Folder(name) + subfolder + "/" + fmt.Sprintf(fileName, time.Now().UnixMicro()) + strings.ToLower(rand.Text()[:10]) + extension
+}
+
+// writtenAt reports false for a file that newKey did not name.
+func writtenAt(key string) (time.Time, bool) {
+	var micros int64
+	_, err := fmt.Sscanf(path.Base(key), fileName, &micros)
+	return time.UnixMicro(micros), err == nil
+}
+
+// NewDataFile returns the key and the path of a new file in a table's folder.
+func (w *Warehouse) NewDataFile(name change.Name) (key, path string) {
+	key = newKey(name, "data", ".parquet")
+	return key, w.Path(key)
+}

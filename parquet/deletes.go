@@ -1,0 +1,49 @@
+package parquet
+
+import (
+	"bytes"
+	"errors"
+	"strconv"
+
+	pq "github.com/parquet-go/parquet-go"
+
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+// DeletePathField is Iceberg's id for the column that names a data file.
+const DeletePathField = 2147483546
+
+var deletesSchema = newSchema("deletes", []namedNode{
+	{pq.FieldID(dictionary(pq.String()), DeletePathField), "file_path"},
+	{pq.FieldID(pq.Int(64), DeletePathField-1), "pos"},
+})
+
+// EncodeDeletes returns an Iceberg position delete file for the sorted positions in one data file.
+func EncodeDeletes(path string, positions []int64) ([]byte, error) {
+	var file bytes.Buffer
+	writer, s := pq.NewWriter(&file, writerOptions(deletesSchema, smallCodec,
+		pq.KeyValueMetadata(formatKey, strconv.Itoa(store.Format)), pq.KeyValueMetadata(rowsKey, "{}"))...), newStage(deletesSchema)
+	for _, position := range positions {
+		s.add(0, constant(path), 0, 0)
+		s.add(1, pq.Int64Value(position), 0, 0)
+		if err := s.endRow(writer); err != nil {
+			return nil, err
+		}
+	}
+	err := errors.Join(s.flush(writer), writer.Close())
+	return file.Bytes(), err
+}
+
+// DecodeDeletes reverses EncodeDeletes. Errors name the file by key.
+func DecodeDeletes(key string, content []byte) (positions []int64, err error) {
+	damaged := func(err error) error { return store.Damaged(key, err) }
+	file, _, err := openFile(bytes.NewReader(content), rowsKey)
+	if err != nil {
+		return nil, damaged(err)
+	}
+	err = scan(file, func(r record) error {
+		positions = append(positions, r.value(1).Int64())
+		return nil
+	}, func() error { return nil }, damaged)
+	return positions, err
+}
