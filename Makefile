@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 TOOLS = scripts/with-tools
-TEST = $(TOOLS) httpfs versitygw moto openssl
+TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl
 
 .PHONY: build demo lint test test-oldest test-all fuzz
 
@@ -23,7 +23,7 @@ test-oldest:
 	$(TEST) postgres-14 -- go test -count=1 -timeout 25m ./e2e
 
 test-all: lint test test-oldest fuzz
-	$(TEST) postgres-18 -- go test -count=1 -timeout 60m -tags heavy -run Heavy -v ./e2e
+	$(TEST) trino chdb postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
 
 fuzz:
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's/:func / /' | while read -r file name; do \

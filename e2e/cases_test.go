@@ -45,8 +45,12 @@ var silentChanges = map[string][]string{
 	"enum-label-renamed":      {"listed", "nested", "plain"},
 	"partition-attach-detach": {"reading", "reading_a", "reading_d"},
 	// Until it has a key, updates of derived cannot be published.
-	"table-joins-late":    {"derived", "warm"},
-	"type-change-rewrite": {"fee", "word"},
+	"partition-comes-back":  {"p1", "q1"},
+	"enum-labels-swap-back": {"t"},
+	"counts-coincide":       {"t"},
+	"default-in-a-rewrite":  {"t"},
+	"table-joins-late":      {"derived", "warm"},
+	"type-change-rewrite":   {"fee", "word"},
 }
 
 // madeUnwatched has the tables that are made during a case. With no event trigger they are found late, and copied.
@@ -89,7 +93,7 @@ func (s *site) runCase(file string, live bool) string {
 	testenv.Must(s.t, err)
 	script := string(content)
 	if s.db.Version < 15 {
-		script = strings.NewReplacer("numeric(4,-2)", "numeric(6,0)", "numeric(2,5)", "numeric(5,5)").Replace(script)
+		script = strings.NewReplacer("numeric(4,-2)", "numeric(6,0)", "numeric(2,5)", "numeric(5,5)", "SET ACCESS METHOD heap2", "ALTER id TYPE bigint").Replace(script)
 	}
 	setup, changes, _ := strings.Cut(script, "\n-- changes\n")
 	s.sql(setup)
@@ -105,6 +109,9 @@ func (s *site) runCase(file string, live bool) string {
 	}
 	s.run("run", "--once")
 	s.checkRestore()
+	if s.movesLargeValues = strings.Contains(file, "toast-key-change"); live {
+		s.checkWarehouse()
+	}
 	s.run("verify")
 	s.run("teardown")
 	return s.copiesAfter(start)

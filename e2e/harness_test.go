@@ -44,6 +44,8 @@ type site struct {
 	// endpoint is empty for an archive in a directory.
 	endpoint string
 	env      []string
+	// movesLargeValues means that updates change keys and leave large values unsent, which a view of versions refuses.
+	movesLargeValues bool
 }
 
 // newSite makes a test parallel, and gives it a server of its own.
@@ -81,7 +83,7 @@ func (s *site) command(args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, binary, args...)
 	command.Dir = s.home
 	command.Env = slices.Concat(os.Environ(), []string{
-		"HOME=" + s.home, "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive, "AWS_ENDPOINT_URL_S3=" + s.endpoint,
+		"HOME=" + s.home, "XDG_CACHE_HOME=" + filepath.Join(s.home, "cache"), "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive, "AWS_ENDPOINT_URL_S3=" + s.endpoint,
 	}, s.env)
 	if s.db.Postgres != nil {
 		command.Env = append(command.Env, "WALTRAIL_SOURCE="+s.db.URL())

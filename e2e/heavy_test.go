@@ -7,6 +7,9 @@ import (
 	"runtime"
 	"syscall"
 	"testing"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 // peakMiB runs waltrail and returns the most memory that it held.
@@ -68,4 +71,32 @@ func TestHeavyMoreSeeds(t *testing.T) {
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint("seed=", 100+seed), func(t *testing.T) { randomWorkload(t, 100+seed) })
 	}
+}
+
+func TestHeavyAThousandSmallLoads(t *testing.T) {
+	files, bytes := newSite(t).smallLoads(1000)
+	equal(t, "bounded", files < 450 && bytes < 50_000, true)
+}
+
+func TestHeavyFewUpdatesOfALargeTable(t *testing.T) {
+	s := newSite(t, "max_wal_size=8GB")
+	s.sql("CREATE TABLE big AS SELECT g::bigint AS id, g % 1000 AS n, md5(g::text) AS body FROM generate_series(1, 10000000) g; ALTER TABLE big ADD PRIMARY KEY (id)")
+	s.run("stream", "--once")
+	s.run("compact")
+	equal(t, "the first load stays under 1 GiB", s.peakMiB("load") < 1024, true)
+	size := func() (bytes int64) {
+		for object, err := range store.Walk(t.Context(), s.store(), "warehouse/public/big/", "") {
+			testenv.Must(t, err)
+			bytes += object.Size
+		}
+		return bytes
+	}
+	before := size()
+	s.sql("SELECT setseed(0); UPDATE big SET n = -1 WHERE id = ANY (ARRAY(SELECT (random() * 1e7)::bigint FROM generate_series(1, 10000)))")
+	s.run("stream", "--once")
+	s.run("compact")
+	equal(t, "the load stays under 1 GiB", s.peakMiB("load") < 1024, true)
+	t.Logf("it wrote %d bytes to a table of %d", size()-before, before)
+	equal(t, "it writes under 5%", 20*(size()-before) < before, true)
+	equal(t, "rows", testenv.DuckDB(t, "SELECT count(*), sum(n * id) FROM '"+s.pyIceberg(s.metadataOf("big"))[0]+"'"), s.sql("SELECT count(*), sum(n * id) FROM big"))
 }

@@ -187,13 +187,15 @@ func randomWorkload(t *testing.T, seed uint64) {
 		at := s.sql(pick(random, "SELECT now()", "SELECT pg_current_wal_insert_lsn()"))
 		moments = append(moments, pastMoment{at, s.db.EmptyCopy(t), s.db.Rows(t), settled})
 		if !trigger {
-			s.run("stream", "--once")
+			s.run("run", "--once")
 		}
 	}
 	s.run("stream", "--once")
 	s.checkRestore()
 	s.run("run", "--once")
 	s.run("verify")
+	s.movesLargeValues = true
+	s.checkWarehouse()
 	_, warning, _ := strings.Cut(s.db.Log(), "WARNING:  waltrail")
 	equal(t, "the event trigger's warning", warning[:min(len(warning), 300)], "")
 	if trigger {

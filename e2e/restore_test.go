@@ -3,6 +3,7 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestRestoreAsAPlainOwner(t *testing.T) {
@@ -73,12 +74,52 @@ func TestRestoreAtAMoment(t *testing.T) {
 	s.expect(0, into("--at", stale, "--table", "OTHER"), "restored 1 tables")
 	s.expect(0, into("--at", "2999-01-01", "--table", "other"), "the archive ends before that moment")
 	target.SQL(t, "ALTER TABLE word ALTER w TYPE int USING 0")
-	s.refused(1, into("--at", utc), `column "w"`, "does not fit")
+	s.refused(1, into("--at", utc), `column "w" of public.word is integer in the target and was text then`)
+	s.refused(1, into("--at", utc, "--force"), `column "w"`, "does not fit")
 	target.SQL(t, "ALTER TABLE word DROP w")
 	s.refused(1, into(), `no column "w"`)
 	target.SQL(t, "DROP TABLE word")
 	s.expect(0, into("--at", stale, "--force"), "may be wrong")
 	equal(t, "the forced rows", target.SQL(t, "SELECT string_agg(w, ' ' ORDER BY id) FROM word"), "hunter2 two three")
+}
+
+func TestRestoreDoesNotRound(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TABLE fee AS SELECT 1 AS id, 19.99::numeric(10,2) AS price, now() AS at")
+	s.run("run", "--once")
+	for retype, refused := range map[string]bool{"price TYPE numeric(10,0)": true, "at TYPE date": true, "at TYPE timestamptz(0)": true, "price TYPE numeric, ALTER id TYPE bigint": false} {
+		target := s.db.EmptyCopy(t)
+		if target.SQL(t, "ALTER TABLE fee ALTER "+retype); refused {
+			s.refused(1, args("restore", "--to", target.URL()), "could be rounded")
+		} else {
+			s.restoreEquals(target, s.db.Rows(t))
+		}
+	}
+}
+
+func TestAPartitionThatCannotBeCapturedMakesItsTableStale(t *testing.T) {
+	s := newSite(t)
+	admin := s.asOwner()
+	s.sql("CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE sale_1 PARTITION OF sale FOR VALUES IN (1); INSERT INTO sale VALUES (1)")
+	s.run("run", "--once")
+	admin.SQL(t, "CREATE TABLE sale_2 PARTITION OF sale FOR VALUES IN (2); INSERT INTO sale VALUES (2)")
+	s.refused(1, args("run", "--once"), "may not publish public.sale_2")
+	s.refused(1, args("restore", "--to", admin.EmptyCopy(t).URL()), "public.sale is stale", "public.sale_2")
+	admin.SQL(t, "ALTER TABLE sale_2 OWNER TO app")
+	s.run("run", "--once")
+	s.restoreEquals(admin.EmptyCopy(t), admin.Rows(t))
+}
+
+func TestARewriteJustBeforeAStopIsNoticedWithNoTrigger(t *testing.T) {
+	s := newSite(t)
+	s.asOwner()
+	s.sql("CREATE TABLE fee (id int PRIMARY KEY, price int); INSERT INTO fee VALUES (1, 1)")
+	s.run("run", "--once")
+	streamer := s.startStreaming("stream")
+	time.Sleep(time.Second)
+	s.sql("ALTER TABLE fee ALTER price TYPE int USING price * 100")
+	s.stop(streamer)
+	equal(t, "rewrites on record", s.duck("SELECT count(*) FROM raw WHERE after['stale'] LIKE '%rewrote%'"), "1")
 }
 
 func TestRestoreRefusesAMomentInAGap(t *testing.T) {

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+
+	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 func TestSchemaChangesAreEvents(t *testing.T) {
@@ -109,4 +112,33 @@ func TestHistoryFollowsTheSchema(t *testing.T) {
 	s.sql("DROP TABLE fee; CREATE TABLE fee (id int PRIMARY KEY); INSERT INTO fee VALUES (9)")
 	s.run("run", "--once")
 	equal(t, "the new table and the dropped one", s.query("SELECT (SELECT max(id) FROM fee_history) AS new, (SELECT max(id) FROM fee__1_history) AS old"), lines("new,old", "9,5000000000"))
+}
+
+func TestOneQueryOfManyStatements(t *testing.T) {
+	s := newSite(t)
+	s.sql(`CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE loose (n int PRIMARY KEY); INSERT INTO loose VALUES (0);
+		SELECT format('CREATE TABLE sale_%s PARTITION OF sale FOR VALUES IN (%1$s)', g) FROM generate_series(1, 100) g \gexec`)
+	s.run("run", "--once")
+	wal := func(sql string) string {
+		start := s.sql("SELECT pg_current_wal_insert_lsn()")
+		_, err := s.db.Connect(t).Exec(t.Context(), sql)
+		testenv.Must(t, err)
+		return s.sql("SELECT pg_current_wal_insert_lsn() - '" + start + "' < 100000")
+	}
+	equal(t, "little WAL for one partition among many", wal("ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0); ALTER TABLE sale DETACH PARTITION sale_7"), "t")
+	equal(t, "the query is sent once", wal("CREATE TABLE a (n int); CREATE TABLE b (n int); CREATE TABLE c (n int) /*"+strings.Repeat(" ", 40000)+"*/"), "t")
+	s.run("run", "--once")
+	equal(t, "events", s.query("SELECT ddl FROM schema_changes WHERE ddl IS NOT NULL AND table_name <> 'c' ORDER BY seq"), lines("ddl",
+		"ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0)", "ALTER TABLE sale DETACH PARTITION sale_7", "CREATE TABLE a (n int)", "CREATE TABLE b (n int)"))
+	s.checkRestore()
+}
+
+func TestAColumnSeenOnlyInADroppedPartition(t *testing.T) {
+	s := newSite(t)
+	s.env = append(s.env, "WALTRAIL_EVENT_TRIGGER=false")
+	s.sql("CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE a PARTITION OF sale FOR VALUES IN (1); CREATE TABLE b PARTITION OF sale DEFAULT")
+	s.run("run", "--once")
+	s.sql("ALTER TABLE sale ADD amount int; INSERT INTO sale VALUES (1, 10), (2, 5); DROP TABLE a")
+	s.run("run", "--once")
+	equal(t, "the sum", s.query("SELECT sum(amount) AS total FROM sale_history WHERE _op = 'c'"), lines("total", "15"))
 }

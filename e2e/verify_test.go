@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -42,7 +43,7 @@ func TestVerifyNamesEveryFlippedOrDeletedObject(t *testing.T) {
 	answer, rows, duckdb := s.query(sql), s.db.Rows(t), testenv.OfflineDuckDB(t)
 	target := s.db.EmptyCopy(t)
 	random := rand.New(rand.NewPCG(3, 3))
-	for _, key := range s.objects("") {
+	for _, key := range slices.DeleteFunc(s.objects(""), func(key string) bool { return strings.HasPrefix(key, manifests.WarehouseFolder) }) {
 		content := s.read(key)
 		for _, at := range []int{-1, 0, len(content) - 1, random.IntN(len(content)), random.IntN(len(content))} {
 			if damaged := bytes.Clone(content); at < 0 {
@@ -101,6 +102,17 @@ func TestVerifyNamesRearrangements(t *testing.T) {
 			s.remove(store.Manifests.Key(2))
 			testenv.Must(s.t, m.Commit(s.t.Context(), s.store()))
 			return args("ALTERED " + store.Manifests.Key(2))
+		},
+		"an altered file, listed again by a new manifest": func(s *site) []string {
+			catalog, err := manifests.Open(s.t.Context(), s.store())
+			testenv.Must(s.t, err)
+			m, err := catalog.Next(time.Now())
+			testenv.Must(s.t, err)
+			m.Added = catalog.Files[1][:1]
+			s.write(m.Added[0].Key, []byte("altered"))
+			m.Added[0].SHA256 = store.Hash([]byte("altered"))
+			testenv.Must(s.t, m.Commit(s.t.Context(), s.store()))
+			return args("ALTERED "+m.Added[0].Key, "ALTERED "+store.Manifests.Key(m.Number))
 		},
 		"every seal made again with another key": func(s *site) []string {
 			s.remove(s.objects("seals/")...)

@@ -33,6 +33,8 @@ type verifier struct {
 	manifest *Manifest
 	seal     *Seal
 	head     Batch
+	// catalog is nil from the first break in the chain.
+	catalog *Catalog
 	// unreadable holds the manifests whose content is unknown.
 	unreadable map[int64]bool
 	// untrusted holds the seals since the last one by a pinned key.
@@ -44,7 +46,7 @@ type verifier struct {
 
 // Verify checks every hash, link and seal, and writes nothing. An error means that it could not look; what it saw is in the report.
 func Verify(ctx context.Context, archive store.Store, options VerifyOptions) (*Report, error) {
-	v := &verifier{VerifyOptions: options, archive: archive, unreadable: map[int64]bool{}, inventory: newInventory(), coverage: newCoverage()}
+	v := &verifier{VerifyOptions: options, archive: archive, catalog: NewCatalog(), unreadable: map[int64]bool{}, inventory: newInventory(), coverage: newCoverage()}
 	v.Report = &Report{Location: archive.Location(""), Time: time.Now().UTC(), Since: options.From.UTC(), Until: options.To.UTC()}
 	if err := v.checkChain(ctx); err != nil {
 		return nil, err
@@ -185,9 +187,15 @@ func (v *verifier) checkLink(l link) error {
 		m = nil
 	case v.manifest != nil && m.Previous != v.manifest.SHA256:
 		v.find(store.Manifests.Key(l.number-1), Altered, "it is not the manifest that %s follows", manifestKey)
+		v.catalog = nil
+	case v.catalog != nil:
+		if err := v.keepsTheRules(m, seal != nil); err != nil {
+			v.find(manifestKey, Altered, "%v", err)
+			m = nil
+		}
 	}
 	if v.manifest, v.seal = m, seal; m == nil {
-		v.unreadable[l.number], v.head = true, Batch{Number: -1}
+		v.unreadable[l.number], v.head, v.catalog = true, Batch{Number: -1}, nil
 		return nil
 	}
 	for _, batch := range m.Batches {
@@ -199,6 +207,16 @@ func (v *verifier) checkLink(l link) error {
 	v.expect(m, seal != nil)
 	v.cover(m)
 	return nil
+}
+
+// keepsTheRules matters most for a manifest with no seal, which anyone who writes the archive can add, and which readers follow.
+func (v *verifier) keepsTheRules(m *Manifest, sealed bool) error {
+	if !sealed {
+		if err := v.catalog.CheckCheckpoint(m); err != nil {
+			return err
+		}
+	}
+	return v.catalog.Apply(m)
 }
 
 func (v *verifier) checkSeal(seal *Seal) {

@@ -33,12 +33,18 @@ func newInventory() inventory {
 }
 
 func (v *verifier) expect(m *Manifest, sealed bool) {
+	// The first word on an object stands.
+	add := func(key, sha256 string, first, last time.Time) {
+		if _, known := v.expected[key]; !known {
+			v.expected[key] = expectation{sha256: sha256, skipped: !v.overlaps(first, last)}
+		}
+	}
 	for _, batch := range m.Batches {
-		v.expected[store.Batches.Key(batch.Number)] = expectation{sha256: batch.SHA256, skipped: !v.overlaps(v.lastCommit, batch.CompleteTime)}
+		add(store.Batches.Key(batch.Number), batch.SHA256, v.lastCommit, batch.CompleteTime)
 		v.coverBatch(batch)
 	}
 	for _, file := range m.Added {
-		v.expected[file.Key] = expectation{sha256: file.SHA256, skipped: !v.overlaps(time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))}
+		add(file.Key, file.SHA256, time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))
 	}
 	if sealed {
 		v.allowDeletions(m)

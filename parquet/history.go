@@ -97,8 +97,12 @@ var (
 func HistoryFields() []Field { return slices.Clone(systemFields) }
 
 // RowFields returns the system's fields in a current table.
-func RowFields() []Field {
-	return []Field{systemFields[historyTableID], systemFields[historySchemaID], deletedAtField, {ExactField, "_exact", mapKind}}
+func RowFields(keepDeleted bool) []Field {
+	fields := []Field{systemFields[historyTableID], systemFields[historySchemaID]}
+	if keepDeleted {
+		fields = append(fields, deletedAtField)
+	}
+	return append(fields, Field{ExactField, "_exact", mapKind})
 }
 
 // IsReserved reports whether history, or a table derived from it, keeps a column's name for itself.
@@ -159,6 +163,8 @@ func (f HistoryFooter) schema(system []Field) (*pq.Schema, error) {
 	return newSchema("table", nodes), nil
 }
 
+const noLeaf = -1
+
 // layout says where the columns of one description are in a file.
 type layout struct {
 	table  *change.Table
@@ -173,6 +179,8 @@ type layouts struct {
 	footer   HistoryFooter
 	bindings Bindings
 	known    map[int64]*layout
+	// dropUnsent lets a column that the source does not send have no field, and then no leaf.
+	dropUnsent bool
 }
 
 func (l *layouts) of(schemaID int64) (*layout, error) {
@@ -190,6 +198,10 @@ func (l *layouts) of(schemaID int64) (*layout, error) {
 	made := &layout{table: binding.Table, byName: map[string]int{}}
 	for i, column := range binding.Columns {
 		leaf, found := leaves[binding.FieldIDs[i]]
+		if !found && column.Unsent && l.dropUnsent {
+			made.leaves, made.codecs = append(made.leaves, noLeaf), append(made.codecs, codec{})
+			continue
+		}
 		if !found || !Holds(l.footer.Fields[leaf].Type, StoredType(binding.Table, column)) {
 			return nil, fmt.Errorf("no field holds column %s of %s", column.Name, binding.Name)
 		}

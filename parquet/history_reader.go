@@ -47,7 +47,7 @@ func sameColumns(a, b pq.Node) bool {
 // Scan visits the changes in order, as the source's text. A change is valid only during its visit.
 // Where a value is stored twice, typed and as text, the two must agree.
 func (h *History) Scan(bindings Bindings, visit func(*change.Change) error) error {
-	d := historyDecoder{layouts: layouts{h.HistoryFooter, bindings, map[int64]*layout{}}}
+	d := historyDecoder{layouts: layouts{footer: h.HistoryFooter, bindings: bindings, known: map[int64]*layout{}}}
 	return scan(h.file, d.decode, func() error { return visit(&d.change) }, func(err error) error { return store.Damaged(h.key, err) })
 }
 

@@ -6,25 +6,33 @@ import (
 )
 
 // RowWriter encodes a file of a current table.
-type RowWriter struct{ *typedWriter }
+type RowWriter struct {
+	*typedWriter
+	systemFields []Field
+}
 
-// NewRowWriter starts to write into an empty file.
-func NewRowWriter(file store.Scratch, footer HistoryFooter, bindings Bindings) (RowWriter, error) {
-	schema, err := footer.schema(RowFields())
+// NewRowWriter starts to write into an empty file. The system's fields are those of RowFields.
+// Columns that the source does not send need no field: ClickHouse refuses a file with one that its table lacks.
+func NewRowWriter(file store.Scratch, footer HistoryFooter, system []Field, bindings Bindings) (RowWriter, error) {
+	schema, err := footer.schema(system)
 	if err != nil {
 		return RowWriter{}, err
 	}
 	writer, err := newTypedWriter(file, schema, rowsKey, footer, bindings)
-	return RowWriter{writer}, err
+	if err == nil {
+		writer.layouts.dropUnsent = true
+	}
+	return RowWriter{writer, system}, err
 }
 
 // Append adds a row. DeletedAt is in microseconds since 1970, or 0 for a row that is there.
 func (w RowWriter) Append(table *change.Table, row change.Row, deletedAt int64) error {
-	if err := w.appendImage(table, row, w.system+3); err != nil {
+	last := len(w.systemFields) - 1
+	if err := w.appendImage(table, row, w.system+last); err != nil {
 		return err
 	}
-	w.stage.optionalInt(w.system, table.ID)
-	w.stage.optionalInt(w.system+1, table.SchemaID)
-	w.stage.optionalInt(w.system+2, deletedAt)
+	for i, value := range []int64{table.ID, table.SchemaID, deletedAt}[:last] {
+		w.stage.optionalInt(w.system+i, value)
+	}
 	return w.endRow()
 }

@@ -65,7 +65,7 @@ func newTypedWriter(file store.Scratch, schema *pq.Schema, footerKey string, foo
 	}
 	w := &typedWriter{
 		file: file, output: bufio.NewWriterSize(file, 32<<10), stage: newStage(schema),
-		layouts: layouts{footer, bindings, map[int64]*layout{}}, system: len(footer.Fields),
+		layouts: layouts{footer: footer, bindings: bindings, known: map[int64]*layout{}}, system: len(footer.Fields),
 	}
 	w.writer = pq.NewWriter(w.output, writerOptions(schema, smallCodec, options...)...)
 	return w, nil
@@ -87,6 +87,9 @@ func (w *typedWriter) appendImage(table *change.Table, row change.Row, exactLeaf
 	}
 	exact := 0
 	for i, leaf := range l.leaves {
+		if leaf == noLeaf {
+			continue
+		}
 		if len(row) == 0 || row[i].Presence != change.Present {
 			w.stage.null(leaf)
 		} else if !w.appendValue(leaf, &l.codecs[i], row[i].Text) {

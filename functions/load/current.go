@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/current"
@@ -46,8 +45,7 @@ func (r *round) currentJob(table *manifests.Table, options TableOptions) job {
 		if err != nil {
 			return finished, err
 		}
-		system := slices.DeleteFunc(parquet.RowFields(), func(f parquet.Field) bool { return f.ID == parquet.DeletedAtField && !options.KeepDeleted })
-		content := &warehouse.Content{Columns: columnsOf(planned.Fields(r.view.Catalog), system), Files: rows.Files, Seq: r.cut.Seq, Staged: !done}
+		content := &warehouse.Content{Columns: columnsOf(planned.Fields(r.view.Catalog), parquet.RowFields(options.KeepDeleted)), Files: rows.Files, Seq: r.cut.Seq, Staged: !done}
 		if content.Progress, err = progressOf(rows.Progress, r.view.Files[table.ID]); err != nil {
 			return finished, err
 		}

@@ -198,6 +198,6 @@ func (r *round) schemaLogJob() job {
 			return finished, err
 		}
 		return finished, r.commit(ctx, t, map[string]string{"comment": "Every schema change and gap", warehouse.StaleProperty: ""},
-			&warehouse.Content{Columns: columnsOf(nil, history.SchemaLogFields()), Files: []current.File{file}, Seq: r.cut.Seq, Progress: progress})
+			&warehouse.Content{Columns: columnsOf(nil, append(history.SchemaLogFields(), history.SchemaLogSystem...)), Files: []current.File{file}, Seq: r.cut.Seq, Progress: progress})
 	}}
 }

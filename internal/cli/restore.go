@@ -84,6 +84,6 @@ It is one transaction: after an error the target is as it was. A time with no zo
 	flags.StringVar(&to, "to", "", "the target database's `URL`")
 	flags.StringVar(&at, "at", "", "a time or an LSN (default the archive's end)")
 	flags.StringArrayVar(&tables, "table", nil, "restore only tables that match a `pattern`")
-	flags.BoolVar(&options.Force, "force", false, "restore tables that are stale at that moment, whose rows may be wrong")
+	flags.BoolVar(&options.Force, "force", false, "accept rows that may be wrong: of stale tables, or in columns of other types")
 	return command
 }

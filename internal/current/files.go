@@ -70,8 +70,8 @@ func newFileSet(a *advance, files []File) *fileSet {
 	}
 	used := map[int32]bool{}
 	for _, p := range a.parts {
-		for _, id := range p.binding.FieldIDs {
-			used[id] = true
+		for i, id := range p.binding.FieldIDs {
+			used[id] = used[id] || !p.Columns[i].Unsent
 		}
 	}
 	s.footer = (&manifests.Manifest{Archive: a.View.Archive, Number: a.View.Number}).Footer(a.View.Tables[a.Table.ID])
@@ -94,7 +94,7 @@ func (s *fileSet) append(ctx context.Context, part int64, table *change.Table, r
 			return err
 		}
 		s.open[part] = o
-		if o.writer, err = parquet.NewRowWriter(o.body, s.footer, s.advance.View.Descriptions); err != nil {
+		if o.writer, err = parquet.NewRowWriter(o.body, s.footer, parquet.RowFields(s.advance.KeepDeleted), s.advance.View.Descriptions); err != nil {
 			return err
 		}
 	}

@@ -26,6 +26,9 @@ func SchemaLogFields() (fields []parquet.Field) {
 	return fields
 }
 
+// SchemaLogSystem is the one field of the system's that its file has.
+var SchemaLogSystem = parquet.RowFields(false)[2:]
+
 // SchemaLogSeqs returns where the schema changes and gaps up to a seq are.
 func (v *View) SchemaLogSeqs(last int64) (seqs []int64) {
 	for _, e := range v.Events {
@@ -42,7 +45,7 @@ func (v *View) WriteSchemaLog(ctx context.Context, file store.Scratch, last int6
 	for _, field := range footer.Fields {
 		log.Columns, log.FieldIDs = append(log.Columns, change.Column{Name: field.Name, Type: field.Type}), append(log.FieldIDs, field.ID)
 	}
-	writer, err := parquet.NewRowWriter(file, footer, parquet.Bindings{0: log})
+	writer, err := parquet.NewRowWriter(file, footer, SchemaLogSystem, parquet.Bindings{0: log})
 	seqs := v.SchemaLogSeqs(last)
 	for _, f := range v.Files[parquet.EventsTable] {
 		// Most of these files may hold nothing but messages.

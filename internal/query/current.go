@@ -26,7 +26,7 @@ func (d *definer) defineCurrent(ctx context.Context, table *manifests.Table, pla
 	}
 	fields := plainFields(planned.Fields(d.view.Catalog))
 	if job.KeepDeleted || len(fields) == 0 {
-		fields = append(fields, slices.DeleteFunc(parquet.RowFields(), func(f parquet.Field) bool { return f.ID != parquet.DeletedAtField })...)
+		fields = append(fields, slices.DeleteFunc(parquet.RowFields(true), func(f parquet.Field) bool { return f.ID != parquet.DeletedAtField })...)
 	}
 	if stale := planned.Stale(); stale != "" {
 		d.refuse(table.Name.Schema, table.Name.Name, fields, problem.Newf("wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",

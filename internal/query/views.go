@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -78,18 +79,26 @@ func defineViews(ctx context.Context, archive store.Store, folder string, option
 
 func (d *definer) needs(view string) bool { return d.words == nil || d.words[view] }
 
+// ownSchema has the views that are about the archive as a whole.
+const ownSchema = ""
+
 func (d *definer) define(schema, name, sql string) {
-	// DuckDB has databases of these names, and would take the schema for one.
-	if slices.Contains([]string{"memory", "temp", "system"}, schema) {
+	// DuckDB has a use of its own for these names.
+	if slices.Contains([]string{"main", "memory", "temp", "system"}, schema) {
 		schema += "_"
 	}
-	fmt.Fprintf(d, "CREATE SCHEMA IF NOT EXISTS %s;\nCREATE OR REPLACE VIEW %[1]s.%s AS %s;\n", identifier(schema), identifier(name), sql)
+	fmt.Fprintf(d, "CREATE SCHEMA IF NOT EXISTS %s;\nCREATE OR REPLACE VIEW %[1]s.%s AS %s;\n", identifier(cmp.Or(schema, "main")), identifier(name), sql)
 }
 
 // refuse defines a view that fails with a message, so that only the queries that use it do.
+// Every column fails too, or DuckDB could answer a filter without looking.
 func (d *definer) refuse(schema, name string, fields []parquet.Field, cause error) {
-	d.define(schema, name, fmt.Sprintf("SELECT t.* FROM (SELECT 1) LEFT JOIN %s t ON true WHERE error(%s)",
-		readTyped(nil, append(fields, parquet.HistoryFields()[0]), ""), literal("waltrail: "+cause.Error())))
+	failure := "error(" + literal("waltrail: "+cause.Error()) + ")"
+	var columns []string
+	for _, f := range fields {
+		columns = append(columns, fmt.Sprintf("CASE WHEN %s THEN NULL::%s END AS %s", failure, viewsql.DuckDB.TypeName(f.Type), identifier(f.Name)))
+	}
+	d.define(schema, name, fmt.Sprintf("SELECT %s WHERE %s", strings.Join(columns, ", "), failure))
 }
 
 func (d *definer) defineChanges(ctx context.Context) error {
@@ -110,7 +119,7 @@ func (d *definer) defineChanges(ctx context.Context) error {
 	if !d.At.IsZero() {
 		sql += fmt.Sprintf(" WHERE seq <= %d", d.cut.Seq)
 	}
-	d.define("main", "changes", sql)
+	d.define(ownSchema, "changes", sql)
 	return nil
 }
 
@@ -175,6 +184,6 @@ func (d *definer) defineSchemaChanges(ctx context.Context) error {
 	if err := d.view.WriteSchemaLog(ctx, file, d.cut.Seq); err != nil {
 		return err
 	}
-	d.define("main", name, "FROM "+readTyped([]string{d.scratch.Location(name + ".parquet")}, history.SchemaLogFields(), ""))
+	d.define(ownSchema, name, "FROM "+readTyped([]string{d.scratch.Location(name + ".parquet")}, history.SchemaLogFields(), ""))
 	return d.scratch.Create(ctx, name+".parquet", file, nil)
 }

@@ -28,7 +28,7 @@ type Options struct {
 	At     moment.Moment
 	// Tables is empty for all of them.
 	Tables tablefilter.Patterns
-	// Force restores tables that are stale at that moment.
+	// Force restores tables that are stale at that moment, and into columns of other types.
 	Force  bool
 	Logger *slog.Logger
 }
@@ -88,7 +88,7 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 
 	result := Result{Seq: cut.Seq}
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
-		result.Tables, err = (&restorer{tx: tx, logger: options.Logger}).restore(ctx, tables, func(table state.Table, visit func(change.Row) error) error {
+		result.Tables, err = (&restorer{tx: tx, force: options.Force, logger: options.Logger}).restore(ctx, tables, func(table state.Table, visit func(change.Row) error) error {
 			return rows.Rows(ctx, table, cut, visit)
 		})
 		return err
@@ -137,6 +137,7 @@ func choose(view *history.View, cut state.Cut, options Options) ([]state.Table, 
 
 type restorer struct {
 	tx     pgx.Tx
+	force  bool
 	logger *slog.Logger
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,7 +33,7 @@ func (r *restorer) prepare(ctx context.Context, table state.Table) (*target, err
 		return nil, err
 	}
 	if t.created {
-		if err := r.create(ctx, table.Table); err != nil {
+		if err := r.create(ctx, table); err != nil {
 			return nil, err
 		}
 	}
@@ -65,10 +66,10 @@ func (r *restorer) checkEmpty(ctx context.Context, t *target) error {
 
 func (r *restorer) matchColumns(ctx context.Context, t *target) error {
 	type column struct {
-		Name      string
-		Generated bool
+		Name, Type string
+		Generated  bool
 	}
-	rows, _ := r.tx.Query(ctx, "SELECT attname, attgenerated <> '' FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum", t.oid)
+	rows, _ := r.tx.Query(ctx, "SELECT attname, format_type(atttypid, atttypmod), attgenerated <> '' FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum", t.oid)
 	columns, err := pgx.CollectRows(rows, pgx.RowToStructByPos[column])
 	if err != nil {
 		return err
@@ -80,6 +81,9 @@ func (r *restorer) matchColumns(ctx context.Context, t *target) error {
 			return problem.Newf("add it, or drop the table so that restore creates it as it was then", "table %s has no column %q in the target", t.Name, archived.Name)
 		case archived.Unsent && !columns[i].Generated:
 			return problem.Newf("make it a generated column in the target", "the source computes column %q of %s and does not send its values", archived.Name, t.Name)
+		case !t.created && !r.force && !keepsValues(archived, columns[i].Type):
+			return problem.Newf("give it that type, or drop the table so that restore creates it, or accept that with --force",
+				"column %q of %s is %s in the target and was %s then, so its values could be rounded or cut", archived.Name, t.Name, columns[i].Type, archived.SourceType)
 		case !columns[i].Generated:
 			t.positions = append(t.positions, position)
 		}
@@ -93,16 +97,43 @@ func (r *restorer) matchColumns(ctx context.Context, t *target) error {
 	return nil
 }
 
+// widerTypes has, for a type without its modifiers, others that take each of its values unchanged.
+var widerTypes = map[string][]string{"smallint": {"integer", "bigint", "numeric"}, "integer": {"bigint", "numeric"}, "bigint": {"numeric"}}
+
+var modifiers = regexp.MustCompile(`\([\d,-]+\)`)
+
+// keepsValues reports whether a column of the target's type can only take an archived value as it is, or refuse it.
+func keepsValues(archived change.Column, target string) bool {
+	base := cmp.Or(archived.BaseType, archived.SourceType)
+	unbounded := modifiers.ReplaceAllString(base, "")
+	// Without its length, character means one letter, and bit one bit.
+	if unbounded == "character" || unbounded == "bit" {
+		unbounded = base
+	}
+	return slices.Contains(append([]string{archived.SourceType, base, unbounded, "text", "character varying"}, widerTypes[base]...), target) ||
+		unbounded == "character varying" && strings.HasPrefix(target, unbounded+"(")
+}
+
+// sharedExpression returns what computes a column in all of a table, or "" if its partitions have ways of their own.
+func sharedExpression(table state.Table, column change.Column) string {
+	if slices.ContainsFunc(table.Parts, func(p *state.Part) bool {
+		return p.Position(column.ID) >= 0 && p.Columns[p.Position(column.ID)].Generated != column.Generated
+	}) {
+		return ""
+	}
+	return column.Generated
+}
+
 // create makes a plain table with the archived columns and primary key.
-func (r *restorer) create(ctx context.Context, table *change.Table) error {
+func (r *restorer) create(ctx context.Context, table state.Table) error {
 	var definitions, key []string
 	for _, column := range table.Columns {
-		typeName, err := r.chooseType(ctx, table, column)
+		typeName, err := r.chooseType(ctx, table.Table, column)
 		if err != nil {
 			return err
 		}
 		definition := pgconnect.Identifier(column.Name) + " " + typeName
-		if column.Generated != "" {
+		if sharedExpression(table, column) != "" {
 			definition += " GENERATED ALWAYS AS (" + column.Generated + ") STORED"
 		}
 		if column.NotNull {
@@ -114,7 +145,7 @@ func (r *restorer) create(ctx context.Context, table *change.Table) error {
 		key = append(key, pgconnect.Identifier(table.Columns[table.Position(id)].Name))
 	}
 	// An insert-only table may have a key twice, and a partition's key need not be its root's.
-	if len(key) > 0 && !table.InsertOnly {
+	if len(key) > 0 && !table.InsertOnly() {
 		definitions = append(definitions, "PRIMARY KEY ("+strings.Join(key, ", ")+")")
 	}
 	var hasSchema bool

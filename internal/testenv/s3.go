@@ -24,10 +24,13 @@ func StartS3(t testing.TB, intercept Interceptor) string {
 	t.Helper()
 	backend := s3mem.New()
 	Must(t, backend.CreateBucket(Bucket))
-	fake := gofakes3.New(backend).Server()
-	handler := fake
+	return startHTTP(t, intercept, gofakes3.New(backend).Server())
+}
+
+func startHTTP(t testing.TB, intercept Interceptor, inner http.Handler) string {
+	handler := inner
 	if intercept != nil {
-		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, fake) })
+		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, inner) })
 	}
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)

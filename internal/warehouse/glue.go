@@ -128,7 +128,7 @@ func (g *Glue) PutView(ctx context.Context, name change.Name, view viewsql.View,
 		Comment      string   `json:"comment"`
 		RunAsInvoker bool     `json:"runAsInvoker"`
 	}{SQL: view.SQL, Catalog: "awsdatacatalog", Schema: g.identifier(name)[0], Comment: comment, RunAsInvoker: true}
-	descriptor := &types.StorageDescriptor{SerdeInfo: &types.SerDeInfo{}}
+	descriptor := &types.StorageDescriptor{SerdeInfo: &types.SerDeInfo{}, NumberOfBuckets: -1}
 	for _, c := range view.Columns {
 		stored.Columns = append(stored.Columns, column{c.Name, viewsql.Trino.TypeName(c.Type)})
 		descriptor.Columns = append(descriptor.Columns, types.Column{Name: &c.Name, Type: aws.String(viewsql.Hive.TypeName(c.Type))})

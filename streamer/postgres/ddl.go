@@ -8,12 +8,12 @@ import (
 
 const maxDDL = 16 << 10
 
-// extractDDL returns the statements of a query that can be the command with this tag, or else just the tag.
+// extractDDL returns the statements of a query that can be the command with this tag on a table, or else just the tag.
 // The rest of the query is left out because it may hold row values or passwords.
-func extractDDL(query, tag string) string {
+func extractDDL(query []string, tag, table string) string {
 	tagWords := strings.Fields(tag)
 	var kept []string
-	for _, statement := range splitStatements(query) {
+	for _, statement := range query {
 		words := strings.Fields(strings.ToUpper(statement[:min(len(statement), 60)]))
 		// The second word of the tag may come after UNLOGGED or the like.
 		if len(tagWords) > 1 && len(words) > 1 && words[0] == tagWords[0] && slices.Contains(words[1:min(len(words), 3)], tagWords[1]) {
@@ -22,6 +22,12 @@ func extractDDL(query, tag string) string {
 	}
 	if len(kept) == 0 {
 		return tag
+	}
+	if len(kept) > 1 {
+		mention := regexp.MustCompile(`(?i)(^|[^\pL\pN_])` + regexp.QuoteMeta(table) + `($|[^\pL\pN_])`)
+		if naming := slices.DeleteFunc(slices.Clone(kept), func(statement string) bool { return !mention.MatchString(statement) }); len(naming) > 0 {
+			kept = naming
+		}
 	}
 	ddl := strings.Join(kept, ";\n")
 	if len(ddl) > maxDDL {

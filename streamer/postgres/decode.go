@@ -136,6 +136,10 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	c := s.next(op, r.table)
 	if c.Source = r.source; op != change.Truncate {
 		r.readImages(w, c)
+	} else if r.entry.Unlisted != nil {
+		// A truncate resets the server's count of writes.
+		r.entry.Unlisted = nil
+		s.tracker.save(r.RelationID)
 	}
 	if !w.bad {
 		s.log.Append(c)

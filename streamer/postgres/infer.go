@@ -107,6 +107,9 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	if facts.Columns, err = t.source.nameTypes(ctx, facts.Columns); err != nil {
 		return err
 	}
+	if err := t.source.borrowRootIDs(ctx, facts); err != nil {
+		return err
+	}
 	marker := t.late()
 	switch marker.What, marker.Stale = "start capturing table", stale; {
 	case born:
@@ -151,6 +154,10 @@ func inferFacts(r *relation, base, live *tableFacts, born bool) (_ *tableFacts, 
 	slices.SortFunc(facts.Columns, func(a, b columnFacts) int { return int(a.Num - b.Num) })
 	if slices.Equal(facts.Identity, slices.Sorted(slices.Values(base.Identity))) {
 		facts.Identity = base.Identity
+	}
+	sameColumn := func(a, b columnFacts) bool { return a.Num == b.Num && a.Type == b.Type && a.Typmod == b.Typmod }
+	if stale == "" && !born && live.OID != 0 && live.Filenode != base.Filenode && !slices.EqualFunc(facts.Columns, base.Columns, sameColumn) {
+		stale = staleRewritten
 	}
 	return &facts, stale
 }
@@ -217,6 +224,24 @@ func matchColumns(r *relation, base, live *tableFacts, born bool) (nums []int32,
 		nums = append(nums, last)
 	}
 	return nums, certain && !slices.ContainsFunc(kept, func(num int32) bool { return !slices.Contains(nums, num) })
+}
+
+// borrowRootIDs replaces the guessed ids of a partition that is gone with those of its root's columns of the same name and type.
+func (s *Source) borrowRootIDs(ctx context.Context, facts *tableFacts) error {
+	if !slices.ContainsFunc(facts.Columns, func(c columnFacts) bool { return c.ID > guessedIDs }) {
+		return nil
+	}
+	roots, err := s.describe(ctx, s.pool, []uint32{facts.rootOID()})
+	if err != nil || len(roots.Tables) == 0 {
+		return err
+	}
+	for _, root := range roots.Tables[0].Columns {
+		i := slices.IndexFunc(facts.Columns, func(c columnFacts) bool { return c.ID > guessedIDs && c.Name == root.Name && c.Type == root.Type })
+		if i >= 0 && !slices.ContainsFunc(facts.Columns, func(c columnFacts) bool { return c.ID == root.ID }) {
+			facts.Columns[i].ID = root.ID
+		}
+	}
+	return nil
 }
 
 // nameTypes fills in the type of each column that neither the past nor the present catalog describes.

@@ -15,7 +15,8 @@ type report struct {
 	// Missed means that the trigger failed.
 	Missed bool   `json:"missed"`
 	Tag    string `json:"tag"`
-	Query  string `json:"query"`
+	// Query comes with the first report of each query only.
+	Query string `json:"query"`
 	// Locked has more on the tables that nobody else could touch at the time.
 	Locked map[uint32]lockedTable `json:"locked"`
 }
@@ -53,13 +54,19 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 	if r.Catalog == nil {
 		return nil
 	}
-	ddl := extractDDL(r.Query, r.Tag)
+	if r.Query != "" || t.queryXID != xid {
+		t.query, t.queryXID = splitStatements(r.Query), xid
+	}
 	for _, oid := range r.Dropped {
-		t.remove(oid, change.Dropped, change.Marker{DDL: ddl})
+		if e := t.entries[oid]; e != nil && e.Table != nil {
+			t.remove(oid, change.Dropped, change.Marker{DDL: extractDDL(t.query, r.Tag, e.Table.Name.Name)})
+		} else {
+			t.remove(oid, change.Dropped, change.Marker{})
+		}
 		t.droppedBy[oid] = xid
 	}
 	for _, facts := range r.Catalog.Tables {
-		if err := t.observe(facts, sighting{r.Catalog, xid, ddl, r.Locked[facts.OID]}); err != nil {
+		if err := t.observe(facts, sighting{r.Catalog, xid, extractDDL(t.query, r.Tag, facts.Name.Name), r.Locked[facts.OID]}); err != nil {
 			return err
 		}
 	}
@@ -114,6 +121,10 @@ func (t *tracker) observe(facts *tableFacts, by sighting) error {
 	if !t.source.filter.Takes(facts.names()...) || facts.InsertFeed == "" && !facts.Partitioned {
 		if e != nil {
 			e.XID = max(e.XID, by.xid)
+		}
+		if facts.Root != nil && !facts.Unlogged && t.source.filter.Takes(facts.names()...) {
+			t.miss(facts)
+			return nil
 		}
 		marker := change.Marker{DDL: by.ddl}
 		if by.xid == 0 {

@@ -35,13 +35,14 @@ func FuzzTuple(f *testing.F) {
 
 func TestExtractDDLLeavesOtherStatementsOut(t *testing.T) {
 	for query, want := range map[string]string{
-		"alter table t add c int;": "alter table t add c int",
+		"ALTER TABLE t2 DROP c; ALTER TABLE s.T DROP d":                                    "ALTER TABLE s.T DROP d",
+		"alter table t add c int;":                                                         "alter table t add c int",
 		"INSERT INTO t VALUES ('; ALTER TABLE secret'); -- why; not\nALTER TABLE t DROP c": "ALTER TABLE t DROP c",
 		`SELECT E'\'; ALTER TABLE secret'; /* a /* ; */ b */ ALTER TABLE ";" RENAME TO u`:  `ALTER TABLE ";" RENAME TO u`,
 		"DO $x$ BEGIN PERFORM 'secret'; ALTER TABLE t DROP c; END $x$":                     "ALTER TABLE",
 		"ALTER ROLE r PASSWORD 'secret'; SELECT migrate()":                                 "ALTER TABLE",
 	} {
-		if got := extractDDL(query, "ALTER TABLE"); got != want {
+		if got := extractDDL(splitStatements(query), "ALTER TABLE", "t"); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", query, got, want)
 		}
 	}

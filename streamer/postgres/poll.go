@@ -43,6 +43,20 @@ func (s *session) keepPolling(ctx context.Context) {
 	}
 }
 
+// lastPollPatience bounds what the last poll adds to a stop.
+const lastPollPatience = 2 * time.Second
+
+// stopAfterLastPoll stops the session when ctx ends. It first checks the catalog, so that the archive does not end on an unnoticed change.
+func (s *session) stopAfterLastPoll(ctx, running context.Context, stop context.CancelCauseFunc) {
+	select {
+	case <-ctx.Done():
+		defer time.AfterFunc(lastPollPatience, func() { stop(nil) }).Stop()
+		_, _ = s.refresh(running, false)
+		stop(nil)
+	case <-running.Done():
+	}
+}
+
 // refresh brings the publications and the tracker up to date with the catalog.
 // With catchUp it also waits until the stream has delivered everything committed so far.
 func (s *session) refresh(ctx context.Context, catchUp bool) (refused, err error) {

@@ -77,8 +77,9 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	}
 	s.logger.Info("streaming", "slot", s.options.Slot, "seq", ss.log.Seq())
 
-	running, stop := context.WithCancelCause(ctx)
+	running, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	var helpers sync.WaitGroup
+	helpers.Go(func() { ss.stopAfterLastPoll(ctx, running, stop) })
 	helpers.Go(func() { ss.keepPolling(running) })
 	helpers.Go(func() { stop(ss.keepCopying(running, archive.Once)) })
 	err = ss.loop(running)

@@ -40,6 +40,9 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 			}
 			continue
 		}
+		if before.ID != c.ID {
+			return "the partition was detached and attached again"
+		}
 		if reason := changedText(*before, c); reason != "" {
 			return reason
 		}

@@ -31,6 +31,8 @@ type entry struct {
 	StaleSeq  int64 `json:"stale_seq,omitempty"`
 	Rewritten bool  `json:"rewritten,omitempty"`
 	Left      bool  `json:"left,omitempty"`
+	// Missing partitions are wanted but cannot be published. They keep their root stale.
+	Missing bool `json:"missing,omitempty"`
 	// Unlisted is set when a transaction took the table out of the publication for updates.
 	Unlisted *writeCount `json:"unlisted,omitempty"`
 }
@@ -65,6 +67,9 @@ type tracker struct {
 	entries map[uint32]*entry
 	// droppedBy keeps a poll that is under way from bringing a table back.
 	droppedBy map[uint32]int64
+	// query holds the statements of the query that transaction queryXID runs.
+	query    []string
+	queryXID int64
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)
 	// wantPoll and wantCopy wake the goroutines that do those things.
@@ -151,7 +156,7 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 	}
 	t.emit(change.Schema, table, marker)
 	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
-	e.Table, e.Left = table, false
+	e.Table, e.Left, e.Missing = table, false, false
 	switch {
 	case marker.Empty:
 		e.StaleSeq = 0
@@ -168,7 +173,7 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 	if e == nil {
 		return
 	}
-	if e.captured() {
+	if e.captured() || e.Missing {
 		if marker.What, marker.Gone = "drop table", how; how == change.Left {
 			marker.What = "stop capturing table"
 		} else if e.Table.Root != nil {
@@ -176,10 +181,23 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 		}
 		t.emit(change.Schema, e.Table, marker)
 	}
-	if e.Left, e.StaleSeq = true, 0; how == change.Dropped {
+	if e.Left, e.Missing, e.StaleSeq = true, false, 0; how == change.Dropped {
 		delete(t.entries, oid)
 	}
 	t.save(oid)
+}
+
+// miss records a partition whose rows the archive lacks.
+func (t *tracker) miss(facts *tableFacts) {
+	e := t.entryFor(facts.OID)
+	if table := t.describeAs(e, facts, false); !e.Missing || table != e.Table {
+		marker := t.late()
+		marker.What, marker.Stale = "cannot capture partition", "its partition "+facts.Name.String()+" cannot be published"
+		t.emit(change.Schema, table, marker)
+		t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
+		e.Table, e.Left, e.Missing, e.StaleSeq = table, true, true, 0
+		t.save(facts.OID)
+	}
 }
 
 // distrust makes the next poll compare every table as if there were no event trigger.

@@ -85,7 +85,7 @@ part(type, inner_type) AS (
   WHERE next >= 16384),
 resolved AS MATERIALIZED (
   SELECT DISTINCT ON (s.type) s.*, y.typdelim,
-    ARRAY(SELECT e.oid || '=' || left(md5(e.enumlabel), 12) FROM part p JOIN pg_enum e ON e.enumtypid = p.inner_type WHERE p.type = s.type
+    ARRAY(SELECT e.oid || '=' || e.xmin || '.' || left(md5(e.enumlabel), 12) FROM part p JOIN pg_enum e ON e.enumtypid = p.inner_type WHERE p.type = s.type
       UNION ALL
       SELECT i.oid || ':' || ARRAY(SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = i.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY 1)::text
       FROM part p JOIN pg_type i ON i.oid = p.inner_type AND i.typtype = 'c' WHERE p.type = s.type

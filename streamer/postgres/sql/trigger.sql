@@ -16,8 +16,8 @@ BEGIN
     SELECT '{{.Prefix}}' || last_value INTO prefix FROM waltrail.{{.Slot}}_secret;
 
     IF tg_event = 'table_rewrite' THEN
-      -- 2 is a default that differs by row, 4 a column's conversion.
-      IF pg_event_trigger_table_rewrite_reason() & 6 <> 0 THEN
+      -- 2 is a default that differs by row, 4 a column's conversion, 8 a new access method, which hides an added column's default.
+      IF pg_event_trigger_table_rewrite_reason() & 14 <> 0 THEN
         message := json_build_object('rewritten', pg_event_trigger_table_rewrite_oid()::int8);
       END IF;
     ELSIF tg_event = 'sql_drop' THEN
@@ -51,6 +51,11 @@ BEGIN
           || ARRAY(SELECT reltype FROM pg_class WHERE pg_class.oid = affected.oid)) next)
       SELECT coalesce(array_agg(oid), '{}') INTO targets FROM affected;
 
+      -- A table may have thousands of partitions, and these statements lock the few that they change.
+      IF tg_tag = 'ALTER TABLE' AND cardinality(targets) > 20 AND current_query() ~* '(at|de)tach\s+partition' THEN
+        targets := ARRAY(SELECT DISTINCT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation = ANY (targets));
+      END IF;
+
       FOR fix IN {{template "membership" .}} LOOP
         EXECUTE fix.statement;
       END LOOP;
@@ -59,13 +64,16 @@ BEGIN
       SELECT array_agg(relation) INTO locked FROM pg_locks
         WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relation = ANY (targets);
       IF described ->> 'tables' IS NOT NULL OR dropped IS NOT NULL THEN
-        message := json_build_object('catalog', described, 'dropped', dropped, 'tag', tg_tag, 'query', left(current_query(), 1000000),
+        message := json_build_object('catalog', described, 'dropped', dropped, 'tag', tg_tag,
+          'query', CASE WHEN current_setting('waltrail.{{.Slot}}_query', true) IS DISTINCT FROM statement_timestamp()::text THEN left(current_query(), 1000000) END,
           'locked', (SELECT json_object_agg(oid, json_build_object(
             'empty', pg_relation_size(oid) = 0,
             'created', CASE WHEN tg_event = 'ddl_command_end' THEN oid IN (SELECT objid FROM pg_event_trigger_ddl_commands()
               WHERE command_tag IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')) END,
             'writes', CASE WHEN current_setting('track_counts')::bool
               THEN pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid) END)) FROM unnest(locked) oid));
+        -- A query of many statements is sent once.
+        PERFORM set_config('waltrail.{{.Slot}}_query', statement_timestamp()::text, true);
       END IF;
     END IF;
 
