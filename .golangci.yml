@@ -5,6 +5,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
+    staticcheck:
+      # QF1008 would shorten table.Name.String() to table.String(), which says less.
+      checks: [all, -QF1008, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
     # Imports point one way: cmd, cli, the commands' packages, functions and streamer, state, manifests and parquet, change and store.
     depguard:
       rules:
@@ -21,7 +24,7 @@ linters:
             - pkg: github.com/waltrail/waltrail/internal/history
             - pkg: github.com/waltrail/waltrail/internal/state
         below-the-steps:
-          files: ["**/parquet/*", "**/manifests/*", "**/internal/history/*", "**/internal/state/*", "!$test"]
+          files: ["**/parquet/*", "**/manifests/*", "**/internal/history/*", "**/internal/state/*", "**/internal/current/*", "**/internal/warehouse/*", "!$test"]
           deny:
             - pkg: github.com/waltrail/waltrail/functions
             - pkg: github.com/waltrail/waltrail/streamer
@@ -34,6 +37,7 @@ linters:
             - pkg: github.com/waltrail/waltrail/internal/query
             - pkg: github.com/waltrail/waltrail/internal/restore
             - pkg: github.com/waltrail/waltrail/internal/run
+            - pkg: github.com/waltrail/waltrail/internal/status
         sources:
           files: ["!**/cmd/**", "!**/internal/cli/*", "!$test"]
           deny:
@@ -43,5 +47,7 @@ linters:
           files: ["!$test"]
           deny:
             - pkg: github.com/waltrail/waltrail/internal/testenv
+issues:
+  max-same-issues: 0
 formatters:
   enable: [gofmt]

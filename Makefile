@@ -19,8 +19,11 @@ lint:
 test:
 	$(TEST) postgres-18 -- go test -count=1 -timeout 25m ./...
 
+# What lies behind the batches does not depend on the server's version.
+AFTER_BATCHES = Verify|Compact|Faulty|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer
+
 test-oldest:
-	$(TEST) postgres-14 -- go test -count=1 -timeout 25m ./e2e
+	$(TEST) postgres-14 -- go test -count=1 -timeout 25m -skip '$(AFTER_BATCHES)' ./e2e
 
 test-all: lint test test-oldest fuzz
 	$(TEST) trino chdb postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e

@@ -4,27 +4,33 @@ package e2e
 
 import (
 	"fmt"
-	"runtime"
-	"syscall"
+	"os"
+	"regexp"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-// peakMiB runs waltrail and returns the most memory that it held.
-func (s *site) peakMiB(args ...string) int64 {
+var highWater = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+// peakMiB runs waltrail and returns the most memory that it held. It asks /proc, since a child's rusage starts from its parent's.
+func (s *site) peakMiB(args ...string) (peak int) {
 	s.t.Helper()
-	command := s.command(args...)
-	if output, err := command.CombinedOutput(); err != nil {
-		s.t.Fatalf("waltrail %q: %v\n%s", args, err, output)
+	process := s.start(args...)
+	for ; process.Running(); time.Sleep(5 * time.Millisecond) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Process.Pid))
+		if match := highWater.FindSubmatch(status); match != nil {
+			peak, _ = strconv.Atoi(string(match[1]))
+		}
 	}
-	peak := command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
-	if runtime.GOOS == "darwin" {
-		peak >>= 10
+	if !process.ProcessState.Success() || peak == 0 {
+		s.t.Fatalf("waltrail %q: %s, %d kB\n%s", args, process.ProcessState, peak, process.Log())
 	}
-	s.t.Logf("waltrail %q held at most %d MiB", args, peak)
-	return peak
+	s.t.Logf("waltrail %s held at most %d MiB", args[0], peak>>10)
+	return peak >> 10
 }
 
 func TestHeavyTwoGigabyteTransaction(t *testing.T) {

@@ -57,8 +57,8 @@ func asText(value string, column change.Column, t change.Type) string {
 }
 
 // checkWarehouse demands that each current table, as PyIceberg reads it, has the source's rows as text, and that
-// query's views of the table and of its open versions have the same. It returns how many tables have a view of versions.
-func (s *site) checkWarehouse() (withVersions int) {
+// query's views of the table and of its open versions have the same.
+func (s *site) checkWarehouse() {
 	s.t.Helper()
 	catalog, err := manifests.Open(s.t.Context(), s.store())
 	testenv.Must(s.t, err)
@@ -82,7 +82,7 @@ func (s *site) checkWarehouse() (withVersions int) {
 			column := table.Columns[table.Position(field.Column)]
 			texts, columns = append(texts, fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))), append(columns, pgconnect.Identifier(column.Name))
 			if field.Type == (change.Type{Kind: change.TimestampTZ}) {
-				name = fmt.Sprintf("CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00+00'", name, parquet.InstantInfinity)
+				name = fmt.Sprintf("CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00:00+00'", name, parquet.InstantInfinity)
 			}
 			typed = append(typed, name)
 		}
@@ -97,7 +97,7 @@ func (s *site) checkWarehouse() (withVersions int) {
 		name := catalog.Tables[table.ID].Name
 		views := []string{name.Schema + "." + viewsql.Identifier(name.Name)}
 		if _, err := (viewsql.Source{Catalog: catalog, Table: table, Dialect: viewsql.DuckDB}).Versions(); err == nil && !s.movesLargeValues {
-			views, withVersions = append(views, fmt.Sprintf("%s.%s_versions WHERE valid_to IS NULL", name.Schema, name.Name)), withVersions+1
+			views = append(views, fmt.Sprintf("%s.%s_versions WHERE valid_to IS NULL", name.Schema, name.Name))
 		}
 		for _, view := range views {
 			fmt.Fprintf(&compare, " UNION ALL (WITH a AS (SELECT %s FROM '%s'), b AS (SELECT %[1]s FROM %[3]s) SELECT %[4]s FROM ((FROM a EXCEPT ALL FROM b) UNION ALL (FROM b EXCEPT ALL FROM a)))",
@@ -107,5 +107,4 @@ func (s *site) checkWarehouse() (withVersions int) {
 	testenv.DuckDB(s.t, export.String())
 	equal(s.t, "rows in which PyIceberg and the source differ", s.sql("SET TimeZone = UTC;\n"+reload.String()), "")
 	equal(s.t, "views in which query and PyIceberg differ", s.query("SELECT 'none' AS differing"+compare.String()), lines("differing", "none"))
-	return withVersions
 }

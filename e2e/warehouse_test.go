@@ -29,9 +29,8 @@ func (s *site) churn(round int) {
 	s.run("compact")
 }
 
-func (s *site) withGlue(endpoint string) *site {
+func (s *site) withGlue(endpoint string) {
 	s.env = append(s.env, "WALTRAIL_CATALOG=glue", "AWS_ENDPOINT_URL_GLUE="+endpoint)
-	return s
 }
 
 // metadataOf returns the newest metadata file of a table that has no catalog.
@@ -232,7 +231,7 @@ func TestSettingsByTable(t *testing.T) {
 	configure("tables:\n  soft: {soft_delete: absent}\n")
 	s.refused(1, args("load", "--now"), `load public.soft`, `no column "absent"`)
 	equal(t, "rows, although another table failed", slowRows(), "0")
-	configure("tables:\n  soft:\n    curent: view\n")
+	configure("tables:\n  soft:\n    currant: view\n")
 	s.refused(2, args("load"), "line 3", `did you mean "current"`)
 	configure("current: view")
 	s.refused(1, args("load"), "a view needs Glue")

@@ -19,7 +19,7 @@ import (
 
 // BatchWriter encodes one batch after another.
 type BatchWriter struct {
-	writer *pq.Writer
+	writer *fileWriter
 	output switchableWriter
 	stage  *stage
 	tables map[int64]*change.Table
@@ -38,7 +38,7 @@ func NewBatchWriter() *BatchWriter {
 	for _, path := range batchSchema.Columns()[batchBefore:] {
 		options = append(options, pq.SkipPageBounds(path...))
 	}
-	w.writer = pq.NewWriter(&w.output, writerOptions(batchSchema, fastCodec, options...)...)
+	w.writer = pq.NewGenericWriter[any](&w.output, writerOptions(batchSchema, fastCodec, options...)...)
 	return w
 }
 

@@ -21,7 +21,7 @@ var deletesSchema = newSchema("deletes", []namedNode{
 // EncodeDeletes returns an Iceberg position delete file for the sorted positions in one data file.
 func EncodeDeletes(path string, positions []int64) ([]byte, error) {
 	var file bytes.Buffer
-	writer, s := pq.NewWriter(&file, writerOptions(deletesSchema, smallCodec,
+	writer, s := pq.NewGenericWriter[any](&file, writerOptions(deletesSchema, smallCodec,
 		pq.KeyValueMetadata(formatKey, strconv.Itoa(store.Format)), pq.KeyValueMetadata(rowsKey, "{}"))...), newStage(deletesSchema)
 	for _, position := range positions {
 		s.add(0, constant(path), 0, 0)

@@ -10,6 +10,9 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
+// fileWriter is given columns, never rows, so its row type does not matter.
+type fileWriter = pq.GenericWriter[any]
+
 // writerOptions keep to what Athena, Trino, DuckDB and Iceberg's Java reader all take: version 1 pages, PLAIN or dictionary.
 func writerOptions(schema *pq.Schema, codec *zstdCodec, more ...pq.WriterOption) []pq.WriterOption {
 	return append([]pq.WriterOption{

@@ -97,7 +97,7 @@ func (s *stage) pairMap(column int, pairs []change.Pair) {
 }
 
 // endRow passes the staged rows on once there are enough.
-func (s *stage) endRow(to *pq.Writer) error {
+func (s *stage) endRow(to *fileWriter) error {
 	s.size += 32
 	if s.pending++; s.pending < stageRows && len(s.arena) < stageBytes {
 		return nil
@@ -105,7 +105,7 @@ func (s *stage) endRow(to *pq.Writer) error {
 	return s.flush(to)
 }
 
-func (s *stage) flush(to *pq.Writer) error {
+func (s *stage) flush(to *fileWriter) error {
 	if s.pending == 0 {
 		return nil
 	}

@@ -31,7 +31,7 @@ const (
 type typedWriter struct {
 	file    store.Scratch
 	output  *bufio.Writer
-	writer  *pq.Writer
+	writer  *fileWriter
 	stage   *stage
 	layouts layouts
 	// system is the first leaf behind the fields.
@@ -67,7 +67,7 @@ func newTypedWriter(file store.Scratch, schema *pq.Schema, footerKey string, foo
 		file: file, output: bufio.NewWriterSize(file, 32<<10), stage: newStage(schema),
 		layouts: layouts{footer: footer, bindings: bindings, known: map[int64]*layout{}}, system: len(footer.Fields),
 	}
-	w.writer = pq.NewWriter(w.output, writerOptions(schema, smallCodec, options...)...)
+	w.writer = pq.NewGenericWriter[any](w.output, writerOptions(schema, smallCodec, options...)...)
 	return w, nil
 }
 

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -67,6 +69,10 @@ func (a *app) streamCommand() *cobra.Command {
   waltrail stream --config waltrail.yaml --exclude 'public.tmp_*' --once`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			// The heap is mostly buffers that are reused, so collecting early costs little and keeps a container small.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(25)
+			}
 			ctx := command.Context()
 			return a.withStreamer(ctx, &flags, func(_ store.Store, stream func(context.Context) error) error { return stream(ctx) })
 		},

@@ -22,7 +22,7 @@ func Status(s status.Status) string {
 		if t.LoadedSeq > 0 {
 			loaded = number(t.LoadedSeq)
 		}
-		return []string{t.Name.String(), t.Warehouse.String(), loaded, state}
+		return []string{t.String(), t.Warehouse.String(), loaded, state}
 	})
 	return text.String()
 }

@@ -118,14 +118,15 @@ func choose(view *history.View, cut state.Cut, options Options) ([]state.Table, 
 	}
 	names := map[change.Name]bool{}
 	for _, table := range tables {
+		name := table.String()
 		if stale := table.Stale(); stale != "" && !options.Force {
 			return nil, problem.Newf("choose a moment after its next copy (`waltrail run --once` makes one), leave it out with --table, or accept that with --force",
 				"table %s is stale at %s, so its rows may be wrong: %s", table.Name, cut, stale)
 		} else if stale != "" {
-			options.Logger.Warn("a table is stale, so its rows may be wrong", "table", table.Name.String(), "reason", stale)
+			options.Logger.Warn("a table is stale, so its rows may be wrong", "table", name, "reason", stale)
 		}
 		if table.InsertOnly() {
-			options.Logger.Warn("a table is insert-only, so its updates and deletes are not reflected", "table", table.Name.String())
+			options.Logger.Warn("a table is insert-only, so its updates and deletes are not reflected", "table", name)
 		}
 		if names[table.Name] {
 			return nil, problem.Newf("choose a slightly later --at", "two tables are called %s at %s, since their renaming was noticed late", table.Name, cut)

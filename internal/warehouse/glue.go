@@ -137,8 +137,9 @@ func (g *Glue) PutView(ctx context.Context, name change.Name, view viewsql.View,
 	if err != nil {
 		return err
 	}
+	// Trino would take a description for the parameter "comment", by which it knows its views.
 	return g.put(ctx, name, &types.TableInput{
-		TableType: aws.String("VIRTUAL_VIEW"), Description: &comment, StorageDescriptor: descriptor,
+		TableType: aws.String("VIRTUAL_VIEW"), StorageDescriptor: descriptor,
 		ViewOriginalText: aws.String("/* Presto View: " + base64.StdEncoding.EncodeToString(text) + " */"), ViewExpandedText: aws.String("/* Presto View */"),
 		Parameters: map[string]string{"presto_view": "true", "comment": "Presto View"},
 	})
