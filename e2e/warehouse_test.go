@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -239,6 +240,39 @@ func TestSettingsByTable(t *testing.T) {
 	s.refused(2, args("load", "--catalog", "hive"), "is not a catalog")
 }
 
+func TestDeletedRowsThroughSchemaChanges(t *testing.T) {
+	s := newSite(t)
+	s.env = append(s.env, "WALTRAIL_TABLES={kept: {keep_deleted: true}, 'moved, revived': {soft_delete: del}}")
+	s.sql(`CREATE TABLE kept (id int PRIMARY KEY, n int NOT NULL); INSERT INTO kept SELECT g, g FROM generate_series(1, 4) g;
+		CREATE TABLE moved (id int PRIMARY KEY, del bool, other bool); INSERT INTO moved VALUES (1, true, false), (2, false, true);
+		CREATE TABLE revived (id int PRIMARY KEY, del bool, big text); ALTER TABLE revived ALTER big SET STORAGE EXTERNAL; INSERT INTO revived VALUES (1, true, repeat('x', 5000))`)
+	s.run("run", "--once")
+	then := s.sql("SELECT now()")
+	s.sql(`DELETE FROM kept WHERE id = 4; TRUNCATE kept; INSERT INTO kept SELECT g, g FROM generate_series(1, 3) g; DELETE FROM kept WHERE id = 1;
+		ALTER TABLE kept DROP id, ADD PRIMARY KEY (n); DELETE FROM kept WHERE n = 2;
+		ALTER TABLE moved DROP del; ALTER TABLE moved RENAME other TO del;
+		UPDATE revived SET del = false; ALTER TABLE revived REPLICA IDENTITY NOTHING`)
+	s.run("run", "--once")
+	const sql = "SELECT sum(n) FILTER (_deleted_at IS NOT NULL) AS gone, count(*) AS n, (FROM moved SELECT sum(id)) AS moved, (FROM revived SELECT max(len(big))) AS big FROM kept"
+	equal(t, "now", s.query(sql), lines("gone,n,moved,big", "3,3,1,5000"))
+	s.env = append(s.env, "WALTRAIL_AT="+then)
+	equal(t, "then, by the column that has the name today", s.query("SELECT id FROM moved"), lines("id", "1"))
+}
+
+func TestAMovedArchiveIsLoadedAnewAndHasOneCatalog(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TABLE tick AS SELECT 1 n")
+	s.run("run", "--once")
+	s = s.clone(t)
+	const leftover = "warehouse/public/tick/data/waltrail-0000000000000001-a.parquet"
+	s.write(leftover, nil)
+	s.run("load")
+	s.run("load")
+	equal(t, "an old leftover is there", slices.Contains(s.objects("warehouse/"), leftover), false)
+	s.checkWarehouse()
+	s.refused(1, args("load", "--catalog", testenv.StartREST(t, "t", nil), "--catalog-token", "t"), "was loaded with", "--catalog none")
+}
+
 func TestHistoryTablesFollowMergesAndHoldTheirFiles(t *testing.T) {
 	s := newSite(t)
 	s.env = append(s.env, "WALTRAIL_KEEP_MERGED=1ms")
@@ -323,7 +357,9 @@ func TestQueryAtAMomentAndPrintedViews(t *testing.T) {
 func TestVersionsAreExactOrRefused(t *testing.T) {
 	s := newSite(t)
 	s.sql(`CREATE TABLE doc (id int PRIMARY KEY, rev int, body text); ALTER TABLE doc ALTER body SET STORAGE EXTERNAL; INSERT INTO doc VALUES (1, 0, repeat('x', 3000));
-		CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL`)
+		CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL;
+		CREATE TABLE half (id int NOT NULL) PARTITION BY LIST (id); CREATE TABLE a PARTITION OF half FOR VALUES IN (1); CREATE TABLE b PARTITION OF half DEFAULT;
+		ALTER TABLE b ADD PRIMARY KEY (id)`)
 	s.run("run", "--once")
 	s.sql("UPDATE doc SET rev = 1; UPDATE doc SET body = NULL; UPDATE doc SET id = 2; TRUNCATE doc; INSERT INTO doc VALUES (2, 5, repeat('y', 4000))")
 	s.run("stream", "--once")
@@ -334,6 +370,7 @@ func TestVersionsAreExactOrRefused(t *testing.T) {
 	duckdb := testenv.OfflineDuckDB(t)
 	s.expect(1, args("query", "--duckdb", duckdb, "FROM doc_versions"), "cannot be exact, because an update changed a key")
 	s.expect(1, args("query", "--duckdb", duckdb, "SELECT n FROM bag_versions"), "cannot be exact, because the table has no key")
+	s.expect(1, args("query", "--duckdb", duckdb, "FROM half_versions"), "cannot be exact", "insert-only")
 }
 
 func TestRecipes(t *testing.T) {

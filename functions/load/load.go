@@ -156,6 +156,9 @@ func (l *Loader) begin(ctx context.Context) (r *round, err error) {
 			return nil, err
 		}
 	}
+	if err := l.warehouse.Claim(ctx); err != nil {
+		return nil, err
+	}
 	r.cut = state.Cut{Seq: r.view.Head.CompleteSeq}
 	for _, table := range state.Plan(r.view.Catalog, r.cut) {
 		r.tables[table.ID] = table

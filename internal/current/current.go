@@ -14,6 +14,7 @@ import (
 	"github.com/waltrail/waltrail/internal/rowstore"
 	"github.com/waltrail/waltrail/internal/state"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 )
 
@@ -34,8 +35,9 @@ type Rows struct {
 
 // Progress is stored with the rows.
 type Progress struct {
-	Options
-	Parts map[int64]PartProgress `json:"parts"`
+	KeepDeleted bool                   `json:"keep_deleted,omitempty"`
+	SoftColumn  int32                  `json:"soft_column,omitempty"`
+	Parts       map[int64]PartProgress `json:"parts"`
 }
 
 // PartProgress says what a part's rows were made from.
@@ -49,9 +51,9 @@ type PartProgress struct {
 // Options choose which rows a table has.
 type Options struct {
 	// KeepDeleted keeps each deleted row, with the time in _deleted_at.
-	KeepDeleted bool `json:"keep_deleted,omitempty"`
+	KeepDeleted bool
 	// SoftDelete names a column. A row counts as deleted while that is neither NULL nor false.
-	SoftDelete string `json:"soft_delete,omitempty"`
+	SoftDelete string
 }
 
 // Job brings one table up to a cut.
@@ -68,7 +70,8 @@ type Job struct {
 	// Tidy rewrites files that are small or largely deleted.
 	Tidy bool
 
-	written map[string]bool
+	written    map[string]bool
+	softColumn int32
 }
 
 // StoreOf returns the store that has one of the job's files.
@@ -88,11 +91,8 @@ func (unfit) Error() string { return "the changes do not fit the files" }
 
 // Advance returns the rows at the cut. If it reports false they are on the way there, and may split a transaction.
 func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err error) {
-	if j.SoftDelete != "" && softDeleteColumn(j.Table.Table, j.SoftDelete) < 0 {
-		return from, false, problem.Newf("correct soft_delete", "table %s has no column %q", j.Table.Name, j.SoftDelete)
-	}
-	if j.SoftDelete != "" && j.KeepDeleted {
-		return from, false, problem.Newf("choose one: with keep_deleted alone, the soft-delete column is there to filter on", "table %s has both keep_deleted and soft_delete", j.Table.Name)
+	if j.softColumn, err = j.findSoftColumn(); err != nil {
+		return from, false, err
 	}
 	j.written = map[string]bool{}
 	var afresh []*state.Part
@@ -108,12 +108,26 @@ func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err e
 	}
 }
 
-// softDeleteColumn prefers the name as it is typed.
-func softDeleteColumn(table *change.Table, name string) int {
-	if i := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name }); i >= 0 || name == "" {
-		return i
+// findSoftColumn returns the id of the column that SoftDelete names today, or 0. It prefers the name as it is typed.
+func (j *Job) findSoftColumn() (int32, error) {
+	if j.SoftDelete == "" {
+		return 0, nil
 	}
-	return slices.IndexFunc(table.Columns, func(c change.Column) bool { return strings.EqualFold(c.Name, name) })
+	fields := j.View.Tables[j.Table.ID].Fields
+	i := slices.IndexFunc(fields, func(f manifests.Field) bool { return !f.Retired && f.Source == j.SoftDelete })
+	if i < 0 {
+		i = slices.IndexFunc(fields, func(f manifests.Field) bool { return !f.Retired && strings.EqualFold(f.Source, j.SoftDelete) })
+	}
+	switch {
+	case i < 0:
+		return 0, problem.Newf("correct soft_delete", "table %s has no column %q", j.Table.Name, j.SoftDelete)
+	case j.KeepDeleted:
+		return 0, problem.Newf("choose one: with keep_deleted alone, the soft-delete column is there to filter on", "table %s has both keep_deleted and soft_delete", j.Table.Name)
+	}
+	if at := j.Table.Position(fields[i].Column); at >= 0 && j.Table.Columns[at].Unsent {
+		return 0, problem.Newf("give soft_delete the column that it is computed from", "the source does not send column %q of %s", j.SoftDelete, j.Table.Name)
+	}
+	return fields[i].Column, nil
 }
 
 // advance is one attempt of a job.
@@ -126,7 +140,7 @@ type advance struct {
 }
 
 func newAdvance(j *Job, from Rows) *advance {
-	if from.Progress.Options != j.Options {
+	if from.Progress.KeepDeleted != j.KeepDeleted || from.Progress.SoftColumn != j.softColumn {
 		from = Rows{}
 	}
 	a := &advance{Job: j, from: from.Progress, parts: map[int64]*part{}, cursors: map[int64]*state.Cursor{}}
@@ -154,7 +168,7 @@ func (a *advance) run(ctx context.Context, afresh []*state.Part) (Rows, bool, er
 	if err == nil {
 		err = a.files.finish(ctx, done && a.Tidy)
 	}
-	rows := Rows{Files: a.files.list(), Progress: Progress{Options: a.Options, Parts: map[int64]PartProgress{}}}
+	rows := Rows{Files: a.files.list(), Progress: Progress{KeepDeleted: a.KeepDeleted, SoftColumn: a.softColumn, Parts: map[int64]PartProgress{}}}
 	for id, cursor := range a.cursors {
 		p := a.parts[id]
 		rows.Progress.Parts[id] = PartProgress{FromSeq: p.Base.FromSeq, CopyID: p.Base.CopyID, SchemaID: p.SchemaID, Cursor: *cursor}
@@ -200,6 +214,10 @@ func (a *advance) workOut(ctx context.Context, p *part) error {
 		return err
 	}
 	defer rows.Close()
+	if a.KeepDeleted {
+		rows.OnDelete = func(last state.Row, at int64) error { return p.add(ctx, p.stored.Read(last), at) }
+		rows.OnTruncate = func() error { return a.files.clear(ctx, p.ID) }
+	}
 	shown := *p.Table
 	shown.ID = a.Table.ID
 	a.cursors[p.ID] = &state.Cursor{CopiedRows: p.Base.Rows, Seq: a.Cut.Seq}

@@ -189,6 +189,9 @@ func (s *fileSet) eachGroup(ctx context.Context, part int64, skip func(*file) bo
 
 // clear removes every row of a part.
 func (s *fileSet) clear(ctx context.Context, part int64) error {
+	if err := s.close(ctx, part); err != nil {
+		return err
+	}
 	s.files = slices.DeleteFunc(s.files, func(f *file) bool { return f.part() == part })
 	return s.eachGroup(ctx, part, func(*file) bool { return false }, func(f *file, typed *parquet.Typed, group int) error {
 		if err := s.loadDeletes(ctx, f); err != nil {

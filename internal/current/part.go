@@ -23,21 +23,14 @@ type part struct {
 	keyedAs   map[int64]*change.Table
 	projected change.Change
 
-	// These belong to the open window. probes is by position.
-	probes  map[int]*parquet.Probe
-	deleted []heir
-}
-
-// heir is a row to write, which may first need values from a stored one.
-type heir struct {
-	state.Addition
-	deletedAt int64
+	// probes belong to the open window, and are by position.
+	probes map[int]*parquet.Probe
 }
 
 func newPart(a *advance, p *state.Part) *part {
 	reader := func() *state.Reader { return state.NewReader(a.View.Descriptions.Describe, p.Table, p.Table) }
 	return &part{
-		Part: p, advance: a, binding: a.View.Descriptions[p.SchemaID], softDelete: softDeleteColumn(p.Table, a.SoftDelete),
+		Part: p, advance: a, binding: a.View.Descriptions[p.SchemaID], softDelete: p.Position(a.softColumn),
 		before: reader(), after: reader(), stored: reader(), keyedAs: map[int64]*change.Table{},
 	}
 }
@@ -80,7 +73,7 @@ func (p *part) project(c *change.Change) (*change.Change, error) {
 
 func (p *part) open() *state.Window {
 	w := state.NewWindow(p.advance.View.Descriptions.Describe)
-	p.probes, p.deleted = nil, nil
+	p.probes, w.KeepDeleted = nil, p.advance.KeepDeleted
 	w.OnRemove = func(old change.Row) {
 		if p.probes == nil {
 			p.probes = map[int]*parquet.Probe{}
@@ -92,15 +85,6 @@ func (p *part) open() *state.Window {
 		for position, probe := range p.probes {
 			probe.Add(old[position])
 		}
-	}
-	if p.advance.KeepDeleted {
-		w.OnDelete = func(c *change.Change, last state.Addition) {
-			if last.Count = 1; last.Row == nil {
-				last.Row = state.NewRow(c.Table, make(change.Row, len(c.Table.Columns)))
-			}
-			p.deleted, w.Size = append(p.deleted, heir{last, c.CommitTime}), w.Size+len(last.Row)+64
-		}
-		w.OnClear = func() { p.deleted = nil }
 	}
 	return w
 }
@@ -119,20 +103,20 @@ func (p *part) apply(ctx context.Context, w *state.Window) error {
 	if w.Misfits > 0 && !p.lenient() {
 		return unfit{p.Part}
 	}
-	err := files.close(ctx, p.ID)
-	if err == nil && w.Clear {
-		err = files.clear(ctx, p.ID)
+	prepare := files.close
+	if w.Clear {
+		prepare = files.clear
 	}
-	if err != nil {
+	if err := prepare(ctx, p.ID); err != nil {
 		return err
 	}
-	// Rows that need nothing from the files wait under the empty key.
-	heirs := map[state.Key][]heir{}
+	// An heir is a row to write, with a time if it is a deleted one. Rows that need nothing from the files wait under the empty key.
+	heirs := map[state.Key][]state.Deletion{}
 	for _, key := range slices.Sorted(maps.Keys(w.Added)) {
 		added := w.Added[key]
-		heirs[added.Inherits] = append(heirs[added.Inherits], heir{Addition: *added})
+		heirs[added.Inherits] = append(heirs[added.Inherits], state.Deletion{Addition: *added})
 	}
-	for _, deleted := range p.deleted {
+	for _, deleted := range w.Deleted {
 		heirs[deleted.Inherits] = append(heirs[deleted.Inherits], deleted)
 	}
 	if err := p.remove(ctx, w, heirs); err != nil {
@@ -143,7 +127,7 @@ func (p *part) apply(ctx context.Context, w *state.Window) error {
 		return unfit{p.Part}
 	}
 	for key, waiting := range heirs {
-		if key != "" && !p.lenient() {
+		if key != "" && (!p.lenient() || p.softDelete >= 0) {
 			return unfit{p.Part}
 		}
 		if err := p.bequeath(ctx, waiting, nil); err != nil {
@@ -155,7 +139,7 @@ func (p *part) apply(ctx context.Context, w *state.Window) error {
 
 func (p *part) lenient() bool { return p.InsertOnly || p.Stale != "" }
 
-func (p *part) bequeath(ctx context.Context, heirs []heir, stored change.Row) (err error) {
+func (p *part) bequeath(ctx context.Context, heirs []state.Deletion, stored change.Row) (err error) {
 	for _, h := range heirs {
 		row := p.stored.Read(h.Row)
 		for i := 0; stored != nil && i < len(row); i++ {
@@ -164,7 +148,7 @@ func (p *part) bequeath(ctx context.Context, heirs []heir, stored change.Row) (e
 			}
 		}
 		for n := int64(0); n < h.Count && err == nil; n++ {
-			err = p.add(ctx, row, h.deletedAt)
+			err = p.add(ctx, row, h.Time)
 		}
 	}
 	return err
@@ -172,7 +156,7 @@ func (p *part) bequeath(ctx context.Context, heirs []heir, stored change.Row) (e
 
 // remove finds the window's removed rows, and takes them out of it and their heirs out of heirs.
 // It reads key columns only, and whole rows only of the row groups that have something to bequeath.
-func (p *part) remove(ctx context.Context, w *state.Window, heirs map[state.Key][]heir) error {
+func (p *part) remove(ctx context.Context, w *state.Window, heirs map[state.Key][]state.Deletion) error {
 	if len(w.Removed) == 0 {
 		return nil
 	}

@@ -22,6 +22,10 @@ const writeBytes = 4 << 20
 
 // Store is a temporary folder of rows. A key is a shelf's number and a row's key; a value is a count and the row.
 type Store struct {
+	// OnDelete, if set, is given the last version of each deleted row, and OnTruncate is told when those no longer count.
+	OnDelete   func(last state.Row, at int64) error
+	OnTruncate func() error
+
 	view    *history.View
 	folder  string
 	db      *pebble.DB
@@ -66,7 +70,11 @@ func (s *Store) Close() {
 // Rows visits a table's rows at a cut, with the table's columns. Generated values that were not sent are absent.
 func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visit func(change.Row) error) error {
 	shelves := map[*state.Part]*shelf{}
-	folder := state.Folder{Open: func(*state.Part) *state.Window { return state.NewWindow(s.view.Descriptions.Describe) }}
+	folder := state.Folder{Open: func(*state.Part) *state.Window {
+		w := state.NewWindow(s.view.Descriptions.Describe)
+		w.KeepDeleted = s.OnDelete != nil
+		return w
+	}}
 	folder.Close = func(part *state.Part, w *state.Window) error {
 		if shelves[part] == nil {
 			shelves[part] = s.newShelf(w.Table, part.Stale != "" || part.InsertOnly)
@@ -131,6 +139,11 @@ func (s *Store) apply(sh *shelf, w *state.Window) error {
 	if w.Misfits > 0 && !sh.lenient {
 		return state.ErrInconsistent
 	}
+	if w.Clear && s.OnTruncate != nil {
+		if err := s.OnTruncate(); err != nil {
+			return err
+		}
+	}
 	if w.Clear {
 		if err := s.drop(sh); err != nil {
 			return err
@@ -192,6 +205,24 @@ func (s *Store) merge(sh *shelf, w *state.Window) error {
 		return slices.Clone(value[size:]), int64(count), closer.Close()
 	}
 	reader, values := state.NewReader(s.view.Descriptions.Describe, w.Table, w.Table), change.Row(nil)
+	complete := func(added *state.Addition) (state.Row, error) {
+		if added.Inherits == "" {
+			return added.Row, nil
+		}
+		earlier, _, err := get(added.Inherits)
+		if earlier == nil {
+			return added.Row, err
+		}
+		values = append(values[:0], reader.Read(added.Row)...)
+		state.Inherit(w.Table, values, reader.Read(earlier))
+		return state.NewRow(w.Table, values), err
+	}
+	for _, deleted := range w.Deleted {
+		last, err := complete(&deleted.Addition)
+		if err = errors.Join(err, s.OnDelete(last, deleted.Time)); err != nil {
+			return err
+		}
+	}
 
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(w.Removed)), maps.Keys(w.Added))
 	slices.Sort(keys)
@@ -201,15 +232,8 @@ func (s *Store) merge(sh *shelf, w *state.Window) error {
 			count, err = 0, sh.misfit()
 		}
 		if added := w.Added[key]; added != nil && err == nil {
-			earlier := row
-			if added.Inherits != "" && added.Inherits != key {
-				earlier, _, err = get(added.Inherits)
-			}
-			if row, count = added.Row, count+added.Count; added.Inherits != "" && earlier != nil {
-				values = append(values[:0], reader.Read(row)...)
-				state.Inherit(w.Table, values, reader.Read(earlier))
-				row = state.NewRow(w.Table, values)
-			}
+			row, err = complete(added)
+			count += added.Count
 			if err == nil && count > 1 && w.Table.Apply == change.Keyed {
 				count, err = 1, sh.misfit()
 			}

@@ -20,10 +20,9 @@ type Window struct {
 	Added   map[Key]*Addition
 	// OnRemove, if set, is told the old image of each row that goes into Removed.
 	OnRemove func(old change.Row)
-	// OnDelete, if set, is given the last version of each deleted row.
-	OnDelete func(c *change.Change, last Addition)
-	// OnClear, if set, is told of each truncate.
-	OnClear func()
+	// With KeepDeleted, Deleted has the last version of each row that was deleted.
+	KeepDeleted bool
+	Deleted     []Deletion
 	// Misfits counts the changes that contradict the window's own, and were applied as far as possible.
 	Misfits int
 	// Size is about the memory in use.
@@ -40,6 +39,12 @@ type Addition struct {
 	Row      Row
 	Count    int64
 	Inherits Key
+}
+
+// Deletion is a row, and when it was deleted in microseconds since 1970.
+type Deletion struct {
+	Addition
+	Time int64
 }
 
 // entryOverhead is about what a map entry and an Addition take.
@@ -61,12 +66,13 @@ func (w *Window) Apply(c *change.Change) {
 	switch c.Op {
 	case change.Truncate:
 		w.Clear, w.Removed, w.Added, w.Size = true, map[Key]int64{}, map[Key]*Addition{}, 0
-		if w.OnClear != nil {
-			w.OnClear()
-		}
+		w.Deleted = nil
 	case change.Delete:
-		if last := w.remove(c.Before); w.OnDelete != nil {
-			w.OnDelete(c, last)
+		if last := w.remove(c.Before); w.KeepDeleted {
+			if last.Count = 1; last.Row == nil {
+				last.Row = NewRow(c.Table, make(change.Row, len(c.Table.Columns)))
+			}
+			w.Deleted, w.Size = append(w.Deleted, Deletion{last, c.CommitTime}), w.Size+entryOverhead+len(last.Row)
 		}
 	case change.Update:
 		w.update(c)

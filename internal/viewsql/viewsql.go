@@ -115,6 +115,8 @@ func (g *generator) findKey() error {
 	latest := g.descriptions[len(g.descriptions)-1]
 	for _, d := range g.descriptions {
 		switch {
+		case g.Table.InsertOnly():
+			return inexact("it, or a partition of it, is insert-only and also has updates")
 		case latest.Apply != change.Keyed:
 			return inexact("the table has no key")
 		case !d.InsertOnly && !state.SameKeys(d.Table, latest.Table):

@@ -128,10 +128,13 @@ func (w *Warehouse) Sweep(ctx context.Context, name change.Name, keys []string) 
 		return nil
 	}
 	v, err := w.catalog.load(ctx, name)
-	if err != nil || v == nil {
+	t := &Table{warehouse: w, name: name}
+	// These tables are about to be replaced.
+	if errors.Is(err, errLost) || err == nil && (v == nil || v.Location() != t.location()) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	t := &Table{warehouse: w}
 	needed, err := t.reachable(ctx, v.Snapshots())
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -50,6 +51,8 @@ type version struct {
 type Warehouse struct {
 	files
 	catalog catalog
+	// claim names the catalog.
+	claim string
 	// Glue is nil under any other catalog.
 	Glue *Glue
 }
@@ -92,7 +95,25 @@ func Open(ctx context.Context, archive store.Store, database string, options Opt
 	if err != nil {
 		return nil, err
 	}
+	if w.claim = "--catalog " + options.kind(); options.kind() != "none" {
+		w.claim += " --namespace " + options.Namespace
+	}
 	return w, nil
+}
+
+const claimKey = manifests.WarehouseFolder + ".catalog"
+
+// Claim refuses a warehouse that is loaded into another catalog: each would take the other's files for leftovers.
+func (w *Warehouse) Claim(ctx context.Context) error {
+	wanted := fmt.Sprintf("format %d, %s\n", store.Format, w.claim)
+	stored, err := store.Read(ctx, w.archive, claimKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Commit(ctx, w.archive, claimKey, strings.NewReader(wanted), nil)
+	}
+	if err == nil && string(stored) != wanted {
+		return problem.Newf("give the same flags, or delete warehouse/ to load it anew", "the warehouse was loaded with %.100q, not with %q", strings.TrimSpace(string(stored)), w.claim)
+	}
+	return err
 }
 
 // Folder returns where a table's files are.
