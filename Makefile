@@ -20,7 +20,7 @@ test:
 	$(TEST) postgres-18 -- go test -count=1 -timeout 25m ./...
 
 # What lies behind the batches does not depend on the server's version.
-AFTER_BATCHES = Verify|Compact|Faulty|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer
+AFTER_BATCHES = Verify|Compact|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer|Fault|TwoStreamers|Versions|DeletedRows|QueryAt|StaleTables
 
 test-oldest:
 	$(TEST) postgres-14 -- go test -count=1 -timeout 25m -skip '$(AFTER_BATCHES)' ./e2e

@@ -59,32 +59,34 @@ var madeUnwatched = map[string][]string{
 	"table-swap-and-recreate": {"price", "scratch"},
 }
 
+// TestCases runs the two ways that differ most. The heavy tests run the other two.
 func TestCases(t *testing.T) {
 	t.Parallel()
+	runCases(t, true, true)
+	runCases(t, false, false)
+}
+
+func runCases(t *testing.T, trigger, live bool) {
 	files, _ := filepath.Glob("testdata/cases/*.sql")
 	equal(t, "there are cases", len(files) > 0, true)
-	for _, trigger := range []bool{true, false} {
-		for _, live := range []bool{true, false} {
-			t.Run(fmt.Sprintf("trigger=%t,live=%t", trigger, live), func(t *testing.T) {
-				t.Parallel()
-				server := testenv.StartPostgres(t)
-				for _, file := range files {
-					name := strings.TrimSuffix(filepath.Base(file), ".sql")
-					t.Run(name, func(t *testing.T) {
-						s := siteFor(t, server.NewDatabase(t))
-						s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger))
-						allowed := silentChanges[name]
-						if !trigger {
-							allowed = slices.Concat(allowed, madeUnwatched[name])
-						}
-						for _, copied := range strings.Fields(s.runCase(file, live)) {
-							equal(t, copied+" needed a copy", slices.Contains(allowed, copied), true)
-						}
-					})
+	t.Run(fmt.Sprintf("trigger=%t,live=%t", trigger, live), func(t *testing.T) {
+		t.Parallel()
+		server := testenv.StartPostgres(t)
+		for _, file := range files {
+			name := strings.TrimSuffix(filepath.Base(file), ".sql")
+			t.Run(name, func(t *testing.T) {
+				s := siteFor(t, server.NewDatabase(t))
+				s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger))
+				allowed := silentChanges[name]
+				if !trigger {
+					allowed = slices.Concat(allowed, madeUnwatched[name])
+				}
+				for _, copied := range strings.Fields(s.runCase(file, live)) {
+					equal(t, copied+" needed a copy", slices.Contains(allowed, copied), true)
 				}
 			})
 		}
-	}
+	})
 }
 
 // runCase returns the tables that were copied during the changes.

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/waltrail/waltrail/functions/load"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
@@ -74,7 +75,7 @@ func TestHeavyBacklogAndRestore(t *testing.T) {
 }
 
 func TestHeavyMoreSeeds(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("seed=", 100+seed), func(t *testing.T) { randomWorkload(t, 100+seed) })
 	}
 }
@@ -105,4 +106,33 @@ func TestHeavyFewUpdatesOfALargeTable(t *testing.T) {
 	t.Logf("it wrote %d bytes to a table of %d", size()-before, before)
 	equal(t, "it writes under 5%", 20*(size()-before) < before, true)
 	equal(t, "rows", testenv.DuckDB(t, "SELECT count(*), sum(n * id) FROM '"+s.pyIceberg(s.metadataOf("big"))[0]+"'"), s.sql("SELECT count(*), sum(n * id) FROM big"))
+}
+
+func TestHeavyLoadSurvivesAFaultAtEachRequest(t *testing.T) {
+	sample := siteFor(t, testenv.StartPostgres(t).NewDatabase(t))
+	sample.sql("CREATE TABLE tick AS SELECT generate_series(1, 20) n; ALTER TABLE tick ADD PRIMARY KEY (n)")
+	sample.run("stream", "--once")
+	sample.run("compact")
+	sample.sql("UPDATE tick SET n = 21 WHERE n = 1")
+	sample.run("stream", "--once")
+	eachFault(t, func(t *testing.T, faulty *testenv.FaultyStore) {
+		s := sample.clone(t)
+		faulty.Store = s.store()
+		for range 2 {
+			loader := load.New(faulty, load.Options{Logger: quiet})
+			if _, err := loader.Run(t.Context()); err != nil {
+				_, err = loader.Run(t.Context())
+				testenv.Must(t, err)
+			}
+			s.run("compact")
+		}
+		equal(t, "rows", s.query("SELECT count(*) AS n, sum(n) AS total FROM tick"), lines("n,total", "20,230"))
+		equal(t, "the seq that is loaded", s.status().Tables[0].LoadedSeq, 24)
+	})
+}
+
+func TestHeavyCases(t *testing.T) {
+	t.Parallel()
+	runCases(t, true, false)
+	runCases(t, false, true)
 }

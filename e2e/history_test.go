@@ -96,7 +96,9 @@ func TestOddNamesCanBeQueried(t *testing.T) {
 func TestSmallFilesMergeAndSealedBatchesExpire(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *site) {
 		s.sql("CREATE TABLE tick (n int PRIMARY KEY)")
-		s.run("run", "--once")
+		s.run("stream", "--once")
+		s.run("compact")
+		s.run("audit")
 		soon := args("compact", "--keep-batches", "1ms", "--keep-merged", "1ms", "--json")
 		for n := range 24 {
 			// Each change of the schema renews the streamer's state, which would otherwise hold its batch back.

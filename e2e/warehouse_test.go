@@ -100,29 +100,6 @@ func TestTwoLoadersKillsAndLostReplies(t *testing.T) {
 	}
 }
 
-func TestLoadSurvivesAFaultAtEachRequest(t *testing.T) {
-	sample := siteFor(t, testenv.StartPostgres(t).NewDatabase(t))
-	sample.sql("CREATE TABLE tick AS SELECT generate_series(1, 20) n; ALTER TABLE tick ADD PRIMARY KEY (n)")
-	sample.run("stream", "--once")
-	sample.run("compact")
-	sample.sql("UPDATE tick SET n = 21 WHERE n = 1")
-	sample.run("stream", "--once")
-	eachFault(t, func(t *testing.T, faulty *testenv.FaultyStore) {
-		s := sample.clone(t)
-		faulty.Store = s.store()
-		for range 2 {
-			loader := load.New(faulty, load.Options{Logger: quiet})
-			if _, err := loader.Run(t.Context()); err != nil {
-				_, err = loader.Run(t.Context())
-				testenv.Must(t, err)
-			}
-			s.run("compact")
-		}
-		equal(t, "rows", s.query("SELECT count(*) AS n, sum(n) AS total FROM tick"), lines("n,total", "20,230"))
-		equal(t, "the seq that is loaded", s.status().Tables[0].LoadedSeq, 24)
-	})
-}
-
 func TestABigLoadIsStagedAndPublishedAtOnce(t *testing.T) {
 	s := newSite(t)
 	s.sql(ledger)

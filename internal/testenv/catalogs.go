@@ -34,7 +34,7 @@ func StartGlue(t testing.TB, intercept Interceptor) string {
 		}
 		// A request goes through even if its client is killed meanwhile.
 		send := func(w http.ResponseWriter, target string, body []byte) {
-			request := httptest.NewRequest(r.Method, r.URL.String(), bytes.NewReader(body))
+			request := httptest.NewRequestWithContext(t.Context(), r.Method, r.URL.String(), bytes.NewReader(body))
 			request.Header = r.Header.Clone()
 			request.Header.Set("X-Amz-Target", target)
 			proxy.ServeHTTP(w, request)

@@ -42,7 +42,7 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 		Must(t, os.Chown(folder, nobody, nobody))
 	}
 	p := &Postgres{bin: filepath.Dir(Program(t, "initdb")), folder: folder, Port: freePort(), settings: append([]string{
-		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off",
+		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off", "shared_buffers=32MB",
 		"max_replication_slots=60", "max_wal_senders=30", "max_locks_per_transaction=512",
 	}, settings...)}
 	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"))
