@@ -39,10 +39,16 @@ linters:
             - pkg: github.com/waltrail/waltrail/internal/run
             - pkg: github.com/waltrail/waltrail/internal/status
         sources:
-          files: ["!**/cmd/**", "!**/internal/cli/*", "!$test"]
+          files: ["!**/cmd/**", "!**/internal/cli/**", "!$test"]
           deny:
             - pkg: github.com/waltrail/waltrail/streamer/
               desc: only mains choose sources
+        small-streamer:
+          files: ["**/internal/cli/*", "**/internal/cli/streamcmd/*", "**/internal/monitor/*", "**/streamer/**", "!$test"]
+          deny:
+            - pkg: github.com/waltrail/waltrail/functions
+            - pkg: github.com/waltrail/waltrail/internal/warehouse
+              desc: the container's streamer has no Iceberg code
         test-servers:
           files: ["!$test"]
           deny:

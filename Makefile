@@ -1,11 +1,27 @@
 export CGO_ENABLED = 0
+# The tests and `make dist` then share their compiled packages.
+export GOFLAGS += -trimpath
+ARCH = arm64
 TOOLS = scripts/with-tools
-TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl
+TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl opentofu aws-lambda-rie trino
 
-.PHONY: build demo lint test test-oldest test-all fuzz
+.PHONY: build dist push localstack localstack-down demo lint test test-oldest test-localstack test-all fuzz
 
 build:
-	go build -trimpath -o bin/waltrail ./cmd/waltrail
+	go build -o bin/waltrail ./cmd/waltrail
+
+dist:
+	go run ./cmd/dist -arch $(ARCH)
+
+push:
+	@[ -n "$(IMAGE)" ] || { echo "name the image: make push IMAGE=registry/repository:tag"; exit 2; }
+	@go run ./cmd/dist -arch $(ARCH) -push '$(IMAGE)'
+
+localstack: build
+	$(TOOLS) opentofu httpfs -- localstack/up
+
+localstack-down:
+	localstack/down
 
 demo: build
 	@$(TOOLS) postgres duckdb -- scripts/demo
@@ -15,18 +31,24 @@ lint:
 	go build ./...
 	go vet ./...
 	$(TOOLS) golangci-lint -- golangci-lint run --build-tags heavy ./...
+	$(TOOLS) opentofu -- tofu fmt -check -diff -recursive infra localstack
+	$(TOOLS) docker-compose -- docker-compose -f localstack/compose.yaml config -q
+	$(TOOLS) actionlint -- actionlint
 
 test:
 	$(TEST) postgres-18 -- go test -count=1 -timeout 25m ./...
 
 # What lies behind the batches does not depend on the server's version.
-AFTER_BATCHES = Verify|Compact|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer|Fault|TwoStreamers|Versions|DeletedRows|QueryAt|StaleTables
+AFTER_BATCHES = Deploy|Module|Dist|Verify|Compact|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer|Fault|TwoStreamers|Versions|DeletedRows|QueryAt|StaleTables
 
 test-oldest:
 	$(TEST) postgres-14 -- go test -count=1 -timeout 25m -skip '$(AFTER_BATCHES)' ./e2e
 
+test-localstack:
+	TEST_AWS_ENDPOINT=http://localhost.localstack.cloud:4566 $(TOOLS) httpfs openssl opentofu postgres -- go test -count=1 -timeout 25m -run TestDeployment -v ./e2e
+
 test-all: lint test test-oldest fuzz
-	$(TEST) trino chdb postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
+	$(TEST) chdb postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
 
 fuzz:
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's/:func / /' | while read -r file name; do \

@@ -14,7 +14,7 @@ import (
 
 // An empty batch lets the source forget its log. One is written after idleIntervals flush intervals, or idleLSNs of log.
 const (
-	idleIntervals = 12
+	idleIntervals = 60
 	idleLSNs      = 16 << 20
 )
 
@@ -33,7 +33,10 @@ type Log struct {
 	epoch            int64
 	// oldest is when the open batch got its first change.
 	oldest time.Time
-	err    error
+	rows   rowCounts
+	// timed is the last batch whose first commit time the vitals know.
+	timed int64
+	err   error
 }
 
 func openLog(ctx, uploads context.Context, s store.Store, known int64, source change.Identity, options Options) (*Log, error) {
@@ -75,6 +78,12 @@ func (l *Log) Seq() int64 { return l.seq }
 func (l *Log) Append(c *change.Change) {
 	if l.seq == l.head.LastSeq {
 		l.oldest = time.Now()
+	}
+	l.rows.add(c)
+	// A copied row has its snapshot's time, which says nothing about lag.
+	if c.TxID != 0 && l.timed <= l.head.Number {
+		l.timed = l.head.Number + 1
+		l.options.Vitals.Received(l.timed, time.UnixMicro(c.CommitTime))
 	}
 	if c.Op == change.Gap {
 		l.epoch++
@@ -125,7 +134,7 @@ func (l *Log) Cut(at Position) error {
 	footer.CompleteTime, footer.Checkpoint = at.Time.UTC(), at.Checkpoint
 	state := l.state.take(&footer)
 
-	l.err = l.upload(footer, func(file *bytes.Buffer) error {
+	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {
 		err := l.writer.Finish(file, footer, state)
 		l.headHash = store.Hash(file.Bytes())
 		return err

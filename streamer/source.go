@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/vitals"
 )
 
 // Source is a database that reports its changes.
@@ -28,6 +29,8 @@ type Archive struct {
 	ID string
 	// Once asks the source to return when it has caught up.
 	Once bool
+	// Vitals takes what only the source knows: its copies and the state of its tables.
+	Vitals *vitals.Stream
 	// Open reads the newest batch and continues behind it. A source calls it once it is the only reader of its changes.
 	Open func(ctx context.Context) (*Log, error)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/vitals"
 	"github.com/waltrail/waltrail/parquet"
 )
 
@@ -40,6 +41,8 @@ type Options struct {
 	// Once stops when the source has caught up.
 	Once   bool
 	Logger *slog.Logger
+	// Vitals is kept up to date.
+	Vitals *vitals.Stream
 }
 
 // Run streams source into the archive, and reconnects after failures, until ctx ends.
@@ -48,6 +51,7 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 	options.FlushInterval = cmp.Or(options.FlushInterval, DefaultFlushInterval)
 	options.BatchSize = cmp.Or(options.BatchSize, DefaultBatchSize)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
+	options.Vitals = cmp.Or(options.Vitals, vitals.New())
 	s := &streamer{source: source, store: archive, Options: options}
 
 	uploads, abandonUploads := context.WithCancel(context.WithoutCancel(ctx))
@@ -57,7 +61,9 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 	pause, connected, lastProgress := newBackOff(), false, time.Now()
 	for {
 		log, err := s.session(ctx, uploads)
-		connected = connected || log != nil
+		if connected = connected || log != nil; err != nil {
+			s.Vitals.Disconnected(err)
+		}
 		if log != nil && log.committed.Load() {
 			pause.Reset()
 			lastProgress = time.Now()
@@ -120,9 +126,12 @@ func (s *streamer) session(ctx, uploads context.Context) (log *Log, err error) {
 			"the archive at %s belongs to another database: %s %q (%s), not %q (%s)",
 			s.store.Location(""), head.Source.Kind, head.Source.Name, head.Source.ID, identity.Name, identity.ID)
 	}
-	err = s.source.Stream(ctx, Archive{ID: head.Archive, Once: s.Once, Open: func(ctx context.Context) (*Log, error) {
+	err = s.source.Stream(ctx, Archive{ID: head.Archive, Once: s.Once, Vitals: s.Vitals, Open: func(ctx context.Context) (*Log, error) {
 		var err error
 		log, err = openLog(ctx, uploads, s.store, head.Number-1, identity, s.Options)
+		if err == nil {
+			s.Vitals.Connected()
+		}
 		return log, err
 	}})
 	if log != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/vitals"
 	"github.com/waltrail/waltrail/parquet"
 )
 
@@ -38,6 +39,7 @@ type uploader struct {
 type queuedBatch struct {
 	footer parquet.BatchFooter
 	file   []byte
+	rows   map[vitals.RowKind]int64
 }
 
 func startUploader(ctx context.Context, s store.Store, durable int64, options Options) *uploader {
@@ -63,7 +65,7 @@ func (u *uploader) Committed() <-chan struct{} { return u.progress }
 // Failed is closed when no more batches can be committed. Flush then says why.
 func (u *uploader) Failed() <-chan struct{} { return u.stopped }
 
-func (u *uploader) upload(footer parquet.BatchFooter, encode func(*bytes.Buffer) error) error {
+func (u *uploader) upload(footer parquet.BatchFooter, rows map[vitals.RowKind]int64, encode func(*bytes.Buffer) error) error {
 	file := &u.buffers[footer.Number%2]
 	if int64(file.Cap()) > 2*u.options.BatchSize+1<<20 {
 		*file = bytes.Buffer{}
@@ -71,7 +73,7 @@ func (u *uploader) upload(footer parquet.BatchFooter, encode func(*bytes.Buffer)
 	if err := encode(file); err != nil {
 		return fmt.Errorf("encode batch %d: %w", footer.Number, err)
 	}
-	return u.enqueue(queuedBatch{footer, file.Bytes()})
+	return u.enqueue(queuedBatch{footer, file.Bytes(), rows})
 }
 
 func (u *uploader) drain() error { return u.enqueue(queuedBatch{}) }
@@ -99,11 +101,13 @@ func (u *uploader) run(ctx context.Context) error {
 			if batch.file == nil {
 				continue
 			}
+			u.options.Vitals.Uploading()
 			if err := u.commit(ctx, batch); err != nil {
 				return err
 			}
 			u.durable.Store(batch.footer.EndLSN)
 			u.committed.Store(true)
+			u.options.Vitals.Committed(batch.footer.Number, batch.rows)
 			select {
 			case u.progress <- struct{}{}:
 			default:
@@ -126,6 +130,7 @@ func (u *uploader) commit(ctx context.Context, batch queuedBatch) error {
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(patience), backoff.WithNotify(func(err error, wait time.Duration) {
+		u.options.Vitals.UploadFailed(err)
 		u.options.Logger.Warn("upload failed", "batch", batch.footer.Number, "error", err, "retry_in", wait.Round(time.Millisecond))
 	}))
 	return err

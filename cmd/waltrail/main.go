@@ -5,8 +5,9 @@ import (
 	"os"
 
 	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/cli/commands"
 )
 
 func main() {
-	os.Exit(cli.Main(os.Args[1:]))
+	os.Exit(cli.Main("waltrail", os.Args[1:], commands.All))
 }

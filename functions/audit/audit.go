@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/waltrail/waltrail/internal/lag"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
@@ -33,6 +34,8 @@ type Result struct {
 	Newest int64 `json:"newest"`
 	// CaughtUp is false if the deadline left work undone.
 	CaughtUp bool `json:"caught_up"`
+	// Lag is that work.
+	Lag lag.Lag `json:"lag"`
 }
 
 // Auditor audits one archive. It saves requests by remembering the catalog between runs, which must not overlap.
@@ -71,6 +74,9 @@ func (a *Auditor) Run(ctx context.Context) (result Result, err error) {
 	if a.catalog != nil {
 		result.Newest, result.CaughtUp = a.catalog.Number, a.catalog.Number >= newest
 		err = errors.Join(err, a.copySeals(ctx))
+	}
+	if err == nil && !result.CaughtUp {
+		result.Lag, err = lag.Behind(ctx, a.archive, result.Newest)
 	}
 	return result, err
 }

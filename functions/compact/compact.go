@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/lag"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
@@ -45,6 +46,8 @@ type Result struct {
 	BatchesDeleted int `json:"batches_deleted"`
 	// CaughtUp is false if the deadline left work undone.
 	CaughtUp bool `json:"caught_up"`
+	// Lag is that work.
+	Lag lag.Lag `json:"lag"`
 }
 
 // Compactor compacts one archive. It saves requests by remembering the catalog between runs, which must not overlap.
@@ -84,6 +87,8 @@ func (c *Compactor) Run(ctx context.Context) (result Result, err error) {
 	}
 	if err == nil && result.CaughtUp {
 		err = c.sweep(ctx)
+	} else if err == nil {
+		result.Lag, err = lag.Compact(ctx, c.archive, c.catalog.Head)
 	}
 	return result, err
 }

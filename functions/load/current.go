@@ -16,7 +16,7 @@ import (
 // currentJob brings a table's rows up to the cut. A load of several pieces is staged, and published in one commit.
 func (r *round) currentJob(table *manifests.Table, options TableOptions) job {
 	planned := r.tables[table.ID]
-	return job{table.Name, r.fingerprint(table, options), func(ctx context.Context) (outcome, error) {
+	return job{table.ID, table.Name, r.fingerprint(table, options), func(ctx context.Context) (outcome, error) {
 		t, err := r.open(ctx, table.Name, warehouse.Current, table.ID)
 		if err != nil {
 			return finished, err

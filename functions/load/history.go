@@ -56,7 +56,7 @@ func columnsOf(fields []manifests.Field, system []parquet.Field) (columns []ware
 // historyJob registers a table's history files where they are, and the views over them.
 func (r *round) historyJob(table *manifests.Table, options TableOptions) job {
 	name, files := withSuffix(table.Name, "_history"), r.view.Files[table.ID]
-	return job{name, r.fingerprint(table, options), func(ctx context.Context) (outcome, error) {
+	return job{table.ID, name, r.fingerprint(table, options), func(ctx context.Context) (outcome, error) {
 		// A file cannot be registered in part, so a transaction that is not all there yet has to be waited for.
 		if len(files) > 0 && files[len(files)-1].LastSeq > r.cut.Seq {
 			return postponed, nil
@@ -171,7 +171,7 @@ func (r *round) registerViews(ctx context.Context, table *manifests.Table, optio
 func (r *round) schemaLogJob() job {
 	name, seqs := change.Name{Schema: "public", Name: "schema_changes"}, r.view.SchemaLogSeqs(r.cut.Seq)
 	progress := fmt.Sprint(len(seqs))
-	return job{name, fmt.Sprint(progress, r.view.Floor/store.PerFolder, r.view.Newest/store.PerFolder), func(ctx context.Context) (outcome, error) {
+	return job{parquet.EventsTable, name, fmt.Sprint(progress, r.view.Floor/store.PerFolder, r.view.Newest/store.PerFolder), func(ctx context.Context) (outcome, error) {
 		if glue := r.warehouse.Glue; glue != nil {
 			if err := glue.PutBatches(ctx, change.Name{Schema: "public", Name: "changes"}, r.view.Floor, r.view.Newest); err != nil {
 				return finished, err

@@ -82,7 +82,9 @@ type round struct {
 
 // job brings one warehouse table up to date.
 type job struct {
-	name change.Name
+	// table is the id of the source's table.
+	table int64
+	name  change.Name
 	// fingerprint changes whenever there may be something to do.
 	fingerprint string
 	run         func(ctx context.Context) (outcome, error)
@@ -104,8 +106,12 @@ func (l *Loader) run(ctx context.Context, toTheEnd bool) (Result, error) {
 	}
 	jobs := r.jobs()
 	// Names that are given up are freed first.
-	failures := []error{r.sweep(ctx, jobs)}
-	jobs = slices.DeleteFunc(jobs, func(j job) bool { return l.loaded[j.name] == j.fingerprint })
+	sweepErr := r.sweep(ctx, jobs)
+	result, failures := r.work(ctx, slices.DeleteFunc(jobs, func(j job) bool { return l.loaded[j.name] == j.fingerprint }), toTheEnd)
+	return result, summarise(append(failures, sweepErr))
+}
+
+func (r *round) work(ctx context.Context, jobs []job, toTheEnd bool) (_ Result, failures []error) {
 	for first := true; len(jobs) > 0 && (first || toTheEnd) && r.pacer.Next(); first = false {
 		var again []job
 		var group errgroup.Group
@@ -113,15 +119,15 @@ func (l *Loader) run(ctx context.Context, toTheEnd bool) (Result, error) {
 		for _, j := range jobs {
 			group.Go(func() error {
 				result, err := r.attempt(ctx, j)
-				l.lock.Lock()
-				defer l.lock.Unlock()
+				r.lock.Lock()
+				defer r.lock.Unlock()
 				switch {
 				case err != nil:
 					failures = append(failures, fmt.Errorf("load %s: %w", j.name, err))
 				case result == unfinished:
 					again = append(again, j)
 				case result == finished:
-					l.loaded[j.name] = j.fingerprint
+					r.loaded[j.name] = j.fingerprint
 				}
 				return nil
 			})
@@ -129,7 +135,7 @@ func (l *Loader) run(ctx context.Context, toTheEnd bool) (Result, error) {
 		_ = group.Wait()
 		jobs = again
 	}
-	return Result{Commits: r.commits, Seq: r.cut.Seq, CaughtUp: len(jobs) == 0}, summarise(failures)
+	return Result{Commits: r.commits, Seq: r.cut.Seq, CaughtUp: len(jobs) == 0}, failures
 }
 
 // summarise keeps an error to one line, however many tables have failed.

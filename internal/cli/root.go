@@ -1,4 +1,5 @@
-// Package cli defines the waltrail command: its flags, help, output and exit status.
+// Package cli is what every waltrail program shares: settings, logs, output and exit status.
+// The commands are in its subpackages, so that a program links only the steps that it runs.
 package cli
 
 import (
@@ -9,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -28,14 +28,16 @@ const (
 	exitUsage   = 2
 )
 
-// app holds what every command shares.
-type app struct {
-	archive    string
+// App holds what every command shares.
+type App struct {
+	Archive    string
 	configFile string
 	logLevel   string
-	json       bool
+	JSON       bool
 
-	logger   *slog.Logger
+	lock objectLock
+
+	Logger   *slog.Logger
 	terminal *terminal
 	// started means that the command line was understood.
 	started bool
@@ -46,19 +48,26 @@ type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
 
-func usagef(fix, format string, args ...any) error {
+// Usage marks an error as wrong usage.
+func Usage(err error) error { return usageError{err} }
+
+// Usagef is Usage for a new error and its fix.
+func Usagef(fix, format string, args ...any) error {
 	return usageError{problem.Newf(fix, format, args...)}
 }
 
-// Main runs the command line and returns the exit status.
-func Main(args []string) int {
+// Main runs a command line, with the commands that define returns, and returns the exit status.
+func Main(name string, args []string, define func(*App) []*cobra.Command) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A later signal ends the process at once. Programs such as timeout send the first one twice.
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 
-	a := &app{terminal: newTerminal(os.Stderr)}
-	root := a.rootCommand()
+	a := &App{terminal: newTerminal(os.Stderr)}
+	root := a.rootCommand(name)
+	commands := define(a)
+	root.Example = commands[0].Example
+	root.AddCommand(append(commands, a.versionCommand())...)
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -71,24 +80,22 @@ func Main(args []string) int {
 	if !a.started && !problem.IsPermanent(err) {
 		err = fmt.Errorf("%s; see `%s --help`", strings.TrimSpace(err.Error()), command.CommandPath())
 	}
-	if a.json && a.logger != nil {
-		a.logger.Error("waltrail failed", "error", err)
+	if a.JSON && a.Logger != nil {
+		a.Logger.Error("waltrail failed", "error", err)
 	} else {
 		fmt.Fprintln(a.terminal, "waltrail:", err)
 	}
 	return status
 }
 
-func (a *app) rootCommand() *cobra.Command {
+func (a *App) rootCommand(name string) *cobra.Command {
 	root := &cobra.Command{
-		Use:   "waltrail",
+		Use:   name,
 		Short: "Keep every change of a PostgreSQL database as Parquet",
 		Long: `waltrail keeps every committed change of a PostgreSQL database as Parquet, in a directory or on S3.
 
 Each flag can also be a variable (--flush-interval is WALTRAIL_FLUSH_INTERVAL) or a key of the --config file.
 Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage.`,
-		Example: `  waltrail run --source postgres://user@localhost/shop --archive ./archive
-  waltrail query --archive ./archive "SELECT op, count(*) FROM changes GROUP BY op"`,
 		Version:           version(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
@@ -98,22 +105,14 @@ Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage.`,
 		return pflag.NormalizedName(config.Canonical(name))
 	})
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.archive, "archive", "", "the archive: a directory, or s3://bucket/prefix")
+	flags.StringVar(&a.Archive, "archive", "", "the archive: a directory, or s3://bucket/prefix")
 	flags.StringVar(&a.configFile, "config", "", "a YAML `file` with values for flags")
 	flags.StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
-	flags.BoolVar(&a.json, "json", false, "write results and logs as JSON")
-	root.AddCommand(a.commands()...)
+	flags.BoolVar(&a.JSON, "json", false, "write results and logs as JSON")
 	return root
 }
 
-func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-		a.runCommand(), a.streamCommand(), a.compactCommand(), a.auditCommand(), a.loadCommand(), a.statusCommand(), a.initCommand(), a.teardownCommand(),
-		a.queryCommand(), a.restoreCommand(), a.verifyCommand(), a.publicKeyCommand(), a.versionCommand(),
-	}
-}
-
-func (a *app) configure(command *cobra.Command) error {
+func (a *App) configure(command *cobra.Command) error {
 	// These two are not settings, and WALTRAIL_VERSION is a likely name in an install script.
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -125,7 +124,7 @@ func (a *app) configure(command *cobra.Command) error {
 		return err
 	}
 	if a.configFile != "" {
-		if err := config.ApplyFile(settings, a.configFile, fileKeys(command.Root())); err != nil {
+		if err := config.ApplyFile(settings, a.configFile, Settings); err != nil {
 			return err
 		}
 	}
@@ -134,58 +133,55 @@ func (a *app) configure(command *cobra.Command) error {
 		return problem.Newf("use debug, info, warn or error", "%q is not a log level", a.logLevel)
 	}
 	options := &slog.HandlerOptions{Level: level}
-	if a.logger = slog.New(slog.NewTextHandler(a.terminal, options)); a.json {
-		a.logger = slog.New(slog.NewJSONHandler(a.terminal, options))
+	if a.Logger = slog.New(slog.NewTextHandler(a.terminal, options)); a.JSON {
+		a.Logger = slog.New(slog.NewJSONHandler(a.terminal, options))
 	}
 	a.started = true
 	return nil
 }
 
-func fileKeys(root *cobra.Command) []string {
-	var keys []string
-	add := func(flag *pflag.Flag) {
-		if flag.Name != "help" && flag.Name != "config" {
-			keys = append(keys, flag.Name)
-		}
-	}
-	root.PersistentFlags().VisitAll(add)
-	for _, command := range root.Commands() {
-		command.Flags().VisitAll(add)
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
-}
-
-func required(flag, value, example string) error {
+// Required refuses a flag that is empty.
+func Required(flag, value, example string) error {
 	if strings.TrimSpace(value) == "" {
-		return usagef(fmt.Sprintf("give it, such as --%s %s, or set %s", flag, example, config.Variable(flag)), "--%s is missing", flag)
+		return Usagef(fmt.Sprintf("give it, such as --%s %s, or set %s", flag, example, config.Variable(flag)), "--%s is missing", flag)
 	}
 	return nil
 }
 
-func (a *app) openStore(ctx context.Context) (store.Store, error) {
-	if err := required("archive", a.archive, "./archive"); err != nil {
+// OpenStore opens --archive.
+func (a *App) OpenStore(ctx context.Context) (store.Store, error) {
+	if err := Required("archive", a.Archive, "./archive"); err != nil {
 		return nil, err
 	}
-	s, err := store.Open(ctx, a.archive)
+	s, err := store.Open(ctx, a.Archive)
+	if err == nil {
+		err = a.lock.apply(s)
+	}
 	if err != nil {
 		return nil, usageError{err}
 	}
 	return s, nil
 }
 
-// openArchive is openStore for commands that need the archive to exist.
-func (a *app) openArchive(ctx context.Context) (store.Store, error) {
-	s, err := a.openStore(ctx)
+// OpenArchive is OpenStore for commands that need the archive to exist.
+func (a *App) OpenArchive(ctx context.Context) (store.Store, error) {
+	s, err := a.OpenStore(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return s, store.CheckArchive(ctx, s)
 }
 
-// printResult writes a command's result to standard output, as JSON or as text.
-func printResult[T fmt.Stringer](a *app, result T) error {
-	if a.json {
+// Script is a result that is SQL.
+type Script struct {
+	SQL string `json:"sql"`
+}
+
+func (s Script) String() string { return s.SQL }
+
+// PrintResult writes a command's result to standard output, as JSON or as text.
+func PrintResult[T fmt.Stringer](a *App, result T) error {
+	if a.JSON {
 		return json.NewEncoder(os.Stdout).Encode(result)
 	}
 	_, err := fmt.Println(strings.TrimSuffix(result.String(), "\n"))

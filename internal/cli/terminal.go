@@ -49,9 +49,9 @@ func (t *terminal) showProgress(done, total int64) {
 	}
 }
 
-// copyProgress shows a bar on a terminal, and elsewhere logs a line now and then.
-func (a *app) copyProgress() func(done, total int64) {
-	if a.terminal.interactive && !a.json {
+// CopyProgress shows a bar on a terminal, and elsewhere logs a line now and then.
+func (a *App) CopyProgress() func(done, total int64) {
+	if a.terminal.interactive && !a.JSON {
 		return a.terminal.showProgress
 	}
 	var began, logged time.Time
@@ -62,7 +62,7 @@ func (a *app) copyProgress() func(done, total int64) {
 		case done < total && time.Since(logged) >= 5*time.Second:
 			logged = time.Now()
 			eta := time.Duration(float64(time.Since(began)) * float64(total-done) / float64(done))
-			a.logger.Info("copy progress", "percent", 100*done/total, "of", humanize.Bytes(uint64(total)), "eta", eta.Round(time.Second).String())
+			a.Logger.Info("copy progress", "percent", 100*done/total, "of", humanize.Bytes(uint64(total)), "eta", eta.Round(time.Second).String())
 		}
 	}
 }

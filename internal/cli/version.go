@@ -27,14 +27,14 @@ func (v versionResult) String() string {
 	return fmt.Sprintf("waltrail %s, archive format %d, %s", v.Version, v.Format, v.Go)
 }
 
-func (a *app) versionCommand() *cobra.Command {
+func (a *App) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version, and the archive format that it writes",
 		Example: "  waltrail version --json",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return printResult(a, versionResult{version(), store.Format, runtime.Version()})
+			return PrintResult(a, versionResult{version(), store.Format, runtime.Version()})
 		},
 	}
 }

@@ -3,6 +3,8 @@ package pgconnect
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,6 +76,22 @@ func Parse(text, flag string) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
+// Trust makes a connection demand TLS, with a certificate for the host's name from one of these authorities, whatever its sslmode.
+func Trust(config *pgx.ConnConfig, pem []byte) error {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return problem.Newf("give a PEM file or its text; for RDS, the bundle of the database's region", "--source-ca holds no certificate")
+	}
+	verified := func(host string) *tls.Config {
+		return &tls.Config{RootCAs: roots, ServerName: host, NextProtos: []string{"postgresql"}}
+	}
+	config.TLSConfig = verified(config.Host)
+	for _, fallback := range config.Fallbacks {
+		fallback.TLSConfig = verified(fallback.Host)
+	}
+	return nil
+}
+
 func pinSettings(ctx context.Context, conn *pgconn.PgConn) error {
 	// SQL_ASCII databases hold any bytes, and asking for UTF-8 would make the server fail on them.
 	encoding := "UTF8"
@@ -127,6 +145,9 @@ func Explain(err error, flag string) error {
 	}
 	config := failed.Config
 	err = fmt.Errorf("connect to database %q at %s:%d as %q: %w", config.Database, config.Host, config.Port, config.User, cause)
+	if errors.As(failed, new(*tls.CertificateVerificationError)) {
+		return problem.Temporary(err, "give the authority that signed the server's certificate with --source-ca, and the host by the name in that certificate")
+	}
 	switch Code(err) {
 	case pgerrcode.InvalidPassword:
 		return problem.New(err, "correct the user or password in "+flag+", PGPASSWORD or ~/.pgpass")

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/problem"
@@ -140,8 +141,10 @@ var fingerprint = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 // Fingerprints resolves references to public keys: fingerprints, or PEM files.
 func Fingerprints(references []string) (all []string, err error) {
 	for _, reference := range references {
-		if typed := strings.ToLower(strings.TrimSpace(reference)); fingerprint.MatchString(typed) {
-			all = append(all, typed)
+		// A variable can only list several.
+		typed := strings.Fields(strings.ToLower(strings.ReplaceAll(reference, ",", " ")))
+		if len(typed) > 0 && !slices.ContainsFunc(typed, func(text string) bool { return !fingerprint.MatchString(text) }) {
+			all = append(all, typed...)
 			continue
 		}
 		blocks, err := readBlocks(reference)

@@ -32,6 +32,9 @@ type S3 struct {
 	bucket   string
 	prefix   string
 	partSize int64
+	// lockPeriod is zero if nothing is locked.
+	lockPeriod time.Duration
+	lockMode   types.ObjectLockMode
 }
 
 func openS3(ctx context.Context, path string) (Store, error) {
@@ -70,6 +73,20 @@ func (s *S3) Access(ctx context.Context) (Access, error) {
 	return Access{Credentials: credentials, Region: options.Region, Endpoint: aws.ToString(options.BaseEndpoint)}, err
 }
 
+// Lock puts each manifest and seal that is created from now on under Object Lock.
+func (s *S3) Lock(period time.Duration, compliance bool) {
+	if s.lockPeriod, s.lockMode = period, types.ObjectLockModeGovernance; compliance {
+		s.lockMode = types.ObjectLockModeCompliance
+	}
+}
+
+func (s *S3) lockOf(key string) (types.ObjectLockMode, *time.Time) {
+	if s.lockPeriod == 0 || !strings.HasPrefix(key, s.prefix+Manifests.Folder) && !strings.HasPrefix(key, s.prefix+Seals.Folder) {
+		return "", nil
+	}
+	return s.lockMode, aws.Time(time.Now().Add(s.lockPeriod))
+}
+
 // Location implements Store.
 func (s *S3) Location(key string) string { return "s3://" + s.bucket + "/" + s.prefix + key }
 
@@ -80,21 +97,27 @@ func (s *S3) Create(ctx context.Context, key string, body Body, metadata map[str
 	}
 	ctx, cancel := context.WithTimeout(ctx, uploadTimeout)
 	defer cancel()
-	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+	input := &s3.PutObjectInput{
 		Bucket: &s.bucket, Key: aws.String(s.prefix + key), IfNoneMatch: aws.String("*"), Metadata: metadata,
 		Body: io.NewSectionReader(body, 0, body.Size()), ContentLength: aws.Int64(body.Size()),
-	})
+	}
+	// S3 takes a locked object only with a checksum.
+	if input.ObjectLockMode, input.ObjectLockRetainUntilDate = s.lockOf(*input.Key); input.ObjectLockMode != "" {
+		input.ChecksumAlgorithm = types.ChecksumAlgorithmCrc32
+	}
+	_, err := s.client.PutObject(ctx, input)
 	return s.explain("write", key, err)
 }
 
 func (s *S3) createInParts(ctx context.Context, key string, body Body, metadata map[string]string) error {
 	// S3 wants each part's checksum announced at the start.
 	var checksum types.ChecksumAlgorithm
-	if s.client.Options().RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired {
+	mode, until := s.lockOf(key)
+	if mode != "" || s.client.Options().RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired {
 		checksum = types.ChecksumAlgorithmCrc32
 	}
 	upload, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
-		Bucket: &s.bucket, Key: &key, Metadata: metadata, ChecksumAlgorithm: checksum,
+		Bucket: &s.bucket, Key: &key, Metadata: metadata, ChecksumAlgorithm: checksum, ObjectLockMode: mode, ObjectLockRetainUntilDate: until,
 	})
 	if err != nil {
 		return err
@@ -223,6 +246,8 @@ func (s *S3) explain(action, key string, err error) error {
 		return problem.Newf("create it, or correct --archive", "bucket %q does not exist", s.bucket)
 	case code == "NoSuchKey", code == "NotFound":
 		return wrap(ErrNotFound)
+	case code == "InvalidRequest" && s.lockPeriod > 0:
+		return problem.New(wrap(err), "turn Object Lock on for the bucket, or leave --object-lock out")
 	case status == http.StatusForbidden:
 		return problem.New(wrap(err), "check the AWS credentials, and that they may list the bucket and get and put objects under the prefix")
 	case status == http.StatusMovedPermanently, code == "AuthorizationHeaderMalformed":

@@ -14,7 +14,7 @@ import (
 // StartMoto starts moto, which stands in for the AWS services other than S3, and returns its endpoint.
 func StartMoto(t testing.TB) string {
 	t.Helper()
-	port := freePort()
+	port := FreePort()
 	return serve(t, port, exec.Command(Program(t, "moto_server"), "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
 }
 

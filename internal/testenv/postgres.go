@@ -41,7 +41,7 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	if os.Getuid() == 0 {
 		Must(t, os.Chown(folder, nobody, nobody))
 	}
-	p := &Postgres{bin: filepath.Dir(Program(t, "initdb")), folder: folder, Port: freePort(), settings: append([]string{
+	p := &Postgres{bin: filepath.Dir(Program(t, "initdb")), folder: folder, Port: FreePort(), settings: append([]string{
 		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off", "shared_buffers=32MB",
 		"max_replication_slots=60", "max_wal_senders=30", "max_locks_per_transaction=512",
 	}, settings...)}
@@ -79,6 +79,26 @@ func (p *Postgres) start(t testing.TB) {
 		}
 		return strings.Contains(process.Log(), "ready to accept connections")
 	})
+}
+
+// DemandTLS restarts the server with a new certificate for 127.0.0.1.
+func (p *Postgres) DemandTLS(t testing.TB) {
+	t.Helper()
+	certificate, key := filepath.Join(p.folder, "data", "server.crt"), filepath.Join(p.folder, "data", "server.key")
+	Output(t, exec.Command(Program(t, "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key))
+	if Must(t, os.Chmod(key, 0o600)); os.Getuid() == 0 {
+		Must(t, os.Chown(key, nobody, nobody))
+	}
+	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), []byte("host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
+	p.settings = append(p.settings, "ssl=on")
+	p.Restart(t, syscall.SIGINT)
+}
+
+// Certificate returns that certificate as PEM.
+func (p *Postgres) Certificate(t testing.TB) string {
+	pem, err := os.ReadFile(filepath.Join(p.folder, "data", "server.crt"))
+	Must(t, err)
+	return string(pem)
 }
 
 // Log returns the server's log since it last started.

@@ -124,8 +124,8 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	}
 }
 
-// freePort stays below the ports that the system gives to outgoing connections.
-func freePort() int {
+// FreePort stays below the ports that the system gives to outgoing connections.
+func FreePort() int {
 	for {
 		port := 15000 + rand.IntN(15000)
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil && listener.Close() == nil {
@@ -137,6 +137,12 @@ func freePort() int {
 // serve starts a web server, and returns its address once it listens.
 func serve(t testing.TB, port int, command *exec.Cmd) string {
 	t.Helper()
+	_, address := listen(t, port, command)
+	return address
+}
+
+func listen(t testing.TB, port int, command *exec.Cmd) (*Process, string) {
+	t.Helper()
 	process, address := Start(t, command), fmt.Sprint("127.0.0.1:", port)
 	Eventually(t, command.Path+" listens", func() bool {
 		if !process.Running() {
@@ -145,7 +151,7 @@ func serve(t testing.TB, port int, command *exec.Cmd) string {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
-	return "http://" + address
+	return process, "http://" + address
 }
 
 // Must fails the test on an error.

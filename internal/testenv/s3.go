@@ -40,7 +40,7 @@ func startHTTP(t testing.TB, intercept Interceptor, inner http.Handler) string {
 // StartVersity starts versitygw, which checks signatures and checksums, and returns its endpoint.
 func StartVersity(t testing.TB) string {
 	t.Helper()
-	root, port := t.TempDir(), freePort()
+	root, port := t.TempDir(), FreePort()
 	Must(t, os.Mkdir(filepath.Join(root, Bucket), 0o700))
 	return serve(t, port, exec.Command(Program(t, "versitygw"), "--port", fmt.Sprint("127.0.0.1:", port), "--quiet",
 		"--access", os.Getenv("AWS_ACCESS_KEY_ID"), "--secret", os.Getenv("AWS_SECRET_ACCESS_KEY"), "posix", "--sidecar", t.TempDir(), root))

@@ -18,7 +18,7 @@ type Trino struct{ address string }
 // StartTrino starts the server that the variable TRINO_HOME names.
 func StartTrino(t testing.TB, glue, s3 string) Trino {
 	t.Helper()
-	home, folder, port := os.Getenv("TRINO_HOME"), t.TempDir(), freePort()
+	home, folder, port := os.Getenv("TRINO_HOME"), t.TempDir(), FreePort()
 	if home == "" {
 		t.Fatal("TRINO_HOME is not set; run this test with `make test-all`")
 	}

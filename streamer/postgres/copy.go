@@ -14,7 +14,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
@@ -137,7 +136,8 @@ func (s *session) copyTables(ctx context.Context, oids []uint32) (finished int, 
 }
 
 func (c *copier) report(bytes int64) {
-	if c.done += bytes; c.options.CopyProgress != nil && (bytes > 0 || c.done == 0) {
+	c.done += bytes
+	if c.vitals.Copying(c.done, c.total); c.options.CopyProgress != nil && (bytes > 0 || c.done == 0) {
 		c.options.CopyProgress(c.done, c.total)
 	}
 }
@@ -235,7 +235,7 @@ func (c *copier) watchForWaiters(ctx context.Context) error {
 		// Cancelling a query would cost the pool its connection.
 		err := c.pool.QueryRow(context.WithoutCancel(ctx), "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_blocking_pids(pid) && $1 END)", pids).Scan(&waited)
 		if err != nil {
-			return pgconnect.Explain(err, sourceFlag)
+			return c.explain(err)
 		}
 	}
 	return errGaveWay

@@ -36,8 +36,9 @@ func (s *session) keepPolling(ctx context.Context) {
 	for wait := s.options.PollInterval; sleep(ctx, wait) == nil; {
 		began := time.Now()
 		if _, err := s.refresh(ctx, false); err != nil && ctx.Err() == nil {
-			s.logger.Warn("the catalog could not be checked", "error", pgconnect.Explain(err, sourceFlag))
+			s.logger.Warn("the catalog could not be checked", "error", s.explain(err))
 		}
+		_ = s.call(ctx, func() { s.vitals.Tables(s.tracker.troubled()) })
 		// A large catalog is polled less often, to bound the load on the server.
 		wait = max(s.options.PollInterval, min(10*time.Since(began), DefaultPollInterval))
 	}

@@ -39,14 +39,17 @@ func (s *Source) connectReplication(ctx context.Context) (*replication, error) {
 		r.buffered = bufio.NewReaderSize(&pacedReader{Reader: in}, chunkSize)
 		return pgproto3.NewFrontend(r.buffered, out)
 	}
-	var err error
+	err := s.signIn(ctx, config)
+	if err != nil {
+		return nil, err
+	}
 	r.conn, err = pgconn.ConnectConfig(ctx, config)
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		role := pgconnect.Identifier(s.config.User)
 		return nil, problem.Newf(fmt.Sprintf("ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %s)", role, role),
 			"role %q lacks the permission to start replication", s.config.User)
 	}
-	return r, pgconnect.Explain(err, sourceFlag)
+	return r, s.explain(err)
 }
 
 // pacedReader pauses after a short read. A reader that wakes for every message slows the walsender down.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/vitals"
 	"github.com/waltrail/waltrail/streamer"
 )
 
@@ -23,6 +24,7 @@ type session struct {
 	replication *replication
 	log         *streamer.Log
 	tracker     *tracker
+	vitals      *vitals.Stream
 	calls       chan func() error
 
 	// lsn and time are where the last whole transaction ended, and last is the last one with a change in it.
@@ -57,7 +59,7 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 		return err
 	}
 	defer replication.release()
-	ss := &session{Source: s, replication: replication, calls: make(chan func() error), relations: map[uint32]*relation{}}
+	ss := &session{Source: s, replication: replication, vitals: archive.Vitals, calls: make(chan func() error), relations: map[uint32]*relation{}}
 	slot, err := s.readSlot(ctx, archive.ID)
 	if err == nil && !slot.claimed {
 		err = s.claim(ctx, archive.ID)

@@ -45,14 +45,14 @@ func (s *Source) Teardown(ctx context.Context) error {
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		return problem.New(err, "run teardown as the role that ran init, or as a superuser")
 	}
-	return pgconnect.Explain(err, sourceFlag)
+	return s.explain(err)
 }
 
 // setUp creates what is missing, on behalf of an archive. It reports whether the slot is new.
 func (s *Source) setUp(ctx context.Context, archive string) (created bool, err error) {
-	conn, err := pgx.ConnectConfig(ctx, s.config)
+	conn, err := s.connect(ctx)
 	if err != nil {
-		return false, pgconnect.Explain(err, sourceFlag)
+		return false, err
 	}
 	defer conn.Close(context.WithoutCancel(ctx))
 	defer s.reportWait("waiting for the database's open transactions to end")()

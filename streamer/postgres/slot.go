@@ -10,6 +10,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/vitals"
 )
 
 // A slot feeds one archive, or each would miss what the other confirmed. A comment on the publication for updates says which.
@@ -22,6 +23,8 @@ const (
 
 // slotPatience covers the moment that a server takes to notice that a killed streamer is gone.
 const slotPatience = 5 * time.Second
+
+const slotIsLost = "s.wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL"
 
 type slotState struct {
 	exists, lost, claimed bool
@@ -38,7 +41,7 @@ func (s *Source) readSlot(ctx context.Context, archive string) (slotState, error
 	)
 	err := s.pool.QueryRow(ctx, `
 		SELECT s.slot_name IS NOT NULL, coalesce(s.database = current_database() AND s.plugin = 'pgoutput', false),
-			coalesce(s.wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, false), coalesce(s.confirmed_flush_lsn - '0/0', 0),
+			coalesce(`+slotIsLost+`, false), coalesce(s.confirmed_flush_lsn - '0/0', 0),
 			coalesce((SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $3), ''),
 			(SELECT count(*) FROM pg_publication WHERE pubname IN ($2, $3))
 		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.options.Slot, s.sql.inserts, s.sql.updates).
@@ -58,6 +61,17 @@ func (s *Source) readSlot(ctx context.Context, archive string) (slotState, error
 			"the publications of replication slot %q were dropped", s.options.Slot)
 	}
 	return slot, nil
+}
+
+// Slot says what the slot costs the server.
+func (s *Source) Slot(ctx context.Context) (slot vitals.Slot, err error) {
+	err = s.pool.QueryRow(ctx, `
+		SELECT CASE WHEN s.slot_name IS NULL THEN 'missing' WHEN `+slotIsLost+` THEN 'lost' WHEN s.active THEN 'active' ELSE 'inactive' END,
+			greatest(wal.lsn - s.confirmed_flush_lsn, 0), greatest(wal.lsn - s.restart_lsn, 0), s.safe_wal_size, coalesce(age(s.catalog_xmin), 0), wal.lsn - '0/0'
+		FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END) wal(lsn)
+		LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.options.Slot).
+		Scan(&slot.State, &slot.LagBytes, &slot.HeldBytes, &slot.SafeBytes, &slot.XminAge, &slot.End)
+	return slot, s.explain(err)
 }
 
 // claim records which archive the slot feeds.

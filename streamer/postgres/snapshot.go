@@ -66,9 +66,9 @@ func (s *session) exportSnapshot(ctx context.Context, view *sharedSnapshot) (lsn
 		return 0, s.explainSetUp("take a snapshot", err)
 	}
 	for range s.options.CopyWorkers {
-		conn, err := pgx.ConnectConfig(ctx, s.config)
+		conn, err := s.connect(ctx)
 		if err != nil {
-			return 0, pgconnect.Explain(err, sourceFlag)
+			return 0, err
 		}
 		view.conns = append(view.conns, conn)
 		_, err = conn.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT "+pgconnect.Literal(slot.SnapshotName)+

@@ -36,6 +36,10 @@ const (
 type Options struct {
 	// URL is a connection string in URL or keyword form.
 	URL string
+	// RootCA has certificates as PEM. With it, only a TLS connection to a host that they vouch for is accepted.
+	RootCA []byte
+	// Login, if set, gives the user and password for each connection, given its host:port and the user in URL.
+	Login func(ctx context.Context, address, user string) (name, password string, err error)
 	// Slot names the replication slot, and starts the names of the publications and triggers.
 	Slot string
 	// Include and Exclude are table patterns.
@@ -71,6 +75,9 @@ var (
 // New checks the options. It connects only when the source is used.
 func New(options Options) (*Source, error) {
 	config, err := pgconnect.Parse(options.URL, sourceFlag)
+	if err == nil && options.RootCA != nil {
+		err = pgconnect.Trust(config, options.RootCA)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +97,7 @@ func New(options Options) (*Source, error) {
 	if s.sql, err = newStatements(options.Slot, config.User, s.filter, !options.NoEventTrigger); err != nil {
 		return nil, err
 	}
-	s.pool, err = newPool(config)
+	s.pool, err = s.newPool()
 	return s, err
 }
 
@@ -101,20 +108,6 @@ func defaultSlot(database string) string {
 		name = name[:min(len(name), 31)] + "_" + store.Hash([]byte(database))[:8]
 	}
 	return "waltrail_" + name
-}
-
-func newPool(config *pgx.ConnConfig) (*pgxpool.Pool, error) {
-	poolConfig, err := pgxpool.ParseConfig(config.ConnString())
-	if err != nil {
-		return nil, err
-	}
-	poolConfig.ConnConfig, poolConfig.MaxConns, poolConfig.MaxConnIdleTime = config, 4, time.Minute
-	poolConfig.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		// Markers must reach the WAL at once, and must not wait for a standby.
-		_, err := conn.Exec(ctx, "SET synchronous_commit = local; SET lock_timeout = '5s'")
-		return err
-	}
-	return pgxpool.NewWithConfig(context.Background(), poolConfig)
 }
 
 // Close ends the source's connections.
@@ -133,7 +126,7 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 		Scan(&identity.Name, &version, &walLevel, &standby, &identity.ID)
 	switch {
 	case err != nil:
-		return identity, pgconnect.Explain(err, sourceFlag)
+		return identity, s.explain(err)
 	case version < 140000:
 		return identity, problem.Newf("upgrade the server", "PostgreSQL %d is too old: waltrail needs 14 or later", version/10000)
 	case walLevel != "logical":

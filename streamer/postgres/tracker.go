@@ -229,6 +229,19 @@ func (t *tracker) stale() []uint32 {
 	return slices.DeleteFunc(t.oids(), func(oid uint32) bool { return t.entries[oid].StaleSeq == 0 })
 }
 
+// troubled names the tables that are owed a copy, and those that are insert-only.
+func (t *tracker) troubled() (stale, insertOnly []change.Name) {
+	for _, e := range t.entries {
+		if e.Table != nil && (e.StaleSeq != 0 || e.Missing) {
+			stale = append(stale, e.Table.Name)
+		}
+		if e.captured() && e.Table.InsertOnly && !e.Table.Partitioned {
+			insertOnly = append(insertOnly, e.Table.Name)
+		}
+	}
+	return stale, insertOnly
+}
+
 // signal wakes a goroutine. Raising it twice is the same as once.
 type signal chan struct{}
 

@@ -1,0 +1,307 @@
+package e2e
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/testenv"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// TestDeployment runs on moto, or on the LocalStack at TEST_AWS_ENDPOINT, which has no Glue and runs the functions itself.
+func TestDeployment(t *testing.T) {
+	if endpoint := os.Getenv("TEST_AWS_ENDPOINT"); endpoint != "" {
+		deploy(newSite(t), endpoint, false).checkPipeline()
+		return
+	}
+	d := deploy(newSite(t), testenv.StartMoto(t), true)
+	d.startFunctions()
+	streamer := d.checkPipeline()
+	d.checkTrino()
+	d.checkCost()
+	d.stop(streamer)
+	d.checkAlarms(streamer)
+	d.checkPolicies()
+	d.checkDestroy()
+}
+
+const accountSums = "SELECT count(*), sum(abalance), sum(abalance * aid) FROM "
+
+// settle waits until a new table has passed through every step, and so everything before it.
+func (d *deployment) settle(marker string) {
+	d.t.Helper()
+	d.sql(fmt.Sprintf("BEGIN; CREATE TABLE %s (id int PRIMARY KEY); INSERT INTO %[1]s VALUES (1); COMMIT", marker))
+	testenv.Eventually(d.t, marker+" is loaded", func() bool {
+		d.deliver()
+		if d.try("status").status != 0 {
+			return false
+		}
+		status, loaded := d.as("operator").status(), false
+		for _, table := range status.Tables {
+			if loaded = loaded || table.Name.Name == marker && table.LoadedSeq > 0; table.Stale != "" {
+				return false
+			}
+		}
+		return loaded && status.Sealed == status.Manifests
+	})
+}
+
+func (d *deployment) checkPipeline() *testenv.Process {
+	t := d.t
+	// S3's test events and the schedule come before there is an archive.
+	d.tick()
+	d.deliver()
+
+	testenv.Output(t, d.db.Client("pgbench", "-i", "-q"))
+	d.sql("CREATE SCHEMA sales; CREATE TABLE sales.lead (id int PRIMARY KEY); CREATE TABLE sales.brief (id int PRIMARY KEY); CREATE TABLE brief (id int PRIMARY KEY); CREATE TABLE scratch_1 (id int)")
+	program, environment := imageProgram(t), d.streamerEnvironment()
+	container := func(command string) *exec.Cmd {
+		return &exec.Cmd{Path: program, Args: args(program, command), Env: environment}
+	}
+	equal(t, "healthy before it runs", container("health").Run() == nil, false)
+	streamer := testenv.Start(t, container("stream"))
+	d.awaitLog(streamer, `"msg":"streaming"`)
+	testenv.Output(t, container("health"))
+	testenv.Output(t, d.db.Client("pgbench", "-n", "-c", "2", "-t", "150"))
+	d.settle("first")
+
+	// The password rotates, and every connection is cut.
+	d.sql("ALTER ROLE archiver PASSWORD 'second-password'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'archiver'")
+	d.awaitLog(streamer, "password authentication failed")
+	secrets := secretsmanager.New(secretsmanager.Options{Region: "us-east-1", BaseEndpoint: &d.emulator, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
+	_, err := secrets.PutSecretValue(t.Context(), &secretsmanager.PutSecretValueInput{SecretId: new(fmt.Sprintf("t%d-database", d.db.Port)), SecretString: new(`{"username": "archiver", "password": "second-password"}`)})
+	testenv.Must(t, err)
+	testenv.Output(t, d.db.Client("pgbench", "-n", "-c", "2", "-t", "150"))
+	d.sql("DROP TABLE brief, sales.brief; INSERT INTO sales.lead VALUES (1)")
+
+	// Events get lost, doubled and made up.
+	testenv.Eventually(t, "the rows are in a batch", func() bool { return d.duck("SELECT count(*) FROM raw WHERE table_name = 'lead' AND op = 'c'") == "1" })
+	_, err = d.sqsAs("test").PurgeQueue(t.Context(), &sqs.PurgeQueueInput{QueueUrl: d.queueURL("compact")})
+	testenv.Must(t, err)
+	d.tick()
+	d.tick()
+	d.deliver()
+	for _, function := range d.functions {
+		for _, event := range args(`{}`, `"test"`, `{"Records": [{"body": "load table 999"}, {"body": "load table 1"}, {"body": "load table 1"}]}`, `{"Records": 7}`) {
+			testenv.Must(t, function.Invoke([]byte(event)))
+		}
+	}
+	if len(d.functions) > 0 {
+		equal(t, "compacted with no event from S3", d.query("SELECT count(*) AS n FROM sales.lead")+fmt.Sprint(d.status().Compacted >= d.status().Batches-1), "n\n1true")
+	}
+	d.settle("second")
+
+	d.as("auditor").pinKey()
+	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "verified")
+	d.as("auditor-no-rows").run("verify", "--public-key", d.publicKey(), "--manifests-only")
+	equal(t, "accounts", strings.ReplaceAll(strings.Split(d.as("operator").query(accountSums+"pgbench_accounts"), "\n")[1], ",", "|"), d.sql(accountSums+"pgbench_accounts"))
+	state, _ := json.Marshal(d.state)
+	for what, text := range map[string]string{"the module's state": string(state), "the streamer's log": streamer.Log()} {
+		equal(t, "a password in "+what, strings.Contains(text, "t-password") || strings.Contains(text, "d-password"), false)
+	}
+	equal(t, "an excluded table", strings.Contains(d.run("status").stdout, "scratch_1"), false)
+	return streamer
+}
+
+func (d *deployment) checkTrino() {
+	t := d.t
+	t.Run("trino", func(t *testing.T) {
+		trino, database := testenv.StartTrino(t, d.emulator, d.emulator), fmt.Sprint("t", d.db.Port)
+		equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"), d.sql(accountSums+"pgbench_accounts"))
+		const deltas = "SELECT count(*), sum(delta) FROM "
+		equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history"), d.sql(deltas+"pgbench_history"))
+		equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
+		for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
+			if strings.HasPrefix(name, "all/") {
+				sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").Replace(saved.Query)
+				equal(t, name+" finds rows", trino.SQL(t, sql) != "", true)
+			}
+		}
+	})
+}
+
+// checkAlarms demands that each alarm watches a metric that was published, and links to a section that exists.
+func (d *deployment) checkAlarms(streamer *testenv.Process) {
+	logs := streamer.Log()
+	for _, function := range d.functions {
+		logs += function.Log()
+	}
+	published, watched := map[string]bool{}, map[string]bool{}
+	for line := range strings.Lines(logs) {
+		var values map[string]any
+		var entry struct {
+			AWS struct {
+				CloudWatchMetrics []struct {
+					Namespace  string
+					Dimensions [][]string
+					Metrics    []struct{ Name string }
+				}
+			} `json:"_aws"`
+		}
+		_, _ = json.Unmarshal([]byte(line), &values), json.Unmarshal([]byte(line), &entry)
+		for _, directive := range entry.AWS.CloudWatchMetrics {
+			for _, metric := range directive.Metrics {
+				_, isNumber := values[metric.Name].(float64)
+				dimension := directive.Dimensions[0][0]
+				published[fmt.Sprint(directive.Namespace, metric.Name, map[string]any{dimension: values[dimension]})] = isNumber
+			}
+		}
+	}
+	runbook := strings.ReplaceAll(strings.ToLower(mustRead(d.t, "../docs/operations.md")), " ", "-")
+	for name, alarm := range testenv.Resources[struct {
+		Description string `json:"alarm_description"`
+		Queries     []struct {
+			Metric []struct {
+				Namespace  string
+				Name       string `json:"metric_name"`
+				Dimensions map[string]any
+			}
+		} `json:"metric_query"`
+	}](d.t, d.state, "aws_cloudwatch_metric_alarm.alarm") {
+		contains(d.t, alarm.Description, "docs/operations.md#"+name)
+		contains(d.t, runbook, "#-"+name+"\n")
+		for _, query := range alarm.Queries {
+			if len(query.Metric) > 0 && !strings.HasPrefix(query.Metric[0].Namespace, "AWS/") {
+				watched[fmt.Sprint(query.Metric[0].Namespace, query.Metric[0].Name, query.Metric[0].Dimensions)] = true
+			}
+		}
+	}
+	equal(d.t, "the published metrics are the watched ones", fmt.Sprint(published), fmt.Sprint(watched))
+	equal(d.t, "metrics", len(watched), 5)
+}
+
+// checkPolicies demands that every call is allowed, and that every grant to a step was needed.
+func (d *deployment) checkPolicies() {
+	t := d.t
+	// A compaction that was killed leaves a file, which a fresh compactor reads past and deletes.
+	leftover := manifests.FileKey(1, 1, strings.Repeat("0", 16))
+	testenv.Must(t, store.Commit(t.Context(), d.store(), leftover, bytes.NewReader(nil), nil))
+	d.startFunctions()
+	d.tick()
+	d.deliver()
+	equal(t, "the leftover", slices.Contains(d.objects("history/"), leftover), false)
+	d.takeCalls()
+
+	type document struct{ Policy string }
+	policies := testenv.Resources[document](t, d.state, "aws_iam_role_policy.step")
+	maps.Copy(policies, testenv.Resources[document](t, d.state, "aws_iam_policy.reader"))
+	bucket := testenv.ParsePolicy(t, testenv.Resources[document](t, d.state, "aws_s3_bucket_policy.archive")[""].Policy)
+	may := func(call testenv.Call) bool {
+		role := d.roles[call.Principal]
+		return testenv.ParsePolicy(t, policies[call.Principal].Policy).Says(t, "Allow", role, call) && !bucket.Says(t, "Deny", role, call)
+	}
+	// S3 calls KMS with the caller's rights.
+	key := testenv.Resources[struct{ ARN string }](t, d.state, "aws_kms_key.data")[""].ARN
+	for call := range maps.Clone(d.calls) {
+		if action := map[string]string{"s3:GetObject": "kms:Decrypt", "s3:PutObject": "kms:GenerateDataKey"}[call.Action]; action != "" {
+			d.calls[testenv.Call{Principal: call.Principal, Action: action, Resource: key}]++
+		}
+	}
+	for call := range d.calls {
+		if _, governed := policies[call.Principal]; governed && !may(call) {
+			t.Errorf("not allowed: %+v", call)
+		}
+	}
+
+	// Lambda itself makes the first three, and the last is for an upload of over 64 MiB that fails.
+	unseen := args("logs:CreateLogStream", "logs:PutLogEvents", "sqs:GetQueueAttributes", "s3:AbortMultipartUpload")
+	for step := range d.roles {
+		for _, statement := range testenv.ParsePolicy(t, policies[step].Policy).Statement {
+			for _, action := range statement.Action {
+				for _, resource := range statement.Resource {
+					used := slices.Contains(unseen, action)
+					for call := range d.calls {
+						used = used || call.Principal == step && call.Action == action && testenv.Matches(resource, call.Resource)
+					}
+					if !used {
+						t.Errorf("%s never needed %s on %s", step, action, resource)
+					}
+				}
+			}
+		}
+	}
+
+	object := "arn:aws:s3:::" + strings.TrimPrefix(d.archive, "s3://") + "/"
+	signing := testenv.Resources[struct{ ARN string }](t, d.state, "aws_kms_key.signing")[""].ARN
+	for _, row := range [][3]string{
+		{"s3:PutObject", object + "batches/x", "stream"}, {"s3:PutObject", object + "history/1/x", "compact"}, {"s3:PutObject", object + "manifests/x", "compact"},
+		{"s3:PutObject", object + "seals/x", "audit"}, {"s3:PutObject", object + "warehouse/x", "load"}, {"kms:Sign", signing, "audit"},
+		{"s3:DeleteObject", object + "history/1/x", "compact"}, {"s3:DeleteObject", object + "manifests/x", ""}, {"s3:DeleteObject", object + "seals/x", ""},
+		{"s3:GetObject", object + "batches/x", "audit auditor compact operator stream"},
+		{"s3:GetObject", object + "history/1/x", "analyst-all audit auditor compact load operator"},
+		{"s3:GetObject", object + "warehouse/public/pgbench_tellers/data/x", "analyst-all analyst-tellers load operator"},
+		{"s3:GetObject", object + "warehouse/public/pgbench_tellers_history/x", "analyst-all load operator"},
+	} {
+		who := slices.DeleteFunc(slices.Sorted(maps.Keys(policies)), func(principal string) bool {
+			return !may(testenv.Call{Principal: principal, Action: row[0], Resource: row[1], Conditional: true})
+		})
+		equal(t, "who may "+row[0]+" "+row[1], strings.Join(who, " "), row[2])
+	}
+	equal(t, "an overwrite is allowed", may(testenv.Call{Principal: "stream", Action: "s3:PutObject", Resource: object + "batches/x"}), false)
+}
+
+func (d *deployment) checkDestroy() {
+	t := d.t
+	client := s3.New(s3.Options{Region: "us-east-1", BaseEndpoint: &d.emulator, UsePathStyle: true, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
+	for _, key := range args(store.Manifests.Key(1), store.Seals.Key(1), store.LabelKey) {
+		head, err := client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: new(strings.TrimPrefix(d.archive, "s3://")), Key: &key})
+		testenv.Must(t, err)
+		equal(t, "the lock on "+key, string(head.ObjectLockMode), cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]))
+	}
+	// Deleting queues and services takes the provider minutes, even on moto, and they hold nothing.
+	d.tofu.Run(t, "state", "rm", "module.waltrail.aws_sqs_queue.wake", "module.waltrail.aws_sqs_queue.dead", "module.waltrail.aws_sqs_queue_policy.wake",
+		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake")
+	output, err := d.tofu.Command(t, "destroy", "-auto-approve", "-refresh=false", "-parallelism=50").CombinedOutput()
+	equal(t, "destroy fails", err != nil, true)
+	contains(t, string(output), "The archive and its keys are kept")
+	left := d.tofu.State(t)
+	for _, name := range args("aws_s3_bucket.archive", "aws_s3_bucket_policy.archive", "aws_s3_bucket_versioning.archive", "aws_s3_bucket_public_access_block.archive", "aws_kms_key.data", "aws_kms_key.signing") {
+		equal(t, name+" is left", len(left[name]), 1)
+	}
+	equal(t, "functions left", len(left["aws_lambda_function.step"]), 0)
+	d.pinKey()
+	d.run("verify", "--public-key", d.publicKey())
+}
+
+// checkCost counts the requests behind the monthly bill.
+func (d *deployment) checkCost() {
+	measure := func(what string, action func()) {
+		d.takeCalls()
+		action()
+		invocations, counts := d.deliver(), map[string]int{}
+		for call, count := range d.takeCalls() {
+			if d.roles[call.Principal] != "" && (!strings.HasPrefix(call.Action, "glue:") || strings.HasSuffix(call.Resource, "catalog")) {
+				counts[call.Principal+" "+call.Action] += count
+			}
+		}
+		d.t.Log(what, invocations, counts)
+	}
+	batch := func(sql string) func() {
+		return func() {
+			before := d.status().Batches
+			d.sql(sql)
+			testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		}
+	}
+	d.tick()
+	d.deliver()
+	measure("tick", d.tick)
+	measure("empty", batch("SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()"))
+	for range 3 {
+		measure("one table", batch("UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"))
+	}
+}

@@ -1,0 +1,78 @@
+data "aws_caller_identity" "current" {}
+data "aws_partition" "current" {}
+data "aws_region" "current" {}
+
+# ARNs are spelled out where they can be, so that a plan shows the policies.
+locals {
+  account   = data.aws_caller_identity.current.account_id
+  partition = data.aws_partition.current.partition
+  region    = data.aws_region.current.region
+  arn       = { for service in ["athena", "ecs", "glue", "logs", "rds-db", "sqs"] : service => "arn:${local.partition}:${service}:${local.region}:${local.account}" }
+
+  prefix     = "waltrail-${var.name}"
+  bucket     = "${local.prefix}-${substr(sha256("${local.account}/${local.region}"), 0, 12)}"
+  bucket_arn = "arn:${local.partition}:s3:::${local.bucket}"
+  namespace  = replace(var.name, "-", "_")
+
+  functions = toset(["compact", "audit", "load"])
+  steps     = setunion(local.functions, ["stream"])
+  role_arn  = { for step in local.steps : step => "arn:${local.partition}:iam::${local.account}:role/${local.prefix}-${step}" }
+  log_group = { for step in local.steps : step => "/waltrail/${var.name}/${step}" }
+
+  lock_settings = {
+    object_lock      = try("${var.object_lock.days}d", null)
+    object_lock_mode = try(lower(var.object_lock.mode), null)
+  }
+  catalog_settings = {
+    catalog   = var.glue ? "glue" : "none"
+    namespace = local.namespace
+  }
+  table_settings = join(", ", [
+    for table in var.settings.tables : "${jsonencode(table.pattern)}: ${jsonencode({ for key, value in table : key => value if key != "pattern" && value != null })}"
+  ])
+  settings = {
+    stream = {
+      source         = trimspace(var.database_url)
+      source_secret  = var.database_secret_arn
+      source_iam     = var.database_iam_resource_id == null ? null : "true"
+      source_ca      = local.database_ca
+      include        = join(",", var.settings.include)
+      exclude        = join(",", var.settings.exclude)
+      slot           = var.settings.slot
+      event_trigger  = tostring(var.settings.event_trigger)
+      flush_interval = var.settings.flush_interval
+      batch_size     = var.settings.batch_size
+      copy_workers   = tostring(var.settings.copy_workers)
+      copy_rate      = var.settings.copy_rate
+      json           = "true"
+    }
+    compact = merge(local.lock_settings, {
+      keep_batches = var.settings.keep_batches
+      keep_merged  = var.settings.keep_merged
+    })
+    audit = merge(local.lock_settings, {
+      signing_key  = aws_kms_key.signing.arn
+      previous_key = join(",", var.settings.previous_key)
+      seal_copies  = var.seal_copies
+    })
+    load = merge(local.catalog_settings, {
+      table_queue   = aws_sqs_queue.wake["tables"].url
+      load_interval = var.settings.load_interval
+      current       = var.settings.current
+      keep_deleted  = tostring(var.settings.keep_deleted)
+      tables        = local.table_settings == "" ? null : "{${local.table_settings}}"
+    })
+  }
+  environment = {
+    for step, settings in local.settings : step => {
+      for key, value in merge(settings, { archive = "s3://${local.bucket}", cloudwatch = var.name }) : "WALTRAIL_${upper(key)}" => value if value != null && value != ""
+    }
+  }
+}
+
+resource "aws_cloudwatch_log_group" "step" {
+  for_each          = local.log_group
+  name              = each.value
+  retention_in_days = var.log_days
+  tags              = var.tags
+}

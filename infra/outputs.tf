@@ -1,0 +1,58 @@
+output "archive" {
+  description = "The value for --archive."
+  value       = "s3://${aws_s3_bucket.archive.id}"
+}
+
+output "cli_environment" {
+  description = "Variables with which `waltrail status`, `query` and `public-key` find this archive."
+  value = merge({ for key, value in local.catalog_settings : "WALTRAIL_${upper(key)}" => value }, {
+    WALTRAIL_ARCHIVE     = "s3://${aws_s3_bucket.archive.id}"
+    WALTRAIL_SIGNING_KEY = aws_kms_key.signing.arn
+    AWS_REGION           = local.region
+  })
+}
+
+output "streamer_environment" {
+  description = "The streamer's variables, for running it elsewhere."
+  value       = local.streamer_environment
+}
+
+output "streamer_security_group_id" {
+  description = "The group that the database must let in."
+  value       = one(values(aws_security_group.streamer)[*].id)
+}
+
+output "role_arns" {
+  description = "Each step's role."
+  value       = { for step, role in aws_iam_role.step : step => role.arn }
+}
+
+output "policy_arns" {
+  description = "Policies to attach to people: analyst-<group>, auditor, auditor-no-rows and operator."
+  value       = { for name, policy in aws_iam_policy.reader : name => policy.arn }
+}
+
+output "glue_database" {
+  description = "The database with the tables of schema public."
+  value       = one(values(aws_glue_catalog_database.warehouse)[*].name)
+}
+
+output "athena_workgroups" {
+  description = "Each group of analysts' workgroup."
+  value       = { for name, workgroup in aws_athena_workgroup.analysts : name => workgroup.name }
+}
+
+output "signing_key_arn" {
+  description = "The key that signs seals."
+  value       = aws_kms_key.signing.arn
+}
+
+output "data_key_arn" {
+  description = "The key that encrypts the archive."
+  value       = aws_kms_key.data.arn
+}
+
+output "alarm_topic_arn" {
+  description = "The topic that alarms go to."
+  value       = aws_sns_topic.alarms.arn
+}

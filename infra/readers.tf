@@ -1,0 +1,66 @@
+locals {
+  decrypt = { Action = ["kms:Decrypt"], Resource = [aws_kms_key.data.arn], Condition = local.through.s3 }
+
+  analyst_tables = { for name, group in var.analysts : name => [for table in group.tables : split(".", lower(table)) if table != "*"] }
+  analyst_keys = { for name, group in var.analysts : name => contains(group.tables, "*") ? ["warehouse/*", "history/*"] : concat(
+    [for table in local.analyst_tables[name] : "warehouse/${table[0]}/${table[1]}/*"],
+    [for id in group.history_table_ids : "history/${id}/*"],
+  ) }
+  analyst_glue = { for name, group in var.analysts : name => contains(group.tables, "*") ? concat(local.glue_databases, local.glue_tables) : concat(local.glue_databases, [
+    for table in local.analyst_tables[name] : "${local.arn.glue}:table/${table[0] == "public" ? local.namespace : "${local.namespace}_${table[0]}"}/${table[1]}"
+  ]) }
+
+  analyst_statements = { for name in keys(var.analysts) : name => concat(
+    [
+      { Action = ["s3:GetObject"], Resource = formatlist("${local.bucket_arn}/%s", local.analyst_keys[name]) },
+      { Action = ["s3:ListBucket"], Resource = [local.bucket_arn], Condition = { StringLike = { "s3:prefix" = local.analyst_keys[name] } } },
+      local.decrypt,
+    ],
+    [for statement in [
+      { Action = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetTable", "glue:GetTables", "glue:GetPartitions"], Resource = local.analyst_glue[name] },
+      {
+        Action = formatlist("athena:%s", [
+          "GetWorkGroup", "StartQueryExecution", "StopQueryExecution", "GetQueryExecution", "BatchGetQueryExecution", "ListQueryExecutions",
+          "GetQueryResults", "GetQueryResultsStream", "GetQueryRuntimeStatistics", "ListNamedQueries", "GetNamedQuery", "BatchGetNamedQuery",
+        ])
+        Resource = ["${local.arn.athena}:workgroup/${local.prefix}-${name}"]
+      },
+      { Action = ["s3:GetBucketLocation"], Resource = [local.bucket_arn, local.results_arn] },
+      { Action = ["s3:ListBucket"], Resource = [local.results_arn], Condition = { StringLike = { "s3:prefix" = ["${name}/*"] } } },
+      { Action = ["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"], Resource = ["${local.results_arn}/${name}/*"] },
+      { Action = ["kms:GenerateDataKey"], Resource = [aws_kms_key.data.arn], Condition = local.through.s3 },
+    ] : statement if var.glue],
+  ) }
+
+  auditor_keys = {
+    "auditor"         = ["waltrail.json", "manifests/*", "seals/*", "batches/*", "history/*"]
+    "auditor-no-rows" = ["waltrail.json", "manifests/*", "seals/*"]
+  }
+  auditor_statements = { for name, keys in local.auditor_keys : name => [
+    { Action = ["s3:GetObject"], Resource = formatlist("${local.bucket_arn}/%s", keys) },
+    { Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
+    { Action = ["kms:GetPublicKey"], Resource = [aws_kms_key.signing.arn] },
+    local.decrypt,
+  ] }
+
+  operator_statements = [
+    { Action = ["s3:GetObject"], Resource = formatlist("${local.bucket_arn}/%s", concat(local.auditor_keys.auditor, ["warehouse/*"])) },
+    { Action = ["s3:PutObject"], Resource = ["${local.bucket_arn}/requests/*"] },
+    { Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
+    { Action = ["glue:GetTable"], Resource = concat(local.glue_databases, local.glue_tables) },
+    merge(local.decrypt, { Action = ["kms:Decrypt", "kms:GenerateDataKey"] }),
+  ]
+
+  readers = merge(local.auditor_statements, { operator = local.operator_statements }, { for name, statements in local.analyst_statements : "analyst-${name}" => statements })
+}
+
+resource "aws_iam_policy" "reader" {
+  for_each    = toset(keys(local.readers))
+  name        = "${local.prefix}-${each.key}"
+  description = "Reads the waltrail archive ${var.name} as ${each.key}."
+  tags        = var.tags
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [for statement in local.readers[each.key] : merge(statement, { Effect = "Allow" })]
+  })
+}

@@ -1,0 +1,100 @@
+locals {
+  # What each step does with which objects.
+  objects = {
+    stream = {
+      "s3:GetObject"            = ["waltrail.json", "batches/*"]
+      "s3:PutObject"            = ["waltrail.json", "batches/*"]
+      "s3:AbortMultipartUpload" = ["batches/*"]
+    }
+    compact = {
+      "s3:GetObject"            = ["waltrail.json", "batches/*", "history/*", "manifests/*", "seals/*"]
+      "s3:PutObject"            = ["history/*", "manifests/*"]
+      "s3:PutObjectRetention"   = var.object_lock == null ? [] : ["manifests/*"]
+      "s3:AbortMultipartUpload" = ["history/*", "manifests/*"]
+      "s3:DeleteObject"         = ["batches/*", "history/*"]
+    }
+    audit = {
+      "s3:GetObject"          = ["waltrail.json", "batches/*", "history/*", "manifests/*", "seals/*"]
+      "s3:PutObject"          = ["seals/*"]
+      "s3:PutObjectRetention" = var.object_lock == null ? [] : ["seals/*"]
+    }
+    load = {
+      "s3:GetObject"            = ["waltrail.json", "history/*", "manifests/*", "warehouse/*"]
+      "s3:PutObject"            = ["warehouse/*"]
+      "s3:AbortMultipartUpload" = ["warehouse/*"]
+      "s3:DeleteObject"         = ["warehouse/*"]
+    }
+  }
+
+  through = { for service in ["s3", "secretsmanager"] : service => { StringEquals = { "kms:ViaService" = "${service}.${local.region}.amazonaws.com" } } }
+  receive = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+
+  glue_databases = ["${local.arn.glue}:catalog", "${local.arn.glue}:database/${local.namespace}", "${local.arn.glue}:database/${local.namespace}_*"]
+  glue_tables    = ["${local.arn.glue}:table/${local.namespace}/*", "${local.arn.glue}:table/${local.namespace}_*/*"]
+
+  seal_copies = try(regex("^s3://(?P<bucket>[^/]+)/?(?P<prefix>.*?)/*$", var.seal_copies), null)
+
+  # A statement with no resource is left out.
+  services = {
+    stream = [
+      { Action = ["secretsmanager:GetSecretValue"], Resource = var.database_secret_arn == null ? [] : [var.database_secret_arn] },
+      { Action = ["kms:Decrypt"], Resource = var.database_secret_kms_key_arn == null ? [] : [var.database_secret_kms_key_arn], Condition = local.through.secretsmanager },
+      { Action = ["rds-db:connect"], Resource = var.database_iam_resource_id == null ? [] : ["${local.arn["rds-db"]}:dbuser:${var.database_iam_resource_id}/${local.database.user}"] },
+    ]
+    compact = [
+      { Action = local.receive, Resource = [local.queue_arn.compact] },
+    ]
+    audit = [
+      { Action = local.receive, Resource = [local.queue_arn.audit] },
+      { Action = ["kms:GetPublicKey", "kms:Sign"], Resource = [aws_kms_key.signing.arn] },
+      { Action = ["s3:ListBucket"], Resource = try(["arn:${local.partition}:s3:::${local.seal_copies.bucket}"], []) },
+      { Action = ["s3:GetObject", "s3:PutObject"], Resource = try(["arn:${local.partition}:s3:::${join("/", compact([local.seal_copies.bucket, local.seal_copies.prefix]))}/seals/*"], []) },
+    ]
+    load = [
+      { Action = local.receive, Resource = [local.queue_arn.load, local.queue_arn.tables] },
+      { Action = ["sqs:SendMessage"], Resource = [local.queue_arn.tables] },
+      { Action = ["glue:GetDatabase", "glue:CreateDatabase"], Resource = var.glue ? local.glue_databases : [] },
+      { Action = ["glue:GetTable", "glue:CreateTable", "glue:UpdateTable", "glue:DeleteTable"], Resource = var.glue ? concat(local.glue_databases, local.glue_tables) : [] },
+    ]
+  }
+
+  write_log = { for step in local.steps : step => { Action = ["logs:CreateLogStream", "logs:PutLogEvents"], Resource = ["${local.arn.logs}:log-group:${local.log_group[step]}:*"] } }
+
+  statements = { for step in local.steps : step => concat(
+    [for action, keys in local.objects[step] : { Action = [action], Resource = formatlist("${local.bucket_arn}/%s", keys) }],
+    [
+      # With no right to list the whole bucket, S3 answers 403 for a missing object.
+      { Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
+      { Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = [aws_kms_key.data.arn], Condition = local.through.s3 },
+    ],
+    local.services[step],
+    # ECS writes the streamer's log under a role of its own.
+    [for statement in [local.write_log[step]] : statement if step != "stream"],
+  ) }
+
+  trust = { for kind, service in { task = "ecs-tasks", function = "lambda" } : kind => jsonencode({
+    Version = "2012-10-17"
+    Statement = [merge(
+      { Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "${service}.amazonaws.com" } },
+      { for key, value in { Condition = { StringEquals = { "aws:SourceAccount" = local.account } } } : key => value if kind == "task" },
+    )]
+  }) }
+}
+
+resource "aws_iam_role" "step" {
+  for_each             = local.steps
+  name                 = "${local.prefix}-${each.key}"
+  assume_role_policy   = local.trust[each.key == "stream" ? "task" : "function"]
+  permissions_boundary = var.permissions_boundary_arn
+  tags                 = var.tags
+}
+
+resource "aws_iam_role_policy" "step" {
+  for_each = local.steps
+  name     = each.key
+  role     = aws_iam_role.step[each.key].id
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [for statement in local.statements[each.key] : merge(statement, { Effect = "Allow" }) if length(statement.Resource) > 0]
+  })
+}

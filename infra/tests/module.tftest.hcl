@@ -1,0 +1,166 @@
+mock_provider "aws" {
+  mock_data "aws_caller_identity" {
+    defaults = { account_id = "123456789012" }
+  }
+  mock_data "aws_partition" {
+    defaults = { partition = "aws" }
+  }
+  mock_data "aws_region" {
+    defaults = { region = "eu-west-1" }
+  }
+  mock_resource "aws_iam_role" {
+    defaults = { arn = "arn:aws:iam::123456789012:role/mock" }
+  }
+  mock_resource "aws_kms_key" {
+    defaults = { arn = "arn:aws:kms:eu-west-1:123456789012:key/mock" }
+  }
+  mock_resource "aws_sqs_queue" {
+    defaults = { arn = "arn:aws:sqs:eu-west-1:123456789012:mock" }
+  }
+  mock_resource "aws_sns_topic" {
+    defaults = { arn = "arn:aws:sns:eu-west-1:123456789012:mock" }
+  }
+}
+
+mock_provider "http" {
+  mock_data "http" {
+    defaults = { status_code = 200, response_body = "the bundle" }
+  }
+}
+
+variables {
+  name                = "my-shop"
+  database_url        = "postgres://archiver@shop.abc.eu-west-2.rds.amazonaws.com:6432/shop"
+  database_secret_arn = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:shop-AbCdEf"
+  streamer            = { image = "123456789012.dkr.ecr.eu-west-1.amazonaws.com/team/waltrail@sha256:00", vpc_id = "vpc-1", subnet_ids = ["subnet-1"], database_security_group_ids = ["sg-1"] }
+  functions           = { folder = "tests/zips" }
+}
+
+run "defaults" {
+  command = plan
+
+  assert {
+    condition     = !aws_s3_bucket.archive.force_destroy && !terraform_data.keep_archive.input
+    error_message = "destroy could delete the archive."
+  }
+  assert {
+    condition     = output.streamer_environment.PGSSLMODE == "verify-full" && endswith(data.http.rds_ca[0].url, "/eu-west-2/eu-west-2-bundle.pem") && output.streamer_environment.WALTRAIL_SOURCE_CA == "the bundle"
+    error_message = "TLS is not verified against the bundle of the database's region."
+  }
+  assert {
+    condition     = alltrue([for function in aws_lambda_function.step : function.runtime == "provided.al2023" && one(function.architectures) == "arm64"])
+    error_message = "The functions are not Go on arm64."
+  }
+  assert {
+    condition     = aws_vpc_security_group_ingress_rule.database[0].from_port == 6432 && aws_ecs_service.streamer["streamer"].deployment_maximum_percent == 100
+    error_message = "The streamer cannot reach the database's port, or runs twice."
+  }
+  assert {
+    condition     = strcontains(aws_iam_role_policy.execution["streamer"].policy, "\"arn:aws:ecr:eu-west-1:123456789012:repository/team/waltrail\"")
+    error_message = "ECS may not pull the image."
+  }
+  assert {
+    condition     = alltrue([for key, queue in aws_sqs_queue.wake : queue.visibility_timeout_seconds > 900 + local.queues[key].window])
+    error_message = "A message comes back while its function still runs."
+  }
+  assert {
+    condition     = aws_glue_catalog_database.warehouse["athena"].name == "my_shop" && local.environment.load.WALTRAIL_NAMESPACE == "my_shop"
+    error_message = "load writes to another database than Athena reads."
+  }
+}
+
+run "options" {
+  command = plan
+  variables {
+    name                     = "a-name-of-24-characters0"
+    database_url             = "postgresql://archiver@one,two:5433/shop"
+    database_secret_arn      = null
+    database_iam_resource_id = "cluster-ABC123"
+    object_lock              = { days = 30, mode = "COMPLIANCE" }
+    seal_copies              = "s3://vault/shop/"
+    settings                 = { event_trigger = false, keep_batches = "30 Days", tables = [{ pattern = "\"Odd: name\"", current = "off" }, { pattern = "*", keep_deleted = true }] }
+    analysts                 = { support = { tables = ["Public.Orders", "sales.leads_history"], history_table_ids = [7] } }
+  }
+
+  assert {
+    condition     = strcontains(aws_iam_role_policy.step["stream"].policy, ":dbuser:cluster-ABC123/archiver\"") && !strcontains(aws_iam_role_policy.step["stream"].policy, "secretsmanager")
+    error_message = "IAM authentication is not for just this user."
+  }
+  assert {
+    condition     = !contains(keys(output.streamer_environment), "WALTRAIL_SOURCE_CA") && output.streamer_environment.WALTRAIL_EVENT_TRIGGER == "false"
+    error_message = "The streamer's settings are wrong."
+  }
+  assert {
+    condition     = local.environment.audit.WALTRAIL_OBJECT_LOCK_MODE == "compliance" && strcontains(aws_iam_role_policy.step["audit"].policy, "\"arn:aws:s3:::vault/shop/seals/*\"")
+    error_message = "Seals are not locked and copied."
+  }
+  assert {
+    condition     = local.environment.load.WALTRAIL_TABLES == "{\"\\\"Odd: name\\\"\": {\"current\":\"off\"}, \"*\": {\"keep_deleted\":true}}"
+    error_message = "The settings by table lost their order or quoting."
+  }
+  assert {
+    condition     = join(" ", local.analyst_keys.support) == "warehouse/public/orders/* warehouse/sales/leads_history/* history/7/*" && strcontains(aws_iam_policy.reader["analyst-support"].policy, "_sales/leads_history\"")
+    error_message = "The analysts get other tables than those chosen."
+  }
+  assert {
+    condition     = length(aws_s3_bucket.results["athena"].bucket) <= 63
+    error_message = "The longest name does not fit a bucket's."
+  }
+}
+
+run "no_paid_services" {
+  command = plan
+  variables {
+    glue     = false
+    streamer = null
+  }
+
+  assert {
+    condition     = length(aws_ecs_service.streamer) + length(aws_athena_workgroup.analysts) + length(data.http.rds_ca) == 0 && !strcontains(aws_iam_role_policy.step["load"].policy, "glue:")
+    error_message = "Something needs ECS, Athena, Glue or the internet."
+  }
+}
+
+run "bad_input" {
+  command = plan
+  variables {
+    name         = "Shop_1"
+    database_url = "postgres://archiver:hunter2@db/shop"
+    settings     = { flush_interval = "5" }
+    analysts     = { support = { tables = ["public.orders_history"] } }
+    object_lock  = { days = 0 }
+  }
+  expect_failures = [var.name, var.database_url, var.settings, var.analysts, var.object_lock]
+}
+
+run "password_as_an_option" {
+  command = plan
+  variables {
+    database_url = "postgres://archiver@db/shop?password=hunter2"
+  }
+  expect_failures = [var.database_url]
+}
+
+run "unverified_tls" {
+  command = plan
+  variables {
+    database_url = "postgres://archiver@db/shop?sslmode=require"
+  }
+  expect_failures = [var.database_url]
+}
+
+run "no_way_to_sign_in" {
+  command = plan
+  variables {
+    database_secret_arn = null
+  }
+  expect_failures = [var.database_secret_arn]
+}
+
+run "not_built" {
+  command = plan
+  variables {
+    functions = { folder = "tests" }
+  }
+  expect_failures = [aws_lambda_function.step]
+}

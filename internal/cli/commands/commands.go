@@ -1,0 +1,20 @@
+// Package commands has the commands that read an archive or join several steps, and lists them all.
+package commands
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/cli/auditcmd"
+	"github.com/waltrail/waltrail/internal/cli/compactcmd"
+	"github.com/waltrail/waltrail/internal/cli/loadcmd"
+	"github.com/waltrail/waltrail/internal/cli/streamcmd"
+)
+
+// All returns every command of the waltrail program.
+func All(a *cli.App) []*cobra.Command {
+	return append([]*cobra.Command{
+		runCommand(a), compactcmd.Command(a), auditcmd.Command(a), auditcmd.PublicKey(a), loadcmd.Command(a),
+		statusCommand(a), queryCommand(a), restoreCommand(a), verifyCommand(a),
+	}, streamcmd.All(a)...)
+}

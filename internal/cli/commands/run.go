@@ -1,0 +1,75 @@
+package commands
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/cli/auditcmd"
+	"github.com/waltrail/waltrail/internal/cli/compactcmd"
+	"github.com/waltrail/waltrail/internal/cli/loadcmd"
+	"github.com/waltrail/waltrail/internal/cli/streamcmd"
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/run"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+func runCommand(a *cli.App) *cobra.Command {
+	var (
+		streaming  streamcmd.Flags
+		compacting compactcmd.Flags
+		auditing   auditcmd.Flags
+		loading    loadcmd.Flags
+		interval   = time.Minute
+	)
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Archive a database: set up what is missing, then stream, compact, audit and load",
+		Example: `  waltrail run --source postgres://user@localhost/shop --archive ./archive
+  waltrail run --source postgres://user@db/shop --archive s3://bucket/shop --once`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if interval < time.Millisecond {
+				return cli.Usagef("give at least 1ms", "--compact-interval %s is too short", interval)
+			}
+			return streamcmd.WithStreamer(command.Context(), a, &streaming, func(archive store.Store, stream func(context.Context) error) error {
+				compactor, err := compactcmd.New(a, archive, compacting)
+				if err != nil {
+					return err
+				}
+				auditor, err := auditcmd.New(command.Context(), a, archive, auditing)
+				if err != nil {
+					return err
+				}
+				// A run that catches up leaves no table waiting for its interval.
+				loading.Now = streaming.Stream.Once
+				loader, err := loadcmd.New(a, archive, &loading)
+				if err != nil {
+					return err
+				}
+				load := step("load", loader.Round)
+				load.Finish = step("load", loader.Run).Run
+				return run.Run(command.Context(), run.Options{
+					Stream: stream, Steps: []run.Step{step("compact", compactor.Run), step("audit", auditor.Run), load},
+					Interval: interval, Once: streaming.Stream.Once, Logger: a.Logger,
+				})
+			})
+		},
+	}
+	streaming.Add(command.Flags())
+	compacting.Add(command.Flags())
+	auditing.Add(command.Flags())
+	loading.Add(command.Flags())
+	a.AddLock(command.Flags())
+	command.Flags().Var((*config.Duration)(&interval), "compact-interval", "the pause between rounds of the steps after stream")
+	return command
+}
+
+func step[Result any](name string, job func(context.Context) (Result, error)) run.Step {
+	return run.Step{Name: name, Run: func(ctx context.Context) error {
+		_, err := job(ctx)
+		return err
+	}}
+}

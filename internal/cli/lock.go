@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+type objectLock struct {
+	period config.Duration
+	mode   string
+}
+
+// AddLock defines the flags of a command that writes manifests or seals.
+func (a *App) AddLock(flags *pflag.FlagSet) {
+	flags.Var(&a.lock.period, "object-lock", "how long S3 Object Lock keeps each new manifest and seal (default no lock)")
+	flags.StringVar(&a.lock.mode, "object-lock-mode", "governance", "governance, or compliance, which nobody can lift")
+}
+
+func (l objectLock) apply(archive store.Store) error {
+	bucket, onS3 := archive.(*store.S3)
+	switch mode := strings.ToLower(l.mode); {
+	case l.period == 0:
+	case !onS3:
+		return problem.Newf("keep the archive on S3, or leave --object-lock out", "a directory has no Object Lock")
+	case mode != "governance" && mode != "compliance":
+		return problem.Newf("write governance or compliance", "%.40q is not a mode of Object Lock", l.mode)
+	default:
+		bucket.Lock(time.Duration(l.period), mode == "compliance")
+	}
+	return nil
+}

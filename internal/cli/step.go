@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+// StepCommand completes a command that runs one step until it has caught up.
+func StepCommand[Result fmt.Stringer](a *App, command *cobra.Command, job func(context.Context, store.Store) (Result, error)) *cobra.Command {
+	var limit time.Duration
+	command.Flags().Var((*config.Duration)(&limit), "time-limit", "commit what is done and stop before this much time has passed (default no limit)")
+	command.Args = cobra.NoArgs
+	command.RunE = func(*cobra.Command, []string) error {
+		ctx := command.Context()
+		if limit > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, limit)
+			defer cancel()
+		}
+		archive, err := a.OpenArchive(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := job(ctx, archive)
+		// What was committed before a stop stays, and the next run goes on from there.
+		if err != nil && ctx.Err() == nil {
+			return err
+		}
+		return PrintResult(a, result)
+	}
+	return command
+}
+
+// AddCloudWatch defines the flag that turns CloudWatch metrics on.
+func AddCloudWatch(flags *pflag.FlagSet, name *string) {
+	flags.StringVar(name, "cloudwatch", "", "print metrics in CloudWatch's embedded format, with this `name` for the archive")
+}
+
+// Progress ends the text of a step's result.
+func Progress(caughtUp bool) string {
+	if caughtUp {
+		return ""
+	}
+	return "; stopped early, run it again"
+}

@@ -1,0 +1,102 @@
+// Package streamcmd has the commands that work on the source.
+package streamcmd
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/monitor"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/internal/vitals"
+	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/postgres"
+)
+
+// Flags are those of a command that streams.
+type Flags struct {
+	sourceFlags
+	Stream  streamer.Options
+	monitor monitor.Options
+}
+
+// Add defines the flags.
+func (f *Flags) Add(flags *pflag.FlagSet) {
+	f.addCapture(flags)
+	f.Stream.FlushInterval, f.Stream.BatchSize = streamer.DefaultFlushInterval, streamer.DefaultBatchSize
+	flags.BoolVar(&f.Stream.Once, "once", false, "catch up to now, then exit")
+	flags.Var((*config.Duration)(&f.Stream.FlushInterval), "flush-interval", "the longest that a change waits for its batch")
+	flags.Var((*config.Size)(&f.Stream.BatchSize), "batch-size", "the size of a full batch, before compression")
+	flags.StringVar(&f.monitor.Listen, "listen", "", "serve /metrics and /healthz at this `address`, such as 127.0.0.1:9477")
+	cli.AddCloudWatch(flags, &f.monitor.CloudWatch)
+	flags.IntVar(&f.CopyWorkers, "copy-workers", postgres.DefaultCopyWorkers, "connections that copy existing rows")
+	flags.Var((*config.Size)(&f.CopyRate), "copy-rate", "the most bytes a second that copies read, such as 20MB (default no limit)")
+}
+
+func (f *Flags) check() error {
+	switch {
+	case f.Stream.FlushInterval < time.Millisecond || f.Stream.FlushInterval > time.Hour:
+		return cli.Usagef("give one from 1ms to 1h", "--flush-interval %s is out of range", f.Stream.FlushInterval)
+	case f.Stream.BatchSize < 1<<10 || f.Stream.BatchSize > 128<<20:
+		return cli.Usagef("give one from 1KiB to 128MiB", "--batch-size %d is out of range", f.Stream.BatchSize)
+	case f.CopyWorkers < 1 || f.CopyWorkers > 64:
+		return cli.Usagef("give a number from 1 to 64", "--copy-workers %d is out of range", f.CopyWorkers)
+	case f.CopyRate != 0 && f.CopyRate < 1000:
+		return cli.Usagef("give at least 1KB, with its unit, or 0 for no limit", "--copy-rate %d bytes a second is too low", f.CopyRate)
+	}
+	return nil
+}
+
+// WithStreamer passes an action the archive, and a function that streams into it.
+func WithStreamer(ctx context.Context, a *cli.App, f *Flags, action func(store.Store, func(context.Context) error) error) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	f.Stream.Logger, f.Stream.Vitals = a.Logger, vitals.New()
+	f.PollInterval = min(max(f.Stream.FlushInterval, 100*time.Millisecond), postgres.DefaultPollInterval)
+	return withSource(ctx, a, &f.sourceFlags, func(source *postgres.Source) error {
+		archive, err := a.OpenStore(ctx)
+		if err != nil {
+			return err
+		}
+		f.monitor.Stream, f.monitor.Slot, f.monitor.Log = f.Stream.Vitals, source.Slot, os.Stdout
+		stop, err := monitor.Start(ctx, f.monitor)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		return action(archive, func(ctx context.Context) error { return streamer.Run(ctx, source, archive, f.Stream) })
+	})
+}
+
+// All returns the commands.
+func All(a *cli.App) []*cobra.Command {
+	return []*cobra.Command{streamCommand(a), initCommand(a), teardownCommand(a), healthCommand()}
+}
+
+func streamCommand(a *cli.App) *cobra.Command {
+	var flags Flags
+	command := &cobra.Command{
+		Use:   "stream",
+		Short: "Set up what is missing, and write the database's changes as batches",
+		Example: `  waltrail stream --source postgres://user@localhost/shop --archive s3://bucket/shop
+  waltrail stream --config waltrail.yaml --exclude 'public.tmp_*' --once`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			// The heap is mostly buffers that are reused, so collecting early costs little and keeps a container small.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(25)
+			}
+			ctx := command.Context()
+			return WithStreamer(ctx, a, &flags, func(_ store.Store, stream func(context.Context) error) error { return stream(ctx) })
+		},
+	}
+	flags.Add(command.Flags())
+	return command
+}

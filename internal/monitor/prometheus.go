@@ -1,0 +1,37 @@
+package monitor
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+var rowsTotal = prometheus.NewDesc("waltrail_rows_total", "Rows in the batches that this process has committed.", []string{"schema", "table", "op"}, nil)
+
+var opLabels = map[change.Op]string{change.Insert: "insert", change.Update: "update", change.Delete: "delete", change.Copied: "copy", change.Truncate: "truncate"}
+
+func (m *monitor) metrics() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// Describe implements prometheus.Collector. It names nothing, since which figures are known varies.
+func (*monitor) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (m *monitor) Collect(to chan<- prometheus.Metric) {
+	reading := m.Stream.Read()
+	for _, g := range m.gauges(reading) {
+		to <- prometheus.MustNewConstMetric(prometheus.NewDesc("waltrail_"+g.prometheus, g.help, nil, nil), prometheus.GaugeValue, g.Value.Value)
+	}
+	for kind, count := range reading.Rows {
+		if metric, err := prometheus.NewConstMetric(rowsTotal, prometheus.CounterValue, float64(count), kind.Table.Schema, kind.Table.Name, opLabels[kind.Op]); err == nil {
+			to <- metric
+		}
+	}
+}
