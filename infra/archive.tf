@@ -1,7 +1,7 @@
 resource "aws_s3_bucket" "archive" {
   bucket        = local.bucket
   force_destroy = var.allow_destroy
-  tags          = var.tags
+  tags          = local.tags
 
   # The keys must outlive a bucket that cannot be emptied.
   depends_on = [aws_kms_key.data, aws_kms_key.signing]

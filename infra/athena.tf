@@ -10,7 +10,7 @@ resource "aws_glue_catalog_database" "warehouse" {
   for_each    = local.athena
   name        = local.namespace
   description = "The tables of schema public, kept by waltrail."
-  tags        = var.tags
+  tags        = local.tags
 }
 
 # Results hold rows, so each group has a workgroup and a folder of its own.
@@ -18,7 +18,7 @@ resource "aws_athena_workgroup" "analysts" {
   for_each      = local.workgroups
   name          = "${local.prefix}-${each.key}"
   force_destroy = true
-  tags          = var.tags
+  tags          = local.tags
 
   configuration {
     enforce_workgroup_configuration    = true
@@ -45,7 +45,7 @@ resource "aws_s3_bucket" "results" {
   for_each      = local.athena
   bucket        = "${local.bucket}-results"
   force_destroy = true
-  tags          = var.tags
+  tags          = local.tags
 }
 
 resource "aws_s3_bucket_public_access_block" "results" {

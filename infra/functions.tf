@@ -28,7 +28,7 @@ resource "aws_lambda_function" "step" {
   source_code_hash = try(filebase64sha256(local.zip[each.key]), null)
   memory_size      = var.functions.memory
   timeout          = local.timeout
-  tags             = var.tags
+  tags             = local.tags
 
   ephemeral_storage {
     size = var.functions.storage
@@ -62,7 +62,7 @@ resource "aws_sqs_queue" "dead" {
   fifo_queue                = each.key == "fifo"
   message_retention_seconds = 14 * 86400
   sqs_managed_sse_enabled   = true
-  tags                      = var.tags
+  tags                      = local.tags
 }
 
 # A message is only a wake-up call, and later ones do as well, so none is kept or retried for long.
@@ -74,7 +74,7 @@ resource "aws_sqs_queue" "wake" {
   message_retention_seconds  = 4 * 3600
   sqs_managed_sse_enabled    = true
   redrive_policy             = jsonencode({ deadLetterTargetArn = aws_sqs_queue.dead[each.key == "tables" ? "fifo" : "standard"].arn, maxReceiveCount = 5 })
-  tags                       = var.tags
+  tags                       = local.tags
 }
 
 resource "aws_sqs_queue_policy" "wake" {
@@ -137,7 +137,7 @@ resource "aws_cloudwatch_event_rule" "schedule" {
   name                = local.prefix
   description         = "Wakes waltrail's functions."
   schedule_expression = "rate(15 minutes)"
-  tags                = var.tags
+  tags                = local.tags
 }
 
 resource "aws_cloudwatch_event_target" "schedule" {

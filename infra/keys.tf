@@ -5,7 +5,7 @@ locals {
 resource "aws_kms_key" "data" {
   description         = "Encrypts the waltrail archive ${var.name}. Without it the archive cannot be read."
   enable_key_rotation = true
-  tags                = var.tags
+  tags                = local.tags
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [local.account_manages_key, {
@@ -23,7 +23,7 @@ resource "aws_kms_key" "signing" {
   description              = "Signs the seals of the waltrail archive ${var.name}."
   key_usage                = "SIGN_VERIFY"
   customer_master_key_spec = "ECC_NIST_P256"
-  tags                     = var.tags
+  tags                     = local.tags
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [local.account_manages_key, {

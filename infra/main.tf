@@ -13,6 +13,7 @@ locals {
   bucket     = "${local.prefix}-${substr(sha256("${local.account}/${local.region}"), 0, 12)}"
   bucket_arn = "arn:${local.partition}:s3:::${local.bucket}"
   namespace  = replace(var.name, "-", "_")
+  tags       = merge({ waltrail = var.name }, var.tags)
 
   functions = toset(["compact", "audit", "load"])
   steps     = setunion(local.functions, ["stream"])
@@ -74,5 +75,5 @@ resource "aws_cloudwatch_log_group" "step" {
   for_each          = local.log_group
   name              = each.value
   retention_in_days = var.log_days
-  tags              = var.tags
+  tags              = local.tags
 }

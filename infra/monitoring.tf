@@ -55,7 +55,7 @@ locals {
 resource "aws_sns_topic" "alarms" {
   name              = "${local.prefix}-alarms"
   kms_master_key_id = aws_kms_key.data.arn
-  tags              = var.tags
+  tags              = local.tags
 }
 
 resource "aws_sns_topic_subscription" "email" {
@@ -75,7 +75,7 @@ resource "aws_cloudwatch_metric_alarm" "alarm" {
   treat_missing_data  = each.value.missing
   alarm_actions       = [aws_sns_topic.alarms.arn]
   ok_actions          = [aws_sns_topic.alarms.arn]
-  tags                = var.tags
+  tags                = local.tags
 
   dynamic "metric_query" {
     for_each = each.value.metrics

@@ -58,7 +58,7 @@ resource "aws_iam_policy" "reader" {
   for_each    = toset(keys(local.readers))
   name        = "${local.prefix}-${each.key}"
   description = "Reads the waltrail archive ${var.name} as ${each.key}."
-  tags        = var.tags
+  tags        = local.tags
   policy = jsonencode({
     Version   = "2012-10-17"
     Statement = [for statement in local.readers[each.key] : merge(statement, { Effect = "Allow" })]

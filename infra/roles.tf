@@ -86,7 +86,7 @@ resource "aws_iam_role" "step" {
   name                 = "${local.prefix}-${each.key}"
   assume_role_policy   = local.trust[each.key == "stream" ? "task" : "function"]
   permissions_boundary = var.permissions_boundary_arn
-  tags                 = var.tags
+  tags                 = local.tags
 }
 
 resource "aws_iam_role_policy" "step" {

@@ -26,7 +26,7 @@ data "http" "rds_ca" {
 resource "aws_ecs_cluster" "streamer" {
   for_each = local.fargate
   name     = local.prefix
-  tags     = var.tags
+  tags     = local.tags
 }
 
 resource "aws_iam_role" "execution" {
@@ -34,7 +34,7 @@ resource "aws_iam_role" "execution" {
   name                 = "${local.prefix}-execution"
   assume_role_policy   = local.trust.task
   permissions_boundary = var.permissions_boundary_arn
-  tags                 = var.tags
+  tags                 = local.tags
 }
 
 locals {
@@ -67,7 +67,7 @@ resource "aws_ecs_task_definition" "streamer" {
   memory                   = var.streamer.memory
   task_role_arn            = aws_iam_role.step["stream"].arn
   execution_role_arn       = aws_iam_role.execution[each.key].arn
-  tags                     = var.tags
+  tags                     = local.tags
 
   runtime_platform {
     operating_system_family = "LINUX"
@@ -96,7 +96,7 @@ resource "aws_security_group" "streamer" {
   name        = local.prefix
   description = "The waltrail streamer. Nothing connects to it."
   vpc_id      = var.streamer.vpc_id
-  tags        = var.tags
+  tags        = local.tags
 
   egress {
     description = "S3, Secrets Manager, ECR and CloudWatch Logs"
@@ -127,7 +127,7 @@ resource "aws_vpc_security_group_ingress_rule" "database" {
   ip_protocol                  = "tcp"
   from_port                    = min([for port in local.database_ports : tonumber(port)]...)
   to_port                      = max([for port in local.database_ports : tonumber(port)]...)
-  tags                         = var.tags
+  tags                         = local.tags
 }
 
 resource "aws_ecs_service" "streamer" {
@@ -138,7 +138,7 @@ resource "aws_ecs_service" "streamer" {
   launch_type     = "FARGATE"
   desired_count   = 1
   propagate_tags  = "SERVICE"
-  tags            = var.tags
+  tags            = local.tags
 
   # A slot takes one reader, so the old task stops before the new one starts.
   deployment_minimum_healthy_percent = 0

@@ -299,7 +299,7 @@ variable "allow_destroy" {
 }
 
 variable "tags" {
-  description = "Tags for every resource."
+  description = "Tags for every resource, besides waltrail = name."
   type        = map(string)
   default     = {}
   nullable    = false

@@ -11,11 +11,17 @@ import (
 	"github.com/waltrail/waltrail/internal/awsconfig"
 )
 
+// Left alone, moto hands queued messages to functions in Docker. The tests deliver them instead.
+const motoServer = `
+import moto.server, moto.sqs.models
+moto.sqs.models.Queue.lambda_event_source_mappings = property(lambda _: {}, lambda *_: None)
+moto.server.main()`
+
 // StartMoto starts moto, which stands in for the AWS services other than S3, and returns its endpoint.
 func StartMoto(t testing.TB) string {
 	t.Helper()
 	port := FreePort()
-	return serve(t, port, exec.Command(Program(t, "moto_server"), "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
+	return serve(t, port, exec.Command(Program(t, "moto-python"), "-c", motoServer, "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
 }
 
 // NewSigningKey makes a KMS key and returns its id.
