@@ -56,6 +56,11 @@ func asText(value string, column change.Column, t change.Type) string {
 	return value + "::VARCHAR"
 }
 
+// asCopyField escapes for COPY's text format. CSV will not do: psql 14 ends its input at a line with \. even inside quotes.
+func asCopyField(text string) string {
+	return `replace(replace(replace(replace(` + text + `, '\', '\\'), chr(9), '\t'), chr(10), '\n'), chr(13), '\r')`
+}
+
 // checkWarehouse demands that each current table, as PyIceberg reads it, has the source's rows as text, and that
 // query's views of the table and of its open versions have the same.
 func (s *site) checkWarehouse() {
@@ -80,16 +85,16 @@ func (s *site) checkWarehouse() {
 				}
 			}
 			column := table.Columns[table.Position(field.Column)]
-			texts, columns = append(texts, fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))), append(columns, pgconnect.Identifier(column.Name))
+			texts, columns = append(texts, asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type)))), append(columns, pgconnect.Identifier(column.Name))
 			if field.Type == (change.Type{Kind: change.TimestampTZ}) {
 				name = fmt.Sprintf("CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00:00+00'", name, parquet.InstantInfinity)
 			}
 			typed = append(typed, name)
 		}
 		scope := map[bool]string{false: "ONLY "}[table.Partitioned] + pgconnect.Table(table.Name)
-		fmt.Fprintf(&export, "COPY (SELECT %s FROM '%s') TO '%[2]s.csv' (HEADER false, FORCE_QUOTE *);\n", strings.Join(texts, ", "), file)
+		fmt.Fprintf(&export, `COPY (SELECT %s FROM '%s') TO '%[2]s.tsv' (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N');`, strings.Join(texts, ", "), file)
 		fmt.Fprintf(&reload, `CREATE TEMP TABLE got AS SELECT %s FROM %s WITH NO DATA;
-			\copy got FROM '%s.csv' CSV
+			\copy got FROM '%s.tsv'
 			WITH a AS (SELECT got::text AS r FROM got), b AS (SELECT ROW(%[1]s)::text FROM %[2]s)
 			SELECT %[4]s || left(r, 200) FROM ((TABLE a EXCEPT ALL TABLE b) UNION ALL (TABLE b EXCEPT ALL TABLE a)) different LIMIT 5; DROP TABLE got;
 			`, strings.Join(columns, ", "), scope, file, pgconnect.Literal(table.Name.String()))
