@@ -106,7 +106,7 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.settle("second")
 
 	d.as("auditor").pinKey()
-	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "verified")
+	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "OK: ")
 	d.as("auditor-no-rows").run("verify", "--public-key", d.publicKey(), "--manifests-only")
 	equal(t, "accounts", strings.ReplaceAll(strings.Split(d.as("operator").query(accountSums+"pgbench_accounts"), "\n")[1], ",", "|"), d.sql(accountSums+"pgbench_accounts"))
 	state, _ := json.Marshal(d.state)

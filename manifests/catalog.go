@@ -223,7 +223,7 @@ func (c *Catalog) checkBindings(descriptions []*parquet.Binding) error {
 
 func (c *Catalog) checkEvents(events []Event) error {
 	for _, event := range events {
-		if c.Descriptions[event.SchemaID] == nil && !event.Is(change.Gap) {
+		if c.Descriptions[event.SchemaID] == nil && !event.StartsEpoch() {
 			return fmt.Errorf("event %d has no table description", event.Seq)
 		}
 	}

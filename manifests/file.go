@@ -33,6 +33,16 @@ type Extent struct {
 	MaxLSN   int64 `json:"max_lsn"`
 	MinTime  int64 `json:"min_time"`
 	MaxTime  int64 `json:"max_time"`
+	Counts
+}
+
+// Counts has the rows by operation.
+type Counts struct {
+	Inserts int64 `json:"inserts"`
+	Updates int64 `json:"updates"`
+	Deletes int64 `json:"deletes"`
+	// Copied counts those of copies and repairs.
+	Copied int64 `json:"copied"`
 }
 
 // Add extends the run. It fails if the change does not come after the others.
@@ -45,6 +55,16 @@ func (e *Extent) Add(c *change.Change) error {
 	}
 	e.LastSeq, e.MinLSN, e.MaxLSN = c.Seq, min(e.MinLSN, c.LSN), max(e.MaxLSN, c.LSN)
 	e.MinTime, e.MaxTime = min(e.MinTime, c.CommitTime), max(e.MaxTime, c.CommitTime)
+	switch {
+	case c.CopyID != 0 && c.Op.IsRow():
+		e.Copied++
+	case c.Op == change.Insert:
+		e.Inserts++
+	case c.Op == change.Update:
+		e.Updates++
+	case c.Op == change.Delete:
+		e.Deletes++
+	}
 	return nil
 }
 

@@ -98,7 +98,7 @@ func CheckLink(b *parquet.Batch, archive string, previous Batch) error {
 type Event struct {
 	Seq int64  `json:"seq"`
 	Op  string `json:"op"`
-	// SchemaID is 0 for a gap.
+	// SchemaID is 0 for a gap or a handover.
 	SchemaID int64     `json:"schema_id,omitempty"`
 	CopyID   int64     `json:"copy_id,omitempty"`
 	LSN      int64     `json:"lsn"`
@@ -108,6 +108,9 @@ type Event struct {
 
 // Is reports whether the event is of this operation.
 func (e Event) Is(op change.Op) bool { return e.Op == string(op) }
+
+// StartsEpoch reports whether the event is a gap or a handover.
+func (e Event) StartsEpoch() bool { return e.Is(change.Gap) || e.Is(change.Handover) }
 
 // EventOf returns the record of a marker.
 func EventOf(c *change.Change) (Event, error) {

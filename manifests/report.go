@@ -56,6 +56,7 @@ type Report struct {
 	Tables        []TableCoverage `json:"tables,omitempty"`
 	Epochs        []Epoch         `json:"epochs,omitempty"`
 	Gaps          []Event         `json:"gaps,omitempty"`
+	Handovers     []Event         `json:"handovers,omitempty"`
 	SchemaChanges []SchemaChange  `json:"schema_changes,omitempty"`
 	Expiries      []Expiry        `json:"expiries,omitempty"`
 }
@@ -146,6 +147,8 @@ func (v *verifier) cover(m *Manifest) {
 			v.coverSchemaChange(description, event)
 		} else if event.Is(change.Gap) && v.overlaps(event.SinceTime, event.Time) {
 			v.Gaps = append(v.Gaps, event)
+		} else if event.Is(change.Handover) && v.overlaps(event.SinceTime, event.Time) {
+			v.Handovers = append(v.Handovers, event)
 		}
 	}
 	firstNew := int64(-1)

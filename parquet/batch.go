@@ -7,6 +7,7 @@ import (
 	pq "github.com/parquet-go/parquet-go"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/vitals"
 )
 
 // Keys of the footer's metadata.
@@ -28,7 +29,9 @@ type BatchFooter struct {
 	Previous string          `json:"previous"`
 	Created  time.Time       `json:"created"`
 	Source   change.Identity `json:"source"`
-	// Epoch rises with each gap.
+	// Former has the ids of the sources that the archive has moved on from.
+	Former []string `json:"former,omitempty"`
+	// Epoch rises with each gap and handover.
 	Epoch    int64 `json:"epoch"`
 	StartLSN int64 `json:"start_lsn"`
 	EndLSN   int64 `json:"end_lsn"`
@@ -45,6 +48,8 @@ type BatchFooter struct {
 	// StatePrevious the newest earlier one that holds any of it.
 	StateBase     int64 `json:"state_base"`
 	StatePrevious int64 `json:"state_previous"`
+	// Vitals is how the streamer was doing.
+	Vitals vitals.Summary `json:"vitals,omitzero"`
 }
 
 // The leaf columns of a batch. A map has two: its keys, then its values.

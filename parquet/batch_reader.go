@@ -115,7 +115,7 @@ func decodeBatchRow(r record, tables map[int64]*change.Table, c *change.Change) 
 	c.CopyID = r.value(batchCopyID).Int64()
 	c.LSN, c.TxID, c.CommitTime = r.value(batchLSN).Int64(), r.value(batchTxID).Int64(), r.value(batchCommitTime).Int64()
 	c.Table = tables[r.value(batchSchemaID).Int64()]
-	if c.Table == nil && c.Op != change.Message && c.Op != change.Gap {
+	if c.Table == nil && c.Op != change.Message && !c.Op.StartsEpoch() {
 		return fmt.Errorf("change %d has no table description", c.Seq)
 	}
 	var errs [4]error

@@ -68,7 +68,7 @@ func (d *historyDecoder) decode(all record) (err error) {
 	c.LSN, c.TxID, c.CommitTime = r.value(historyLSN).Int64(), r.value(historyTxID).Int64(), r.value(historyCommitTime).Int64()
 	c.Table = d.layouts.bindings.Describe(r.value(historySchemaID).Int64())
 	isEvent := d.layouts.footer.Table == EventsTable
-	if c.Op.IsRow() == isEvent || c.Table == nil && c.Op != change.Message && c.Op != change.Gap || c.Table != nil && c.Table.ID != r.value(historyTableID).Int64() {
+	if c.Op.IsRow() == isEvent || c.Table == nil && c.Op != change.Message && !c.Op.StartsEpoch() || c.Table != nil && c.Table.ID != r.value(historyTableID).Int64() {
 		return fmt.Errorf("change %d does not belong to its table", c.Seq)
 	}
 	var errs [3]error

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -16,6 +17,8 @@ import (
 const (
 	idleIntervals = 60
 	idleLSNs      = 16 << 20
+	// heartbeat is the shortest wait before a batch that only shows that the streamer is alive.
+	heartbeat = 5 * time.Minute
 )
 
 // Log is the open end of an archive. One goroutine writes it; any may call Durable, Committed and Failed.
@@ -28,6 +31,7 @@ type Log struct {
 	head     parquet.BatchFooter
 	headHash string
 	headTime time.Time
+	moved    bool
 
 	seq, completeSeq int64
 	epoch            int64
@@ -51,11 +55,19 @@ func openLog(ctx, uploads context.Context, s store.Store, known int64, source ch
 	if err != nil {
 		return nil, err
 	}
+	moved := !head.Source.Same(source)
+	if moved && head.Number > known+1 {
+		// Another server's streamer has just written: the caller must judge that afresh.
+		return nil, fmt.Errorf("%s: %w", store.Batches.Key(head.Number), store.ErrConflict)
+	}
+	if moved {
+		head.Former = append(slices.DeleteFunc(head.Former, func(id string) bool { return id == source.ID }), head.Source.ID)
+	}
 	head.Source = source
 	return &Log{
 		uploader: startUploader(uploads, s, head.EndLSN, options),
 		options:  options, writer: parquet.NewBatchWriter(), state: state,
-		head: head.BatchFooter, headHash: head.SHA256, headTime: time.Now(),
+		head: head.BatchFooter, headHash: head.SHA256, headTime: time.Now(), moved: moved,
 		seq: head.LastSeq, completeSeq: head.CompleteSeq, epoch: head.Epoch,
 	}, nil
 }
@@ -64,6 +76,9 @@ func openLog(ctx, uploads context.Context, s store.Store, known int64, source ch
 func (l *Log) Position() Position {
 	return Position{LSN: l.head.EndLSN, Time: l.head.CompleteTime, Checkpoint: l.head.Checkpoint}
 }
+
+// Moved reports whether the archive was written from another server so far. The source must then start a new epoch.
+func (l *Log) Moved() bool { return l.moved }
 
 // State returns the entries that SetState has stored. The caller must not change the map.
 func (l *Log) State() map[string]json.RawMessage { return l.state.entries }
@@ -85,7 +100,7 @@ func (l *Log) Append(c *change.Change) {
 		l.timed = l.head.Number + 1
 		l.options.Vitals.Received(l.timed, time.UnixMicro(c.CommitTime))
 	}
-	if c.Op == change.Gap {
+	if c.Op.StartsEpoch() {
 		l.epoch++
 	}
 	l.seq++
@@ -108,8 +123,18 @@ func (l *Log) Full() bool {
 }
 
 // Deadline returns when the batch should be cut for its age, given that the source has reached lsn.
-// It reports false if there is nothing to commit.
-func (l *Log) Deadline(lsn int64) (time.Time, bool) {
+func (l *Log) Deadline(lsn int64) time.Time {
+	if deadline, pending := l.pending(lsn); pending {
+		return deadline
+	}
+	return l.headTime.Add(l.longestSilence())
+}
+
+func (l *Log) longestSilence() time.Duration {
+	return max(heartbeat, idleIntervals*l.options.FlushInterval)
+}
+
+func (l *Log) pending(lsn int64) (time.Time, bool) {
 	switch {
 	case l.seq > l.head.LastSeq && l.completeSeq == l.seq:
 		return l.oldest.Add(l.options.FlushInterval), true
@@ -124,7 +149,7 @@ func (l *Log) Deadline(lsn int64) (time.Time, bool) {
 
 // Cut closes the open batch at a position and hands it to the uploader, waiting while that is busy.
 func (l *Log) Cut(at Position) error {
-	if _, pending := l.Deadline(at.LSN); l.err != nil || !pending {
+	if _, pending := l.pending(at.LSN); l.err != nil || !pending && time.Since(l.headTime) < l.longestSilence() {
 		return l.err
 	}
 	footer := l.head
@@ -132,6 +157,7 @@ func (l *Log) Cut(at Position) error {
 	footer.StartLSN, footer.EndLSN, footer.Epoch = l.head.EndLSN, at.LSN, l.epoch
 	footer.FirstSeq, footer.LastSeq, footer.CompleteSeq = l.head.LastSeq+1, l.seq, l.completeSeq
 	footer.CompleteTime, footer.Checkpoint = at.Time.UTC(), at.Checkpoint
+	footer.Vitals = l.options.Vitals.Summary(footer.Created.Add(l.longestSilence()))
 	state := l.state.take(&footer)
 
 	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {

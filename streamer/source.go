@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/vitals"
 )
 
@@ -31,6 +32,9 @@ type Archive struct {
 	Once bool
 	// Vitals takes what only the source knows: its copies and the state of its tables.
 	Vitals *vitals.Stream
+	// Serve passes each pending request to take, which returns once the log has made it durable. It is due every RequestInterval.
+	Serve           func(ctx context.Context, take func(request.Request) error) error
+	RequestInterval time.Duration
 	// Open reads the newest batch and continues behind it. A source calls it once it is the only reader of its changes.
 	Open func(ctx context.Context) (*Log, error)
 }

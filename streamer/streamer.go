@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/vitals"
 	"github.com/waltrail/waltrail/parquet"
@@ -45,13 +47,17 @@ type Options struct {
 	Vitals *vitals.Stream
 }
 
+func (o *Options) applyDefaults() {
+	o.FlushInterval = cmp.Or(o.FlushInterval, DefaultFlushInterval)
+	o.BatchSize = cmp.Or(o.BatchSize, DefaultBatchSize)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Vitals = cmp.Or(o.Vitals, vitals.New())
+}
+
 // Run streams source into the archive, and reconnects after failures, until ctx ends.
 // A failure before the first connection is returned at once, since it is most likely a wrong setting.
 func Run(ctx context.Context, source Source, archive store.Store, options Options) error {
-	options.FlushInterval = cmp.Or(options.FlushInterval, DefaultFlushInterval)
-	options.BatchSize = cmp.Or(options.BatchSize, DefaultBatchSize)
-	options.Logger = cmp.Or(options.Logger, slog.Default())
-	options.Vitals = cmp.Or(options.Vitals, vitals.New())
+	options.applyDefaults()
 	s := &streamer{source: source, store: archive, Options: options}
 
 	uploads, abandonUploads := context.WithCancel(context.WithoutCancel(ctx))
@@ -121,23 +127,50 @@ func (s *streamer) session(ctx, uploads context.Context) (log *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if !head.Source.Same(identity) {
-		return nil, problem.Newf("give this database an archive of its own, or correct --source",
-			"the archive at %s belongs to another database: %s %q (%s), not %q (%s)",
-			s.store.Location(""), head.Source.Kind, head.Source.Name, head.Source.ID, identity.Name, identity.ID)
+	if err := s.checkSource(head, identity); err != nil {
+		return nil, err
 	}
-	err = s.source.Stream(ctx, Archive{ID: head.Archive, Once: s.Once, Vitals: s.Vitals, Open: func(ctx context.Context) (*Log, error) {
+	archive := Archive{ID: head.Archive, Once: s.Once, Vitals: s.Vitals, Serve: s.serve, RequestInterval: min(12*s.FlushInterval, time.Minute)}
+	archive.Open = func(ctx context.Context) (*Log, error) {
 		var err error
 		log, err = openLog(ctx, uploads, s.store, head.Number-1, identity, s.Options)
 		if err == nil {
 			s.Vitals.Connected()
 		}
 		return log, err
-	}})
-	if log != nil {
+	}
+	if err = s.source.Stream(ctx, archive); log != nil {
 		log.close()
 	}
 	return log, err
+}
+
+// checkSource lets a database of the same name continue the archive, after a gap. One that was left behind must not take it back.
+func (s *streamer) checkSource(head *parquet.Batch, identity change.Identity) error {
+	switch {
+	case head.Source.Same(identity):
+	case head.Source.Kind != identity.Kind || head.Source.Name != identity.Name:
+		return problem.Newf("give this database an archive of its own, or correct --source",
+			"the archive at %s belongs to another database: %s %q (%s), not %q (%s)",
+			s.store.Location(""), head.Source.Kind, head.Source.Name, head.Source.ID, identity.Name, identity.ID)
+	case slices.Contains(head.Former, identity.ID):
+		return problem.Newf("correct --source, and run `waltrail teardown` on this server; to move back to it, use `waltrail handover`",
+			"the archive at %s has moved on from this server (%s) to another (%s)", s.store.Location(""), identity.ID, head.Source.ID)
+	}
+	return nil
+}
+
+func (s *streamer) serve(ctx context.Context, take func(request.Request) error) error {
+	pending, unreadable := request.Pending(ctx, s.store)
+	for _, r := range pending {
+		if err := take(r); err != nil {
+			return err
+		}
+		if err := s.store.Delete(ctx, r.Object); err != nil {
+			return err
+		}
+	}
+	return unreadable
 }
 
 // startArchive commits the first batch. It is empty, and fixes the archive's id and where it begins.

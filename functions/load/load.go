@@ -35,6 +35,8 @@ type Result struct {
 	Commits int `json:"commits"`
 	// Seq is the last change that the tables reflect once they have caught up.
 	Seq int64 `json:"seq"`
+	// Manifest is the newest that the run saw.
+	Manifest int64 `json:"manifest"`
 	// CaughtUp is false if a table has more to do.
 	CaughtUp bool `json:"caught_up"`
 }
@@ -135,7 +137,7 @@ func (r *round) work(ctx context.Context, jobs []job, toTheEnd bool) (_ Result, 
 		_ = group.Wait()
 		jobs = again
 	}
-	return Result{Commits: r.commits, Seq: r.cut.Seq, CaughtUp: len(jobs) == 0}, failures
+	return Result{Commits: r.commits, Seq: r.cut.Seq, Manifest: r.view.Number, CaughtUp: len(jobs) == 0}, failures
 }
 
 // summarise keeps an error to one line, however many tables have failed.

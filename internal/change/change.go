@@ -18,6 +18,7 @@ const (
 	CopyBegin Op = 'b'
 	CopyEnd   Op = 'e'
 	Gap       Op = 'g'
+	Handover  Op = 'h'
 )
 
 // ParseOp reads a stored operation.
@@ -37,8 +38,11 @@ func (o Op) IsRow() bool {
 
 // IsMarker reports whether the operation is the archive's own record of an event.
 func (o Op) IsMarker() bool {
-	return o == Schema || o == CopyBegin || o == CopyEnd || o == Gap
+	return o == Schema || o == CopyBegin || o == CopyEnd || o.StartsEpoch()
 }
+
+// StartsEpoch reports whether LSNs from this operation on have nothing to do with those before.
+func (o Op) StartsEpoch() bool { return o == Gap || o == Handover }
 
 // Presence tells a value from NULL, and NULL from a value that the source did not send.
 type Presence byte
@@ -81,7 +85,7 @@ type Pair struct {
 type Change struct {
 	Seq    int64
 	Op     Op
-	Table  *Table // nil for messages and gaps
+	Table  *Table // nil for messages, gaps and handovers
 	CopyID int64
 	LSN    int64
 	TxID   int64 // 0 outside a transaction

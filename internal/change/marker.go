@@ -12,7 +12,7 @@ const (
 	Left    = "left"
 )
 
-// Marker is the content of a schema change, a copy's end or a gap.
+// Marker is the content of a schema change, a copy's end, a gap or a handover.
 type Marker struct {
 	// What lists the changes in words, such as "add column note; rename table a to b".
 	What string `json:"what,omitempty"`
@@ -29,6 +29,11 @@ type Marker struct {
 	// FromSeq is the first change that a finished copy does not reflect.
 	FromSeq int64 `json:"from_seq,omitempty"`
 	Rows    int64 `json:"rows,omitempty"`
+	// A copy can be in pieces, each from its own snapshot. Follows is the id of the piece before, and More is set on all but the last.
+	Follows int64 `json:"follows,omitempty"`
+	More    bool  `json:"more,omitempty"`
+	// Repair means that the piece corrects some keys of the table's present state.
+	Repair bool `json:"repair,omitempty"`
 }
 
 // Details spells the marker as it is stored.
@@ -48,6 +53,9 @@ func (m Marker) Details() []Pair {
 	add("gone", m.Gone, m.Gone != "")
 	add("from_seq", strconv.FormatInt(m.FromSeq, 10), m.FromSeq != 0)
 	add("rows", strconv.FormatInt(m.Rows, 10), m.FromSeq != 0)
+	add("follows", strconv.FormatInt(m.Follows, 10), m.Follows != 0)
+	add("more", "true", m.More)
+	add("repair", "true", m.Repair)
 	return details
 }
 
@@ -75,6 +83,12 @@ func ParseMarker(details []Pair) (Marker, error) {
 			m.FromSeq, err = strconv.ParseInt(p.Value, 10, 64)
 		case "rows":
 			m.Rows, err = strconv.ParseInt(p.Value, 10, 64)
+		case "follows":
+			m.Follows, err = strconv.ParseInt(p.Value, 10, 64)
+		case "more":
+			m.More, err = strconv.ParseBool(p.Value)
+		case "repair":
+			m.Repair, err = strconv.ParseBool(p.Value)
 		}
 		if err != nil {
 			return m, fmt.Errorf("marker field %s: %w", p.Key, err)

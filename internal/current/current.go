@@ -187,7 +187,7 @@ func (a *advance) replay(ctx context.Context) (done bool, err error) {
 			return errEnough
 		}
 		p := a.parts[visitedPart.ID]
-		if c.Op != change.Copied {
+		if c.CopyID == 0 || c.CopyID != p.Base.CopyID {
 			projected, err := p.project(c)
 			if err != nil {
 				return err
@@ -196,7 +196,7 @@ func (a *advance) replay(ctx context.Context) (done bool, err error) {
 		}
 		err := p.add(ctx, p.after.Project(c.Table.SchemaID, c.After), 0)
 		// An open file holds memory, and a table may have thousands of partitions.
-		if err == nil && a.cursors[p.ID].CopiedRows+1 == p.Base.Rows {
+		if err == nil && a.cursors[p.ID].CopiedRows+1 == p.Base.Pieces[0].Rows {
 			err = a.files.close(ctx, p.ID)
 		}
 		return err
@@ -220,6 +220,6 @@ func (a *advance) workOut(ctx context.Context, p *part) error {
 	}
 	shown := *p.Table
 	shown.ID = a.Table.ID
-	a.cursors[p.ID] = &state.Cursor{CopiedRows: p.Base.Rows, Seq: a.Cut.Seq}
+	a.cursors[p.ID] = &state.Cursor{Pieces: len(p.Base.Pieces), Seq: a.Cut.Seq}
 	return rows.Rows(ctx, state.Table{Table: &shown, Parts: []*state.Part{p.Part}}, a.Cut, func(row change.Row) error { return p.add(ctx, row, 0) })
 }

@@ -38,7 +38,7 @@ func newPart(a *advance, p *state.Part) *part {
 // continues reports whether rows that got so far are still right. Iceberg cannot give old files a new default or another field.
 func (p *part) continues(was PartProgress) bool {
 	old := p.advance.View.Descriptions[was.SchemaID]
-	if old == nil || was.FromSeq != p.Base.FromSeq || was.CopyID != p.Base.CopyID || was.Seq > p.advance.Cut.Seq {
+	if old == nil || was.FromSeq != p.Base.FromSeq || was.CopyID != p.Base.CopyID || was.Seq > p.advance.Cut.Seq || !was.Within(p.Base) {
 		return false
 	}
 	for i, column := range p.Columns {
@@ -61,7 +61,7 @@ func (p *part) project(c *change.Change) (*change.Change, error) {
 		}
 		table, p.keyedAs[c.Table.SchemaID] = &keyedAs, &keyedAs
 	}
-	p.projected = change.Change{Op: c.Op, Table: table, CommitTime: c.CommitTime}
+	p.projected = change.Change{Seq: c.Seq, Op: c.Op, CopyID: c.CopyID, Table: table, CommitTime: c.CommitTime}
 	if len(c.Before) > 0 {
 		p.projected.Before = p.before.Project(c.Table.SchemaID, c.Before)
 	}
@@ -100,7 +100,7 @@ func (p *part) add(ctx context.Context, row change.Row, deletedAt int64) error {
 // apply carries out a window: clear, then remove, then add.
 func (p *part) apply(ctx context.Context, w *state.Window) error {
 	files := p.advance.files
-	if w.Misfits > 0 && !p.lenient() {
+	if w.Misfits > 0 && !p.Lenient(w) {
 		return unfit{p.Part}
 	}
 	prepare := files.close
@@ -123,11 +123,11 @@ func (p *part) apply(ctx context.Context, w *state.Window) error {
 		return err
 	}
 	// A soft-deleted row is not in the files.
-	if len(w.Removed) > 0 && !p.lenient() && p.softDelete < 0 {
+	if len(w.Removed) > 0 && !p.Lenient(w) && p.softDelete < 0 {
 		return unfit{p.Part}
 	}
 	for key, waiting := range heirs {
-		if key != "" && (!p.lenient() || p.softDelete >= 0) {
+		if key != "" && (!p.Lenient(w) || p.softDelete >= 0) {
 			return unfit{p.Part}
 		}
 		if err := p.bequeath(ctx, waiting, nil); err != nil {
@@ -136,8 +136,6 @@ func (p *part) apply(ctx context.Context, w *state.Window) error {
 	}
 	return files.close(ctx, p.ID)
 }
-
-func (p *part) lenient() bool { return p.InsertOnly || p.Stale != "" }
 
 func (p *part) bequeath(ctx context.Context, heirs []state.Deletion, stored change.Row) (err error) {
 	for _, h := range heirs {

@@ -67,6 +67,10 @@ func (b *Builder) Consume(ctx context.Context, newest int64, inTime func() bool)
 		if err != nil {
 			return err
 		}
+		// A manifest names one source.
+		if len(b.Batches) > 0 && !batch.Source.Same(b.Source) {
+			break
+		}
 		if b.Source = batch.Source; batch.Number == 1 {
 			b.Archive = batch.Archive
 		}

@@ -53,7 +53,7 @@ func (v *View) WriteSchemaLog(ctx context.Context, file store.Scratch, last int6
 			continue
 		}
 		err = v.Scan(ctx, parquet.EventsTable, f.FirstSeq, min(f.LastSeq, last), func(c *change.Change) error {
-			if c.Op != change.Schema && c.Op != change.Gap {
+			if c.Op != change.Schema && !c.Op.StartsEpoch() {
 				return nil
 			}
 			event, err := manifests.EventOf(c)

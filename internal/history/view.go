@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"errors"
+	"os"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
@@ -28,6 +29,25 @@ func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 	}
 	newest, err := store.Batches.Newest(ctx, archive, catalog.Head.Number)
 	return &View{Catalog: catalog, Newest: newest, archive: archive, committed: catalog.Number}, err
+}
+
+// OpenComplete is OpenView and Complete, into a temporary folder that remove deletes.
+func OpenComplete(ctx context.Context, archive store.Store) (view *View, remove func(), err error) {
+	if view, err = OpenView(ctx, archive); err != nil {
+		return nil, nil, err
+	}
+	folder, err := os.MkdirTemp("", "waltrail-history-")
+	if err != nil {
+		return nil, nil, err
+	}
+	scratch, err := store.Open(ctx, folder)
+	if err == nil {
+		err = view.Complete(ctx, scratch)
+	}
+	if remove = func() { _ = os.RemoveAll(folder) }; err != nil {
+		remove()
+	}
+	return view, remove, err
 }
 
 // Complete compacts the remaining batches into scratch, so that readers need only one way of reading.

@@ -4,6 +4,7 @@ package lag
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
@@ -48,4 +49,34 @@ func Behind(ctx context.Context, archive store.Store, done int64) (Lag, error) {
 		return Lag{}, err
 	}
 	return Lag{since(next.Created), max(0, to.Head.EndLSN-from.Head.EndLSN)}, nil
+}
+
+// Steps measures the steps of a process that runs them all.
+type Steps struct {
+	archive store.Store
+	// loaded is the last manifest that the warehouse has caught up with. Until one is known, it is the newest at the start.
+	loaded atomic.Pointer[int64]
+}
+
+// NewSteps returns the measure of an archive's steps.
+func NewSteps(archive store.Store) *Steps { return &Steps{archive: archive} }
+
+// Loaded notes that the warehouse has caught up with a manifest.
+func (s *Steps) Loaded(manifest int64) { s.loaded.Store(&manifest) }
+
+// Read returns each step's lag by its name.
+func (s *Steps) Read(ctx context.Context) (map[string]Lag, error) {
+	sealed, sealsErr := store.Seals.Newest(ctx, s.archive, 0)
+	catalog, err := manifests.Open(ctx, s.archive)
+	if err := errors.Join(sealsErr, err); err != nil {
+		return nil, err
+	}
+	s.loaded.CompareAndSwap(nil, &catalog.Number)
+	compact, compactErr := Compact(ctx, s.archive, catalog.Head)
+	audit, auditErr := Behind(ctx, s.archive, sealed)
+	load, loadErr := Behind(ctx, s.archive, *s.loaded.Load())
+	if err := errors.Join(compactErr, auditErr, loadErr); err != nil {
+		return nil, err
+	}
+	return map[string]Lag{"compact": compact, "audit": audit, "load": load}, nil
 }

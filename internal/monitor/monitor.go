@@ -2,10 +2,12 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/emf"
+	"github.com/waltrail/waltrail/internal/lag"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/vitals"
 )
@@ -34,27 +37,23 @@ type Options struct {
 	// CloudWatch is the archive's name in the metrics that are written to Log, if any.
 	CloudWatch string
 	Log        io.Writer
+	// Steps, if set, measures the later steps, by name, every StepsEvery.
+	Steps      func(context.Context) (map[string]lag.Lag, error)
+	StepsEvery time.Duration
 }
 
 type monitor struct {
 	Options
-	// slot is nil while the source does not answer.
-	slot atomic.Pointer[slotReading]
-}
-
-type slotReading struct {
-	vitals.Slot
-	at time.Time
-	// rate is the source's recent log, in bytes a second.
-	rate float64
+	// last is the slot's previous reading, from lastAt, and rate the source's recent log in bytes a second.
+	last   *vitals.Slot
+	lastAt time.Time
+	rate   float64
+	steps  atomic.Pointer[map[string]lag.Lag]
 }
 
 // Start returns a function that ends the monitor.
 func Start(ctx context.Context, options Options) (stop func(), err error) {
 	m := &monitor{Options: options}
-	if m.Listen == "" && m.CloudWatch == "" {
-		return func() {}, nil
-	}
 	server := &http.Server{Handler: m.routes(), ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute}
 	var running sync.WaitGroup
 	if m.Listen != "" {
@@ -66,6 +65,9 @@ func Start(ctx context.Context, options Options) (stop func(), err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	running.Go(func() { m.watch(ctx) })
+	if m.Steps != nil && m.Listen != "" {
+		running.Go(func() { m.watchSteps(ctx) })
+	}
 	return func() {
 		cancel()
 		_ = server.Close()
@@ -98,18 +100,31 @@ func (m *monitor) probe(ctx context.Context) {
 	slot, err := m.Slot(limited)
 	if err != nil {
 		if ctx.Err() == nil {
-			m.slot.Store(nil)
+			m.Stream.Probed(nil)
 		}
 		return
 	}
-	now := &slotReading{Slot: slot, at: time.Now()}
-	if last := m.slot.Load(); last != nil {
-		rate := max(0, float64(slot.End-last.End)) / now.at.Sub(last.at).Seconds()
-		if now.rate = rate; last.rate > 0 {
-			now.rate = 0.95*last.rate + 0.05*rate
+	if m.last != nil {
+		rate := max(0, float64(slot.End-m.last.End)) / time.Since(m.lastAt).Seconds()
+		if m.rate = 0.95*cmp.Or(m.rate, rate) + 0.05*rate; slot.SafeBytes != nil {
+			slot.SafeSeconds = new(math.Round(float64(*slot.SafeBytes) / max(1, m.rate)))
 		}
 	}
-	m.slot.Store(now)
+	m.last, m.lastAt = &slot, time.Now()
+	m.Stream.Probed(&slot)
+}
+
+func (m *monitor) watchSteps(ctx context.Context) {
+	for {
+		// No figure is better than an old one.
+		steps, _ := m.Steps(ctx)
+		m.steps.Store(&steps)
+		select {
+		case <-time.After(m.StepsEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // gauge is a figure under its names in CloudWatch and Prometheus.
@@ -133,7 +148,7 @@ func (m *monitor) gauges(r vitals.Reading) (all []gauge) {
 	add("CopyBytes", emf.Bytes, "copy_bytes", float64(r.CopyTotal), "Size of the latest copies.")
 	add("TablesOwedACopy", emf.Count, "stale_tables", float64(len(r.Stale)), "Tables and partitions that wait for a copy.")
 	add("InsertOnlyTables", emf.Count, "insert_only_tables", float64(len(r.InsertOnly)), "Tables and partitions whose updates and deletes are not archived.")
-	slot := m.slot.Load()
+	slot := r.Slot
 	if slot == nil {
 		return all
 	}
@@ -142,18 +157,20 @@ func (m *monitor) gauges(r vitals.Reading) (all []gauge) {
 	add("CatalogXminAge", emf.Count, "slot_catalog_xmin_age", float64(slot.XminAge), "Transactions for which the slot keeps catalog rows from vacuum.")
 	if slot.SafeBytes != nil {
 		add("SlotSafeBytes", emf.Bytes, "slot_safe_bytes", float64(*slot.SafeBytes), "WAL that may still be written before the slot is lost.")
-		add("SlotSafeSeconds", emf.Seconds, "slot_safe_seconds", float64(*slot.SafeBytes)/max(1, slot.rate), "How long that lasts at the recent rate, if the streamer stops.")
+	}
+	if slot.SafeSeconds != nil {
+		add("SlotSafeSeconds", emf.Seconds, "slot_safe_seconds", *slot.SafeSeconds, "How long that lasts at the recent rate, if the streamer stops.")
 	}
 	return all
 }
 
 func (m *monitor) log() {
 	reading := m.Stream.Read()
-	if !reading.Streamed {
+	if !reading.Streamed || m.CloudWatch == "" {
 		return
 	}
 	var rows int64
-	for _, count := range reading.Rows {
+	for _, count := range m.Stream.Rows() {
 		rows += count
 	}
 	values := []emf.Value{{Name: "RowsSinceStart", Unit: emf.Count, Value: float64(rows), Detail: true}}

@@ -10,7 +10,11 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-var rowsTotal = prometheus.NewDesc("waltrail_rows_total", "Rows in the batches that this process has committed.", []string{"schema", "table", "op"}, nil)
+var (
+	stepSeconds = prometheus.NewDesc("waltrail_step_lag_seconds", "Age of the oldest batch or manifest that the step has not dealt with.", []string{"step"}, nil)
+	stepBytes   = prometheus.NewDesc("waltrail_step_lag_bytes", "WAL that those cover.", []string{"step"}, nil)
+	rowsTotal   = prometheus.NewDesc("waltrail_rows_total", "Rows in the batches that this process has committed.", []string{"schema", "table", "op"}, nil)
+)
 
 var opLabels = map[change.Op]string{change.Insert: "insert", change.Update: "update", change.Delete: "delete", change.Copied: "copy", change.Truncate: "truncate"}
 
@@ -29,7 +33,13 @@ func (m *monitor) Collect(to chan<- prometheus.Metric) {
 	for _, g := range m.gauges(reading) {
 		to <- prometheus.MustNewConstMetric(prometheus.NewDesc("waltrail_"+g.prometheus, g.help, nil, nil), prometheus.GaugeValue, g.Value.Value)
 	}
-	for kind, count := range reading.Rows {
+	if steps := m.steps.Load(); steps != nil {
+		for step, behind := range *steps {
+			to <- prometheus.MustNewConstMetric(stepSeconds, prometheus.GaugeValue, behind.Seconds, step)
+			to <- prometheus.MustNewConstMetric(stepBytes, prometheus.GaugeValue, float64(behind.Bytes), step)
+		}
+	}
+	for kind, count := range m.Stream.Rows() {
 		if metric, err := prometheus.NewConstMetric(rowsTotal, prometheus.CounterValue, float64(count), kind.Table.Schema, kind.Table.Name, opLabels[kind.Op]); err == nil {
 			to <- metric
 		}

@@ -54,6 +54,9 @@ func Document(r *manifests.Report) string {
 	section(&text, "GAPS", "from\tto\tLSN\tcause", r.Gaps, func(e manifests.Event) []string {
 		return []string{when(e.SinceTime, "?"), when(e.Time, ""), moment.FormatLSN(e.SinceLSN) + " to " + moment.FormatLSN(e.LSN), e.Stale}
 	})
+	section(&text, "HANDOVERS", "time\tLSN\twhat was proved", r.Handovers, func(e manifests.Event) []string {
+		return []string{when(e.Time, ""), moment.FormatLSN(e.SinceLSN) + " to " + moment.FormatLSN(e.LSN), e.What}
+	})
 	section(&text, "SCHEMA CHANGES", "time\ttable\tchange\tcopied again because\tstatement", r.SchemaChanges, func(c manifests.SchemaChange) []string {
 		return []string{when(c.Time, ""), c.Table.String(), c.What, c.Stale, c.DDL}
 	})

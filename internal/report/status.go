@@ -3,16 +3,49 @@ package report
 import (
 	"fmt"
 	"strings"
+	"time"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/waltrail/waltrail/internal/lag"
+	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/status"
 )
 
-// Status is an archive's steps and tables.
+func size(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
+
+func duration(seconds float64) string {
+	return (time.Duration(min(seconds, 1e9)) * time.Second).String()
+}
+
+func behind(l lag.Lag) string {
+	if l.Seconds < 1 && l.Bytes == 0 {
+		return "up to date"
+	}
+	return fmt.Sprintf("%s and %s of WAL behind", duration(l.Seconds), size(l.Bytes))
+}
+
+// Status is an archive's steps and tables, and what to do about them.
 func Status(s status.Status) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "stream   %d batches, %d changes of database %s; the last commit was at %s\ncompact  %d of %d batches\naudit    %d of %d manifests\n",
-		s.Batches, s.Seq, plain(s.Source.Name), when(s.LastCommit, "no time yet"), s.Compacted, s.Batches, s.Sealed, s.Manifests)
-	section(&text, "TABLES (as of the last compaction)", "table\tin the warehouse\tloaded at seq\tstate", s.Tables, func(t status.Table) []string {
+	fmt.Fprintf(&text, "stream   %s; %d batches, %d changes of database %s; the last commit was at %s\n",
+		behind(s.Lag.Stream), s.Batches, s.Seq, plain(s.Source.Name), when(s.LastCommit, "no time yet"))
+	fmt.Fprintf(&text, "compact  %s; %d of %d batches\naudit    %s; %d of %d manifests\nload     %s\n",
+		behind(s.Lag.Compact), s.Compacted, s.Batches, behind(s.Lag.Audit), s.Sealed, s.Manifests, behind(s.Lag.Load))
+	if slot := s.Slot; slot != nil {
+		limit := "no limit"
+		if slot.SafeBytes != nil {
+			limit = size(max(0, *slot.SafeBytes)) + " to its limit"
+		}
+		if slot.SafeSeconds != nil {
+			limit += " (" + duration(*slot.SafeSeconds) + " without a streamer)"
+		}
+		fmt.Fprintf(&text, "slot     %s at %s; holds %s of WAL, %s; catalog_xmin age %d\n", slot.State, when(s.SlotTime, ""), size(slot.HeldBytes), limit, slot.XminAge)
+	}
+	if s.CopyTotal > 0 {
+		fmt.Fprintf(&text, "copy     %d%%, %s of %s\n", 100*s.CopyDone/s.CopyTotal, size(s.CopyDone), size(s.CopyTotal))
+	}
+	section(&text, "TABLES (as of the last compaction)", "id\ttable\tin the warehouse\tloaded at seq\tinserts\tupdates\tdeletes\tcopied\tstate", s.Tables, func(t status.Table) []string {
 		state, loaded := "ok", "-"
 		if t.Stale != "" {
 			state = "STALE: " + t.Stale
@@ -22,7 +55,22 @@ func Status(s status.Status) string {
 		if t.LoadedSeq > 0 {
 			loaded = number(t.LoadedSeq)
 		}
-		return []string{t.String(), t.Warehouse.String(), loaded, state}
+		return []string{number(t.ID), t.String(), t.Warehouse.String(), loaded, number(t.Inserts), number(t.Updates), number(t.Deletes), number(t.Copied), state}
 	})
+	if len(s.Findings) > 0 {
+		text.WriteString("\n" + Findings(s.Findings))
+	}
+	return text.String()
+}
+
+// Findings has a line for each, and another for its fix.
+func Findings(findings []problem.Finding) string {
+	var text strings.Builder
+	for _, f := range findings {
+		label := map[problem.Severity]string{problem.Failure: "FAIL", problem.Warning: "WARN", problem.Fine: "ok"}[f.Severity]
+		if fmt.Fprintf(&text, "%-4s  %s: %s\n", label, f.Check, plain(f.Detail)); f.Fix != "" {
+			fmt.Fprintf(&text, "      next: %s\n", plain(f.Fix))
+		}
+	}
 	return text.String()
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
 	"slices"
 	"time"
 
@@ -56,22 +55,11 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 		return Result{}, pgconnect.Explain(err, "--to")
 	}
 	defer conn.Close(context.WithoutCancel(ctx))
-	view, err := history.OpenView(ctx, archive)
+	view, remove, err := history.OpenComplete(ctx, archive)
 	if err != nil {
 		return Result{}, err
 	}
-	folder, err := os.MkdirTemp("", "waltrail-history-")
-	if err != nil {
-		return Result{}, err
-	}
-	defer os.RemoveAll(folder)
-	scratch, err := store.Open(ctx, folder)
-	if err == nil {
-		err = view.Complete(ctx, scratch)
-	}
-	if err != nil {
-		return Result{}, err
-	}
+	defer remove()
 	cut, err := state.FindCut(ctx, view, options.At)
 	if err != nil {
 		return Result{}, err

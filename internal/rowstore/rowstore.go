@@ -25,6 +25,8 @@ type Store struct {
 	// OnDelete, if set, is given the last version of each deleted row, and OnTruncate is told when those no longer count.
 	OnDelete   func(last state.Row, at int64) error
 	OnTruncate func() error
+	// OnMisfit, if set, is told of changes that do not fit, which are otherwise state.ErrInconsistent.
+	OnMisfit func(*state.Part)
 
 	view    *history.View
 	folder  string
@@ -39,6 +41,7 @@ type shelf struct {
 	keyedAs *change.Table
 	// lenient shelves are of parts whose changes are known to be incomplete.
 	lenient bool
+	misfits int
 	empty   bool
 }
 
@@ -69,6 +72,15 @@ func (s *Store) Close() {
 
 // Rows visits a table's rows at a cut, with the table's columns. Generated values that were not sent are absent.
 func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visit func(change.Row) error) error {
+	readers := map[*state.Part]*state.Reader{}
+	for _, part := range table.Parts {
+		readers[part] = state.NewReader(s.view.Descriptions.Describe, table.Table, part.Table)
+	}
+	return s.PartRows(ctx, table, cut, func(part *state.Part, row state.Row) error { return visit(readers[part].Read(row)) })
+}
+
+// PartRows is Rows for the rows as they were written, part by part.
+func (s *Store) PartRows(ctx context.Context, table state.Table, cut state.Cut, visit func(*state.Part, state.Row) error) error {
 	shelves := map[*state.Part]*shelf{}
 	folder := state.Folder{Open: func(*state.Part) *state.Window {
 		w := state.NewWindow(s.view.Descriptions.Describe)
@@ -77,10 +89,15 @@ func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visi
 	}}
 	folder.Close = func(part *state.Part, w *state.Window) error {
 		if shelves[part] == nil {
-			shelves[part] = s.newShelf(w.Table, part.Stale != "" || part.InsertOnly)
+			shelves[part] = s.newShelf(w.Table, false)
 		}
-		if err := s.apply(shelves[part], w); err != nil {
+		sh := shelves[part]
+		sh.lenient, sh.misfits = part.Lenient(w) || s.OnMisfit != nil, w.Misfits
+		if err := s.apply(sh, w); err != nil {
 			return fmt.Errorf("table %s: %w", part.Name, err)
+		}
+		if sh.misfits > 0 && !part.Lenient(w) {
+			s.OnMisfit(part)
 		}
 		return nil
 	}
@@ -90,10 +107,9 @@ func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visi
 	}
 	for _, part := range table.Parts {
 		if sh := shelves[part]; sh != nil && err == nil {
-			reader := state.NewReader(s.view.Descriptions.Describe, table.Table, part.Table)
 			err = s.drain(sh, func(row state.Row, count int64) (err error) {
-				for values := reader.Read(row); count > 0 && err == nil; count-- {
-					err = visit(values)
+				for ; count > 0 && err == nil; count-- {
+					err = visit(part, row)
 				}
 				return err
 			})
@@ -114,7 +130,7 @@ func (sh *shelf) end() []byte {
 func (sh *shelf) key(key state.Key) []byte { return append(slices.Clip(sh.prefix), key...) }
 
 func (sh *shelf) misfit() error {
-	if sh.lenient {
+	if sh.misfits++; sh.lenient {
 		return nil
 	}
 	return state.ErrInconsistent
@@ -148,7 +164,7 @@ func (s *Store) apply(sh *shelf, w *state.Window) error {
 		if err := s.drop(sh); err != nil {
 			return err
 		}
-		*sh = *s.newShelf(w.Table, sh.lenient)
+		sh.prefix, sh.keyedAs, sh.empty = s.newShelf(w.Table, false).prefix, w.Table, true
 	}
 	if !state.SameKeys(sh.keyedAs, w.Table) {
 		if err := s.rekey(sh, w.Table); err != nil {
@@ -183,6 +199,7 @@ func (s *Store) rekey(sh *shelf, description *change.Table) error {
 	if err == nil {
 		err = s.merge(moved, w)
 	}
+	moved.misfits += sh.misfits
 	*sh = *moved
 	return err
 }

@@ -1,7 +1,7 @@
 // Package state says what changes mean: which rows a table held at a moment.
 //
 // A table's state is its last base, which is a finished copy or a marker that says it is empty,
-// and then every change from the seq that the base names.
+// and then every change from the seq that the base names. A copy's later pieces, and repairs, apply at their own seq.
 package state
 
 import (
@@ -23,23 +23,38 @@ type Cut struct {
 
 // FindCut returns the cut just before the first transaction that committed after a moment.
 func FindCut(ctx context.Context, view *history.View, at moment.Moment) (Cut, error) {
-	cut := Cut{Moment: at, Seq: view.Head.CompleteSeq}
 	if at.IsZero() {
-		return cut, nil
+		return Cut{Seq: view.Head.CompleteSeq}, nil
 	}
 	for _, e := range view.Events {
-		if e.Is(change.Gap) && e.LSN <= at.LSN && at.LSN <= e.SinceLSN && e.LSN < e.SinceLSN {
-			return cut, problem.Newf("give a time instead", "%s is ambiguous: the server went back and used it twice", at)
+		if e.StartsEpoch() && e.LSN <= at.LSN && at.LSN <= e.SinceLSN && e.LSN < e.SinceLSN {
+			return Cut{}, problem.Newf("give a time instead", "%s is ambiguous: the server went back and used it twice", at)
 		}
 	}
+	return cutFrom(ctx, view, at, 1)
+}
+
+// CutBefore returns the cut just before the newest epoch's first transaction that committed at or after an LSN.
+func CutBefore(ctx context.Context, view *history.View, lsn int64) (Cut, error) {
+	first := int64(1)
+	for _, e := range view.Events {
+		if e.StartsEpoch() {
+			first = e.Seq
+		}
+	}
+	return cutFrom(ctx, view, moment.Moment{LSN: lsn - 1}, first)
+}
+
+func cutFrom(ctx context.Context, view *history.View, at moment.Moment, first int64) (Cut, error) {
+	cut := Cut{Moment: at, Seq: view.Head.CompleteSeq}
 	for table, files := range view.Files {
 		for _, file := range files {
-			if file.FirstSeq > cut.Seq || at.Compare(time.UnixMicro(file.MaxTime), file.MaxLSN) >= 0 {
+			if file.FirstSeq > cut.Seq || file.LastSeq < first || at.Compare(time.UnixMicro(file.MaxTime), file.MaxLSN) >= 0 {
 				continue
 			}
-			err := view.Scan(ctx, table, file.FirstSeq, min(file.LastSeq, cut.Seq), func(c *change.Change) error {
+			err := view.Scan(ctx, table, max(file.FirstSeq, first), min(file.LastSeq, cut.Seq), func(c *change.Change) error {
 				// Copied rows and lone messages have no place in the order of commits.
-				if (c.TxID != 0 || c.Op == change.Gap) && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
+				if (c.TxID != 0 || c.Op.StartsEpoch()) && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
 					cut.Seq = c.Seq - 1
 					return history.ErrStop
 				}

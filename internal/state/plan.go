@@ -27,15 +27,12 @@ type Part struct {
 	gone bool
 	// staleSeq is the last marker before the cut that made it stale.
 	staleSeq int64
+	// draft is the newest copy, while it lacks its last piece.
+	draft Base
 }
 
-// Base is where a part's state starts.
-type Base struct {
-	// FromSeq is the first change to apply. It is 0 if there is no base.
-	FromSeq int64
-	// The copy, if any, has Rows rows between its markers at CopyID and EndSeq, in the history of table ShownID.
-	CopyID, EndSeq, Rows, ShownID int64
-}
+// Lenient reports whether a window's changes are known not to fit the part's rows.
+func (p *Part) Lenient(w *Window) bool { return p.InsertOnly || p.Stale != "" || w.Mode != Exact }
 
 // Stale says why the table's rows may differ from the source's, or is empty.
 func (t Table) Stale() string {
@@ -71,6 +68,7 @@ func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 		switch {
 		case e.Is(change.CopyEnd):
 			p.noteCopy(e, description, cut)
+		case e.Is(change.Handover):
 		case e.Seq <= cut.Seq:
 			p.notePast(e, description)
 		case cut.mayPrecede(e):
@@ -139,17 +137,35 @@ func (p *planner) notePast(e manifests.Event, description *change.Table) {
 	part := p.describe(description)
 	switch part.gone = e.Gone != ""; {
 	case e.Empty:
-		part.Base, part.Stale, part.staleSeq = Base{FromSeq: e.Seq + 1}, "", e.Seq
+		part.Base, part.Stale, part.staleSeq = Base{FromSeq: e.Seq + 1, WholeSeq: e.Seq + 1}, "", e.Seq
 	case e.Stale != "":
 		part.Stale, part.staleSeq = e.Stale, e.Seq
 	}
 }
 
-// noteCopy takes a copy that ends after the cut too, if its snapshot is from before.
+// noteCopy takes a piece that ends after the cut too, if its snapshot is from before.
 func (p *planner) noteCopy(e manifests.Event, description *change.Table, cut Cut) {
-	if part := p.parts[description.ID]; part != nil && e.FromSeq <= cut.Seq+1 && e.FromSeq > part.staleSeq && e.FromSeq >= part.Base.FromSeq {
-		part.Base = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, EndSeq: e.Seq, Rows: e.Rows, ShownID: description.Shown().ID}
-		part.Stale = ""
+	part := p.parts[description.ID]
+	if part == nil || e.FromSeq > cut.Seq+1 {
+		return
+	}
+	piece := Piece{FromSeq: e.FromSeq, CopyID: e.CopyID, EndSeq: e.Seq, Rows: e.Rows, ShownID: description.Shown().ID}
+	switch {
+	case e.Repair:
+		if part.Stale == "" && e.FromSeq >= part.Base.last().FromSeq {
+			part.Base.Pieces = append(part.Base.Pieces, piece)
+		}
+		return
+	case e.Follows == 0:
+		part.draft = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, Pieces: []Piece{piece}}
+	case e.Follows == part.draft.last().CopyID:
+		part.draft.Pieces = append(part.draft.Pieces, piece)
+	default:
+		return
+	}
+	if draft := part.draft; !e.More && draft.FromSeq > part.staleSeq && draft.FromSeq >= part.Base.FromSeq {
+		draft.WholeSeq = e.FromSeq
+		part.Base, part.draft, part.Stale = draft, Base{}, ""
 	}
 }
 

@@ -14,6 +14,7 @@ var ErrInconsistent = errors.New("a change does not fit the rows before it")
 type Window struct {
 	// Table is the description of the newest change.
 	Table *change.Table
+	Mode  Mode
 	Clear bool
 	// Removed counts the rows from before the window that are gone, and Added has the new ones.
 	Removed map[Key]int64
@@ -68,9 +69,9 @@ func (w *Window) Apply(c *change.Change) {
 		w.Clear, w.Removed, w.Added, w.Size = true, map[Key]int64{}, map[Key]*Addition{}, 0
 		w.Deleted = nil
 	case change.Delete:
-		if last := w.remove(c.Before); w.KeepDeleted {
+		if last := w.remove(c.Before); w.KeepDeleted && w.Mode != Partial {
 			if last.Count = 1; last.Row == nil {
-				last.Row = NewRow(c.Table, make(change.Row, len(c.Table.Columns)))
+				last.Row = NewRow(c.Table, c.Before)
 			}
 			w.Deleted, w.Size = append(w.Deleted, Deletion{last, c.CommitTime}), w.Size+entryOverhead+len(last.Row)
 		}
@@ -140,6 +141,10 @@ func (w *Window) remove(row change.Row) Addition {
 func (w *Window) add(row change.Row, inherits Key) {
 	key, ok := w.keyer.Key(row)
 	added := w.Added[key]
+	if ok && w.Mode != Exact && w.Table.Apply == change.Keyed && (added != nil || !w.Clear && w.Removed[key] == 0) {
+		w.remove(row)
+		added = nil
+	}
 	if ok && added != nil && w.Table.Apply != change.Keyed {
 		added.Count++
 		return

@@ -12,8 +12,10 @@ import (
 )
 
 // Left alone, moto hands queued messages to functions in Docker. The tests deliver them instead.
+// It also reads a bucket policy without its conditions, and so would deny everything. Policy judges the calls instead.
 const motoServer = `
-import moto.server, moto.sqs.models
+import moto.server, moto.s3.models, moto.sqs.models
+moto.s3.models.FakeBucket.get_permission = lambda *_: None
 moto.sqs.models.Queue.lambda_event_source_mappings = property(lambda _: {}, lambda *_: None)
 moto.server.main()`
 

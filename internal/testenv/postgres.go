@@ -31,9 +31,18 @@ type Postgres struct {
 
 const nobody = 65534
 
+const access = "host all postgres 127.0.0.1/32 trust\nhost replication postgres 127.0.0.1/32 trust\n%s all all 127.0.0.1/32 scram-sha-256\n"
+
 // StartPostgres starts a server that is ready for logical replication, with further name=value settings.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
+	p := newPostgres(t, filepath.Dir(Program(t, "initdb")), settings)
+	p.initdb(t)
+	p.Start(t)
+	return p
+}
+
+func newPostgres(t testing.TB, bin string, settings []string) *Postgres {
 	// t.TempDir is closed to other users.
 	folder, err := os.MkdirTemp("", "waltrail-postgres-")
 	Must(t, err)
@@ -41,18 +50,18 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	if os.Getuid() == 0 {
 		Must(t, os.Chown(folder, nobody, nobody))
 	}
-	p := &Postgres{bin: filepath.Dir(Program(t, "initdb")), folder: folder, Port: FreePort(), settings: append([]string{
+	return &Postgres{bin: bin, folder: folder, Port: FreePort(), settings: append([]string{
 		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off", "shared_buffers=32MB",
 		"max_replication_slots=60", "max_wal_senders=30", "max_locks_per_transaction=512",
 	}, settings...)}
-	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"))
-	Must(t, os.WriteFile(filepath.Join(folder, "data", "pg_hba.conf"),
-		[]byte("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
-	version, err := os.ReadFile(filepath.Join(folder, "data", "PG_VERSION"))
+}
+
+func (p *Postgres) initdb(t testing.TB) {
+	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--data-checksums"))
+	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "host"), 0o600))
+	version, err := os.ReadFile(filepath.Join(p.folder, "data", "PG_VERSION"))
 	Must(t, err)
 	p.Version, _ = strconv.Atoi(strings.TrimSpace(string(version)))
-	p.start(t)
-	return p
 }
 
 // asServer runs as another user under root, which PostgreSQL refuses.
@@ -64,22 +73,34 @@ func (p *Postgres) asServer(program string, args ...string) *exec.Cmd {
 	return command
 }
 
-func (p *Postgres) start(t testing.TB) {
+// Start starts a server that is stopped.
+func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
 	args := []string{"-D", "data", "-p", strconv.Itoa(p.Port)}
 	for _, setting := range p.settings {
 		args = append(args, "-c", setting)
 	}
-	process := Start(t, p.asServer("postgres", args...))
-	t.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
-	p.process = process
+	launch := func() {
+		process := Start(t, p.asServer("postgres", args...))
+		t.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
+		p.process = process
+	}
+	launch()
 	Eventually(t, "PostgreSQL is up", func() bool {
-		if !process.Running() {
-			t.Fatalf("PostgreSQL ended:\n%s", process.Log())
+		switch running, log := p.process.Running(), p.process.Log(); {
+		case running:
+			return strings.Contains(log, "ready to accept")
+		case !strings.Contains(log, "still in use"):
+			t.Fatalf("PostgreSQL ended:\n%s", log)
 		}
-		return strings.Contains(process.Log(), "ready to accept connections")
+		// The children of a killed server take a moment to notice.
+		launch()
+		return false
 	})
 }
+
+// Stop ends the server with a signal: SIGTERM is a smart shutdown, SIGINT a fast one, and SIGQUIT and SIGKILL a crash.
+func (p *Postgres) Stop(signal os.Signal) { p.process.Stop(signal) }
 
 // DemandTLS restarts the server with a new certificate for 127.0.0.1.
 func (p *Postgres) DemandTLS(t testing.TB) {
@@ -89,7 +110,7 @@ func (p *Postgres) DemandTLS(t testing.TB) {
 	if Must(t, os.Chmod(key, 0o600)); os.Getuid() == 0 {
 		Must(t, os.Chown(key, nobody, nobody))
 	}
-	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), []byte("host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
+	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "hostssl"), 0o600))
 	p.settings = append(p.settings, "ssl=on")
 	p.Restart(t, syscall.SIGINT)
 }
@@ -104,11 +125,11 @@ func (p *Postgres) Certificate(t testing.TB) string {
 // Log returns the server's log since it last started.
 func (p *Postgres) Log() string { return p.process.Log() }
 
-// Restart stops the server with a signal (SIGINT is clean, SIGQUIT a crash) and starts it again.
+// Restart is Stop and Start.
 func (p *Postgres) Restart(t testing.TB, signal os.Signal) {
 	t.Helper()
-	p.process.Stop(signal)
-	p.start(t)
+	p.Stop(signal)
+	p.Start(t)
 }
 
 // Database is a database as seen by one role.

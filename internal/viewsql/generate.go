@@ -63,14 +63,21 @@ func (g *generator) mayBeUnsent(f manifests.Field) bool {
 	return len(g.key) > 0 && !slices.Contains(g.key, f) && (f.Type.List || f.Type.Kind == change.String || f.Type.Kind == change.Bytes || f.Type.Kind == change.Decimal)
 }
 
-// view gives each event a rank: 0 in the copy, then by seq, with the end of a row's old key just before its new version.
+// view gives each event a place. Each seq has three: for a piece of a copy, for the end of a row's old key, and for the change.
+// Versions that ended before the copy was whole are left out.
 // A value that may be unsent is wrapped in an array, which tells it from NULL; the array is empty where it would have to follow a change of key.
 func (g *generator) view(filter string, times ...parquet.Field) View {
 	var bases, keys, oldKeys, sameKey, exactKey, values, nulls, carried, selected []string
 	for _, part := range g.Table.Parts {
-		bases = append(bases, fmt.Sprintf("(%d, %d, %d)", part.ID, part.Base.CopyID, part.Base.FromSeq))
+		add := func(copyID, seq int64) {
+			bases = append(bases, fmt.Sprintf("(%d, %d, BIGINT '%d', BIGINT '%d')", part.ID, copyID, seq, 3*part.Base.WholeSeq))
+		}
+		add(0, part.Base.FromSeq)
+		for _, piece := range part.Base.Pieces {
+			add(piece.CopyID, piece.FromSeq)
+		}
 	}
-	partition, names := "part", []string{"part", "place", "valid_from", "alive"}
+	partition, names := "part", []string{"part", "whole", "place", "valid_from", "alive"}
 	for i, f := range g.key {
 		old := g.cast(fmt.Sprintf(g.Dialect.element, "_before", g.sourceName(f)), f)
 		keys, oldKeys, partition = append(keys, g.value(f)), append(oldKeys, old), partition+fmt.Sprintf(", k%d", i)
@@ -103,28 +110,29 @@ func (g *generator) view(filter string, times ...parquet.Field) View {
 	list := func(parts ...[]string) string { return strings.Join(slices.Concat(parts...), ",\n    ") }
 	// No field has a space in its name.
 	view.SQL = fmt.Sprintf(`WITH counted AS (
-  SELECT h.*, CASE WHEN _op = 'r' THEN 0 ELSE 2 * _seq + 1 END AS "the place" FROM %s h
-  JOIN (VALUES %s) base("the id", "the copy", "the seq") ON _table_id = base."the id"
-  WHERE CASE WHEN _op = 'r' THEN _copy_id = base."the copy" ELSE _seq >= base."the seq" END),
+  SELECT h.*, "the whole", CASE WHEN "the copy" = 0 THEN 3 * _seq + 2 ELSE 3 * "the seq" END AS "the place" FROM %s h
+  JOIN (VALUES %s) base("the id", "the copy", "the seq", "the whole") ON _table_id = "the id" AND coalesce(_copy_id, 0) = "the copy"
+  WHERE _seq >= "the seq"),
 events(%[12]s) AS (
-  SELECT _table_id, "the place", _commit_time, CASE WHEN %[3]s THEN _op <> 'd' ELSE %[4]s END,
+  SELECT _table_id, "the whole", "the place", _commit_time, CASE WHEN %[3]s THEN _op <> 'd' ELSE %[4]s END,
     %s
   FROM counted WHERE _op <> 't'
-  UNION ALL SELECT _table_id, "the place" - 1, _commit_time, false,
+  UNION ALL SELECT _table_id, "the whole", "the place" - 1, _commit_time, false,
     %s
   FROM counted WHERE %s),
 chained AS (
-  SELECT part, place, valid_from, alive, lead(place) %s AS next_place, lead(valid_from) %[8]s AS next_time%s
+  SELECT part, whole, place, valid_from, alive, lead(place) %s AS next_place, lead(valid_from) %[8]s AS next_time%s
   FROM events),
 truncates AS (
   SELECT _table_id AS part, "the place" AS place, _commit_time AS done, lag("the place", 1, -1) OVER (PARTITION BY _table_id ORDER BY "the place") AS earlier
   FROM counted WHERE _op = 't'),
 versions AS (
   SELECT c.*, CASE WHEN next_place IS NULL OR t.place < next_place THEN t.done ELSE next_time END AS valid_to
-  FROM chained c LEFT JOIN truncates t ON t.part = c.part AND c.place > t.earlier AND c.place < t.place)
+  FROM chained c LEFT JOIN truncates t ON t.part = c.part AND c.place > t.earlier AND c.place < t.place
+  WHERE (next_place IS NULL OR next_place > greatest(whole, c.place)) AND (t.place IS NULL OR t.place > whole))
 SELECT %s
 FROM versions WHERE alive%s`,
-		g.History, cmp.Or(strings.Join(bases, ", "), "(0, 0, 0)"), strings.Join(exactKey, " AND "), g.fail("a key does not fit its column's type"),
+		g.History, cmp.Or(strings.Join(bases, ", "), "(0, 0, 0, 0)"), strings.Join(exactKey, " AND "), g.fail("a key does not fit its column's type"),
 		list(keys, values), list(oldKeys, nulls), moved, window, list([]string{""}, carried), list(selected), filter, strings.Join(names, ", "))
 	return view
 }

@@ -94,7 +94,7 @@ func (s Source) analyse() (*generator, error) {
 			continue
 		} else if base := parts[d.ID].Base; e.Seq < base.FromSeq && e.Is(change.Schema) {
 			atBase[d.ID] = e.SchemaID
-		} else if e.Is(change.Schema) || e.CopyID == base.CopyID {
+		} else if e.Is(change.Schema) || slices.ContainsFunc(base.Pieces, func(p state.Piece) bool { return p.CopyID == e.CopyID }) {
 			used[e.SchemaID] = true
 		}
 	}

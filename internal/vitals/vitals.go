@@ -24,11 +24,22 @@ type Reading struct {
 	// Lag is the age of the oldest change that is not durable, or how long no change could be received.
 	Lag time.Duration
 	// Stalled is how long the streamer has been disconnected, or has tried to upload one batch.
-	Stalled time.Duration
-	// Rows counts what this process has committed.
-	Rows                map[RowKind]int64
+	Stalled             time.Duration
 	CopyDone, CopyTotal int64
 	Stale, InsertOnly   []change.Name
+	// Slot is nil while the source does not answer.
+	Slot *Slot
+}
+
+// Summary is what a batch records of a reading.
+type Summary struct {
+	// NextBy is when the next batch is due at the latest.
+	NextBy     time.Time `json:"next_by,omitzero"`
+	LagSeconds float64   `json:"lag_seconds"`
+	Slot       *Slot     `json:"slot,omitempty"`
+	// CopyDone of CopyTotal bytes are copied. Both are 0 while no copy runs.
+	CopyDone  int64 `json:"copy_done,omitempty"`
+	CopyTotal int64 `json:"copy_total,omitempty"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.
@@ -40,6 +51,8 @@ type Slot struct {
 	HeldBytes int64 `json:"held_bytes"`
 	// SafeBytes more may be written before the slot is lost. It is nil if there is no limit.
 	SafeBytes *int64 `json:"safe_bytes"`
+	// SafeSeconds is how long that lasts at the recent rate, if the streamer stops. It is nil until a rate is known.
+	SafeSeconds *float64 `json:"safe_seconds"`
 	// XminAge counts the transactions since the oldest whose catalog rows the slot keeps.
 	XminAge int64 `json:"catalog_xmin_age"`
 	// End is where the log ends.
@@ -50,6 +63,7 @@ type Slot struct {
 type Stream struct {
 	lock    sync.Mutex
 	reading Reading
+	rows    map[RowKind]int64
 	// waiting has the time of the first change of each batch that is not durable, by number.
 	waiting                 map[int64]time.Time
 	disconnected, uploading time.Time
@@ -57,7 +71,7 @@ type Stream struct {
 
 // New returns the vitals of a streamer that is about to connect.
 func New() *Stream {
-	return &Stream{reading: Reading{Rows: map[RowKind]int64{}}, waiting: map[int64]time.Time{}, disconnected: time.Now()}
+	return &Stream{rows: map[RowKind]int64{}, waiting: map[int64]time.Time{}, disconnected: time.Now()}
 }
 
 func (s *Stream) update(action func()) {
@@ -99,7 +113,7 @@ func (s *Stream) Committed(batch int64, rows map[RowKind]int64) {
 		delete(s.waiting, batch)
 		s.uploading, s.reading.Problem = time.Time{}, ""
 		for kind, count := range rows {
-			s.reading.Rows[kind] += count
+			s.rows[kind] += count
 		}
 	})
 }
@@ -109,9 +123,35 @@ func (s *Stream) Copying(done, total int64) {
 	s.update(func() { s.reading.CopyDone, s.reading.CopyTotal = done, total })
 }
 
+// Copied notes that no copy is left.
+func (s *Stream) Copied() { s.update(func() { s.reading.CopyDone = s.reading.CopyTotal }) }
+
+// Probed notes the slot's state, or with nil that it is not known.
+func (s *Stream) Probed(slot *Slot) { s.update(func() { s.reading.Slot = slot }) }
+
+// Summary returns the state for a batch.
+func (s *Stream) Summary(nextBy time.Time) Summary {
+	r := s.Read()
+	summary := Summary{NextBy: nextBy, LagSeconds: r.Lag.Round(time.Millisecond).Seconds()}
+	// Any other state is from before the streamer connected.
+	if r.Slot != nil && r.Slot.State == "active" {
+		summary.Slot = r.Slot
+	}
+	if r.CopyDone < r.CopyTotal {
+		summary.CopyDone, summary.CopyTotal = r.CopyDone, r.CopyTotal
+	}
+	return summary
+}
+
 // Tables notes which are stale and which are insert-only.
 func (s *Stream) Tables(stale, insertOnly []change.Name) {
 	s.update(func() { s.reading.Stale, s.reading.InsertOnly = stale, insertOnly })
+}
+
+// Rows counts what this process has committed.
+func (s *Stream) Rows() (rows map[RowKind]int64) {
+	s.update(func() { rows = maps.Clone(s.rows) })
+	return rows
 }
 
 // Read returns the state now.
@@ -124,7 +164,7 @@ func (s *Stream) Read() (r Reading) {
 	}
 	s.update(func() {
 		r = s.reading
-		r.Rows, r.Lag, r.Stalled = maps.Clone(r.Rows), age(s.disconnected), max(age(s.disconnected), age(s.uploading))
+		r.Lag, r.Stalled = age(s.disconnected), max(age(s.disconnected), age(s.uploading))
 		for _, at := range s.waiting {
 			r.Lag = max(r.Lag, age(at))
 		}

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-
 	"slices"
 	"strings"
 
@@ -14,6 +13,16 @@ import (
 )
 
 const readFix = "GRANT it SELECT (or pg_read_all_data), and BYPASSRLS where row-level security applies, or leave the table out with --exclude"
+
+// checkTableCount bounds the memory that the tables' descriptions take.
+func (s *Source) checkTableCount(ctx context.Context) error {
+	var count int
+	if err := s.pool.QueryRow(ctx, "SELECT count(*) FROM ("+s.sql.wanted+") t").Scan(&count); err != nil || count <= s.options.MaxTables {
+		return err
+	}
+	return problem.Newf("capture fewer with --include or --exclude, or raise --max-tables and give the steps more memory",
+		"the database has %d tables and partitions to capture, over the limit of %d", count, s.options.MaxTables)
+}
 
 // checkReadable refuses tables of which a copy would not get every row.
 func (s *Source) checkReadable(ctx context.Context) error {
@@ -67,6 +76,11 @@ func (s *Source) warnAbout(ctx context.Context, catalog *catalog) {
 }
 
 func (s *Source) warnInsertOnly(table *tableFacts) {
+	s.logger.Warn("INSERT-ONLY: this table has no usable replica identity, so its updates and deletes are NOT archived",
+		"table", table.Name.String(), "fix", identityFix(table))
+}
+
+func identityFix(table *tableFacts) string {
 	fix := "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY FULL"
 	switch {
 	case table.Full:
@@ -74,6 +88,5 @@ func (s *Source) warnInsertOnly(table *tableFacts) {
 	case len(table.PrimaryKey) > 0 && !table.Deferrable && len(table.Identity) == 0:
 		fix = "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY DEFAULT"
 	}
-	s.logger.Warn("INSERT-ONLY: this table has no usable replica identity, so its updates and deletes are NOT archived",
-		"table", table.Name.String(), "fix", fix)
+	return fix
 }

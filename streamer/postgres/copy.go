@@ -3,31 +3,20 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/jackc/pgx/v5"
-	"golang.org/x/time/rate"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/streamer"
 )
 
-const (
-	// pagesPerRange is the unit of work and of progress.
-	pagesPerRange = 512
-	// copyPatience is how long a run that must end retries tables that keep changing or stay locked.
-	copyPatience = 2 * time.Minute
-)
-
-var (
-	errGaveWay = errors.New("the copy gave way to a statement that waited for it")
-	errChanged = errors.New("it changed after the snapshot was taken")
-)
+// copyPatience is how long a run that must end retries tables that keep changing or stay locked.
+const copyPatience = 2 * time.Minute
 
 // keepCopying copies every stale table, now and whenever another turns stale. With once it returns when none is left.
 func (s *session) keepCopying(ctx context.Context, once bool) error {
@@ -38,21 +27,22 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		var stale []uint32
 		if err == nil {
 			s.tracker.wantCopy.take()
-			err = s.call(ctx, func() { stale = s.tracker.stale() })
+			err = s.call(ctx, func() { stale = s.tracker.owed() })
 		}
 		if err != nil {
 			return err
 		}
 
-		finished := 0
+		advanced := false
 		switch {
 		case len(stale) > 0:
-			finished, err = s.copyTables(ctx, stale)
+			advanced, err = s.copyTables(ctx, stale)
 		case once && refused == nil:
 			return errCaughtUp
 		case once:
 			err = refused
 		default:
+			s.vitals.Copied()
 			select {
 			case <-s.tracker.wantCopy:
 			case <-ctx.Done():
@@ -61,7 +51,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case err == nil || finished > 0:
+		case err == nil || advanced:
 			pause.Reset()
 			lastProgress = time.Now()
 			continue
@@ -73,7 +63,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 			// The stream goes on, since stopping it would make the server keep its WAL.
 			s.logger.Error("a table stays stale because it cannot be copied", "error", err)
 		default:
-			s.logger.Info("a copy starts again", "reason", err)
+			s.logger.Info("a copy was interrupted", "reason", err)
 		}
 		if err := sleep(ctx, pause.NextBackOff()); err != nil {
 			return err
@@ -81,58 +71,43 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 	}
 }
 
-// tableCopy is the copy of one table. Only the loop touches the fields from id on.
-type tableCopy struct {
-	facts *tableFacts
-	table *change.Table
-	pages int64
-	bytes int64
-
-	id         int64
-	rows       int64
-	rangesLeft int64
-	err        error
-}
-
-func (c *tableCopy) ranges() int64 { return max(1, (c.pages+pagesPerRange-1)/pagesPerRange) }
-
 // copier copies some tables from one snapshot.
 type copier struct {
 	*session
-	view    sharedSnapshot
-	limiter *rate.Limiter
+	view     sharedSnapshot
+	throttle throttle
+	renewAt  time.Time
 	// Only the loop touches these.
 	done, total int64
-	finished    int
+	dispatched  int
+	advanced    bool
 }
 
-// copyTables returns how many tables it finished, and the weightiest reason why any other was not.
-func (s *session) copyTables(ctx context.Context, oids []uint32) (finished int, err error) {
-	c := &copier{session: s, limiter: rate.NewLimiter(rate.Inf, 0)}
-	if limit := s.options.CopyRate; limit > 0 {
-		c.limiter = rate.NewLimiter(rate.Limit(limit), int(min(limit, chunkSize)))
-	}
+// copyTables reports whether it got any further, and the weightiest reason why a table failed.
+func (s *session) copyTables(ctx context.Context, oids []uint32) (advanced bool, err error) {
+	c := &copier{session: s, throttle: newThrottle(s.options.CopyRate)}
 	defer c.view.close()
-	if err := s.takeSnapshot(ctx, &c.view); err != nil {
-		return 0, err
-	}
 	copies, err := c.plan(ctx, oids)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	s.logger.Info("copying", "tables", len(copies), "bytes", c.total)
-	c.report(0)
-	defer func() { c.report(c.total - c.done) }()
+	defer func() {
+		// This ends a progress bar. The vitals keep what is left, for the next snapshot.
+		if s.options.CopyProgress != nil && c.done < c.total {
+			s.options.CopyProgress(c.total, c.total)
+		}
+	}()
 
 	if err := c.work(ctx, copies); err != nil {
-		return c.finished, err
+		return c.advanced, err
 	}
 	for _, job := range copies {
 		if job.err != nil && !problem.IsPermanent(err) {
 			err = fmt.Errorf("copy table %s: %w", job.facts.Name, job.err)
 		}
 	}
-	return c.finished, err
+	return c.advanced, err
 }
 
 func (c *copier) report(bytes int64) {
@@ -142,44 +117,45 @@ func (c *copier) report(bytes int64) {
 	}
 }
 
-// plan sizes the tables, smallest first, and rules out those that the stream and the snapshot describe differently.
-func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) {
+// plan takes the snapshot, and returns its copies, smallest first.
+func (c *copier) plan(ctx context.Context, oids []uint32) (copies []*tableCopy, err error) {
+	prepared := map[uint32]*tableCopy{}
+	err = c.call(ctx, func() {
+		for _, oid := range oids {
+			prepared[oid] = c.prepare(oid)
+		}
+	})
+	if err == nil {
+		err = c.takeSnapshot(ctx, &c.view)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.renewAt = time.Now().Add(c.options.SnapshotAge)
 	catalog, err := c.describe(ctx, c.view.conns[0], oids)
 	if err != nil {
 		return nil, err
 	}
-	if len(catalog.Tables) == 0 {
-		return nil, fmt.Errorf("copy a table: %w", errChanged)
-	}
-	byOID := map[uint32]*tableCopy{}
-	var copies []*tableCopy
-	for _, facts := range catalog.Tables {
-		byOID[facts.OID] = &tableCopy{facts: facts}
-		copies = append(copies, byOID[facts.OID])
-	}
-	// The last range has no end, so the estimate for a locked table does no harm.
-	rows, _ := c.pool.Query(ctx, `SELECT oid, size, size / current_setting('block_size')::int FROM pg_class, coalesce(
-		CASE WHEN oid NOT IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL) THEN pg_relation_size(oid) END,
-		relpages::int8 * current_setting('block_size')::int) size WHERE oid = ANY ($1)`, oids)
-	var oid uint32
-	var bytes, pages int64
-	_, err = pgx.ForEachRow(rows, []any{&oid, &bytes, &pages}, func() error {
-		if job := byOID[oid]; job != nil {
-			job.bytes, job.pages, c.total = bytes, pages, c.total+bytes
-		}
-		return nil
-	})
+	sizes, err := c.upstream.measure(ctx, oids)
 	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(copies, func(a, b *tableCopy) int { return cmp.Compare(a.pages, b.pages) })
-
-	return copies, c.call(ctx, func() {
-		for _, job := range copies {
-			job.rangesLeft = job.ranges()
-			if job.table = c.tracker.agreedDescription(job.facts, catalog.Watch, c.view.fromSeq); job.table == nil {
-				job.err = errChanged
+	for _, facts := range catalog.Tables {
+		if job := prepared[facts.OID]; job != nil {
+			if job.facts = facts; !job.repair {
+				job.tableSize = sizes[facts.OID]
 			}
+			copies, c.total = append(copies, job), c.total+job.bytes
+		}
+	}
+	if len(copies) == 0 {
+		return nil, fmt.Errorf("copy a table: %w", streamer.ErrOutdated)
+	}
+	slices.SortStableFunc(copies, func(a, b *tableCopy) int { return cmp.Compare(a.bytes, b.bytes) })
+	return copies, c.call(ctx, func() {
+		c.report(0)
+		for _, job := range copies {
+			c.settle(job, catalog.Watch)
 		}
 	})
 }
@@ -198,9 +174,9 @@ func (t *tracker) agreedDescription(facts *tableFacts, watch string, fromSeq int
 func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	go func() { stop(c.watchForWaiters(ctx)) }()
+	go func() { stop(c.view.watchForWaiters(ctx, c.upstream)) }()
 
-	ranges := make(chan pageRange)
+	ranges := make(chan *copyRange)
 	var workers sync.WaitGroup
 	for _, conn := range c.view.conns {
 		workers.Go(func() {
@@ -213,8 +189,17 @@ func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 		})
 	}
 	for _, job := range copies {
-		for i := int64(0); i < job.ranges() && ctx.Err() == nil; i++ {
-			ranges <- pageRange{job, i}
+		r := &copyRange{tableCopy: job, lower: job.start}
+		for ; c.admits(ctx, r); r = (&copyRange{tableCopy: job, index: r.index + 1, lower: r.upper}) {
+			r.bounded.Add(1)
+			ranges <- r
+			// A table of one range need not hold up the next.
+			if job.order == nil && job.ranges() == 1 {
+				break
+			}
+			if r.bounded.Wait(); r.last {
+				break
+			}
 		}
 	}
 	close(ranges)
@@ -222,21 +207,15 @@ func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 	return context.Cause(ctx)
 }
 
-// watchForWaiters returns as soon as another session waits for one of the copy's connections.
-func (c *copier) watchForWaiters(ctx context.Context) error {
-	var pids []int32
-	for _, conn := range c.view.conns {
-		pids = append(pids, int32(conn.PgConn().PID()))
-	}
-	for waited := false; !waited; {
-		if err := sleep(ctx, 100*time.Millisecond); err != nil {
-			return err
+// admits sizes a range, and reports whether to read it. An old snapshot only finishes what could not go on in a new one.
+func (c *copier) admits(ctx context.Context, r *copyRange) (admitted bool) {
+	return ctx.Err() == nil && c.call(ctx, func() {
+		if r.err == nil && r.index > 0 && c.overtaken(r.tableCopy) {
+			r.err = streamer.ErrOutdated
 		}
-		// Cancelling a query would cost the pool its connection.
-		err := c.pool.QueryRow(context.WithoutCancel(ctx), "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_blocking_pids(pid) && $1 END)", pids).Scan(&waited)
-		if err != nil {
-			return c.explain(err)
+		renew := c.dispatched > 0 && time.Now().After(c.renewAt) && (r.index == 0 || c.resumable(r.tableCopy))
+		if admitted = r.err == nil && !renew; admitted {
+			c.dispatched, r.limit = c.dispatched+1, r.rowsPerRange()
 		}
-	}
-	return errGaveWay
+	}) == nil && admitted
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pglogrepl"
 
@@ -133,7 +134,7 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	if r.ignored {
 		return nil
 	}
-	c := s.next(op, r.table)
+	c, size := s.next(op, r.table), int64(len(w.rest))
 	if c.Source = r.source; op != change.Truncate {
 		r.readImages(w, c)
 	} else if r.entry.Unlisted != nil {
@@ -141,9 +142,20 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 		r.entry.Unlisted = nil
 		s.tracker.save(r.RelationID)
 	}
-	if !w.bad {
-		s.log.Append(c)
+	if w.bad {
+		return nil
 	}
+	if size > s.options.MaxValueSize {
+		for i, value := range slices.Concat(c.Before, c.After) {
+			if int64(len(value.Text)) > s.options.MaxValueSize {
+				return s.tooLarge(r.table.Name, r.table.Columns[i%len(r.table.Columns)].Name, len(value.Text))
+			}
+		}
+	}
+	if r.entry.Copy != nil && op == change.Update && len(c.Before) > 0 {
+		s.tracker.noteMove(r.RelationID, c)
+	}
+	s.log.Append(c)
 	return nil
 }
 

@@ -11,15 +11,15 @@ import (
 	"github.com/waltrail/waltrail/internal/pgtext"
 )
 
-// description turns facts into the archive's description, still without ids. Previous may be nil.
-func description(facts *tableFacts, previous *change.Table, watched bool) *change.Table {
+// description turns facts into the archive's description, still without its own ids. Previous may be nil.
+func description(facts *tableFacts, previous *change.Table, ids *columnIDs, watched bool) *change.Table {
 	table := &change.Table{
 		Name: facts.Name, Partitioned: facts.Partitioned, Notation: pgtext.Notation,
-		Apply: change.Multiset, InsertOnly: facts.insertOnly(), FullBefore: facts.Full, PrimaryKey: columnIDs(facts, facts.PrimaryKey),
+		Apply: change.Multiset, InsertOnly: facts.insertOnly(), FullBefore: facts.Full, PrimaryKey: keyIDs(facts, facts.PrimaryKey, ids),
 	}
 	for _, c := range facts.Columns {
 		column := change.Column{
-			ID: c.ID, Name: c.Name, Type: logicalType(c), SourceType: c.TypeName,
+			ID: ids.of(c.ID), Name: c.Name, Type: logicalType(c), SourceType: c.TypeName,
 			NotNull: c.NotNull, Generated: c.Generated, Unsent: c.Unsent, Fill: missingValue(c),
 		}
 		if base := c.BaseName + strings.Repeat("[]", c.Arrays); base != c.TypeName {
@@ -27,7 +27,7 @@ func description(facts *tableFacts, previous *change.Table, watched bool) *chang
 		}
 		// The server forgets the value at the next rewrite, but the archive's old rows still need it.
 		if previous != nil {
-			if i := previous.Position(c.ID); i >= 0 {
+			if i := previous.Position(column.ID); i >= 0 {
 				column.Fill = previous.Columns[i].Fill
 			}
 		}
@@ -41,22 +41,21 @@ func description(facts *tableFacts, previous *change.Table, watched bool) *chang
 	}
 	unusable := slices.ContainsFunc(key, func(num int32) bool { return facts.column(num) == nil || facts.column(num).Unsent })
 	if len(key) > 0 && !unusable {
-		table.Apply, table.Key = change.Keyed, columnIDs(facts, key)
+		table.Apply, table.Key = change.Keyed, keyIDs(facts, key, ids)
 	}
 	return table
 }
 
-// columnIDs returns nil unless every column is still there.
-func columnIDs(facts *tableFacts, nums []int32) []int32 {
-	var ids []int32
+// keyIDs returns nil unless every column is still there.
+func keyIDs(facts *tableFacts, nums []int32, ids *columnIDs) (key []int32) {
 	for _, num := range nums {
 		column := facts.column(num)
 		if column == nil {
 			return nil
 		}
-		ids = append(ids, column.ID)
+		key = append(key, ids.of(column.ID))
 	}
-	return ids
+	return key
 }
 
 func missingValue(c columnFacts) *string {

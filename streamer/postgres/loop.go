@@ -11,11 +11,7 @@ func (s *session) loop(ctx context.Context) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for {
-		var due <-chan time.Time
-		if deadline, pending := s.log.Deadline(s.lsn); pending {
-			timer.Reset(time.Until(deadline))
-			due = timer.C
-		}
+		timer.Reset(time.Until(s.log.Deadline(s.lsn)))
 		var err error
 		select {
 		case chunk, open := <-s.replication.chunks:
@@ -26,7 +22,7 @@ func (s *session) loop(ctx context.Context) error {
 			s.replication.spent <- emptied(chunk)
 		case call := <-s.openCalls():
 			err = call()
-		case <-due:
+		case <-timer.C:
 			err = s.log.Cut(s.position())
 		case <-s.log.Failed():
 			return s.log.Flush(s.position())

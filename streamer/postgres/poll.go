@@ -140,8 +140,8 @@ func (s *session) passMarker(ctx context.Context, p *poll) error {
 	token, marker := rand.Text(), &pendingMarker{poll: p, reached: make(chan struct{})}
 	s.markers.Store(token, marker)
 	defer s.markers.Delete(token)
-	if _, err := s.pool.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, ''::text)", internalPrefix+token); err != nil {
-		return fmt.Errorf("write a marker to the WAL: %w", err)
+	if err := s.emitToken(ctx, token); err != nil {
+		return err
 	}
 	select {
 	case <-marker.reached:
@@ -152,8 +152,18 @@ func (s *session) passMarker(ctx context.Context, p *poll) error {
 	}
 }
 
+func (s *Source) emitToken(ctx context.Context, token string) error {
+	if _, err := s.pool.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, ''::text)", internalPrefix+token); err != nil {
+		return fmt.Errorf("write a marker to the WAL: %w", err)
+	}
+	return nil
+}
+
 // reachMarker ignores the tokens of earlier sessions and of other archives.
 func (s *session) reachMarker(token string) error {
+	if token == hurryToken {
+		s.wantHurry.raise()
+	}
 	found, ok := s.markers.LoadAndDelete(token)
 	if !ok {
 		return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -22,6 +23,7 @@ import (
 type replication struct {
 	conn     *pgconn.PgConn
 	buffered *bufio.Reader
+	reader   *pacedReader
 	writing  sync.Mutex
 
 	// Chunks of framed messages go round between these two. chunks is closed when the connection ends, and err says why.
@@ -31,15 +33,16 @@ type replication struct {
 
 const chunksInFlight = 4
 
-func (s *Source) connectReplication(ctx context.Context) (*replication, error) {
+func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 	r := &replication{}
 	config := s.config.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
 	config.BuildFrontend = func(in io.Reader, out io.Writer) *pgproto3.Frontend {
-		r.buffered = bufio.NewReaderSize(&pacedReader{Reader: in}, chunkSize)
+		r.reader = &pacedReader{Reader: in}
+		r.buffered = bufio.NewReaderSize(r.reader, chunkSize)
 		return pgproto3.NewFrontend(r.buffered, out)
 	}
-	err := s.signIn(ctx, config)
+	err := s.prepare(ctx, config, s.address.Load())
 	if err != nil {
 		return nil, err
 	}
@@ -56,15 +59,27 @@ func (s *Source) connectReplication(ctx context.Context) (*replication, error) {
 type pacedReader struct {
 	io.Reader
 	short bool
+	// since is when the read under way began, or 0.
+	since atomic.Int64
 }
 
 func (p *pacedReader) Read(into []byte) (int, error) {
 	if p.short {
 		time.Sleep(time.Millisecond)
 	}
+	p.since.Store(time.Now().UnixNano())
 	n, err := p.Reader.Read(into)
+	p.since.Store(0)
 	p.short = n < 32<<10
 	return n, err
+}
+
+// silence returns how long the receiver has been waiting for the server.
+func (r *replication) silence() time.Duration {
+	if since := r.reader.since.Load(); since != 0 {
+		return time.Since(time.Unix(0, since))
+	}
+	return 0
 }
 
 func (r *replication) close() {
@@ -73,7 +88,7 @@ func (r *replication) close() {
 	_ = r.conn.Close(ctx)
 }
 
-func (s *Source) identifySystem(ctx context.Context) (string, error) {
+func (s *server) identifySystem(ctx context.Context) (string, error) {
 	r, err := s.connectReplication(ctx)
 	if err != nil {
 		return "", err
@@ -86,12 +101,16 @@ func (s *Source) identifySystem(ctx context.Context) (string, error) {
 // acquireSlot starts streaming from the slot's own position, so that any overlap with the archive can be checked.
 func (s *Source) acquireSlot(ctx context.Context) (r *replication, err error) {
 	err = s.whileSlotIsBusy(ctx, func() error {
-		if r, err = s.connectReplication(ctx); err != nil {
+		if r, err = s.upstream.connectReplication(ctx); err != nil {
 			return err
 		}
-		err = pglogrepl.StartReplication(ctx, r.conn, s.options.Slot, 0, pglogrepl.StartReplicationOptions{PluginArgs: []string{
-			"proto_version '1'", "messages 'true'", fmt.Sprintf("publication_names '%s,%s'", s.sql.inserts, s.sql.updates),
-		}})
+		// A walsender that has lost us keeps the slot until it times out.
+		err = r.conn.Exec(ctx, "SELECT set_config(name, '60s', false) FROM pg_settings WHERE name = 'wal_sender_timeout' AND setting::int NOT BETWEEN 1 AND 60000").Close()
+		if err == nil {
+			err = pglogrepl.StartReplication(ctx, r.conn, s.options.Slot, 0, pglogrepl.StartReplicationOptions{PluginArgs: []string{
+				"proto_version '1'", "messages 'true'", fmt.Sprintf("publication_names '%s,%s'", s.sql.inserts, s.sql.updates),
+			}})
+		}
 		if err != nil {
 			r.close()
 		}
@@ -149,7 +168,7 @@ func explainDecoding(err *pgconn.PgError) error {
 func (r *replication) confirm(lsn int64) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
-	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(lsn)})
+	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(lsn), ReplyRequested: r.silence() > time.Second})
 }
 
 // release ends the stream, and waits until the server has read the last confirmation and freed the slot.

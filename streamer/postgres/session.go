@@ -42,6 +42,12 @@ type session struct {
 	// passage is set while a copy waits to learn where the stream passes its snapshot.
 	passage *passage
 
+	// moveTo is the catalog of a cluster that is not the archive's.
+	moveTo *catalog
+
+	wantHurry signal
+	serving   sync.Mutex
+
 	poller
 }
 
@@ -59,11 +65,9 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 		return err
 	}
 	defer replication.release()
-	ss := &session{Source: s, replication: replication, vitals: archive.Vitals, calls: make(chan func() error), relations: map[uint32]*relation{}}
+	ss := &session{Source: s, replication: replication, vitals: archive.Vitals, calls: make(chan func() error), relations: map[uint32]*relation{}, wantHurry: newSignal()}
+	defer ss.watch(ctx)()
 	slot, err := s.readSlot(ctx, archive.ID)
-	if err == nil && !slot.claimed {
-		err = s.claim(ctx, archive.ID)
-	}
 	if err != nil {
 		return err
 	}
@@ -74,7 +78,12 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 		return err
 	}
 	close(opened)
-	if err := ss.resume(ctx, slot, created); err != nil {
+	// A new slot is claimed only once its gap is durable.
+	err = ss.resume(ctx, slot, created)
+	if err == nil && !slot.claimed {
+		err = s.claim(ctx, archive.ID)
+	}
+	if err != nil {
 		return err
 	}
 	s.logger.Info("streaming", "slot", s.options.Slot, "seq", ss.log.Seq())
@@ -83,7 +92,11 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	var helpers sync.WaitGroup
 	helpers.Go(func() { ss.stopAfterLastPoll(ctx, running, stop) })
 	helpers.Go(func() { ss.keepPolling(running) })
-	helpers.Go(func() { stop(ss.keepCopying(running, archive.Once)) })
+	helpers.Go(func() { ss.keepServing(running, archive) })
+	helpers.Go(func() {
+		ss.serveRequests(running, archive)
+		stop(ss.keepCopying(running, archive.Once))
+	})
 	err = ss.loop(running)
 	stop(nil)
 	helpers.Wait()
@@ -126,32 +139,41 @@ func (s *session) keepConfirming(start int64, opened <-chan struct{}) (stop func
 	}
 }
 
-func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) error {
-	at := s.log.Position()
-	var stored checkpoint
-	if err := json.Unmarshal(at.Checkpoint, &stored); err != nil {
-		return fmt.Errorf("read the checkpoint: %w", err)
+func (s *session) loadTracker() (stored checkpoint, err error) {
+	if err := json.Unmarshal(s.log.Position().Checkpoint, &stored); err != nil {
+		return stored, fmt.Errorf("read the checkpoint: %w", err)
 	}
-	s.lsn, s.time, s.last = at.LSN, at.Time.UnixMicro(), stored.Last
-	s.overlap = newOverlap(stored, at.LSN, slot.confirmed)
 	s.tracker = &tracker{
 		trackerCheckpoint: stored.trackerCheckpoint, source: s.Source, log: s.log, emit: s.emit,
 		wantPoll: newSignal(), wantCopy: newSignal(),
 	}
-	if err := s.tracker.load(); err != nil {
+	return stored, s.tracker.load()
+}
+
+func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) error {
+	stored, err := s.loadTracker()
+	if err != nil {
 		return err
 	}
+	at := s.log.Position()
+	s.lsn, s.time, s.last = at.LSN, at.Time.UnixMicro(), stored.Last
+	s.overlap = newOverlap(stored, at.LSN, slot.confirmed)
 	if _, err := s.readSecret(ctx); err != nil {
 		return err
 	}
 	var walEnd, now int64
-	err := s.pool.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8, pg_current_wal_insert_lsn() - '0/0',
+	err = s.pool.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8, pg_current_wal_insert_lsn() - '0/0',
 		extract(epoch FROM now()) * 1000000`).Scan(&s.recentXID, &walEnd, &now)
 	switch {
 	case err != nil:
 		return err
-	case slotIsNew:
-		return s.gap("the replication slot was dropped or had lost its WAL", slot.confirmed, now)
+	case s.log.Moved():
+		if s.moveTo, err = s.describe(ctx, s.pool, nil); err != nil {
+			return err
+		}
+		return s.gap("the database is on another cluster, with no handover", slot.confirmed, now)
+	case slotIsNew, !slot.claimed && s.log.Seq() > 0:
+		return s.gap(slotWasLost, slot.confirmed, now)
 	case slot.confirmed > at.LSN:
 		return s.gap("the replication slot is ahead of the archive", slot.confirmed, now)
 	case walEnd < at.LSN:
@@ -162,9 +184,18 @@ func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) er
 
 // gap starts a new epoch at lsn. It is durable before anything more is confirmed.
 func (s *session) gap(reason string, lsn, time int64) error {
+	if s.options.StopAtGap {
+		return stopAtGap(reason)
+	}
 	inTransaction := s.inTransaction
 	s.lsn, s.time, s.last, s.overlap, s.inTransaction = lsn, time, transaction{}, nil, false
-	s.tracker.gap(reason)
+	if s.tracker.gap(reason); s.moveTo != nil {
+		s.moveTo.Watch = ""
+		if err := s.tracker.adopt(s.moveTo); err != nil {
+			return err
+		}
+		s.moveTo = nil
+	}
 	s.log.Complete()
 	if err := s.log.Flush(s.position()); err != nil {
 		return err
@@ -174,7 +205,7 @@ func (s *session) gap(reason string, lsn, time int64) error {
 	return nil
 }
 
-const otherHistory = "the server's history differs from the archive's, as after a restore from a backup"
+const otherHistory = "the server's history differs from the archive's, as after a restore or the promotion of a lagging standby"
 
 // admit decides, at a transaction's first change, how much of it the archive has.
 func (s *session) admit() error {

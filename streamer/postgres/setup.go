@@ -38,14 +38,22 @@ func (s *Source) Init(ctx context.Context) error {
 
 // Teardown removes the slot, the event trigger and the publications.
 func (s *Source) Teardown(ctx context.Context) error {
-	err := s.whileSlotIsBusy(ctx, func() error { return s.dropSlot(ctx) })
+	var err error
+	for _, at := range slices.Compact([]*server{s.upstream, s.server}) {
+		if err == nil {
+			err = at.locate(ctx)
+		}
+		if err == nil {
+			err = s.explain(s.whileSlotIsBusy(ctx, func() error { return s.dropSlot(ctx, at) }))
+		}
+	}
 	if err == nil {
 		_, err = s.pool.Exec(ctx, s.sql.teardown)
 	}
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		return problem.New(err, "run teardown as the role that ran init, or as a superuser")
 	}
-	return s.explain(err)
+	return err
 }
 
 // setUp creates what is missing, on behalf of an archive. It reports whether the slot is new.
@@ -60,12 +68,23 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 		return false, err
 	}
 
+	if s.upstream.isStandby {
+		if err := s.refuseSlotOnPrimary(ctx); err != nil {
+			return false, err
+		}
+	}
 	slot, err := s.readSlot(ctx, archive)
 	if err != nil {
 		return false, err
 	}
+	if err := s.checkTableCount(ctx); err != nil {
+		return false, err
+	}
+	if (slot.lost || !slot.exists) && s.options.StopAtGap && archive != newArchive && archive != anyArchive {
+		return false, stopAtGap(slotWasLost)
+	}
 	if slot.lost {
-		if err := s.dropSlot(ctx); err != nil {
+		if err := s.dropSlot(ctx, s.upstream); err != nil {
 			return false, err
 		}
 	}
@@ -89,7 +108,15 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 	if err := s.claim(ctx, newArchive); err != nil {
 		return false, err
 	}
-	if _, err := conn.Exec(ctx, s.sql.slot); err != nil {
+	err = s.createSlot(ctx, func() error {
+		upstream, err := s.upstream.connect(ctx)
+		if err == nil {
+			defer upstream.Close(context.WithoutCancel(ctx))
+			_, err = upstream.Exec(ctx, s.sql.slot)
+		}
+		return err
+	})
+	if err != nil {
 		return false, s.explainSetUp("create the slot", err)
 	}
 	s.logger.Info("replication slot created", "slot", s.options.Slot)

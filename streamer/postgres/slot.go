@@ -24,7 +24,9 @@ const (
 // slotPatience covers the moment that a server takes to notice that a killed streamer is gone.
 const slotPatience = 5 * time.Second
 
-const slotIsLost = "s.wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL"
+const slotIsLost = "s.wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL OR to_jsonb(s) ->> 'conflicting' = 'true'"
+
+const slotWasLost = "the replication slot was dropped, had lost its WAL, or is not on this server"
 
 type slotState struct {
 	exists, lost, claimed bool
@@ -39,13 +41,14 @@ func (s *Source) readSlot(ctx context.Context, archive string) (slotState, error
 		comment      string
 		publications int
 	)
-	err := s.pool.QueryRow(ctx, `
+	err := s.upstream.pool.QueryRow(ctx, `
 		SELECT s.slot_name IS NOT NULL, coalesce(s.database = current_database() AND s.plugin = 'pgoutput', false),
-			coalesce(`+slotIsLost+`, false), coalesce(s.confirmed_flush_lsn - '0/0', 0),
-			coalesce((SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $3), ''),
-			(SELECT count(*) FROM pg_publication WHERE pubname IN ($2, $3))
-		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.options.Slot, s.sql.inserts, s.sql.updates).
-		Scan(&slot.exists, &ours, &slot.lost, &slot.confirmed, &comment, &publications)
+			coalesce(`+slotIsLost+`, false), coalesce(s.confirmed_flush_lsn - '0/0', 0)
+		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.options.Slot).Scan(&slot.exists, &ours, &slot.lost, &slot.confirmed)
+	if err == nil {
+		err = s.pool.QueryRow(ctx, `SELECT coalesce(max(obj_description(oid, 'pg_publication')) FILTER (WHERE pubname = $2), ''), count(*)
+			FROM pg_publication WHERE pubname IN ($1, $2)`, s.sql.inserts, s.sql.updates).Scan(&comment, &publications)
+	}
 	owner, claimed := strings.CutPrefix(comment, claimPrefix)
 	slot.claimed = claimed
 	switch {
@@ -65,13 +68,16 @@ func (s *Source) readSlot(ctx context.Context, archive string) (slotState, error
 
 // Slot says what the slot costs the server.
 func (s *Source) Slot(ctx context.Context) (slot vitals.Slot, err error) {
-	err = s.pool.QueryRow(ctx, `
+	if err := s.upstream.locateOnce(ctx); err != nil {
+		return slot, err
+	}
+	err = s.upstream.pool.QueryRow(ctx, `
 		SELECT CASE WHEN s.slot_name IS NULL THEN 'missing' WHEN `+slotIsLost+` THEN 'lost' WHEN s.active THEN 'active' ELSE 'inactive' END,
 			greatest(wal.lsn - s.confirmed_flush_lsn, 0), greatest(wal.lsn - s.restart_lsn, 0), s.safe_wal_size, coalesce(age(s.catalog_xmin), 0), wal.lsn - '0/0'
 		FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END) wal(lsn)
 		LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.options.Slot).
 		Scan(&slot.State, &slot.LagBytes, &slot.HeldBytes, &slot.SafeBytes, &slot.XminAge, &slot.End)
-	return slot, s.explain(err)
+	return slot, s.upstream.explain(err)
 }
 
 // claim records which archive the slot feeds.
@@ -88,8 +94,8 @@ func (s *Source) claim(ctx context.Context, archive string) error {
 	return err
 }
 
-func (s *Source) dropSlot(ctx context.Context) error {
-	_, err := s.pool.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+func (s *Source) dropSlot(ctx context.Context, at *server) error {
+	_, err := at.pool.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
 		WHERE slot_name = $1 AND database = current_database() AND plugin = 'pgoutput'`, s.options.Slot)
 	return err
 }

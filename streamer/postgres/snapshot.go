@@ -18,6 +18,7 @@ import (
 // sharedSnapshot is one view of the database, open on several connections, and its place in the stream.
 type sharedSnapshot struct {
 	conns []*pgx.Conn
+	lsn   int64
 	time  time.Time
 	// fromSeq is the first change that the snapshot does not see.
 	fromSeq int64
@@ -36,11 +37,11 @@ func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot) error 
 	if err := s.call(ctx, func() { s.passage = &passage{} }); err != nil {
 		return err
 	}
-	lsn, err := s.exportSnapshot(ctx, view)
+	err := s.exportSnapshot(ctx, view, s.options.CopyWorkers)
 	if err != nil {
 		return errors.Join(err, s.call(ctx, func() { s.passage = nil }))
 	}
-	if err := s.call(ctx, func() { s.passage.snapshot = lsn }); err != nil {
+	if err := s.call(ctx, func() { s.passage.snapshot = view.lsn }); err != nil {
 		return err
 	}
 	err = s.passMarker(ctx, nil)
@@ -53,35 +54,61 @@ func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot) error 
 	return nil
 }
 
-func (s *session) exportSnapshot(ctx context.Context, view *sharedSnapshot) (lsn int64, err error) {
-	exporter, err := s.connectReplication(ctx)
+func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, connections int) error {
+	exporter, err := s.upstream.connectReplication(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer exporter.close()
-	defer s.reportWait("a copy is waiting for the database's open transactions to end")()
-	slot, err := pglogrepl.CreateReplicationSlot(ctx, exporter.conn, "waltrail_copy_"+strings.ToLower(rand.Text()), "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT"})
+	defer s.reportWait("a snapshot is waiting for the database's open transactions to end")()
+	var slot pglogrepl.CreateReplicationSlotResult
+	err = s.createSlot(ctx, func() (err error) {
+		slot, err = pglogrepl.CreateReplicationSlot(ctx, exporter.conn, "waltrail_copy_"+strings.ToLower(rand.Text()), "pgoutput",
+			pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT"})
+		return err
+	})
 	if err != nil {
-		return 0, s.explainSetUp("take a snapshot", err)
+		return s.explainSetUp("take a snapshot", err)
 	}
-	for range s.options.CopyWorkers {
-		conn, err := s.connect(ctx)
+	for range connections {
+		conn, err := s.upstream.connect(ctx)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		view.conns = append(view.conns, conn)
 		_, err = conn.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT "+pgconnect.Literal(slot.SnapshotName)+
 			"; SET lock_timeout = '2s'; SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; SAVEPOINT unlocked")
 		if err != nil {
-			return 0, fmt.Errorf("import the snapshot: %w", err)
+			return fmt.Errorf("import the snapshot: %w", err)
 		}
 	}
 	if err := view.conns[0].QueryRow(ctx, "SELECT now()").Scan(&view.time); err != nil {
-		return 0, err
+		return err
 	}
 	point, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
-	return int64(point), err
+	view.lsn = int64(point)
+	return err
+}
+
+var errGaveWay = errors.New("it gave way to a statement that waited for it")
+
+// watchForWaiters returns as soon as another session waits for one of the snapshot's connections.
+func (v *sharedSnapshot) watchForWaiters(ctx context.Context, at *server) error {
+	var pids []int32
+	for _, conn := range v.conns {
+		pids = append(pids, int32(conn.PgConn().PID()))
+	}
+	for waited := false; !waited; {
+		if err := sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+		// Cancelling a query would cost the pool its connection.
+		err := at.pool.QueryRow(context.WithoutCancel(ctx), "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_blocking_pids(pid) && $1 END)", pids).Scan(&waited)
+		if err != nil {
+			return at.explain(err)
+		}
+	}
+	return errGaveWay
 }
 
 // passage remembers where recent transactions start in the archive, because the stream

@@ -5,17 +5,12 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/tablefilter"
@@ -25,17 +20,23 @@ import (
 const (
 	DefaultCopyWorkers  = 2
 	DefaultPollInterval = 5 * time.Second
+	DefaultSnapshotAge  = 15 * time.Minute
+	DefaultMaxValueSize = 256 << 20
+	DefaultMaxTables    = 20000
 )
 
 const (
-	sourceKind = "postgres"
-	sourceFlag = "--source"
+	sourceKind  = "postgres"
+	sourceFlag  = "--source"
+	standbyFlag = "--standby"
 )
 
 // Options say what to capture. Zero values mean the defaults.
 type Options struct {
 	// URL is a connection string in URL or keyword form.
 	URL string
+	// Standby, if set, is the connection string of a standby that holds the slot and serves the copies.
+	Standby string
 	// RootCA has certificates as PEM. With it, only a TLS connection to a host that they vouch for is accepted.
 	RootCA []byte
 	// Login, if set, gives the user and password for each connection, given its host:port and the user in URL.
@@ -51,6 +52,13 @@ type Options struct {
 	CopyWorkers  int
 	// CopyRate limits copies to so many bytes a second.
 	CopyRate int64
+	// SnapshotAge is when a copy moves on to a new snapshot, if it can, so that vacuum is not held back.
+	SnapshotAge time.Duration
+	// StopAtGap makes lost changes an error, instead of a recorded gap and new copies.
+	StopAtGap bool
+	// MaxValueSize is in bytes of text, and MaxTables counts partitions too.
+	MaxValueSize int64
+	MaxTables    int
 	// CopyProgress is told how many of the bytes being copied are done. Calls never overlap, and the last has done == total.
 	CopyProgress func(done, total int64)
 	Logger       *slog.Logger
@@ -60,10 +68,11 @@ type Options struct {
 type Source struct {
 	options Options
 	filter  tablefilter.Filter
-	config  *pgx.ConnConfig
-	pool    *pgxpool.Pool
-	sql     statements
-	logger  *slog.Logger
+	// The server is the primary. Upstream has the slot, and is the same unless there is a standby.
+	*server
+	upstream *server
+	sql      statements
+	logger   *slog.Logger
 }
 
 // The longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
@@ -74,30 +83,31 @@ var (
 
 // New checks the options. It connects only when the source is used.
 func New(options Options) (*Source, error) {
-	config, err := pgconnect.Parse(options.URL, sourceFlag)
-	if err == nil && options.RootCA != nil {
-		err = pgconnect.Trust(config, options.RootCA)
+	primary, err := newServer(options.URL, sourceFlag, options)
+	upstream := primary
+	if err == nil && options.Standby != "" {
+		upstream, err = newServer(options.Standby, standbyFlag, options)
 	}
 	if err != nil {
 		return nil, err
 	}
+	config := primary.config
 	options.Slot = cmp.Or(strings.ToLower(options.Slot), defaultSlot(cmp.Or(config.Database, config.User)))
 	if !validSlot.MatchString(options.Slot) {
 		return nil, problem.Newf("use at most 55 letters, digits and underscores, starting with a letter", "%q cannot name a slot", options.Slot)
 	}
 	options.CopyWorkers = cmp.Or(options.CopyWorkers, DefaultCopyWorkers)
 	options.PollInterval = cmp.Or(options.PollInterval, DefaultPollInterval)
-	s := &Source{options: options, config: config, logger: cmp.Or(options.Logger, slog.Default())}
+	options.SnapshotAge = cmp.Or(options.SnapshotAge, DefaultSnapshotAge)
+	options.MaxValueSize, options.MaxTables = cmp.Or(options.MaxValueSize, DefaultMaxValueSize), cmp.Or(options.MaxTables, DefaultMaxTables)
+	s := &Source{options: options, server: primary, upstream: upstream, logger: cmp.Or(options.Logger, slog.Default())}
 	if s.filter.Include, err = tablefilter.Parse(options.Include); err != nil {
 		return nil, err
 	}
 	if s.filter.Exclude, err = tablefilter.Parse(options.Exclude); err != nil {
 		return nil, err
 	}
-	if s.sql, err = newStatements(options.Slot, config.User, s.filter, !options.NoEventTrigger); err != nil {
-		return nil, err
-	}
-	s.pool, err = s.newPool()
+	s.sql, err = newStatements(options.Slot, config.User, s.filter, !options.NoEventTrigger, upstream.isStandby)
 	return s, err
 }
 
@@ -111,7 +121,10 @@ func defaultSlot(database string) string {
 }
 
 // Close ends the source's connections.
-func (s *Source) Close() { s.pool.Close() }
+func (s *Source) Close() {
+	s.pool.Close()
+	s.upstream.pool.Close()
+}
 
 // Identify implements streamer.Source. It also refuses a server or role that cannot stream.
 func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
@@ -119,11 +132,13 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 		identity = change.Identity{Kind: sourceKind}
 		version  int
 		walLevel string
-		standby  bool
 	)
+	if err := s.locate(ctx); err != nil {
+		return identity, err
+	}
 	err := s.pool.QueryRow(ctx, `SELECT current_database(), current_setting('server_version_num')::int, current_setting('wal_level'),
-		pg_is_in_recovery(), (SELECT oid::text FROM pg_database WHERE datname = current_database())`).
-		Scan(&identity.Name, &version, &walLevel, &standby, &identity.ID)
+		(SELECT oid::text FROM pg_database WHERE datname = current_database())`).
+		Scan(&identity.Name, &version, &walLevel, &identity.ID)
 	switch {
 	case err != nil:
 		return identity, s.explain(err)
@@ -132,10 +147,10 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	case walLevel != "logical":
 		return identity, problem.Newf("run ALTER SYSTEM SET wal_level = logical (on RDS, set rds.logical_replication = 1) and restart the server",
 			"wal_level is %q, not \"logical\"", walLevel)
-	case standby:
-		return identity, problem.Temporary(fmt.Errorf("the server is a standby"), "point --source at the primary")
 	}
 	system, err := s.identifySystem(ctx)
-	identity.ID = system + "/" + identity.ID
+	if identity.ID = system + "/" + identity.ID; err == nil && s.upstream.isStandby {
+		err = s.checkStandby(ctx, system, identity.Name)
+	}
 	return identity, err
 }

@@ -14,6 +14,8 @@ const (
 	staleUnlisted  = "the table was outside the publication for a time"
 	staleIdentity  = "updates and deletes were not captured until now"
 	staleRewritten = "a statement rewrote its rows"
+	staleAttached  = "the partition was attached or detached"
+	staleDiffers   = "diff found rows that differ"
 	staleAmbiguous = "its columns changed in a way that only the event trigger could have told apart"
 )
 
@@ -24,7 +26,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 	case facts.Partitioned:
 		return ""
 	case old.rootOID() != facts.rootOID():
-		return "the partition was attached or detached"
+		return staleAttached
 	case old.InsertFeed != facts.InsertFeed, old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly():
 		return staleUnlisted
 	}

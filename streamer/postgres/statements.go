@@ -5,7 +5,9 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-	"text/template"
+
+	// This is text/template without method calls. Those make the linker keep every unused method, a quarter of the streamer.
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 
 	"github.com/waltrail/waltrail/internal/pgconnect"
 	"github.com/waltrail/waltrail/internal/tablefilter"
@@ -39,6 +41,7 @@ type statements struct {
 	inserts, updates string
 
 	publications, trigger, triggerBody, slot, script, teardown string
+	wanted                                                     string
 	membership, watch, fingerprint, describeAll, describeSome  string
 }
 
@@ -46,14 +49,15 @@ type templateData struct {
 	Slot, Inserts, Updates, Prefix, Role string
 	Include, Exclude                     string
 	Tables, TriggerBody, Listing         string
+	OnStandby                            bool
 	Settings                             []pgconnect.Setting
 }
 
-func newStatements(slot, role string, filter tablefilter.Filter, withTrigger bool) (statements, error) {
+func newStatements(slot, role string, filter tablefilter.Filter, withTrigger, onStandby bool) (statements, error) {
 	s := statements{inserts: slot + "_inserts", updates: slot + "_updates"}
 	data := templateData{
 		Slot: slot, Inserts: s.inserts, Updates: s.updates, Prefix: internalPrefix, Role: role,
-		Include: filter.Include.Expression(), Exclude: filter.Exclude.Expression(), Settings: pgconnect.TextSettings,
+		Include: filter.Include.Expression(), Exclude: filter.Exclude.Expression(), Settings: pgconnect.TextSettings, OnStandby: onStandby,
 	}
 	var err error
 	render := func(name, tables string) string {
@@ -71,5 +75,6 @@ func newStatements(slot, role string, filter tablefilter.Filter, withTrigger boo
 	s.script, s.teardown = render("script", ""), render("teardown", "")
 	s.membership, s.watch, s.fingerprint = render("membership", everyTable), render("watch", ""), render("fingerprint", "")
 	s.describeAll, s.describeSome = render("describe", everyTable), render("describe", "$1::oid[]")
+	s.wanted = render("wanted", everyTable)
 	return s, err
 }

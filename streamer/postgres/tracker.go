@@ -13,6 +13,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
 )
 
@@ -35,6 +36,10 @@ type entry struct {
 	Missing bool `json:"missing,omitempty"`
 	// Unlisted is set when a transaction took the table out of the publication for updates.
 	Unlisted *writeCount `json:"unlisted,omitempty"`
+	// Copy is how far the copy that is owed has got, and Repair has single keys that are owed one.
+	Copy    *copyProgress `json:"copy,omitempty"`
+	Repair  []request.Key `json:"repair,omitempty"`
+	Columns *columnIDs    `json:"columns,omitempty"`
 }
 
 // writeCount is how many rows a transaction that locks a table had updated or deleted in it.
@@ -45,6 +50,8 @@ type writeCount struct {
 }
 
 func (e *entry) captured() bool { return e != nil && e.Table != nil && !e.Left }
+
+func (e *entry) owed() bool { return e.StaleSeq != 0 || len(e.Repair) > 0 }
 
 func (e *entry) layout() *tableFacts { return cmp.Or(e.Inferred, e.Facts) }
 
@@ -121,7 +128,7 @@ func (t *tracker) late() change.Marker {
 
 // describeAs returns the entry's description under these facts: its current one, if nothing differs.
 func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.Table {
-	table := description(facts, e.Table, watched)
+	table := description(facts, e.Table, t.idsFor(facts), watched)
 	table.ID = e.ID
 	if facts.Root != nil {
 		table.Root = &change.Root{ID: t.entryFor(facts.Root.OID).ID, Name: facts.Root.Name}
@@ -156,16 +163,26 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 	}
 	t.emit(change.Schema, table, marker)
 	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
+	rekeyed := e.Table != nil && (!slices.Equal(e.Table.Key, table.Key) || e.Table.InsertOnly != table.InsertOnly)
 	e.Table, e.Left, e.Missing = table, false, false
 	switch {
 	case marker.Empty:
-		e.StaleSeq = 0
-	case marker.Stale != "":
-		e.StaleSeq = t.log.Seq()
-		t.wantCopy.raise()
+		e.forgive()
+	case marker.Stale != "", rekeyed && len(e.Repair) > 0:
+		t.owe(e)
+	case rekeyed:
+		e.Copy = nil
 	}
 	return nil
 }
+
+// owe notes that the table needs a whole copy from a snapshot after this point.
+func (t *tracker) owe(e *entry) {
+	e.StaleSeq, e.Copy, e.Repair = t.log.Seq(), nil, nil
+	t.wantCopy.raise()
+}
+
+func (e *entry) forgive() { e.StaleSeq, e.Copy, e.Repair = 0, nil, nil }
 
 // remove ends a table's capture. One that only left keeps its id, in case it comes back.
 func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
@@ -181,7 +198,8 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 		}
 		t.emit(change.Schema, e.Table, marker)
 	}
-	if e.Left, e.Missing, e.StaleSeq = true, false, 0; how == change.Dropped {
+	e.forgive()
+	if e.Left, e.Missing = true, false; how == change.Dropped {
 		delete(t.entries, oid)
 	}
 	t.save(oid)
@@ -195,7 +213,8 @@ func (t *tracker) miss(facts *tableFacts) {
 		marker.What, marker.Stale = "cannot capture partition", "its partition "+facts.Name.String()+" cannot be published"
 		t.emit(change.Schema, table, marker)
 		t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
-		e.Table, e.Left, e.Missing, e.StaleSeq = table, true, true, 0
+		e.Table, e.Left, e.Missing = table, true, true
+		e.forgive()
 		t.save(facts.OID)
 	}
 }
@@ -217,16 +236,15 @@ func (t *tracker) gap(reason string) {
 	t.emit(change.Gap, nil, marker)
 	for _, e := range t.entries {
 		if e.XID = 0; e.captured() && !e.Table.Partitioned {
-			e.StaleSeq = t.log.Seq()
+			t.owe(e)
 		}
 	}
 	t.distrust()
-	t.wantCopy.raise()
 }
 
-// stale returns the tables that are owed a copy.
-func (t *tracker) stale() []uint32 {
-	return slices.DeleteFunc(t.oids(), func(oid uint32) bool { return t.entries[oid].StaleSeq == 0 })
+// owed returns the tables that are owed a copy or a repair.
+func (t *tracker) owed() []uint32 {
+	return slices.DeleteFunc(t.oids(), func(oid uint32) bool { return !t.entries[oid].owed() })
 }
 
 // troubled names the tables that are owed a copy, and those that are insert-only.

@@ -16,5 +16,6 @@ func All(a *cli.App) []*cobra.Command {
 	return append([]*cobra.Command{
 		runCommand(a), compactcmd.Command(a), auditcmd.Command(a), auditcmd.PublicKey(a), loadcmd.Command(a),
 		statusCommand(a), queryCommand(a), restoreCommand(a), verifyCommand(a),
+		diffCommand(a), copyCommand(a), doctorCommand(a), handoverCommand(a),
 	}, streamcmd.All(a)...)
 }

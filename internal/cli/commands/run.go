@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/internal/cli/loadcmd"
 	"github.com/waltrail/waltrail/internal/cli/streamcmd"
 	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/lag"
 	"github.com/waltrail/waltrail/internal/run"
 	"github.com/waltrail/waltrail/internal/store"
 )
@@ -49,7 +50,15 @@ func runCommand(a *cli.App) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				load := step("load", loader.Round)
+				steps := lag.NewSteps(archive)
+				streaming.Monitor.Steps, streaming.Monitor.StepsEvery = steps.Read, max(interval, time.Second)
+				load := run.Step{Name: "load", Run: func(ctx context.Context) error {
+					result, err := loader.Round(ctx)
+					if err == nil && result.CaughtUp {
+						steps.Loaded(result.Manifest)
+					}
+					return err
+				}}
 				load.Finish = step("load", loader.Run).Run
 				return run.Run(command.Context(), run.Options{
 					Stream: stream, Steps: []run.Step{step("compact", compactor.Run), step("audit", auditor.Run), load},

@@ -1,12 +1,17 @@
 package commands
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/waltrail/waltrail/internal/cli"
 	"github.com/waltrail/waltrail/internal/cli/loadcmd"
+	"github.com/waltrail/waltrail/internal/cli/streamcmd"
 	"github.com/waltrail/waltrail/internal/report"
 	"github.com/waltrail/waltrail/internal/status"
+	"github.com/waltrail/waltrail/internal/vitals"
+	"github.com/waltrail/waltrail/streamer/postgres"
 )
 
 type statusResult struct{ status.Status }
@@ -15,9 +20,11 @@ func (r statusResult) String() string { return report.Status(r.Status) }
 
 func statusCommand(a *cli.App) *cobra.Command {
 	var flags loadcmd.WarehouseFlags
+	var source streamcmd.SourceFlags
 	command := &cobra.Command{
 		Use:     "status",
-		Short:   "Show how far each step has got, and which tables are stale or insert-only",
+		Short:   "Show how far each step has got, what is wrong, and what to do next",
+		Long:    "Show how far each step has got, what is wrong, and what to do next. It needs only the archive; with --source it also asks for the slot's state now.",
 		Example: "  waltrail status --archive ./archive",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -25,7 +32,17 @@ func statusCommand(a *cli.App) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			seen, err := status.Read(command.Context(), archive, flags.Catalog)
+			options := status.Options{Catalog: flags.Catalog}
+			if source.URL != "" {
+				options.Slot = func(ctx context.Context) (slot vitals.Slot, err error) {
+					err = source.With(ctx, a, func(source *postgres.Source) (err error) {
+						slot, err = source.Slot(ctx)
+						return err
+					})
+					return slot, err
+				}
+			}
+			seen, err := status.Read(command.Context(), archive, options)
 			if err != nil {
 				return err
 			}
@@ -33,5 +50,6 @@ func statusCommand(a *cli.App) *cobra.Command {
 		},
 	}
 	flags.AddCatalog(command.Flags())
+	source.AddConnection(command.Flags())
 	return command
 }

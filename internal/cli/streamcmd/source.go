@@ -9,34 +9,41 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/config"
 	"github.com/waltrail/waltrail/internal/dblogin"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/postgres"
 )
 
-// sourceFlags choose the database and what is captured from it.
-type sourceFlags struct {
+// SourceFlags choose the database and what is captured from it.
+type SourceFlags struct {
 	postgres.Options
 	eventTrigger, iam bool
 	secret, rootCA    string
 }
 
-func (f *sourceFlags) addConnection(flags *pflag.FlagSet) {
+// AddConnection defines the flags that reach the slot.
+func (f *SourceFlags) AddConnection(flags *pflag.FlagSet) {
 	flags.StringVar(&f.URL, "source", "", "the database's `URL`, or a keyword connection string")
+	flags.StringVar(&f.Standby, "standby", "", "the `URL` of a standby (16 or later) to stream and copy from")
 	flags.StringVar(&f.secret, "source-secret", "", "the name or `ARN` of the secret in Secrets Manager that has the password")
 	flags.BoolVar(&f.iam, "source-iam", false, "sign in with RDS IAM authentication")
 	flags.StringVar(&f.rootCA, "source-ca", "", "demand TLS, verified against the certificates in this `PEM` file or text")
 	flags.StringVar(&f.Slot, "slot", "", "the replication slot's `name` (default waltrail_<database>)")
 }
 
-func (f *sourceFlags) addCapture(flags *pflag.FlagSet) {
-	f.addConnection(flags)
+// AddCapture defines those too, and the ones that say what is captured.
+func (f *SourceFlags) AddCapture(flags *pflag.FlagSet) {
+	f.AddConnection(flags)
 	flags.StringArrayVar(&f.Include, "include", nil, "capture only tables that match a `pattern` such as public.orders or 'sales.*'")
 	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out tables that match a `pattern`")
 	flags.BoolVar(&f.eventTrigger, "event-trigger", true, "install the event trigger, if the role may")
+	f.MaxValueSize = postgres.DefaultMaxValueSize
+	flags.Var((*config.Size)(&f.MaxValueSize), "max-value-size", "refuse a value whose text is larger than this")
+	flags.IntVar(&f.MaxTables, "max-tables", postgres.DefaultMaxTables, "refuse to start with more tables and partitions than this")
 }
 
-func (f *sourceFlags) resolveLogin(ctx context.Context) (err error) {
+func (f *SourceFlags) resolveLogin(ctx context.Context) (err error) {
 	if strings.Contains(f.rootCA, "-----BEGIN") {
 		f.RootCA = []byte(f.rootCA)
 	} else if f.rootCA != "" {
@@ -55,10 +62,16 @@ func (f *sourceFlags) resolveLogin(ctx context.Context) (err error) {
 	return err
 }
 
-// withSource runs an action on the database that the flags name.
-func withSource(ctx context.Context, a *cli.App, f *sourceFlags, action func(*postgres.Source) error) error {
+// With runs an action on the database that the flags name.
+func (f *SourceFlags) With(ctx context.Context, a *cli.App, action func(*postgres.Source) error) error {
 	if err := cli.Required("source", f.URL, "postgres://user@localhost/shop"); err != nil {
 		return err
+	}
+	if f.MaxTables < 0 {
+		return cli.Usagef("give a positive number", "--max-tables %d is out of range", f.MaxTables)
+	}
+	if f.CopyRate != 0 && f.CopyRate < 1000 {
+		return cli.Usagef("give --copy-rate or --rate at least 1KB, with its unit, or 0 for no limit", "%d bytes a second is too low", f.CopyRate)
 	}
 	f.NoEventTrigger, f.Logger, f.CopyProgress = !f.eventTrigger, a.Logger, a.CopyProgress()
 	if err := f.resolveLogin(ctx); err != nil {
@@ -73,7 +86,7 @@ func withSource(ctx context.Context, a *cli.App, f *sourceFlags, action func(*po
 }
 
 func initCommand(a *cli.App) *cobra.Command {
-	var flags sourceFlags
+	var flags SourceFlags
 	var printOnly bool
 	command := &cobra.Command{
 		Use:   "init",
@@ -84,7 +97,7 @@ From then on the server keeps its WAL until waltrail has archived it.`,
   waltrail init --print --source postgres://archiver@db/shop > for-the-administrator.sql`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return withSource(command.Context(), a, &flags, func(source *postgres.Source) error {
+			return flags.With(command.Context(), a, func(source *postgres.Source) error {
 				if printOnly {
 					return cli.PrintResult(a, cli.Script{SQL: source.Script()})
 				}
@@ -92,13 +105,13 @@ From then on the server keeps its WAL until waltrail has archived it.`,
 			})
 		},
 	}
-	flags.addCapture(command.Flags())
+	flags.AddCapture(command.Flags())
 	command.Flags().BoolVar(&printOnly, "print", false, "print the SQL instead of running it")
 	return command
 }
 
 func teardownCommand(a *cli.App) *cobra.Command {
-	var flags sourceFlags
+	var flags SourceFlags
 	command := &cobra.Command{
 		Use:   "teardown",
 		Short: "Undo init; the archive is not touched",
@@ -107,9 +120,9 @@ Changes that are not archived yet are given up; a later run records that as a ga
 		Example: "  waltrail teardown --source postgres://postgres@localhost/shop",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return withSource(command.Context(), a, &flags, func(source *postgres.Source) error { return source.Teardown(command.Context()) })
+			return flags.With(command.Context(), a, func(source *postgres.Source) error { return source.Teardown(command.Context()) })
 		},
 	}
-	flags.addConnection(command.Flags())
+	flags.AddConnection(command.Flags())
 	return command
 }

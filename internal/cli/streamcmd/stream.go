@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,22 +22,26 @@ import (
 
 // Flags are those of a command that streams.
 type Flags struct {
-	sourceFlags
+	SourceFlags
 	Stream  streamer.Options
-	monitor monitor.Options
+	Monitor monitor.Options
+	onGap   string
 }
 
 // Add defines the flags.
 func (f *Flags) Add(flags *pflag.FlagSet) {
-	f.addCapture(flags)
+	f.AddCapture(flags)
 	f.Stream.FlushInterval, f.Stream.BatchSize = streamer.DefaultFlushInterval, streamer.DefaultBatchSize
 	flags.BoolVar(&f.Stream.Once, "once", false, "catch up to now, then exit")
 	flags.Var((*config.Duration)(&f.Stream.FlushInterval), "flush-interval", "the longest that a change waits for its batch")
 	flags.Var((*config.Size)(&f.Stream.BatchSize), "batch-size", "the size of a full batch, before compression")
-	flags.StringVar(&f.monitor.Listen, "listen", "", "serve /metrics and /healthz at this `address`, such as 127.0.0.1:9477")
-	cli.AddCloudWatch(flags, &f.monitor.CloudWatch)
+	flags.StringVar(&f.Monitor.Listen, "listen", "", "serve /metrics and /healthz at this `address`, such as 127.0.0.1:9477")
+	cli.AddCloudWatch(flags, &f.Monitor.CloudWatch)
 	flags.IntVar(&f.CopyWorkers, "copy-workers", postgres.DefaultCopyWorkers, "connections that copy existing rows")
 	flags.Var((*config.Size)(&f.CopyRate), "copy-rate", "the most bytes a second that copies read, such as 20MB (default no limit)")
+	f.SnapshotAge = postgres.DefaultSnapshotAge
+	flags.Var((*config.Duration)(&f.SnapshotAge), "copy-snapshot-age", "how long a copy keeps one snapshot, which holds vacuum back")
+	flags.StringVar(&f.onGap, "on-gap", "copy", "when changes were lost: copy (record the gap and copy every table again) or stop")
 }
 
 func (f *Flags) check() error {
@@ -47,31 +52,36 @@ func (f *Flags) check() error {
 		return cli.Usagef("give one from 1KiB to 128MiB", "--batch-size %d is out of range", f.Stream.BatchSize)
 	case f.CopyWorkers < 1 || f.CopyWorkers > 64:
 		return cli.Usagef("give a number from 1 to 64", "--copy-workers %d is out of range", f.CopyWorkers)
-	case f.CopyRate != 0 && f.CopyRate < 1000:
-		return cli.Usagef("give at least 1KB, with its unit, or 0 for no limit", "--copy-rate %d bytes a second is too low", f.CopyRate)
+	case f.SnapshotAge < 100*time.Millisecond:
+		return cli.Usagef("give at least 100ms, such as 15m", "--copy-snapshot-age %s is too short", f.SnapshotAge)
+	case !f.StopAtGap && !strings.EqualFold(strings.TrimSpace(f.onGap), "copy"):
+		return cli.Usagef("give copy or stop", "--on-gap %q is unknown", f.onGap)
 	}
 	return nil
 }
 
 // WithStreamer passes an action the archive, and a function that streams into it.
 func WithStreamer(ctx context.Context, a *cli.App, f *Flags, action func(store.Store, func(context.Context) error) error) error {
+	f.StopAtGap = strings.EqualFold(strings.TrimSpace(f.onGap), "stop")
 	if err := f.check(); err != nil {
 		return err
 	}
 	f.Stream.Logger, f.Stream.Vitals = a.Logger, vitals.New()
 	f.PollInterval = min(max(f.Stream.FlushInterval, 100*time.Millisecond), postgres.DefaultPollInterval)
-	return withSource(ctx, a, &f.sourceFlags, func(source *postgres.Source) error {
+	return f.With(ctx, a, func(source *postgres.Source) error {
 		archive, err := a.OpenStore(ctx)
 		if err != nil {
 			return err
 		}
-		f.monitor.Stream, f.monitor.Slot, f.monitor.Log = f.Stream.Vitals, source.Slot, os.Stdout
-		stop, err := monitor.Start(ctx, f.monitor)
-		if err != nil {
-			return err
-		}
-		defer stop()
-		return action(archive, func(ctx context.Context) error { return streamer.Run(ctx, source, archive, f.Stream) })
+		f.Monitor.Stream, f.Monitor.Slot, f.Monitor.Log = f.Stream.Vitals, source.Slot, os.Stdout
+		return action(archive, func(ctx context.Context) error {
+			stop, err := monitor.Start(ctx, f.Monitor)
+			if err != nil {
+				return err
+			}
+			defer stop()
+			return streamer.Run(ctx, source, archive, f.Stream)
+		})
 	})
 }
 

@@ -136,3 +136,9 @@ FROM (SELECT 1, xmin FROM permanent
   UNION ALL SELECT 8, xmin FROM pg_publication_rel
   UNION ALL SELECT 9, xmin FROM pg_event_trigger) row(kind, xmin)
 {{- end}}
+
+{{define "wanted" -}}
+SELECT t.oid, t.nspname, t.relname FROM ({{template "candidates" .}}) t WHERE t.relpersistence = 'p'
+  {{- if .Include}} AND {{template "matches" .Include}}{{end}}
+  {{- if .Exclude}} AND NOT {{template "matches" .Exclude}}{{end}}
+{{- end}}

@@ -63,8 +63,16 @@ END $waltrail$;
 {{- end}}
 
 {{define "slot" -}}
-SELECT pg_catalog.pg_create_logical_replication_slot('{{.Slot}}', 'pgoutput')
-WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = '{{.Slot}}');
+DO $waltrail$
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = '{{.Slot}}') THEN
+    RETURN;
+  ELSIF current_setting('server_version_num')::int >= 170000 AND NOT pg_catalog.pg_is_in_recovery() THEN
+    PERFORM pg_catalog.pg_create_logical_replication_slot('{{.Slot}}', 'pgoutput', failover => true);
+  ELSE
+    PERFORM pg_catalog.pg_create_logical_replication_slot('{{.Slot}}', 'pgoutput');
+  END IF;
+END $waltrail$;
 {{- end}}
 
 {{define "listing"}}
@@ -97,10 +105,10 @@ GRANT SELECT ON SEQUENCE waltrail.{{.Slot}}_secret TO {{identifier .Role}};
 {{end}}
 -- List today's tables.
 DO {{dollarQuote .Listing}};
-
+{{if not .OnStandby}}
 -- From here on the server keeps WAL until waltrail has archived it. `waltrail teardown` undoes all of this.
 {{template "slot" .}}
-{{end}}
+{{end}}{{end}}
 
 {{define "teardown" -}}
 DO $waltrail$

@@ -1,0 +1,71 @@
+package commands
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/internal/state"
+	"github.com/waltrail/waltrail/internal/tablefilter"
+)
+
+type copyResult struct {
+	Request string        `json:"request"`
+	Tables  []change.Name `json:"tables"`
+}
+
+func (r copyResult) String() string {
+	return fmt.Sprintf("asked for a copy of %d tables in %s; a running streamer starts within a minute, and `waltrail status` shows its progress", len(r.Tables), r.Request)
+}
+
+func copyCommand(a *cli.App) *cobra.Command {
+	return &cobra.Command{
+		Use:   "copy TABLE...",
+		Short: "Ask the streamer to copy tables again",
+		Long: `Ask the streamer, wherever it runs, to copy tables or partitions again. This needs only the archive.
+The tables stay usable meanwhile.`,
+		Example: "  waltrail copy --archive s3://bucket/shop public.orders 'sales.*'",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			ctx := command.Context()
+			patterns, err := tablefilter.Parse(args)
+			if err != nil || len(patterns) == 0 {
+				return cli.Usagef("name one such as public.orders", "%q names no table", args)
+			}
+			archive, err := a.OpenArchive(ctx)
+			if err != nil {
+				return err
+			}
+			view, remove, err := history.OpenComplete(ctx, archive)
+			if err != nil {
+				return err
+			}
+			defer remove()
+			var result copyResult
+			var copies []request.Copy
+			var names []change.Name
+			for _, table := range state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq}) {
+				for _, part := range table.Parts {
+					if names = append(names, table.Name, part.Name); patterns.Match(table.Name, part.Name) {
+						copies, result.Tables = append(copies, request.Copy{Table: part.ID}), append(result.Tables, part.Name)
+					}
+				}
+			}
+			for _, pattern := range patterns {
+				if !slices.ContainsFunc(names, pattern.Matches) {
+					return problem.Newf("`waltrail status` lists the tables", "no captured table matches %q", pattern)
+				}
+			}
+			if result.Request, err = request.Send(ctx, archive, copies); err != nil {
+				return err
+			}
+			return cli.PrintResult(a, result)
+		},
+	}
+}

@@ -1,0 +1,129 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/cli"
+	"github.com/waltrail/waltrail/internal/cli/streamcmd"
+	"github.com/waltrail/waltrail/internal/diff"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/report"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/postgres"
+)
+
+type handoverResult struct {
+	Done bool `json:"done"`
+	// Gap means that --force recorded one.
+	Gap bool `json:"gap"`
+	diff.Result
+}
+
+func (r handoverResult) String() string {
+	text := report.Diff(r.Result)
+	if r.Gap {
+		text += "\na gap is recorded, and every table will be copied again"
+	}
+	if r.Done {
+		text += "\nhanded over: start the streamer on the new server, and run `waltrail teardown` on the old one"
+	}
+	return text
+}
+
+// handover has the new server, and the old one if it can still be asked.
+type handover struct {
+	next, previous *postgres.Source
+	archive        store.Store
+	force          bool
+	result         handoverResult
+}
+
+func (h *handover) run(ctx context.Context, a *cli.App) error {
+	options := streamer.Options{Once: true, Logger: a.Logger}
+	// A wrong --source must show before anything else is done.
+	if _, err := h.next.Identify(ctx); err != nil {
+		return err
+	}
+	if h.previous != nil {
+		if err := streamer.Run(ctx, h.previous, h.archive, options); err != nil {
+			return fmt.Errorf("drain the old server: %w", err)
+		}
+	}
+	err := streamer.Handover(ctx, h.next, h.archive, options, func(snapshot streamer.Snapshot, end streamer.Position) (change.Marker, error) {
+		return h.prove(ctx, snapshot, end)
+	})
+	if h.result.Done = err == nil; h.result.Done || len(h.result.Tables) > 0 {
+		if printErr := cli.PrintResult(a, h.result); err == nil {
+			err = printErr
+		}
+	}
+	return err
+}
+
+func (h *handover) prove(ctx context.Context, snapshot streamer.Snapshot, end streamer.Position) (marker change.Marker, err error) {
+	if h.result.Result, err = diff.AtEnd(ctx, snapshot, h.archive); err != nil {
+		return marker, err
+	}
+	marker.What = fmt.Sprintf("handover: the rows of %d tables were compared", len(h.result.Tables))
+	// An insert-only table is known to differ.
+	if slices.ContainsFunc(h.result.Tables, func(t diff.Table) bool { return t.Problem != "" || !t.Equal() && !t.InsertOnly }) {
+		err = fmt.Errorf("the new server's rows are not the archive's")
+	} else if h.previous != nil {
+		if err = h.previous.Drained(ctx, end, 0); err != nil {
+			err = fmt.Errorf("on the old server, %w", err)
+		}
+		marker.What += ", and the old server had no further change"
+	}
+	switch {
+	case err != nil && h.force && ctx.Err() == nil:
+		h.result.Gap = true
+		return change.Marker{Stale: "a handover was forced although " + err.Error()}, nil
+	case err != nil:
+		return marker, problem.New(err, "stop the writes to both, let the new server catch up, and hand over again; or add --force to record a gap and copy every table")
+	}
+	return marker, nil
+}
+
+func handoverCommand(a *cli.App) *cobra.Command {
+	var (
+		flags, old streamcmd.SourceFlags
+		previous   string
+		h          handover
+	)
+	command := &cobra.Command{
+		Use:   "handover",
+		Short: "Continue the archive on a new server, with no gap and no copy",
+		Long: `Continue the archive on a new server, after a major upgrade or a blue/green switch.
+Stop the application's writes and the streamer first. This drains the old server, proves that the new one has
+the archive's rows, and records the handover. Writes may resume on the new server once it logs "snapshot taken".`,
+		Example: "  waltrail handover --archive s3://bucket/shop --previous postgres://user@blue/shop --source postgres://user@green/shop",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			old = flags
+			old.URL, old.Standby, old.StopAtGap = previous, "", true
+			return flags.With(ctx, a, func(next *postgres.Source) (err error) {
+				if h.archive, err = a.OpenArchive(ctx); err != nil {
+					return err
+				}
+				if h.next = next; previous == "" {
+					return h.run(ctx, a)
+				}
+				return old.With(ctx, a, func(previous *postgres.Source) error {
+					h.previous = previous
+					return h.run(ctx, a)
+				})
+			})
+		},
+	}
+	addComparison(command.Flags(), &flags)
+	command.Flags().StringVar(&previous, "previous", "", "the old database's `URL`; leave it out if that is gone, as after pg_upgrade")
+	command.Flags().BoolVar(&h.force, "force", false, "if the proof fails, record a gap and go on")
+	return command
+}

@@ -1,0 +1,169 @@
+package diff
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/history"
+	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/internal/rowstore"
+	"github.com/waltrail/waltrail/internal/state"
+	"github.com/waltrail/waltrail/streamer"
+)
+
+// The sides of a tally.
+const (
+	inSource = iota
+	inArchive
+)
+
+// pair is a table that both sides have.
+type pair struct {
+	Table
+	part  *state.Part
+	tally *rowstore.Tally
+	// sides say where each side's rows have the key, and the columns that are compared.
+	sides   [2]struct{ key, columns []int }
+	values  change.Row
+	encoded []byte
+}
+
+// compare reads the source first, and closes the snapshot before the slower work on the archive.
+func compare(ctx context.Context, snapshot streamer.Snapshot, view *history.View, cut state.Cut, wanted func(*change.Table) bool, share float64) (map[change.Name]Table, error) {
+	rows, err := rowstore.Open(view)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	results, live := map[change.Name]Table{}, map[change.Name]*change.Table{}
+	for _, table := range snapshot.Tables() {
+		if wanted(table) {
+			live[table.Name], results[table.Name] = table, Table{Name: table.Name, LSN: snapshot.LSN(), Problem: "the archive does not have it", again: true}
+		}
+	}
+	planned, pairs := state.Plan(view.Catalog, cut), map[int64]*pair{}
+	for _, table := range planned {
+		for _, part := range table.Parts {
+			if !wanted(part.Table) {
+				continue
+			}
+			p := &pair{Table: Table{Name: part.Name, LSN: snapshot.LSN(), InsertOnly: part.InsertOnly}, part: part, tally: rows.NewTally()}
+			if err := p.readSource(ctx, snapshot, live[part.Name], share); err != nil {
+				return nil, fmt.Errorf("read table %s: %w", part.Name, err)
+			}
+			if results[part.Name] = p.Table; p.Problem == "" {
+				pairs[part.ID] = p
+			}
+		}
+	}
+	snapshot.Close()
+
+	for _, table := range planned {
+		if table.Parts = slices.DeleteFunc(table.Parts, func(part *state.Part) bool { return pairs[part.ID] == nil }); len(table.Parts) == 0 {
+			continue
+		}
+		if err := readArchive(ctx, rows, view, table, cut, pairs); err != nil {
+			return nil, err
+		}
+		for _, part := range table.Parts {
+			p := pairs[part.ID]
+			if err := p.tally.Drain(func(m rowstore.Match) { p.judge(m, share < 1) }); err != nil {
+				return nil, err
+			}
+			if int64(len(p.Keys)) < p.Missing+p.Extra+p.Different {
+				p.repair.Keys = nil
+			}
+			results[part.Name] = p.Table
+		}
+	}
+	return results, nil
+}
+
+func (p *pair) readSource(ctx context.Context, snapshot streamer.Snapshot, live *change.Table, share float64) error {
+	switch {
+	case p.part.Stale != "":
+		p.Problem, p.again = "it waits for a copy, because "+p.part.Stale, true
+		return nil
+	case live == nil:
+		p.Problem, p.again = "the source does not have it, or does not capture it", true
+		return nil
+	}
+	p.repair = &request.Copy{Table: p.part.ID, Differs: true, KeyColumns: p.part.Key}
+	find := func(position int) int {
+		return slices.IndexFunc(live.Columns, func(c change.Column) bool { return c.Name == p.part.Columns[position].Name })
+	}
+	source, archive := &p.sides[inSource], &p.sides[inArchive]
+	for i, column := range p.part.Columns {
+		if find(i) < 0 || len(live.Columns) != len(p.part.Columns) {
+			p.Problem, p.again, p.repair = "its columns are not those that the archive has", true, nil
+			return nil
+		}
+		if !column.Unsent {
+			source.columns, archive.columns = append(source.columns, find(i)), append(archive.columns, i)
+		}
+	}
+	for _, id := range p.part.Key {
+		source.key, archive.key = append(source.key, find(p.part.Position(id))), append(archive.key, p.part.Position(id))
+	}
+	err := snapshot.Read(ctx, live, share, func(row change.Row) error {
+		p.Rows++
+		return p.add(inSource, row)
+	})
+	if errors.Is(err, streamer.ErrOutdated) {
+		p.Problem, p.again, p.repair, err = "it was not compared, because "+err.Error(), true, nil, nil
+	}
+	return err
+}
+
+func readArchive(ctx context.Context, rows *rowstore.Store, view *history.View, table state.Table, cut state.Cut, pairs map[int64]*pair) error {
+	readers := map[*state.Part]*state.Reader{}
+	for _, part := range table.Parts {
+		readers[part] = state.NewReader(view.Descriptions.Describe, part.Table, part.Table)
+	}
+	rows.OnMisfit = func(part *state.Part) { pairs[part.ID].Problem = "some of its changes do not fit the rows before them" }
+	return rows.PartRows(ctx, table, cut, func(part *state.Part, row state.Row) error {
+		return pairs[part.ID].add(inArchive, readers[part].Read(row))
+	})
+}
+
+func (p *pair) encode(row change.Row, positions []int) []byte {
+	p.values = p.values[:0]
+	for _, position := range positions {
+		p.values = append(p.values, row[position])
+	}
+	p.encoded = change.AppendRow(p.encoded[:0], p.values)
+	return p.encoded
+}
+
+func (p *pair) add(side byte, row change.Row) error {
+	digest := sha256.Sum256(p.encode(row, p.sides[side].columns))
+	if p.part.Apply != change.Keyed {
+		return p.tally.Add(side, digest[:16], nil)
+	}
+	return p.tally.Add(side, p.encode(row, p.sides[side].key), digest[:16])
+}
+
+func (p *pair) judge(m rowstore.Match, sampled bool) {
+	var how string
+	switch surplus := m.Rows[inArchive] - m.Rows[inSource]; {
+	case surplus < 0:
+		how, p.Missing = "missing", p.Missing-surplus
+	case surplus > 0 && !sampled:
+		how, p.Extra = "extra", p.Extra+surplus
+	case !m.Alike:
+		how, p.Different = "different", p.Different+1
+	}
+	if how == "" || p.part.Apply != change.Keyed || len(p.Keys) == request.MaxKeys {
+		return
+	}
+	values, _ := change.ReadRow(m.Key, nil)
+	shown, key := map[string]string{}, request.Key{}
+	for i, value := range values {
+		shown[p.part.Columns[p.sides[inArchive].key[i]].Name], key = string(value.Text), append(key, append([]byte{}, value.Text...))
+	}
+	p.Keys, p.repair.Keys = append(p.Keys, Difference{how, shown}), append(p.repair.Keys, key)
+}

@@ -1,0 +1,57 @@
+package rowstore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Tally pairs up the rows of two sides, 0 and 1, by key.
+type Tally struct {
+	store *Store
+	shelf *shelf
+	added uint64
+	key   []byte
+}
+
+// Match is what the two sides have under a key.
+type Match struct {
+	Key  []byte
+	Rows [2]int64
+	// Alike means that all of those rows have one digest.
+	Alike bool
+}
+
+// NewTally returns an empty tally.
+func (s *Store) NewTally() *Tally { return &Tally{store: s, shelf: s.newShelf(nil, false)} }
+
+// Add counts a row. No key may be the start of another.
+func (t *Tally) Add(side byte, key, digest []byte) error {
+	t.added++
+	t.key = binary.BigEndian.AppendUint64(append(append(append(t.key[:0], t.shelf.prefix...), key...), side), t.added)
+	return t.store.put(t.key, digest, 1)
+}
+
+// Drain visits each key, and then drops them.
+func (t *Tally) Drain(visit func(Match)) error {
+	if err := t.store.commit(); err != nil {
+		return err
+	}
+	entries, err := t.store.db.NewIter(&pebble.IterOptions{LowerBound: t.shelf.prefix, UpperBound: t.shelf.end()})
+	if err != nil {
+		return err
+	}
+	keyOf := func() []byte { return entries.Key()[len(t.shelf.prefix) : len(entries.Key())-9] }
+	for entries.First(); entries.Valid(); {
+		match, digest := Match{Key: slices.Clone(keyOf()), Alike: true}, slices.Clone(entries.Value())
+		for ; entries.Valid() && bytes.Equal(keyOf(), match.Key); entries.Next() {
+			match.Rows[entries.Key()[len(entries.Key())-9]]++
+			match.Alike = match.Alike && bytes.Equal(entries.Value(), digest)
+		}
+		visit(match)
+	}
+	return errors.Join(entries.Close(), t.store.drop(t.shelf))
+}
