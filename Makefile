@@ -3,9 +3,9 @@ export CGO_ENABLED = 0
 export GOFLAGS += -trimpath
 ARCH = arm64
 TOOLS = scripts/with-tools
-TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl opentofu aws-lambda-rie trino
+TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl opentofu promtool aws-lambda-rie trino
 
-.PHONY: build dist push localstack localstack-down demo lint test test-oldest test-localstack test-all fuzz
+.PHONY: build dist push localstack localstack-down demo lint test test-oldest test-localstack test-all fuzz chaos
 
 build:
 	go build -o bin/waltrail ./cmd/waltrail
@@ -48,7 +48,13 @@ test-localstack:
 	TEST_AWS_ENDPOINT=http://localhost.localstack.cloud:4566 $(TOOLS) httpfs openssl opentofu postgres -- go test -count=1 -timeout 25m -run TestDeployment -v ./e2e
 
 test-all: lint test test-oldest fuzz
-	$(TEST) chdb postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
+	$(TEST) chdb postgres-14 postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
+
+# All faults at random, under pgbench: make chaos FOR=30m SEED=7
+FOR = 5m
+SEED = 1
+chaos:
+	CHAOS_FOR=$(FOR) CHAOS_SEED=$(SEED) $(TOOLS) httpfs pyiceberg postgres-18 -- go test -count=1 -timeout 0 -tags heavy -run HeavyChaos -v ./e2e
 
 fuzz:
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's/:func / /' | while read -r file name; do \

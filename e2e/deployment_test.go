@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/waltrail/waltrail/internal/cost"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 	"github.com/waltrail/waltrail/manifests"
@@ -33,6 +35,7 @@ func TestDeployment(t *testing.T) {
 	streamer := d.checkPipeline()
 	d.checkTrino()
 	d.checkCost()
+	d.checkSmoke()
 	d.stop(streamer)
 	d.checkAlarms(streamer)
 	d.checkPolicies()
@@ -103,7 +106,10 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	if len(d.functions) > 0 {
 		equal(t, "compacted with no event from S3", d.query("SELECT count(*) AS n FROM sales.lead")+fmt.Sprint(d.status().Compacted >= d.status().Batches-1), "n\n1true")
 	}
+	d.as("operator").run("copy", "sales.lead")
+	d.awaitLog(streamer, `"table":"sales.lead","rows":1`)
 	d.settle("second")
+	d.as("operator").expect(0, args("diff"), "EQUAL")
 
 	d.as("auditor").pinKey()
 	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "OK: ")
@@ -115,6 +121,18 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	}
 	equal(t, "an excluded table", strings.Contains(d.run("status").stdout, "scratch_1"), false)
 	return streamer
+}
+
+// checkSmoke runs the script with which `make localstack` ends.
+func (d *deployment) checkSmoke() {
+	smoke := d.command(binary, "env", "PGHOST=127.0.0.1", fmt.Sprint("PGPORT=", d.db.Port), "PGUSER=postgres", "PGDATABASE="+d.db.Name)
+	smoke.Path = filepath.Join(repository(d.t), "localstack", "smoke")
+	process := testenv.Start(d.t, smoke)
+	testenv.Eventually(d.t, "the smoke test ends", func() bool {
+		d.deliver()
+		return !process.Running()
+	})
+	contains(d.t, process.Log(), "smoke test passed")
 }
 
 func (d *deployment) checkTrino() {
@@ -264,7 +282,7 @@ func (d *deployment) checkDestroy() {
 	}
 	// Deleting queues and services takes the provider minutes, even on moto, and they hold nothing.
 	d.tofu.Run(t, "state", "rm", "module.waltrail.aws_sqs_queue.wake", "module.waltrail.aws_sqs_queue.dead", "module.waltrail.aws_sqs_queue_policy.wake",
-		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake")
+		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_ecs_cluster.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake")
 	output, err := d.tofu.Command(t, "destroy", "-auto-approve", "-refresh=false", "-parallelism=50").CombinedOutput()
 	equal(t, "destroy fails", err != nil, true)
 	contains(t, string(output), "The archive and its keys are kept")
@@ -277,31 +295,46 @@ func (d *deployment) checkDestroy() {
 	d.run("verify", "--public-key", d.publicKey())
 }
 
-// checkCost counts the requests behind the monthly bill.
+// checkCost holds the requests that the steps really make to those that the monthly bill assumes.
 func (d *deployment) checkCost() {
-	measure := func(what string, action func()) {
+	measure := func(what string, model cost.Requests, sql string) {
 		d.takeCalls()
-		action()
-		invocations, counts := d.deliver(), map[string]int{}
+		before := d.status().Batches
+		d.sql(sql)
+		testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		d.deliver()
+		var counted cost.Requests
 		for call, count := range d.takeCalls() {
-			if d.roles[call.Principal] != "" && (!strings.HasPrefix(call.Action, "glue:") || strings.HasSuffix(call.Resource, "catalog")) {
-				counts[call.Principal+" "+call.Action] += count
+			switch n := float64(count); {
+			// The search for requests goes by the clock.
+			case d.roles[call.Principal] == "", call.Principal == "stream" && call.Action == "s3:ListBucket":
+			case call.Action == "s3:PutObject", call.Action == "s3:ListBucket":
+				counted.Writes += n
+			case call.Action == "s3:GetObject":
+				counted.Reads += n
+			case call.Action == "kms:Sign":
+				counted.Signatures += n
+			case strings.HasPrefix(call.Action, "glue:") && strings.HasSuffix(call.Resource, "catalog"):
+				counted.Glue += n
 			}
 		}
-		d.t.Log(what, invocations, counts)
-	}
-	batch := func(sql string) func() {
-		return func() {
-			before := d.status().Batches
-			d.sql(sql)
-			testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		model = model.Plus(float64(d.status().Batches-before), cost.PerBatch)
+		if d.t.Logf("%s: %+v", what, counted); counted.Writes > model.Writes || counted.Reads > model.Reads || counted.Glue > model.Glue || counted.Signatures != model.Signatures {
+			d.t.Errorf("%s: the bill assumes %+v", what, model)
 		}
 	}
 	d.tick()
 	d.deliver()
-	measure("tick", d.tick)
-	measure("empty", batch("SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()"))
-	for range 3 {
-		measure("one table", batch("UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"))
+	idle := cost.PerManifest.Plus(1, cost.PerPlan)
+	measure("an empty batch", idle, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
+	const change = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"
+	measure("one table", idle.Plus(1, cost.PerFile).Plus(1, cost.PerLoad), change)
+	// Enough small files for a merge, which checkPolicies must see.
+	for range 6 {
+		before := d.status().Batches
+		d.sql(change)
+		testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		testenv.Must(d.t, d.functions["compact"].Invoke([]byte("{}")))
 	}
+	d.deliver()
 }

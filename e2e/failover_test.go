@@ -14,7 +14,7 @@ func (s *site) syncedStandby(streamWaits bool) testenv.Database {
 	if s.db.Version < 17 {
 		return s.db.Standby(s.t)
 	}
-	standby := s.db.Standby(s.t)
+	standby := s.db.Standby(s.t, "sync_replication_slots=on")
 	if streamWaits {
 		s.sql("ALTER SYSTEM SET synchronized_standby_slots = '" + testenv.StandbySlot + "'; SELECT pg_reload_conf()")
 	}
@@ -22,7 +22,6 @@ func (s *site) syncedStandby(streamWaits bool) testenv.Database {
 		// The copy lasts once the slot has moved past where the standby first saw it.
 		s.sql("SELECT pg_log_standby_snapshot()")
 		s.run("stream", "--once")
-		_ = standby.Client("psql", "-c", "SELECT pg_sync_replication_slots()").Run()
 		return standby.SQL(s.t, "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary") == "1"
 	})
 	return standby
@@ -122,7 +121,7 @@ func TestHandoverToANewServer(t *testing.T) {
 	s.checkWarehouse()
 	equal(t, "copies", s.copies(), copies)
 	equal(t, "one history, in the same columns", s.query("SELECT string_agg(total::int::text, ' ' ORDER BY _seq) AS totals FROM public.orders_history WHERE _op = 'u' AND id < 5"), lines("totals", "1 2 3"))
-	s.expect(0, args("verify", "--report", "--public-key", s.publicKey()), "the old server had no further change")
+	s.expect(0, args("verify", "--report", "-", "--public-key", s.publicKey()), "the old server had no further change")
 
 	// The way back, to a server that has fallen behind.
 	s.db = blue

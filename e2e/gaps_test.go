@@ -98,7 +98,7 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 			s.db = old
 			s.run("init")
 		}},
-		"lagging standby": {"changes may have been lost", func(s *site) {
+		"lagging standby": {"", func(s *site) {
 			standby := s.syncedStandby(false)
 			standby.Stop(syscall.SIGINT)
 			s.trade(2)

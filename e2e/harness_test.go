@@ -3,6 +3,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -44,6 +45,8 @@ type site struct {
 	// endpoint is empty for an archive in a directory.
 	endpoint string
 	env      []string
+	// program replaces waltrail, if set.
+	program string
 	// movesLargeValues means that updates change keys and leave large values unsent, which a view of versions refuses.
 	movesLargeValues bool
 }
@@ -80,7 +83,7 @@ func (s *site) sql(script string) string {
 func (s *site) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	s.t.Cleanup(cancel)
-	command := exec.CommandContext(ctx, binary, args...)
+	command := exec.CommandContext(ctx, cmp.Or(s.program, binary), args...)
 	command.Dir = s.home
 	command.Env = slices.Concat(os.Environ(), []string{
 		"HOME=" + s.home, "XDG_CACHE_HOME=" + filepath.Join(s.home, "cache"), "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive, "AWS_ENDPOINT_URL_S3=" + s.endpoint,

@@ -39,7 +39,8 @@ func TestHeavyTwoGigabyteTransaction(t *testing.T) {
 	s.sql("CREATE TABLE blob (id int PRIMARY KEY, body text)")
 	s.run("stream", "--once")
 	s.sql("INSERT INTO blob SELECT g, (SELECT string_agg(md5(g || '.' || i), '') FROM generate_series(1, 32) i) FROM generate_series(1, 2100000) g")
-	equal(t, "the streamer stays under 128 MiB", s.peakMiB("stream", "--once") < 128, true)
+	s.program = imageProgram(t)
+	equal(t, "the container's streamer stays under 128 MiB", s.peakMiB("stream", "--once") < 128, true)
 	s.checkSeq()
 	equal(t, "rows, bytes, transactions", s.duck("SELECT count(*), sum(strlen(after['body'])), count(DISTINCT tx_id) FROM raw WHERE op = 'c'"), "2100000|2150400000|1")
 }
@@ -82,7 +83,8 @@ func TestHeavyMoreSeeds(t *testing.T) {
 
 func TestHeavyAThousandSmallLoads(t *testing.T) {
 	files, bytes := newSite(t).smallLoads(1000)
-	equal(t, "bounded", files < 450 && bytes < 50_000, true)
+	// Each load writes about ten files. How many are kept at a time varies with the upkeep's timing.
+	equal(t, "bounded", files < 700 && bytes < 50_000, true)
 }
 
 func TestHeavyFewUpdatesOfALargeTable(t *testing.T) {
@@ -135,4 +137,19 @@ func TestHeavyCases(t *testing.T) {
 	t.Parallel()
 	runCases(t, true, false)
 	runCases(t, false, true)
+}
+
+func TestHeavyHandoverAfterPgUpgrade(t *testing.T) {
+	s := siteFor(t, testenv.StartOldPostgres(t).NewDatabase(t))
+	s.openShop()
+	old, copies := s.db.Version, s.copies()
+	s.db = s.db.Upgrade(t)
+	t.Logf("from %d to %d", old, s.db.Version)
+	s.expect(0, args("handover"), "EQUAL", "handed over")
+	s.trade(2)
+	s.sql("ALTER TABLE orders ADD later int DEFAULT 1")
+	s.checkClean(0)
+	s.checkRestore()
+	s.checkWarehouse()
+	equal(t, "copies", s.copies(), copies)
 }

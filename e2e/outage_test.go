@@ -91,7 +91,8 @@ func TestOutagesLoseNothing(t *testing.T) {
 			}
 			contains(o.t, o.streamer.Log(), "interrupted")
 		},
-		"black hole": func(o *outage) { o.swallowUntil("stopped answering", "upstream", "downstream") },
+		"black hole, one way": func(o *outage) { o.swallowUntil("stopped answering", "downstream") },
+		"black hole":          func(o *outage) { o.swallowUntil("stopped answering", "upstream", "downstream") },
 		"PostgreSQL killed": func(o *outage) {
 			for range 2 {
 				o.db.Restart(o.t, syscall.SIGKILL)
@@ -102,7 +103,9 @@ func TestOutagesLoseNothing(t *testing.T) {
 		"a smart shutdown while uploads hang": func(o *outage) { o.shutDownWhileHeld(syscall.SIGTERM) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := &outage{site: newSite(t, "wal_sender_timeout=2s"), trades: 1}
+			// With no timeout, the server does not close a silent connection for us.
+			timeout := map[bool]string{true: "0", false: "2s"}[strings.HasPrefix(name, "black hole")]
+			o := &outage{site: newSite(t, "wal_sender_timeout="+timeout), trades: 1}
 			o.onS3(testenv.StartS3(t, o.intercept))
 			o.proxy = o.db.StartProxy(t)
 			o.openShop()

@@ -44,7 +44,7 @@ locals {
   ] }
 
   operator_statements = [
-    { Action = ["s3:GetObject"], Resource = formatlist("${local.bucket_arn}/%s", concat(local.auditor_keys.auditor, ["warehouse/*"])) },
+    { Action = ["s3:GetObject"], Resource = formatlist("${local.bucket_arn}/%s", concat(local.auditor_keys.auditor, ["warehouse/*", "requests/*"])) },
     { Action = ["s3:PutObject"], Resource = ["${local.bucket_arn}/requests/*"] },
     { Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
     { Action = ["glue:GetTable"], Resource = concat(local.glue_databases, local.glue_tables) },

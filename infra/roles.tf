@@ -2,7 +2,8 @@ locals {
   # What each step does with which objects.
   objects = {
     stream = {
-      "s3:GetObject"            = ["waltrail.json", "batches/*"]
+      "s3:GetObject"            = ["waltrail.json", "batches/*", "requests/stream/*"]
+      "s3:DeleteObject"         = ["requests/stream/*"]
       "s3:PutObject"            = ["waltrail.json", "batches/*"]
       "s3:AbortMultipartUpload" = ["batches/*"]
     }
@@ -53,7 +54,8 @@ locals {
     load = [
       { Action = local.receive, Resource = [local.queue_arn.load, local.queue_arn.tables] },
       { Action = ["sqs:SendMessage"], Resource = [local.queue_arn.tables] },
-      { Action = ["glue:GetDatabase", "glue:CreateDatabase"], Resource = var.glue ? local.glue_databases : [] },
+      { Action = ["glue:GetDatabase"], Resource = var.glue ? local.glue_databases : [] },
+      { Action = ["glue:CreateDatabase"], Resource = var.glue ? ["${local.arn.glue}:catalog", "${local.arn.glue}:database/${local.namespace}_*"] : [] },
       { Action = ["glue:GetTable", "glue:CreateTable", "glue:UpdateTable", "glue:DeleteTable"], Resource = var.glue ? concat(local.glue_databases, local.glue_tables) : [] },
     ]
   }

@@ -23,7 +23,7 @@ variable "database_url" {
 }
 
 variable "database_secret_arn" {
-  description = "The secret that has the password, alone or in RDS's JSON. It is read for each connection, so it may rotate."
+  description = "The secret that has the password, alone or in RDS's JSON. It is read again after a refusal, so it may rotate."
   type        = string
   default     = null
   validation {

@@ -28,8 +28,8 @@ const (
 	heartbeat, schedule, requestsEvery     = 300.0, 900.0, 60.0
 	secondsPerRequest, lambdaBytesASecond  = 0.03, 10e6
 	compression, batchBytes, batchDaysKept = 4.0, 16 << 20, 7.0
-	// Lambda keeps two long polls of 20 s open on each of the four queues.
-	idlePolls = 4 * 2 * month / 20
+	// Lambda keeps five long polls of 20 s open on each of the four queues.
+	idlePolls = 4 * 5 * month / 20
 )
 
 // Requests are the calls that some work makes. Writes include listings, which cost the same.
@@ -42,16 +42,16 @@ func (r Requests) Plus(times float64, other Requests) Requests {
 	return Requests{r.Writes + times*other.Writes, r.Reads + times*other.Reads, r.Glue + times*other.Glue, r.Messages + times*other.Messages, r.Signatures + times*other.Signatures}
 }
 
-// Upper bounds for each unit of work, which the deployment's test holds the real functions to.
+// What each unit of work takes. The deployment's test holds the real functions to these.
 var (
 	// PerBatch is for writing, compacting and auditing it.
 	PerBatch = Requests{Writes: 1, Reads: 3, Messages: 2}
 	// PerManifest is for a run of compact and one of audit, and PerFile for each table in it.
-	PerManifest = Requests{Writes: 10, Reads: 10, Messages: 8, Signatures: 1}
-	PerFile     = Requests{Writes: 1, Reads: 1}
+	PerManifest = Requests{Writes: 8, Reads: 4, Messages: 6, Signatures: 1}
+	PerFile     = Requests{Writes: 1, Reads: 2}
 	// PerPlan is for a run of load, and PerLoad for each table that it finds changed.
 	PerPlan = Requests{Writes: 4, Reads: 22, Messages: 2}
-	PerLoad = Requests{Writes: 16, Reads: 60, Glue: 10, Messages: 3}
+	PerLoad = Requests{Writes: 15, Reads: 45, Glue: 8, Messages: 3}
 )
 
 // Workload is a database's size and changes.
@@ -94,7 +94,7 @@ func Monthly(w Workload) Bill {
 	batches := max(month/heartbeat, busy(w.changes, flush), w.changedBytes*month/batchBytes)
 	manifests := max(month/heartbeat, busy(w.changes, compactEvery))
 	streaming := Requests{Writes: month / requestsEvery, Messages: idlePolls}
-	functions := Requests{}.Plus(batches, PerBatch).Plus(manifests, PerManifest).Plus(month/loadEvery, PerPlan)
+	functions := Requests{}.Plus(batches, PerBatch).Plus(manifests+month/schedule, PerManifest).Plus(month/loadEvery+month/schedule, PerPlan)
 	for _, rate := range w.tables {
 		// Each table is looked at once a day in any case.
 		functions = functions.Plus(busy(rate, compactEvery), PerFile).Plus(max(month/day, busy(rate, loadEvery)), PerLoad)

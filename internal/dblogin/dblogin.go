@@ -1,4 +1,4 @@
-// Package dblogin gets a database's password from AWS anew for each connection, so that rotation needs no restart.
+// Package dblogin gets a database's password from AWS anew each time that it is asked, so that rotation needs no restart.
 package dblogin
 
 import (

@@ -99,7 +99,7 @@ func (s *Status) judgeSteps(events []manifests.Event) {
 	}
 	for _, e := range slices.Backward(events) {
 		if e.Is(change.Gap) && time.Since(e.Time) < gapNews {
-			s.find("gap", problem.Warning, "waltrail verify --report lists every gap; waltrail diff --source URL checks the copies",
+			s.find("gap", problem.Warning, "waltrail verify --report - lists every gap; waltrail diff --source URL checks the copies",
 				"changes from %s to %s are not in the archive, because %s", e.SinceTime.Format(time.RFC3339), e.Time.Format(time.RFC3339), e.Stale)
 			break
 		}

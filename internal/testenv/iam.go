@@ -105,6 +105,8 @@ func jsonCalls(service, account, target string, body []byte) (calls []Call) {
 	arn := fmt.Sprintf("arn:aws:%s:us-east-1:%s:", service, account)
 	resources := []string{input.KeyID + input.SecretID}
 	switch {
+	case service == "kms" && !strings.Contains(input.KeyID, "/"):
+		resources = []string{arn + "key/" + input.KeyID}
 	case service == "sqs":
 		resources = []string{arn + path.Base(input.QueueURL)}
 	case service == "glue" && input.DatabaseName == "":

@@ -28,6 +28,7 @@ func (d Database) Backup(t testing.TB) Database {
 func (d Database) backUp(t testing.TB, settings []string, options ...string) Database {
 	p := newPostgres(t, d.bin, settings)
 	p.Version = d.Version
+	p.databases.Store(d.databases.Load())
 	Output(t, p.asServer("pg_basebackup", append(options, "-D", "data", "--checkpoint=fast", "--no-sync", "-d", d.URL())...))
 	return Database{p, d.Name, d.User}
 }
@@ -37,6 +38,7 @@ func (d Database) DiskCopy(t testing.TB) Database {
 	t.Helper()
 	p := newPostgres(t, d.bin, nil)
 	p.Version = d.Version
+	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
 	command := p.asServer("cp", "-a", filepath.Join(d.folder, "data"), "data")
 	command.Path, command.Err = Program(t, "cp"), nil
@@ -71,6 +73,7 @@ func (d Database) Upgrade(t testing.TB) Database {
 	t.Helper()
 	p := newPostgres(t, filepath.Dir(Program(t, "initdb")), nil)
 	p.initdb(t)
+	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
 	Output(t, p.asServer("pg_upgrade", "-b", d.bin, "-B", p.bin, "-d", filepath.Join(d.folder, "data"), "-D", "data", "-U", "postgres", "--no-sync",
 		"-p", fmt.Sprint(d.Port), "-P", fmt.Sprint(p.Port), "-O", "-c wal_level=logical"))

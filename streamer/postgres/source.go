@@ -39,7 +39,7 @@ type Options struct {
 	Standby string
 	// RootCA has certificates as PEM. With it, only a TLS connection to a host that they vouch for is accepted.
 	RootCA []byte
-	// Login, if set, gives the user and password for each connection, given its host:port and the user in URL.
+	// Login, if set, gives the user and password, given a host:port and the user in URL. It is asked again after five minutes or a refusal.
 	Login func(ctx context.Context, address, user string) (name, password string, err error)
 	// Slot names the replication slot, and starts the names of the publications and triggers.
 	Slot string
