@@ -153,10 +153,9 @@ func (d *deployment) sqsAs(principal string) *sqs.Client {
 	return sqs.New(sqs.Options{Region: "us-east-1", BaseEndpoint: &d.recorder.Endpoint, Credentials: credentials.NewStaticCredentialsProvider(principal, "test", "")})
 }
 
-// deliver does what Lambda's event source mappings do, until every queue is empty. It returns the invocations by queue.
-func (d *deployment) deliver() map[string]int {
+// deliver does what Lambda's event source mappings do, until every queue is empty.
+func (d *deployment) deliver() {
 	d.t.Helper()
-	invocations := map[string]int{}
 	mappings := testenv.Resources[struct {
 		Function string `json:"function_arn"`
 		Batch    int    `json:"batch_size"`
@@ -168,11 +167,9 @@ func (d *deployment) deliver() map[string]int {
 			step := mapping.Function[strings.LastIndex(mapping.Function, "-")+1:]
 			for d.deliverBatch(d.sqsAs(step), d.queueURL(name), mapping.Batch, d.functions[step]) {
 				busy = true
-				invocations[name]++
 			}
 		}
 	}
-	return invocations
 }
 
 func (d *deployment) deliverBatch(client *sqs.Client, queue *string, size int, function *testenv.Function) bool {

@@ -280,9 +280,10 @@ func (d *deployment) checkDestroy() {
 		testenv.Must(t, err)
 		equal(t, "the lock on "+key, string(head.ObjectLockMode), cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]))
 	}
-	// Deleting queues and services takes the provider minutes, even on moto, and they hold nothing.
+	// Deleting queues and services takes the provider minutes, and moto cannot delete saved queries. None of them holds data.
 	d.tofu.Run(t, "state", "rm", "module.waltrail.aws_sqs_queue.wake", "module.waltrail.aws_sqs_queue.dead", "module.waltrail.aws_sqs_queue_policy.wake",
-		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_ecs_cluster.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake")
+		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_ecs_cluster.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake",
+		"module.waltrail.aws_athena_named_query.saved", "module.waltrail.aws_athena_workgroup.analysts")
 	output, err := d.tofu.Command(t, "destroy", "-auto-approve", "-refresh=false", "-parallelism=50").CombinedOutput()
 	equal(t, "destroy fails", err != nil, true)
 	contains(t, string(output), "The archive and its keys are kept")
@@ -297,11 +298,22 @@ func (d *deployment) checkDestroy() {
 
 // checkCost holds the requests that the steps really make to those that the monthly bill assumes.
 func (d *deployment) checkCost() {
+	const change = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"
+	// commit returns how many batches it waited for.
+	commit := func(sql string) (batches int64) {
+		before := d.status()
+		d.sql(sql)
+		testenv.Eventually(d.t, "a batch", func() bool {
+			now := d.status()
+			batches = now.Batches - before.Batches
+			return now.Seq > before.Seq || batches > 0 && sql != change
+		})
+		return batches
+	}
 	measure := func(what string, model cost.Requests, sql string) {
 		d.takeCalls()
-		before := d.status().Batches
-		d.sql(sql)
-		testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		// An empty batch may follow by itself.
+		model = model.Plus(float64(commit(sql)+1), cost.PerBatch)
 		d.deliver()
 		var counted cost.Requests
 		for call, count := range d.takeCalls() {
@@ -318,8 +330,7 @@ func (d *deployment) checkCost() {
 				counted.Glue += n
 			}
 		}
-		model = model.Plus(float64(d.status().Batches-before), cost.PerBatch)
-		if d.t.Logf("%s: %+v", what, counted); counted.Writes > model.Writes || counted.Reads > model.Reads || counted.Glue > model.Glue || counted.Signatures != model.Signatures {
+		if d.t.Logf("%s: %+v", what, counted); counted.Writes > model.Writes || counted.Reads > model.Reads || counted.Glue > model.Glue || counted.Signatures != model.Signatures || 2*counted.Writes < model.Writes {
 			d.t.Errorf("%s: the bill assumes %+v", what, model)
 		}
 	}
@@ -327,13 +338,10 @@ func (d *deployment) checkCost() {
 	d.deliver()
 	idle := cost.PerManifest.Plus(1, cost.PerPlan)
 	measure("an empty batch", idle, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
-	const change = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"
 	measure("one table", idle.Plus(1, cost.PerFile).Plus(1, cost.PerLoad), change)
 	// Enough small files for a merge, which checkPolicies must see.
 	for range 6 {
-		before := d.status().Batches
-		d.sql(change)
-		testenv.Eventually(d.t, "a batch", func() bool { return d.status().Batches > before })
+		commit(change)
 		testenv.Must(d.t, d.functions["compact"].Invoke([]byte("{}")))
 	}
 	d.deliver()
