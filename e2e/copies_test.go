@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -192,4 +194,67 @@ func TestDiffOfABusySourceRaisesNoFalseAlarm(t *testing.T) {
 			s.stop(streamer)
 		})
 	}
+}
+
+// migrateDuringARead makes a migration take the table's lock between two ranges, too quickly for the reader to give way.
+func (s *site) migrateDuringARead(process *testenv.Process, table, migration string) {
+	s.t.Helper()
+	conn := s.db.Connect(s.t)
+	testenv.Eventually(s.t, "the table is being read", func() bool {
+		var reading bool
+		testenv.Must(s.t, conn.QueryRow(s.t.Context(), "SELECT count(*) > 0 FROM pg_stat_activity WHERE query LIKE $1 AND pid <> pg_backend_pid()",
+			`SELECT %FROM ONLY "public"."`+table+`"%WHERE%`).Scan(&reading))
+		return reading || !process.Running()
+	})
+	_, err := conn.Exec(s.t.Context(), migration)
+	testenv.Must(s.t, err)
+	<-process.Done()
+}
+
+func TestACopyNoticesThatItsKeyIsAltered(t *testing.T) {
+	for name, migration := range map[string]string{
+		"replaced":      "ALTER TABLE t RENAME id TO legacy; ALTER TABLE t ADD id text",
+		"new collation": `ALTER TABLE t ALTER id TYPE text COLLATE "und-x-icu"`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.sql(`CREATE TABLE t (id text COLLATE "C" PRIMARY KEY, body text);
+				INSERT INTO t SELECT CASE g % 2 WHEN 0 THEN 'Z' ELSE 'a' END || g, repeat(md5(g::text), 45) FROM generate_series(1, 20000) g`)
+			s.migrateDuringARead(s.start("stream", "--once", "--copy-workers", "1"), "t", migration)
+			s.checkClean(0)
+		})
+	}
+}
+
+func TestDiffOfATableThatIsAlteredMeanwhile(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t AS SELECT g AS id, 'ok'::mood AS mood, repeat(md5(g::text), 45) AS body FROM generate_series(1, 8000) g; ALTER TABLE t ADD PRIMARY KEY (id)")
+	s.run("stream", "--once")
+	streamer := s.startStreaming("stream", "--flush-interval", "50ms")
+	comparing := s.start("diff", "--rate", "5MB")
+	s.migrateDuringARead(comparing, "t", "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'")
+	equal(t, "a false alarm in "+comparing.Log(), strings.Contains(comparing.Log(), "different"), false)
+
+	s.awaitLog(streamer, "table copied")
+	comparing = s.start("diff", "--rate", "5MB", "--table", "t")
+	s.migrateDuringARead(comparing, "t", "ALTER TABLE t RENAME TO u")
+	contains(t, comparing.Log(), "NOT EQUAL: 1 of 1", "it was not compared")
+}
+
+func TestARequestThatCannotBeDeletedIsTakenOnce(t *testing.T) {
+	var refusals atomic.Int64
+	s := newSite(t).onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.Method != http.MethodDelete {
+			server.ServeHTTP(w, r)
+			return
+		}
+		refusals.Add(1)
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	s.openShop()
+	s.run("copy", "orders")
+	streamer := s.startStreaming("stream", "--flush-interval", "10ms")
+	testenv.Eventually(t, "it has tried again", func() bool { return refusals.Load() > 2 })
+	s.stop(streamer)
+	equal(t, "requests taken", s.duck("SELECT count(*) FROM raw WHERE after['what'] = 'copy requested'"), "1")
 }

@@ -129,3 +129,27 @@ func TestHandoverToANewServer(t *testing.T) {
 	s.expect(0, args("handover", "--force"), "a gap is recorded")
 	s.checkClean(1)
 }
+
+func TestHandoverSkipsNoInsert(t *testing.T) {
+	s := newSite(t)
+	s.sql("CREATE TABLE note (line text); INSERT INTO note VALUES ('a'), ('b')")
+	s.run("stream", "--once")
+	s.sql("INSERT INTO note VALUES ('c')")
+	s.expect(1, args("handover"), "from this server already")
+	s.db = s.dumpTo()
+	s.expect(1, args("handover"), "1 missing from the archive", "hand over again")
+	s.sql("DELETE FROM note WHERE line = 'a'")
+	s.expect(0, args("handover"), "handed over")
+	s.checkClean(0)
+}
+
+func TestAnOldPrimaryThatComesBackIsPassedOver(t *testing.T) {
+	s := newSite(t)
+	s.openShop()
+	old, promoted := s.db, s.db.Standby(t)
+	promoted.Promote(t)
+	s.db = promoted
+	s.trade(2)
+	s.run("stream", "--once", "--source", fmt.Sprintf("postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable", old.Port, promoted.Port, old.Name))
+	s.expect(0, args("diff"), "EQUAL")
+}

@@ -131,3 +131,18 @@ func TestConfigurationFile(t *testing.T) {
 	testenv.Must(t, os.WriteFile(file, []byte("once: true\nflush_intervall: 1s\n"), 0o600))
 	s.expect(2, args("stream", "--config", file), "line 2", `did you mean "flush_interval"`)
 }
+
+func TestATableThatCannotBePublishedIsAFinding(t *testing.T) {
+	s := newSite(t)
+	admin := s.db
+	s.asOwner()
+	s.sql("CREATE TABLE own (n int PRIMARY KEY)")
+	streamer := s.startStreaming("stream", "--flush-interval", "50ms")
+	admin.SQL(t, "CREATE TABLE foreign_one (n int PRIMARY KEY)")
+	s.awaitLog(streamer, "NOT archived")
+	s.expect(1, args("diff"), "NOT EQUAL", "may not publish public.foreign_one")
+	contains(t, s.try("status").stdout, "FAIL", "may not publish public.foreign_one")
+	admin.SQL(t, "DROP TABLE foreign_one")
+	s.expect(0, args("diff"), "EQUAL: 1 tables")
+	s.stop(streamer)
+}

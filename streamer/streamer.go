@@ -58,7 +58,7 @@ func (o *Options) applyDefaults() {
 // A failure before the first connection is returned at once, since it is most likely a wrong setting.
 func Run(ctx context.Context, source Source, archive store.Store, options Options) error {
 	options.applyDefaults()
-	s := &streamer{source: source, store: archive, Options: options}
+	s := &streamer{source: source, store: archive, Options: options, taken: map[string]bool{}}
 
 	uploads, abandonUploads := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandonUploads()
@@ -106,6 +106,8 @@ type streamer struct {
 	store  store.Store
 	// probed means that the store has shown that it honours conditional writes.
 	probed bool
+	// taken has the requests that could not be deleted, and must not cause copy after copy.
+	taken map[string]bool
 }
 
 // session streams over one connection. The log is nil if it never got that far.
@@ -161,16 +163,20 @@ func (s *streamer) checkSource(head *parquet.Batch, identity change.Identity) er
 }
 
 func (s *streamer) serve(ctx context.Context, take func(request.Request) error) error {
-	pending, unreadable := request.Pending(ctx, s.store)
+	pending, failed := request.Pending(ctx, s.store)
 	for _, r := range pending {
-		if err := take(r); err != nil {
-			return err
+		if !s.taken[r.Object] {
+			if err := take(r); err != nil {
+				return err
+			}
 		}
 		if err := s.store.Delete(ctx, r.Object); err != nil {
-			return err
+			s.taken[r.Object], failed = true, err
+		} else {
+			delete(s.taken, r.Object)
 		}
 	}
-	return unreadable
+	return failed
 }
 
 // startArchive commits the first batch. It is empty, and fixes the archive's id and where it begins.

@@ -6,6 +6,6 @@ var Settings = []string{
 	"copy-rate", "copy-snapshot-age", "copy-workers", "csv", "current", "duckdb", "event-trigger", "exclude", "file-size", "flush-interval",
 	"force", "from", "include", "json", "keep-batches", "keep-deleted", "keep-merged", "listen", "load-interval", "load-piece", "log-level",
 	"manifests-only", "max-tables", "max-value-size", "namespace", "now", "object-lock", "object-lock-mode", "on-gap", "once", "outside-seal",
-	"previous", "previous-key", "print", "print-views", "public-key", "rate", "repair", "report", "sample", "seal-copies", "signing-key",
-	"slot", "source", "source-ca", "source-iam", "source-secret", "standby", "table", "tables", "time-limit", "to",
+	"previous", "previous-key", "previous-standby", "print", "print-views", "public-key", "rate", "repair", "report", "sample", "seal-copies",
+	"signing-key", "slot", "source", "source-ca", "source-iam", "source-secret", "standby", "table", "tables", "time-limit", "to",
 }

@@ -47,6 +47,8 @@ type Result struct {
 	Equal   bool    `json:"equal"`
 	Sampled bool    `json:"sampled"`
 	Tables  []Table `json:"tables"`
+	// Uncaptured says which tables the streamer wants and cannot have.
+	Uncaptured string `json:"uncaptured,omitempty"`
 }
 
 // Table is how one table compares.
@@ -122,10 +124,9 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 		}
 		again := map[change.Name]bool{}
 		for name, table := range found {
-			if table.again && attempt < attempts {
+			// A table that a later snapshot has under no such name keeps this verdict.
+			if tables[name] = table; table.again && attempt < attempts {
 				again[name] = true
-			} else {
-				tables[name] = table
 			}
 		}
 		if wanted = func(table *change.Table) bool { return again[table.Name] }; len(again) == 0 {
@@ -137,7 +138,11 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 			return Result{}, problem.Newf("`waltrail status` lists the tables", "no captured table matches %q", pattern)
 		}
 	}
-	return newResult(tables, options), nil
+	result := newResult(tables, options)
+	if head, err = newestBatch(ctx, archive, head.Number); err == nil && len(options.Tables) == 0 && head.Vitals.Uncaptured != "" {
+		result.Equal, result.Uncaptured = false, head.Vitals.Uncaptured
+	}
+	return result, err
 }
 
 func compareLive(ctx context.Context, source Source, archive store.Store, known int64, wanted func(*change.Table) bool, share float64) (map[change.Name]Table, error) {

@@ -146,7 +146,7 @@ func (m *monitor) gauges(r vitals.Reading) (all []gauge) {
 	add("StreamLagSeconds", emf.Seconds, "stream_lag_seconds", r.Lag.Seconds(), "Age of the oldest change that is not in a batch, or time since the connection was lost.")
 	add("CopyDoneBytes", emf.Bytes, "copy_done_bytes", float64(r.CopyDone), "How much of the latest copies is done.")
 	add("CopyBytes", emf.Bytes, "copy_bytes", float64(r.CopyTotal), "Size of the latest copies.")
-	add("TablesOwedACopy", emf.Count, "stale_tables", float64(len(r.Stale)), "Tables and partitions that wait for a copy.")
+	add("TablesOwedACopy", emf.Count, "stale_tables", float64(len(r.Stale)+min(1, len(r.Uncaptured))), "Tables and partitions that wait for a copy, and 1 more if any cannot be published.")
 	add("InsertOnlyTables", emf.Count, "insert_only_tables", float64(len(r.InsertOnly)), "Tables and partitions whose updates and deletes are not archived.")
 	slot := r.Slot
 	if slot == nil {

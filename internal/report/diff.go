@@ -46,6 +46,9 @@ func Diff(r diff.Result) string {
 	if !r.Equal {
 		verdict = fmt.Sprintf("NOT EQUAL: %d of %d tables", unequal, len(r.Tables))
 	}
+	if r.Uncaptured != "" {
+		verdict += ", and some are not archived: " + plain(r.Uncaptured)
+	}
 	if r.Sampled {
 		verdict += " (a sample, which cannot show extra rows)"
 	}

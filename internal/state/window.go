@@ -69,7 +69,8 @@ func (w *Window) Apply(c *change.Change) {
 		w.Clear, w.Removed, w.Added, w.Size = true, map[Key]int64{}, map[Key]*Addition{}, 0
 		w.Deleted = nil
 	case change.Delete:
-		if last := w.remove(c.Before); w.KeepDeleted && w.Mode != Partial {
+		// A repair's delete only says that there is no such row, perhaps because the stream has deleted it.
+		if last := w.remove(c.Before); w.KeepDeleted && w.Mode != Partial && c.CopyID == 0 {
 			if last.Count = 1; last.Row == nil {
 				last.Row = NewRow(c.Table, c.Before)
 			}

@@ -66,6 +66,9 @@ func (s *Status) judgeStream(ctx context.Context, last vitals.Summary, ask func(
 		s.find("WAL held", problem.Warning, "get the streamer going, or end the oldest open transaction, which waltrail doctor --source URL names",
 			"the slot keeps %s of WAL on the server", humanize.Bytes(uint64(slot.HeldBytes)))
 	}
+	if last.Uncaptured != "" {
+		s.find("stale table", problem.Failure, "waltrail doctor --source URL", "some tables are not archived: %s", last.Uncaptured)
+	}
 	if s.Requests > 0 {
 		s.find("requests", problem.Warning, "a running streamer takes them within a minute; or: waltrail stream --once --source URL", "%d requests for copies are waiting", s.Requests)
 	}

@@ -27,6 +27,8 @@ type Reading struct {
 	Stalled             time.Duration
 	CopyDone, CopyTotal int64
 	Stale, InsertOnly   []change.Name
+	// Uncaptured says which tables should be captured and cannot be.
+	Uncaptured string
 	// Slot is nil while the source does not answer.
 	Slot *Slot
 }
@@ -38,8 +40,9 @@ type Summary struct {
 	LagSeconds float64   `json:"lag_seconds"`
 	Slot       *Slot     `json:"slot,omitempty"`
 	// CopyDone of CopyTotal bytes are copied. Both are 0 while no copy runs.
-	CopyDone  int64 `json:"copy_done,omitempty"`
-	CopyTotal int64 `json:"copy_total,omitempty"`
+	CopyDone   int64  `json:"copy_done,omitempty"`
+	CopyTotal  int64  `json:"copy_total,omitempty"`
+	Uncaptured string `json:"uncaptured,omitempty"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.
@@ -132,7 +135,7 @@ func (s *Stream) Probed(slot *Slot) { s.update(func() { s.reading.Slot = slot })
 // Summary returns the state for a batch.
 func (s *Stream) Summary(nextBy time.Time) Summary {
 	r := s.Read()
-	summary := Summary{NextBy: nextBy, LagSeconds: r.Lag.Round(time.Millisecond).Seconds()}
+	summary := Summary{NextBy: nextBy, LagSeconds: r.Lag.Round(time.Millisecond).Seconds(), Uncaptured: r.Uncaptured}
 	// Any other state is from before the streamer connected.
 	if r.Slot != nil && r.Slot.State == "active" {
 		summary.Slot = r.Slot
@@ -147,6 +150,9 @@ func (s *Stream) Summary(nextBy time.Time) Summary {
 func (s *Stream) Tables(stale, insertOnly []change.Name) {
 	s.update(func() { s.reading.Stale, s.reading.InsertOnly = stale, insertOnly })
 }
+
+// CannotCapture notes why some tables are not captured, or with "" that all are.
+func (s *Stream) CannotCapture(reason string) { s.update(func() { s.reading.Uncaptured = reason }) }
 
 // Rows counts what this process has committed.
 func (s *Stream) Rows() (rows map[RowKind]int64) {

@@ -99,6 +99,22 @@ func (c *comparison) Read(ctx context.Context, table *change.Table, share float6
 			return err
 		}
 	}
+	return c.checkText(ctx, c.facts[table])
+}
+
+// checkText makes up for values being printed by today's catalog, in which an enum label is renamed with no lock on the table.
+func (c *comparison) checkText(ctx context.Context, then *tableFacts) error {
+	today, err := c.source.describe(ctx, c.source.pool, []uint32{then.OID})
+	if err != nil {
+		return err
+	}
+	for _, facts := range today.Tables {
+		for _, column := range facts.Columns {
+			if before := then.column(column.Num); facts.OID == then.OID && before != nil && changedText(*before, column) != "" {
+				return streamer.ErrOutdated
+			}
+		}
+	}
 	return nil
 }
 

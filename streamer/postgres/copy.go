@@ -77,6 +77,8 @@ type copier struct {
 	view     sharedSnapshot
 	throttle throttle
 	renewAt  time.Time
+	// stop gives the snapshot up.
+	stop context.CancelCauseFunc
 	// Only the loop touches these.
 	done, total int64
 	dispatched  int
@@ -87,9 +89,11 @@ type copier struct {
 func (s *session) copyTables(ctx context.Context, oids []uint32) (advanced bool, err error) {
 	c := &copier{session: s, throttle: newThrottle(s.options.CopyRate)}
 	defer c.view.close()
+	ctx, c.stop = context.WithCancelCause(ctx)
+	defer c.stop(nil)
 	copies, err := c.plan(ctx, oids)
 	if err != nil {
-		return false, err
+		return false, cmp.Or(context.Cause(ctx), err)
 	}
 	s.logger.Info("copying", "tables", len(copies), "bytes", c.total)
 	defer func() {
@@ -126,7 +130,7 @@ func (c *copier) plan(ctx context.Context, oids []uint32) (copies []*tableCopy, 
 		}
 	})
 	if err == nil {
-		err = c.takeSnapshot(ctx, &c.view)
+		err = c.takeSnapshot(ctx, &c.view, c.stop)
 	}
 	if err != nil {
 		return nil, err
@@ -172,10 +176,6 @@ func (t *tracker) agreedDescription(facts *tableFacts, watch string, fromSeq int
 }
 
 func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	go func() { stop(c.view.watchForWaiters(ctx, c.upstream)) }()
-
 	ranges := make(chan *copyRange)
 	var workers sync.WaitGroup
 	for _, conn := range c.view.conns {
@@ -183,7 +183,7 @@ func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 			w := copyWorker{copier: c, conn: conn}
 			for r := range ranges {
 				if err := w.copyRange(ctx, r); err != nil {
-					stop(err)
+					c.stop(err)
 				}
 			}
 		})

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/streamer"
 )
 
 // copyProgress lets a copy by key ranges go on from a later snapshot. It is stored in the batches that hold the rows.
@@ -77,6 +79,16 @@ func (o keyOrder) String() (text string) {
 		text += fmt.Sprintf("%d.%s ", column.Num, column.Xmin)
 	}
 	return text
+}
+
+// checkUnaltered must run under the table's lock. A query goes by today's names and collations, whatever its snapshot.
+func (o keyOrder) checkUnaltered(ctx context.Context, at *server, table uint32) error {
+	var today []string
+	err := at.pool.QueryRow(context.WithoutCancel(ctx), "SELECT ARRAY(SELECT attnum || '.' || xmin::text FROM pg_attribute WHERE attrelid = $1)", table).Scan(&today)
+	if err == nil && slices.ContainsFunc(strings.Fields(o.String()), func(version string) bool { return !slices.Contains(today, version) }) {
+		return streamer.ErrOutdated
+	}
+	return err
 }
 
 func (o keyOrder) where(operator string) string {

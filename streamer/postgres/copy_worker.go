@@ -71,12 +71,12 @@ func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 
 // bound finds where a range ends, so that the next can start, and returns the clause that selects it.
 func (w *copyWorker) bound(ctx context.Context, reader *tableReader, r *copyRange) (string, error) {
-	switch {
-	case r.repair:
-		return "", nil
-	case r.order == nil:
+	if r.order == nil {
 		r.last = r.index+1 == r.ranges()
 		return r.pageRange(r.index), nil
+	}
+	if err := r.order.checkUnaltered(ctx, w.upstream, r.facts.OID); err != nil || r.repair {
+		return "", err
 	}
 	return r.order.after(r.lower, 0, r.limit), reader.read(ctx, r.order, r.order.after(r.lower, r.limit-1, 1), r.lower, func(values [][]byte) error {
 		for _, value := range values {

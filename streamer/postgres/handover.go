@@ -26,6 +26,11 @@ func (s *Source) TakeOver(ctx context.Context, archive streamer.Archive, prove s
 	if ss.log, err = archive.Open(ctx); err != nil {
 		return err
 	}
+	if slot, err := s.readSlot(ctx, archive.ID); err != nil {
+		return err
+	} else if slot.claimed && !created && !ss.log.Moved() {
+		return problem.Newf("start the streamer, or give the new server as --source", "the archive is streamed from this server already, and a handover would skip what its slot holds")
+	}
 	if _, err := ss.loadTracker(); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgerrcode"
 
 	"github.com/waltrail/waltrail/internal/pgconnect"
+	"github.com/waltrail/waltrail/internal/problem"
 )
 
 // poller finds what the event trigger did not report: everything, where there is none.
@@ -100,7 +101,11 @@ func (s *session) readCatalog(ctx context.Context, p *poll) error {
 	if refused != nil && (s.refused == nil || s.refused.Error() != refused.Error()) {
 		s.logger.Error("some tables are NOT archived", "error", refused)
 	}
-	s.refused = refused
+	if s.refused = refused; refused == nil {
+		s.vitals.CannotCapture("")
+	} else if problem.IsPermanent(refused) {
+		s.vitals.CannotCapture(refused.Error())
+	}
 	watch, err := s.readSecret(ctx)
 	if err != nil {
 		return err

@@ -120,7 +120,7 @@ func (s *server) addresses() (addresses []string) {
 	return addresses
 }
 
-// locate chooses the host that has the server's role now. It tries the last one first, since a demoted primary may come back.
+// locate chooses the host that has the server's role now.
 func (s *server) locate(ctx context.Context) error {
 	s.locating.Lock()
 	defer s.locating.Unlock()
@@ -140,12 +140,12 @@ func (s *server) locateOnce(ctx context.Context) error {
 func (s *server) search(ctx context.Context) (err error) {
 	addresses := s.addresses()
 	s.login.Store(nil)
-	for _, address := range addresses {
+	for i, address := range addresses {
 		s.address.Store(&address)
 		s.pool.Reset()
 		failure := s.checkRole(ctx, address)
 		if failure == nil {
-			return nil
+			return s.preferPromoted(ctx, addresses[i+1:])
 		}
 		// While a failover is under way, one host's refusal is not final.
 		if err == nil || problem.IsPermanent(err) {
@@ -156,6 +156,36 @@ func (s *server) search(ctx context.Context) (err error) {
 	}
 	s.address.Store(&addresses[0])
 	return err
+}
+
+// rivalPatience is what a host that does not answer adds to a connection.
+const rivalPatience = 3 * time.Second
+
+// preferPromoted leaves a primary that has come back for the one that replaced it, whose timeline is later.
+func (s *server) preferPromoted(ctx context.Context, rivals []string) error {
+	// This fails on a standby.
+	const query = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+	if s.isStandby || len(rivals) == 0 {
+		return nil
+	}
+	var latest string
+	if err := s.pool.QueryRow(ctx, query).Scan(&latest); err != nil {
+		return s.explain(err)
+	}
+	for _, address := range rivals {
+		asking, cancel := context.WithTimeout(ctx, rivalPatience)
+		if conn, err := s.connectAt(asking, &address); err == nil {
+			var timeline string
+			if conn.QueryRow(asking, query).Scan(&timeline) == nil && timeline > latest {
+				latest = timeline
+				s.address.Store(&address)
+				s.pool.Reset()
+			}
+			_ = conn.Close(asking)
+		}
+		cancel()
+	}
+	return nil
 }
 
 func (s *server) checkRole(ctx context.Context, address string) error {

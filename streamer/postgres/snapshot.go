@@ -33,7 +33,8 @@ func (v *sharedSnapshot) close() {
 }
 
 // takeSnapshot exports a snapshot from a temporary slot, the only kind that matches an exact position in the WAL.
-func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot) error {
+// It calls giveWay when someone waits for the snapshot, until ctx ends.
+func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot, giveWay context.CancelCauseFunc) error {
 	if err := s.call(ctx, func() { s.passage = &passage{} }); err != nil {
 		return err
 	}
@@ -41,6 +42,7 @@ func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot) error 
 	if err != nil {
 		return errors.Join(err, s.call(ctx, func() { s.passage = nil }))
 	}
+	go func() { giveWay(view.watchForWaiters(ctx, s.upstream)) }()
 	if err := s.call(ctx, func() { s.passage.snapshot = view.lsn }); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/internal/diff"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/report"
+	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/postgres"
@@ -71,8 +72,7 @@ func (h *handover) prove(ctx context.Context, snapshot streamer.Snapshot, end st
 		return marker, err
 	}
 	marker.What = fmt.Sprintf("handover: the rows of %d tables were compared", len(h.result.Tables))
-	// An insert-only table is known to differ.
-	if slices.ContainsFunc(h.result.Tables, func(t diff.Table) bool { return t.Problem != "" || !t.Equal() && !t.InsertOnly }) {
+	if slices.ContainsFunc(h.result.Tables, isUnexplained) {
 		err = fmt.Errorf("the new server's rows are not the archive's")
 	} else if h.previous != nil {
 		if err = h.previous.Drained(ctx, end, 0); err != nil {
@@ -87,14 +87,23 @@ func (h *handover) prove(ctx context.Context, snapshot streamer.Snapshot, end st
 	case err != nil:
 		return marker, problem.New(err, "stop the writes to both, let the new server catch up, and hand over again; or add --force to record a gap and copy every table")
 	}
-	return marker, nil
+	// An insert-only table's deletes could hide inserts that were missed.
+	if copies := h.result.Repairs(); len(copies) > 0 {
+		_, err = request.Send(ctx, h.archive, copies)
+	}
+	return marker, err
+}
+
+// isUnexplained allows an insert-only table what its updates and deletes could have caused, which is never more rows.
+func isUnexplained(t diff.Table) bool {
+	return t.Problem != "" || t.Missing > t.Extra || !t.Equal() && !t.InsertOnly
 }
 
 func handoverCommand(a *cli.App) *cobra.Command {
 	var (
-		flags, old streamcmd.SourceFlags
-		previous   string
-		h          handover
+		flags, old                streamcmd.SourceFlags
+		previous, previousStandby string
+		h                         handover
 	)
 	command := &cobra.Command{
 		Use:   "handover",
@@ -107,7 +116,7 @@ the archive's rows, and records the handover. Writes may resume on the new serve
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
 			old = flags
-			old.URL, old.Standby, old.StopAtGap = previous, "", true
+			old.URL, old.Standby, old.StopAtGap = previous, previousStandby, true
 			return flags.With(ctx, a, func(next *postgres.Source) (err error) {
 				if h.archive, err = a.OpenArchive(ctx); err != nil {
 					return err
@@ -124,6 +133,7 @@ the archive's rows, and records the handover. Writes may resume on the new serve
 	}
 	addComparison(command.Flags(), &flags)
 	command.Flags().StringVar(&previous, "previous", "", "the old database's `URL`; leave it out if that is gone, as after pg_upgrade")
+	command.Flags().StringVar(&previousStandby, "previous-standby", "", "the `URL` of the old database's standby, if that has the slot")
 	command.Flags().BoolVar(&h.force, "force", false, "if the proof fails, record a gap and go on")
 	return command
 }
