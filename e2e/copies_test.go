@@ -196,7 +196,7 @@ func TestDiffOfABusySourceRaisesNoFalseAlarm(t *testing.T) {
 	}
 }
 
-// migrateDuringARead makes a migration take the table's lock between two ranges, too quickly for the reader to give way.
+// migrateDuringARead runs a migration once the process reads the table, and waits for the process to end.
 func (s *site) migrateDuringARead(process *testenv.Process, table, migration string) {
 	s.t.Helper()
 	conn := s.db.Connect(s.t)
@@ -211,6 +211,9 @@ func (s *site) migrateDuringARead(process *testenv.Process, table, migration str
 	<-process.Done()
 }
 
+// betweenRanges gets the lock without queueing for it, so that the reader does not give way.
+const betweenRanges = "DO $$ BEGIN LOOP BEGIN LOCK t NOWAIT; RETURN; EXCEPTION WHEN lock_not_available THEN END; END LOOP; END $$;"
+
 func TestACopyNoticesThatItsKeyIsAltered(t *testing.T) {
 	for name, migration := range map[string]string{
 		"replaced":      "ALTER TABLE t RENAME id TO legacy; ALTER TABLE t ADD id text",
@@ -220,7 +223,7 @@ func TestACopyNoticesThatItsKeyIsAltered(t *testing.T) {
 			s := newSite(t)
 			s.sql(`CREATE TABLE t (id text COLLATE "C" PRIMARY KEY, body text);
 				INSERT INTO t SELECT CASE g % 2 WHEN 0 THEN 'Z' ELSE 'a' END || g, repeat(md5(g::text), 45) FROM generate_series(1, 20000) g`)
-			s.migrateDuringARead(s.start("stream", "--once", "--copy-workers", "1"), "t", migration)
+			s.migrateDuringARead(s.start("stream", "--once", "--copy-workers", "1"), "t", betweenRanges+migration)
 			s.checkClean(0)
 		})
 	}
@@ -244,7 +247,7 @@ func TestDiffOfATableThatIsAlteredMeanwhile(t *testing.T) {
 func TestARequestThatCannotBeDeletedIsTakenOnce(t *testing.T) {
 	var refusals atomic.Int64
 	s := newSite(t).onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if r.Method != http.MethodDelete {
+		if r.Method != http.MethodDelete || !strings.Contains(r.URL.Path, "/requests/") {
 			server.ServeHTTP(w, r)
 			return
 		}
