@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/testenv"
 )
@@ -133,4 +134,27 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 			equal(t, "one history, before and after", s.query("SELECT \"at\" FROM public.log_history WHERE _op = 'c' AND \"at\" IN (1, 1000) ORDER BY _seq"), lines("at", "1", "1000"))
 		})
 	}
+}
+
+func TestDiffWaitsUntilARestoreIsNoticed(t *testing.T) {
+	var store weather
+	s := newSite(t).onS3(testenv.StartS3(t, store.intercept))
+	s.openShop()
+	restored := s.db.DiskCopy(t)
+	s.trade(2)
+	s.sql("SELECT pg_switch_wal()")
+	s.run("stream", "--once")
+	restored.Start(t)
+	s.db = restored
+	s.trade(3)
+	store.held.Store(true)
+	streamer := s.start("stream", "--flush-interval", "50ms")
+	testenv.Eventually(t, "the gap is on its way", func() bool { return store.hits.Load() > 0 })
+	comparing := s.start("diff")
+	time.Sleep(3 * time.Second)
+	equal(t, "diff waits: "+comparing.Log(), comparing.Running(), true)
+	store.held.Store(false)
+	s.awaitLog(streamer, "table=public.orders rows=")
+	s.stop(streamer)
+	s.checkClean(1)
 }

@@ -132,7 +132,8 @@ func (c *comparison) Reached(ctx context.Context, end streamer.Position) (bool, 
 			return false, problem.Temporary(fmt.Errorf("no streamer is running, and %w", err), "start it, or run `waltrail stream --once` first")
 		}
 		return true, nil
-	case end.LSN >= c.view.lsn && stored.CheckedLSN >= c.view.lsn:
+	// Only the slot's position shows that the archive's LSNs are this server's, and not from before a restore.
+	case min(end.LSN, stored.CheckedLSN, slot.End-slot.LagBytes) >= c.view.lsn:
 		return true, nil
 	}
 	return false, c.source.Hurry(ctx)
