@@ -3,7 +3,9 @@ export CGO_ENABLED = 0
 export GOFLAGS += -trimpath
 ARCH = arm64
 TOOLS = scripts/with-tools
-TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl opentofu promtool aws-lambda-rie trino
+TEST = $(TOOLS) httpfs versitygw moto pyiceberg openssl opentofu promtool aws-lambda-rie
+# Most tests wait for servers more than they compute.
+GO_TEST = go test -count=1 -parallel 4
 
 .PHONY: build dist push localstack localstack-down demo lint test test-oldest test-localstack test-all fuzz chaos
 
@@ -36,19 +38,20 @@ lint:
 	$(TOOLS) actionlint -- actionlint
 
 test:
-	$(TEST) postgres-18 -- go test -count=1 -timeout 25m ./...
+	$(TEST) postgres-18 -- $(GO_TEST) -timeout 25m ./...
 
-# What lies behind the batches does not depend on the server's version.
-AFTER_BATCHES = Deploy|Module|Dist|Verify|Compact|Load|Upkeep|KMS|KeyRotation|SigningKey|OpenSSL|Newer|SmallFiles|HistoryTables|SettingsBy|Recipes|Transfer|Fault|TwoStreamers|Versions|DeletedRows|QueryAt|StaleTables
+# These meet what differs between the servers' versions. `make test-all` runs the other tests on the oldest one too.
+BY_VERSION = Cases/trigger=true|EveryKind|Unsent|Encodings|Inheritance|InitAndTeardown|Owner|OwnsNothing|ReplicaIdentity|ServerRestarts|Promotion|FromAStandby|Doctor|KeyIsAltered|FindsAndRepairs
 
 test-oldest:
-	$(TEST) postgres-14 -- go test -count=1 -timeout 25m -skip '$(AFTER_BATCHES)' ./e2e
+	$(TEST) postgres-14 -- $(GO_TEST) -timeout 25m -run '$(BY_VERSION)' ./e2e
 
 test-localstack:
 	TEST_AWS_ENDPOINT=http://localhost.localstack.cloud:4566 $(TOOLS) httpfs openssl opentofu postgres -- go test -count=1 -timeout 25m -run TestDeployment -v ./e2e
 
-test-all: lint test test-oldest fuzz
-	$(TEST) chdb postgres-14 postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
+test-all: lint test fuzz
+	$(TEST) postgres-14 -- $(GO_TEST) -timeout 40m -skip 'Deployment|Module|Dist' ./e2e
+	$(TEST) trino chdb postgres-14 postgres-18 -- go test -count=1 -timeout 90m -tags heavy -run Heavy -v ./e2e
 
 # All faults at random, under pgbench: make chaos FOR=30m SEED=7
 FOR = 5m

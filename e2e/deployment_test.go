@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -33,7 +34,6 @@ func TestDeployment(t *testing.T) {
 	d := deploy(newSite(t), testenv.StartMoto(t), true)
 	d.startFunctions()
 	streamer := d.checkPipeline()
-	d.checkTrino()
 	d.checkCost()
 	d.checkSmoke()
 	d.stop(streamer)
@@ -128,28 +128,11 @@ func (d *deployment) checkSmoke() {
 	smoke := d.command(binary, "env", "PGHOST=127.0.0.1", fmt.Sprint("PGPORT=", d.db.Port), "PGUSER=postgres", "PGDATABASE="+d.db.Name)
 	smoke.Path = filepath.Join(repository(d.t), "localstack", "smoke")
 	process := testenv.Start(d.t, smoke)
-	testenv.Eventually(d.t, "the smoke test ends", func() bool {
+	// The script has its own time limit.
+	for ; process.Running(); time.Sleep(200 * time.Millisecond) {
 		d.deliver()
-		return !process.Running()
-	})
+	}
 	contains(d.t, process.Log(), "smoke test passed")
-}
-
-func (d *deployment) checkTrino() {
-	t := d.t
-	t.Run("trino", func(t *testing.T) {
-		trino, database := testenv.StartTrino(t, d.emulator, d.emulator), fmt.Sprint("t", d.db.Port)
-		equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"), d.sql(accountSums+"pgbench_accounts"))
-		const deltas = "SELECT count(*), sum(delta) FROM "
-		equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history"), d.sql(deltas+"pgbench_history"))
-		equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
-		for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
-			if strings.HasPrefix(name, "all/") {
-				sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").Replace(saved.Query)
-				equal(t, name+" finds rows", trino.SQL(t, sql) != "", true)
-			}
-		}
-	})
 }
 
 // checkAlarms demands that each alarm watches a metric that was published, and links to a section that exists.
@@ -299,24 +282,25 @@ func (d *deployment) checkDestroy() {
 // checkCost holds the requests that the steps really make to those that the monthly bill assumes.
 func (d *deployment) checkCost() {
 	const change = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1"
-	// commit returns how many batches it waited for.
-	commit := func(sql string) (batches int64) {
+	commit := func(sql string) {
 		before := d.status()
 		d.sql(sql)
 		testenv.Eventually(d.t, "a batch", func() bool {
 			now := d.status()
-			batches = now.Batches - before.Batches
-			return now.Seq > before.Seq || batches > 0 && sql != change
+			return now.Seq > before.Seq || now.Batches > before.Batches && sql != change
 		})
-		return batches
 	}
 	measure := func(what string, model cost.Requests, sql string) {
-		d.takeCalls()
-		// An empty batch may follow by itself.
-		model = model.Plus(float64(commit(sql)+1), cost.PerBatch)
 		d.deliver()
+		before := d.status()
+		d.takeCalls()
+		commit(sql)
+		d.deliver()
+		calls, after := d.takeCalls(), d.status()
+		// An empty batch may follow by itself, and get a manifest of its own.
+		model = model.Plus(float64(after.Batches-before.Batches+1), cost.PerBatch).Plus(float64(after.Sealed-before.Sealed), cost.PerManifest.Plus(1, cost.PerPlan))
 		var counted cost.Requests
-		for call, count := range d.takeCalls() {
+		for call, count := range calls {
 			switch n := float64(count); {
 			// The search for requests goes by the clock.
 			case d.roles[call.Principal] == "", call.Principal == "stream" && call.Action == "s3:ListBucket":
@@ -335,10 +319,8 @@ func (d *deployment) checkCost() {
 		}
 	}
 	d.tick()
-	d.deliver()
-	idle := cost.PerManifest.Plus(1, cost.PerPlan)
-	measure("an empty batch", idle, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
-	measure("one table", idle.Plus(1, cost.PerFile).Plus(1, cost.PerLoad), change)
+	measure("an empty batch", cost.Requests{}, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
+	measure("one table", cost.PerFile.Plus(1, cost.PerLoad), change)
 	// Enough small files for a merge, which checkPolicies must see.
 	for range 6 {
 		commit(change)

@@ -40,11 +40,13 @@ func (s *site) checkPgbench() {
 	equal(s.t, "changes out of commit order",
 		s.duck("SELECT count(*) FROM (SELECT lsn < lag(lsn) OVER (ORDER BY seq) AS back FROM raw WHERE op IN ('c', 'u')) WHERE back"), "0")
 
-	// The state is the last finished copy, and then every change from the seq that its end marker names.
+	// The state is the pieces of the last finished copy, each as of the seq that its end marker names, and every change from the first of those.
 	const state = `CREATE VIEW state AS
-		WITH base AS (SELECT table_id, arg_max(copy_id, seq) AS id, arg_max(after['from_seq']::bigint, seq) AS from_seq FROM raw WHERE op = 'e' GROUP BY 1)
-		SELECT table_name, after, if(op = 'r', 0, seq) AS rank FROM raw JOIN base USING (table_id)
-		WHERE op = 'r' AND copy_id = base.id OR op IN ('c', 'u') AND seq >= from_seq;`
+		WITH RECURSIVE ends AS (SELECT table_id, copy_id, after['from_seq']::bigint AS from_seq, after['follows']::bigint AS follows FROM raw WHERE op = 'e'),
+		piece AS ((FROM ends QUALIFY copy_id = max(copy_id) OVER (PARTITION BY table_id)) UNION SELECT ends.* FROM ends JOIN piece ON ends.copy_id = piece.follows)
+		SELECT table_name, after, from_seq - 0.5 AS rank FROM raw JOIN piece USING (copy_id) WHERE op = 'r'
+		UNION ALL SELECT table_name, after, seq FROM raw JOIN (SELECT table_id, min(from_seq) AS from_seq FROM piece GROUP BY 1) USING (table_id)
+		WHERE op IN ('c', 'u') AND seq >= from_seq;`
 	equal(s.t, "accounts", s.duck(state+`SELECT count(*), sum(balance), sum(balance * aid) FROM (
 		SELECT after['aid']::bigint AS aid, arg_max(after['abalance']::int, rank) AS balance FROM state WHERE table_name = 'pgbench_accounts' GROUP BY 1)`),
 		s.sql("SELECT count(*), sum(abalance), sum(abalance::bigint * aid) FROM pgbench_accounts"))
@@ -63,8 +65,12 @@ func TestFiftyKillsDuringASnapshot(t *testing.T) {
 		s.initPgbench()
 		stopPgbench := s.startPgbench()
 		random := rand.New(rand.NewPCG(50, 9))
-		for range 50 {
+		for kill := range 50 {
 			streamer := s.start("stream", "--flush-interval", "40ms", "--batch-size", "128KiB", "--copy-rate", "2MB")
+			// On a slow machine the other kills could all come before a copy.
+			if kill == 0 {
+				testenv.Eventually(t, "a copy is under way", func() bool { return strings.Contains(streamer.Log(), "msg=copying") && s.copiedRows() > 1000 })
+			}
 			time.Sleep(time.Duration(random.IntN(700)) * time.Millisecond)
 			if !streamer.Running() {
 				t.Fatalf("the streamer ended by itself:\n%s", streamer.Log())
@@ -75,7 +81,7 @@ func TestFiftyKillsDuringASnapshot(t *testing.T) {
 		stopPgbench()
 		s.run("stream", "--once")
 		s.checkPgbench()
-		equal(t, "some kills cut a copy short", s.duck("SELECT count(*) FILTER (op = 'b') > count(*) FILTER (op = 'e') FROM raw"), "true")
+		equal(t, "some kills cut a copy short", s.duck("SELECT count(*) FILTER (op = 'b') > count(*) FILTER (op = 'e' AND after['more'] IS NULL) FROM raw"), "true")
 	})
 }
 

@@ -153,3 +153,5 @@ func TestHeavyHandoverAfterPgUpgrade(t *testing.T) {
 	s.checkWarehouse()
 	equal(t, "copies", s.copies(), copies)
 }
+
+func TestHeavyVerifyNamesMoreFlippedBytes(t *testing.T) { damageEachObject(t, true) }

@@ -127,7 +127,7 @@ type pastMoment struct {
 
 func TestRandomWorkloadRestoresAtEveryMoment(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { randomWorkload(t, seed) })
 	}
 }

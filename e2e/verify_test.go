@@ -36,7 +36,9 @@ func (s *site) strictVerify(flags ...string) []string {
 	return append(args("verify", "--public-key", s.publicKey(), "--outside-seal", s.vault()), flags...)
 }
 
-func TestVerifyNamesEveryFlippedOrDeletedObject(t *testing.T) {
+func TestVerifyNamesEveryFlippedOrDeletedObject(t *testing.T) { damageEachObject(t, false) }
+
+func damageEachObject(t *testing.T, thorough bool) {
 	s := sealedSample(t)
 	equal(t, "an intact archive", strings.HasPrefix(s.run(s.strictVerify()...).stdout, "OK: "), true)
 	const sql = "SELECT (SELECT sum(n) FROM tick_history WHERE n >= 1) AS a, (SELECT count(*) FROM changes) AS b, (SELECT count(*) FROM schema_changes) AS c"
@@ -45,7 +47,11 @@ func TestVerifyNamesEveryFlippedOrDeletedObject(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	for _, key := range slices.DeleteFunc(s.objects(""), func(key string) bool { return strings.HasPrefix(key, manifests.WarehouseFolder) }) {
 		content := s.read(key)
-		for _, at := range []int{-1, 0, len(content) - 1, random.IntN(len(content)), random.IntN(len(content))} {
+		places := []int{-1, random.IntN(len(content))}
+		if thorough {
+			places = append(places, 0, len(content)-1, random.IntN(len(content)), random.IntN(len(content)))
+		}
+		for _, at := range places {
 			if damaged := bytes.Clone(content); at < 0 {
 				s.remove(key)
 			} else {
