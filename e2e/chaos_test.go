@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,11 +157,7 @@ func TestHeavyChaos(t *testing.T) {
 			return strings.Contains(c.streamer.Log(), "msg=streaming")
 		})
 		c.pause(5 * time.Second)
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.streamer.Process.Pid))
-		if peak := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status); peak != nil {
-			kib, _ := strconv.Atoi(string(peak[1]))
-			c.peaks = append(c.peaks, kib>>10)
-		}
+		c.peaks = append(c.peaks, c.streamer.PeakMiB())
 		name := names[c.random.IntN(len(names))]
 		t.Log(time.Now().Format(time.TimeOnly), name)
 		faults[name]()

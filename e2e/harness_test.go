@@ -162,8 +162,7 @@ func (s *site) duck(sql string) string {
 	s.t.Helper()
 	var access string
 	if s.endpoint != "" {
-		access = fmt.Sprintf(".output %s\nLOAD httpfs; CREATE SECRET (TYPE s3, KEY_ID '%s', SECRET '%s', URL_STYLE 'path', USE_SSL false, ENDPOINT '%s');\n.output\n",
-			os.DevNull, os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"), strings.TrimPrefix(s.endpoint, "http://"))
+		access = testenv.DuckDBSecret(s.endpoint)
 	}
 	return testenv.DuckDB(s.t, access+fmt.Sprintf("CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n", s.archive)+sql)
 }

@@ -4,34 +4,23 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"testing"
-	"time"
 
 	"github.com/waltrail/waltrail/functions/load"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-var highWater = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-// peakMiB runs waltrail and returns the most memory that it held. It asks /proc, since a child's rusage starts from its parent's.
-func (s *site) peakMiB(args ...string) (peak int) {
+// peakMiB runs waltrail and returns the most memory that it held.
+func (s *site) peakMiB(args ...string) int {
 	s.t.Helper()
 	process := s.start(args...)
-	for ; process.Running(); time.Sleep(5 * time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Process.Pid))
-		if match := highWater.FindSubmatch(status); match != nil {
-			peak, _ = strconv.Atoi(string(match[1]))
-		}
-	}
+	peak := process.WaitForPeakMiB()
 	if !process.ProcessState.Success() || peak == 0 {
-		s.t.Fatalf("waltrail %q: %s, %d kB\n%s", args, process.ProcessState, peak, process.Log())
+		s.t.Fatalf("waltrail %q: %s, %d MiB\n%s", args, process.ProcessState, peak, process.Log())
 	}
-	s.t.Logf("waltrail %s held at most %d MiB", args[0], peak>>10)
-	return peak >> 10
+	s.t.Logf("waltrail %s held at most %d MiB", args[0], peak)
+	return peak
 }
 
 func TestHeavyTwoGigabyteTransaction(t *testing.T) {

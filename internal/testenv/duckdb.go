@@ -26,3 +26,9 @@ func DuckDB(t testing.TB, sql string) string {
 	command.Stdin = strings.NewReader("SET autoinstall_known_extensions = false;\n" + sql + ";\n")
 	return Output(t, command)
 }
+
+// DuckDBSecret returns the SQL with which DuckDB reaches an S3 endpoint.
+func DuckDBSecret(endpoint string) string {
+	return fmt.Sprintf(".output %s\nLOAD httpfs; CREATE SECRET (TYPE s3, KEY_ID '%s', SECRET '%s', URL_STYLE 'path', USE_SSL false, ENDPOINT '%s');\n.output\n",
+		os.DevNull, os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"), strings.TrimPrefix(endpoint, "http://"))
+}

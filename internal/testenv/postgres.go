@@ -31,7 +31,7 @@ type Postgres struct {
 
 const nobody = 65534
 
-const access = "host all postgres 127.0.0.1/32 trust\nhost replication postgres 127.0.0.1/32 trust\n%s all all 127.0.0.1/32 scram-sha-256\n"
+const access = "local all postgres trust\nhost all postgres 127.0.0.1/32 trust\nhost replication postgres 127.0.0.1/32 trust\n%s all all 127.0.0.1/32 scram-sha-256\n"
 
 // StartPostgres starts a server that is ready for logical replication, with further name=value settings.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {

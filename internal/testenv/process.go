@@ -9,6 +9,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -48,7 +50,7 @@ func Output(t testing.TB, command *exec.Cmd) string {
 	command.Stderr = &stderr
 	stdout, err := command.Output()
 	if err != nil {
-		t.Fatalf("%.600s: %v\n%s", command, err, &stderr)
+		t.Fatalf("%.600s: %v\n%s%s", command, err, stdout[max(0, len(stdout)-2000):], &stderr)
 	}
 	return strings.TrimSuffix(string(stdout), "\n")
 }
@@ -112,6 +114,30 @@ func (p *Process) Stop(signal os.Signal) int {
 	_ = p.Process.Signal(signal)
 	<-p.done
 	return p.ProcessState.ExitCode()
+}
+
+var highWater = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+// PeakMiB returns the most memory that a running process has held. It asks /proc, since a child's rusage starts from its parent's.
+func (p *Process) PeakMiB() int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Process.Pid))
+	var kib int
+	if match := highWater.FindSubmatch(status); match != nil {
+		kib, _ = strconv.Atoi(string(match[1]))
+	}
+	return kib >> 10
+}
+
+// WaitForPeakMiB returns the last PeakMiB before the process ends.
+func (p *Process) WaitForPeakMiB() (peak int) {
+	for {
+		select {
+		case <-p.done:
+			return peak
+		case <-time.After(10 * time.Millisecond):
+			peak = max(peak, p.PeakMiB())
+		}
+	}
 }
 
 // Eventually waits for a condition. The limit only ends a test that hangs.

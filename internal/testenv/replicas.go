@@ -76,7 +76,7 @@ func (d Database) Upgrade(t testing.TB) Database {
 	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
 	Output(t, p.asServer("pg_upgrade", "-b", d.bin, "-B", p.bin, "-d", filepath.Join(d.folder, "data"), "-D", "data", "-U", "postgres", "--no-sync",
-		"-p", fmt.Sprint(d.Port), "-P", fmt.Sprint(p.Port), "-O", "-c wal_level=logical"))
+		"-p", fmt.Sprint(d.Port), "-P", fmt.Sprint(p.Port), "-o", "-c wal_level=logical", "-O", "-c wal_level=logical"))
 	p.Start(t)
 	return Database{p, d.Name, d.User}
 }
