@@ -63,7 +63,6 @@ var madeUnwatched = map[string][]string{
 func TestCases(t *testing.T) {
 	t.Parallel()
 	runCases(t, true, true)
-	runCases(t, false, false)
 }
 
 func runCases(t *testing.T, trigger, live bool) {

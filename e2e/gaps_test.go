@@ -91,6 +91,10 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 		}},
 		"restored server":                  {"WAL ends before", func(s *site) { restored(s, 0) }},
 		"restored server that reuses LSNs": {"history differs", func(s *site) { restored(s, 40) }},
+		"restored server whose slot lags": {"WAL ends before", func(s *site) {
+			s.trade(2)
+			restored(s, 0)
+		}},
 		"restored backup, prepared by init": {"slot was dropped", func(s *site) {
 			old := s.db.Backup(s.t)
 			s.sql("SELECT pg_switch_wal(); CREATE TABLE lost (id int PRIMARY KEY); SELECT pg_switch_wal()")
@@ -132,6 +136,7 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 			equal(t, "epoch", s.status().Epoch, 2)
 			s.expect(0, args("status"), "WARN  gap: changes from")
 			equal(t, "one history, before and after", s.query("SELECT \"at\" FROM public.log_history WHERE _op = 'c' AND \"at\" IN (1, 1000) ORDER BY _seq"), lines("at", "1", "1000"))
+			equal(t, "inserts that are there twice", s.duck("SELECT count(*) - count(DISTINCT after['at']) FROM raw WHERE op = 'c' AND table_name = 'log'"), "0")
 		})
 	}
 }

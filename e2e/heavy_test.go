@@ -126,6 +126,7 @@ func TestHeavyCases(t *testing.T) {
 	t.Parallel()
 	runCases(t, true, false)
 	runCases(t, false, true)
+	runCases(t, false, false)
 }
 
 func TestHeavyHandoverAfterPgUpgrade(t *testing.T) {

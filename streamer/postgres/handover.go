@@ -64,7 +64,7 @@ func (s *Source) TakeOver(ctx context.Context, archive streamer.Archive, prove s
 	if err != nil {
 		return err
 	}
-	ss.lsn, ss.time, ss.last = snapshot.LSN(), snapshot.view.time.UnixMicro(), transaction{}
+	ss.lsn, ss.floor, ss.time, ss.last = snapshot.LSN(), snapshot.LSN(), snapshot.view.time.UnixMicro(), transaction{}
 	if snapshot.catalog.Watch != watch || marker.Stale != "" {
 		snapshot.catalog.Watch = ""
 	}

@@ -22,6 +22,8 @@ type checkpoint struct {
 	// Open is the transaction that the batch ends in, after Messages of its changes. Rows can share an LSN, so they are counted.
 	Open     transaction `json:"open,omitzero"`
 	Messages int64       `json:"messages,omitempty"`
+	// Floor is where the epoch began. A slot that falls behind it repeats transactions that are not wanted.
+	Floor int64 `json:"floor,omitempty"`
 	trackerCheckpoint
 }
 
@@ -65,7 +67,7 @@ const (
 // judge places a transaction that has changes.
 func (o *overlap) judge(tx transaction) verdict {
 	switch {
-	case tx.LSN < o.Last.LSN:
+	case tx.LSN < max(o.Last.LSN, o.Floor):
 		return archived
 	case tx == o.Last:
 		o.owesLast = false

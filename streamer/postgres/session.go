@@ -30,6 +30,7 @@ type session struct {
 	// lsn and time are where the last whole transaction ended, and last is the last one with a change in it.
 	lsn, time     int64
 	last          transaction
+	floor         int64
 	tx            openTransaction
 	inTransaction bool
 	recentXID     int64
@@ -81,7 +82,8 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	// A new slot is claimed only once its gap is durable.
 	err = ss.resume(ctx, slot, created)
 	if err == nil && !slot.claimed {
-		err = s.claim(ctx, archive.ID)
+		// A stop at this moment would have the next run record the gap again.
+		err = s.claim(context.WithoutCancel(ctx), archive.ID)
 	}
 	if err != nil {
 		return err
@@ -156,14 +158,14 @@ func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) er
 		return err
 	}
 	at := s.log.Position()
-	s.lsn, s.time, s.last = at.LSN, at.Time.UnixMicro(), stored.Last
+	s.lsn, s.time, s.last, s.floor = at.LSN, at.Time.UnixMicro(), stored.Last, stored.Floor
 	s.overlap = newOverlap(stored, at.LSN, slot.confirmed)
 	if _, err := s.readSecret(ctx); err != nil {
 		return err
 	}
-	var walEnd, now int64
+	var walEnd, flushed, now int64
 	err = s.pool.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8, pg_current_wal_insert_lsn() - '0/0',
-		extract(epoch FROM now()) * 1000000`).Scan(&s.recentXID, &walEnd, &now)
+		pg_current_wal_flush_lsn() - '0/0', extract(epoch FROM now()) * 1000000`).Scan(&s.recentXID, &walEnd, &flushed, &now)
 	switch {
 	case err != nil:
 		return err
@@ -177,9 +179,11 @@ func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) er
 	case slot.confirmed > at.LSN:
 		return s.gap("the replication slot is ahead of the archive", slot.confirmed, now)
 	case walEnd < at.LSN:
-		return s.gap("the server's WAL ends before the archive does", slot.confirmed, now)
+		// What the slot still holds may be in the archive already, so it falls into the gap.
+		err = s.gap("the server's WAL ends before the archive does", max(flushed, slot.confirmed), now)
+		s.overlap = newOverlap(checkpoint{Floor: s.floor}, s.lsn, slot.confirmed)
 	}
-	return nil
+	return err
 }
 
 // gap starts a new epoch at lsn. It is durable before anything more is confirmed.
@@ -188,7 +192,7 @@ func (s *session) gap(reason string, lsn, time int64) error {
 		return stopAtGap(reason)
 	}
 	inTransaction := s.inTransaction
-	s.lsn, s.time, s.last, s.overlap, s.inTransaction = lsn, time, transaction{}, nil, false
+	s.lsn, s.floor, s.time, s.last, s.overlap, s.inTransaction = lsn, lsn, time, transaction{}, nil, false
 	if s.tracker.gap(reason); s.moveTo != nil {
 		s.moveTo.Watch = ""
 		if err := s.tracker.adopt(s.moveTo); err != nil {
@@ -255,7 +259,7 @@ func (s *session) advance(lsn int64) error {
 }
 
 func (s *session) position() streamer.Position {
-	stored := checkpoint{Last: s.last, trackerCheckpoint: s.tracker.trackerCheckpoint}
+	stored := checkpoint{Last: s.last, Floor: s.floor, trackerCheckpoint: s.tracker.trackerCheckpoint}
 	if s.overlap != nil {
 		stored.Open, stored.Messages = s.overlap.Open, s.overlap.Messages
 	} else if s.inTransaction && s.tx.messages > 0 {
