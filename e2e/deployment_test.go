@@ -34,6 +34,7 @@ func TestDeployment(t *testing.T) {
 	d := deploy(newSite(t), testenv.StartMoto(t), true)
 	d.startFunctions()
 	streamer := d.checkPipeline()
+	d.checkTrino()
 	d.checkCost()
 	d.checkSmoke()
 	d.stop(streamer)
@@ -133,6 +134,23 @@ func (d *deployment) checkSmoke() {
 		d.deliver()
 	}
 	contains(d.t, process.Log(), "smoke test passed")
+}
+
+func (d *deployment) checkTrino() {
+	// The subtest ends the server.
+	d.t.Run("trino", func(t *testing.T) {
+		trino, database := testenv.StartTrino(t, d.emulator, d.emulator), fmt.Sprint("t", d.db.Port)
+		equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"), d.sql(accountSums+"pgbench_accounts"))
+		const deltas = "SELECT count(*), sum(delta) FROM "
+		equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history"), d.sql(deltas+"pgbench_history"))
+		equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
+		for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
+			if strings.HasPrefix(name, "all/") {
+				sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").Replace(saved.Query)
+				equal(t, name+" finds rows", trino.SQL(t, sql) != "", true)
+			}
+		}
+	})
 }
 
 // checkAlarms demands that each alarm watches a metric that was published, and links to a section that exists.

@@ -110,20 +110,3 @@ func TestHeavyClickHouseReadsATable(t *testing.T) {
 	command.Dir = s.home
 	equal(t, "accounts", strings.ReplaceAll(testenv.Output(t, command), ",", "|"), s.sql("SELECT count(*), sum(balance * id), sum(length(body)) FROM account"))
 }
-
-func TestHeavyTrinoReadsADeployment(t *testing.T) {
-	d := deploy(newSite(t), testenv.StartMoto(t), true)
-	d.startFunctions()
-	d.checkPipeline()
-	trino, database := testenv.StartTrino(t, d.emulator, d.emulator), fmt.Sprint("t", d.db.Port)
-	equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"), d.sql(accountSums+"pgbench_accounts"))
-	const deltas = "SELECT count(*), sum(delta) FROM "
-	equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history"), d.sql(deltas+"pgbench_history"))
-	equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
-	for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
-		if strings.HasPrefix(name, "all/") {
-			sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").Replace(saved.Query)
-			equal(t, name+" finds rows", trino.SQL(t, sql) != "", true)
-		}
-	}
-}

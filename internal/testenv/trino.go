@@ -20,7 +20,7 @@ func StartTrino(t testing.TB, glue, s3 string) Trino {
 	t.Helper()
 	home, folder, port := os.Getenv("TRINO_HOME"), t.TempDir(), FreePort()
 	if home == "" {
-		t.Fatal("TRINO_HOME is not set; run this test with `make test-all`")
+		t.Fatal("TRINO_HOME is not set; run this test with `make test`")
 	}
 	aws := fmt.Sprintf(`hive.metastore.glue.endpoint-url=%s
 hive.metastore.glue.region=us-east-1
@@ -95,9 +95,14 @@ func (tr Trino) Try(sql string) (string, error) {
 }
 
 // SQL is Try for a query that must succeed.
-func (tr Trino) SQL(t testing.TB, sql string) string {
+func (tr Trino) SQL(t testing.TB, sql string) (rows string) {
 	t.Helper()
-	rows, err := tr.Try(sql)
+	var err error
+	// The server answers a few seconds before its node has announced the catalogs.
+	Eventually(t, "Trino has a node", func() bool {
+		rows, err = tr.Try(sql)
+		return err == nil || !strings.Contains(err.Error(), "No nodes available")
+	})
 	Must(t, err)
 	return rows
 }
