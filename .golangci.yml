@@ -1,66 +1,138 @@
 version: "2"
 linters:
   default: standard
-  enable: [depguard, errorlint, misspell, nilnesserr, nolintlint, unconvert, unparam]
+  enable: [depguard, errorlint, lll, misspell, nilnesserr, nolintlint, unconvert, unparam]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A test's SQL and its expected output read best unbroken.
+      - {path: _test\.go, linters: [lll]}
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     staticcheck:
       # QF1008 would shorten table.Name.String() to table.String(), which says less.
       checks: [all, -QF1008, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
-    # Imports point one way: cmd, cli, the commands' packages, functions and streamer, state, manifests and parquet, change and store.
     depguard:
+      # The rules named layer-… keep imports pointing down the layers of docs/design.md.
+      # Their patterns start at the module's root, so that a checkout may lie under any path.
       rules:
-        foundations:
-          files: ["**/internal/change/*", "**/internal/store/*", "!$test"]
-          allow:
-            - $gostd
-            - github.com/aws
-            - github.com/gofrs/flock
-            - golang.org/x/sync
-            - github.com/waltrail/waltrail/internal/awsconfig
-            - github.com/waltrail/waltrail/internal/problem
-        formats:
-          files: ["**/parquet/*", "**/manifests/*", "!$test"]
+        layer-cli:
+          files:
+            - "${base-path}/cli/**"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/history
-            - pkg: github.com/waltrail/waltrail/internal/state
-        below-the-steps:
-          files: ["**/parquet/*", "**/manifests/*", "**/internal/history/*", "**/internal/state/*", "**/internal/current/*", "**/internal/warehouse/*", "!$test"]
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+        layer-functions:
+          files:
+            - "${base-path}/functions/**"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/functions
-            - pkg: github.com/waltrail/waltrail/internal/streamer
-            - pkg: github.com/jackc
-              desc: nothing below streamer/postgres talks to PostgreSQL
-        below-the-commands:
-          files: ["**/parquet/*", "**/manifests/*", "**/internal/history/*", "**/internal/state/*", "**/functions/**", "**/streamer/**", "!$test"]
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+        layer-streamer:
+          files:
+            - "${base-path}/streamer/**"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/cli
-            - pkg: github.com/waltrail/waltrail/internal/query
-            - pkg: github.com/waltrail/waltrail/internal/restore
-            - pkg: github.com/waltrail/waltrail/internal/run
-            - pkg: github.com/waltrail/waltrail/internal/status
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/functions, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/tables, desc: the two stand side by side}
+        layer-tables:
+          files:
+            - "${base-path}/tables/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/functions, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/streamer, desc: the two stand side by side}
+        layer-manifests:
+          files:
+            - "${base-path}/manifests/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/functions, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/streamer, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/tables, desc: it is a higher layer}
+        layer-parquet:
+          files:
+            - "${base-path}/parquet/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/functions, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/streamer, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/tables, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/manifests, desc: it is a higher layer}
+        layer-internal:
+          files:
+            - "${base-path}/internal/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/waltrail/waltrail/cmd, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/cli, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/functions, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/streamer, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/tables, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/manifests, desc: it is a higher layer}
+            - {pkg: github.com/waltrail/waltrail/parquet, desc: it is a higher layer}
+        no-database-driver:
+          files:
+            - "${base-path}/tables/**"
+            - "${base-path}/manifests/**"
+            - "${base-path}/parquet/**"
+            - "${base-path}/internal/change/**"
+            - "${base-path}/internal/store/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/jackc, desc: the archive is read without PostgreSQL}
         sources:
-          files: ["!**/cmd/**", "!**/internal/cli/**", "!$test"]
+          files:
+            - "!${base-path}/cmd/**"
+            - "!${base-path}/cli/**"
+            - "!${base-path}/streamer/**"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/streamer/
-              desc: only mains choose sources
+            - {pkg: github.com/waltrail/waltrail/streamer/, desc: only mains and commands choose a source}
         sinks:
-          files: ["!**/internal/cli/forwardcmd/*", "!$test"]
+          files:
+            - "!${base-path}/cli/forwardcmd/*"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/sink/
-              desc: only the command chooses sinks
+            - {pkg: github.com/waltrail/waltrail/functions/forward/sink/, desc: only the forward command chooses a sink}
+        small-functions:
+          files:
+            - "${base-path}/cli/*.go"
+            - "${base-path}/cli/lambda/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/waltrail/waltrail/streamer, desc: every Lambda function would link it}
         small-streamer:
-          files: ["**/internal/cli/*", "**/internal/cli/streamcmd/*", "**/internal/monitor/*", "**/streamer/**", "!$test"]
+          files:
+            - "${base-path}/cli/*.go"
+            - "${base-path}/cli/streamcmd/*"
+            - "!$test"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/functions
-            - pkg: github.com/waltrail/waltrail/internal/warehouse
-              desc: the container's streamer has no Iceberg code
-        test-servers:
-          files: ["!$test"]
+            - {pkg: github.com/waltrail/waltrail/functions, desc: the container would link it}
+            - {pkg: github.com/waltrail/waltrail/tables/warehouse, desc: the container has no Iceberg code}
+        test-code:
+          files:
+            - "!$test"
+            - "!${base-path}/internal/testenv/**"
+            - "!**/*test/*"
           deny:
-            - pkg: github.com/waltrail/waltrail/internal/testenv
+            - {pkg: github.com/waltrail/waltrail/internal/testenv, desc: it is for tests only}
+            - {pkg: github.com/waltrail/waltrail/parquet/batchtest, desc: it is for tests only}
 issues:
   max-same-issues: 0
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, gci]
+  settings:
+    gci:
+      sections: [standard, default, localmodule]

@@ -30,10 +30,10 @@ test-release:
 	$(TOOLS) postgres duckdb -- scripts/check-release
 
 reference:
-	go test ./internal/cli/commands -run Reference -update
+	go test ./cli/commands -run Reference -update
 
 promises:
-	go test ./internal/cli/commands -run Promised -record
+	go test ./cli/commands -run Promised -record
 	$(TOOLS) httpfs valkey-server postgres-18 -- go test ./e2e -run Frozen -record
 
 localstack: build

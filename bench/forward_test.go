@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -32,41 +33,69 @@ func TestForwardToKafka(t *testing.T) {
 	a.run("run", "--once")
 	forwarding := func(name string, flags ...string) contender {
 		return contender{name, func(int) sample {
-			cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(6))
-			testenv.Must(t, err)
+			cluster, err := kfake.NewCluster(
+				kfake.NumBrokers(1),
+				kfake.AllowAutoTopicCreation(),
+				kfake.DefaultNumPartitions(6),
+			)
+			require.NoError(t, err)
 			defer cluster.Close()
 			result := a.run(append([]string{"forward", "--to", "kafka://" + cluster.ListenAddrs()[0]}, flags...)...)
-			client, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeRegex(), kgo.ConsumeTopics("products$"))
-			testenv.Must(t, err)
+			client, err := kgo.NewClient(
+				kgo.SeedBrokers(cluster.ListenAddrs()...),
+				kgo.ConsumeRegex(),
+				kgo.ConsumeTopics("products$"),
+			)
+			require.NoError(t, err)
 			defer client.Close()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
 			for keys := map[string]bool{}; len(keys) < b.changes; {
 				fetches := client.PollFetches(ctx)
-				testenv.Must(t, fetches.Err())
+				require.NoError(t, fetches.Err())
 				fetches.EachRecord(func(r *kgo.Record) { keys[string(r.Key)] = true })
 			}
 			return result
 		}}
 	}
-	race("to Kafka", streaming, forwarding("`forward`, Debezium's envelope"), forwarding("`forward --format flat`", "--format", "flat"))
+	race(
+		"to Kafka",
+		streaming,
+		forwarding("`forward`, Debezium's envelope"),
+		forwarding("`forward --format flat`", "--format", "flat"),
+	)
 }
 
 // TestForwardToRedis takes the commit times from the events, and the times of arrival from the stream's ids, on one clock.
 func TestForwardToRedis(t *testing.T) {
 	fmt.Print("\n| Commit to Redis, 500 transactions a second | Median | p99 | Most |\n|---|--:|--:|--:|\n")
 	for name, onS3 := range map[string]bool{"Directory": false, "S3 + 50 ms": true} {
-		s, address := newSite(t), testenv.StartValkey(t)
+		s := newSite(t)
+		address := testenv.StartValkey(t)
 		s.SQL(t, "CREATE TABLE tick (id serial PRIMARY KEY)")
-		a, insert := s.newArchive(onS3), filepath.Join(s.home, "insert.sql")
-		testenv.Must(t, os.WriteFile(insert, []byte("INSERT INTO tick DEFAULT VALUES"), 0o600))
-		flags := []string{"run", "--flush-interval", "100ms", "--compact-interval", "10s", "--sinks", "{out: {topic: '{table}', to: 'redis://" + address + "'}}"}
+		a := s.newArchive(onS3)
+		insert := filepath.Join(s.home, "insert.sql")
+		require.NoError(t, os.WriteFile(insert, []byte("INSERT INTO tick DEFAULT VALUES"), 0o600))
+		flags := []string{
+			"run",
+			"--flush-interval",
+			"100ms",
+			"--compact-interval",
+			"10s",
+			"--sinks",
+			"{out: {topic: '{table}', to: 'redis://" + address + "'}}",
+		}
 		a.run(append(flags, "--once")...)
 		running := testenv.Start(t, a.command(flags...))
 		testenv.Eventually(t, "it streams", func() bool { return strings.Contains(running.Log(), "msg=streaming") })
 		pgbench("-n", "-R", "500", "-T", "30", "-f", insert)(s)
-		client, rows := redis.NewClient(&redis.Options{Addr: address}), s.SQL(t, "SELECT count(*) FROM tick")
-		testenv.Eventually(t, "every row has arrived", func() bool { return fmt.Sprint(client.XLen(t.Context(), "tick").Val()) == rows })
+		client := redis.NewClient(&redis.Options{Addr: address})
+		rows := s.SQL(t, "SELECT count(*) FROM tick")
+		testenv.Eventually(
+			t,
+			"every row has arrived",
+			func() bool { return fmt.Sprint(client.XLen(t.Context(), "tick").Val()) == rows },
+		)
 		running.Stop(syscall.SIGTERM)
 		var waits []int64
 		for _, entry := range client.XRange(t.Context(), "tick", "-", "+").Val() {
@@ -77,11 +106,17 @@ func TestForwardToRedis(t *testing.T) {
 				}
 			}
 			_, err := fmt.Sscanf(entry.ID, "%d-", &arrived)
-			testenv.Must(t, errors.Join(err, json.Unmarshal([]byte(entry.Values["value"].(string)), &event)))
+			require.NoError(t, errors.Join(err, json.Unmarshal([]byte(entry.Values["value"].(string)), &event)))
 			waits = append(waits, arrived-event.Source.Committed)
 		}
 		slices.Sort(waits)
-		fmt.Printf("| %s | %d ms | %d ms | %d ms |\n", name, waits[len(waits)/2], waits[len(waits)*99/100], waits[len(waits)-1])
-		testenv.Must(t, client.Close())
+		fmt.Printf(
+			"| %s | %d ms | %d ms | %d ms |\n",
+			name,
+			waits[len(waits)/2],
+			waits[len(waits)*99/100],
+			waits[len(waits)-1],
+		)
+		require.NoError(t, client.Close())
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -43,7 +45,7 @@ func aged(t *testing.T, manifests int) contender {
 	s.SQL(t, "CREATE TABLE events (id bigserial PRIMARY KEY, body text)")
 	a := s.newArchive(false)
 	insert := filepath.Join(s.home, "insert.sql")
-	testenv.Must(t, os.WriteFile(insert, []byte("INSERT INTO events (body) VALUES (md5(random()::text))"), 0o600))
+	require.NoError(t, os.WriteFile(insert, []byte("INSERT INTO events (body) VALUES (md5(random()::text))"), 0o600))
 	process := testenv.Start(t, a.command("run", "--flush-interval", "10ms", "--compact-interval", "1ms"))
 	testenv.Eventually(t, "it streams", func() bool { return strings.Contains(process.Log(), "msg=streaming") })
 	writer := testenv.Start(t, s.Client("pgbench", "-n", "-R", "100", "-T", "3600", "-f", insert))

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -24,7 +26,7 @@ func TestLatency(t *testing.T) {
 	streamer := testenv.Start(t, a.command("stream"))
 	testenv.Eventually(t, "it streams", func() bool { return strings.Contains(streamer.Log(), "msg=streaming") })
 	insert := filepath.Join(s.home, "insert.sql")
-	testenv.Must(t, os.WriteFile(insert, []byte(`INSERT INTO products
+	require.NoError(t, os.WriteFile(insert, []byte(`INSERT INTO products
 		VALUES (gen_random_uuid(), 7, 'SKU-7', 'Product ' || md5(random()::text), 1999, 1.5, true, '{"color": "red"}', current_date, now())`), 0o600))
 	const length = 60
 	pgbench("-n", "-M", "prepared", "-c", "2", "-R", "2000", "-T", fmt.Sprint(length), "-f", insert)(s)
@@ -40,10 +42,13 @@ func TestLatency(t *testing.T) {
 		stored = append(stored, fmt.Sprintf("('s3:/%s', %d)", path, at.(time.Time).UnixMicro()))
 		return true
 	})
-	fmt.Printf("\n| Transactions a second | Commit to durable, median | p99 | Most |\n|--:|--:|--:|--:|\n%s\n", a.duck(fmt.Sprintf(`
+	fmt.Printf(
+		"\n| Transactions a second | Commit to durable, median | p99 | Most |\n|--:|--:|--:|--:|\n%s\n",
+		a.duck(fmt.Sprintf(`
 		SELECT '', count(*) // %d, format('{:.3f} s', median(wait)), format('{:.3f} s', quantile(wait, 0.99)), format('{:.3f} s', max(wait)), ''
 		FROM (SELECT (durable - epoch_us(commit_time)) / 1e6 AS wait FROM raw JOIN (VALUES %s) stored(filename, durable) USING (filename) WHERE op = 'c')`,
-		length, strings.Join(stored, ", "))))
+			length, strings.Join(stored, ", "))),
+	)
 }
 
 // TestHugeCommit measures what protocol 1 costs: nothing is sent before the commit, and the server spills meanwhile.
@@ -56,10 +61,22 @@ func TestHugeCommit(t *testing.T) {
 	testenv.Eventually(t, "it streams", func() bool { return strings.Contains(streamer.Log(), "msg=streaming") })
 	began := time.Now()
 	insertProducts(1, 1_000_000)(s)
-	committed, end := time.Now(), s.SQL(t, "SELECT pg_current_wal_insert_lsn()")
-	s.SQL(t, fmt.Sprintf(`DO $$ BEGIN WHILE (SELECT confirmed_flush_lsn < '%s' FROM pg_replication_slots) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$`, end))
+	committed := time.Now()
+	end := s.SQL(t, "SELECT pg_current_wal_insert_lsn()")
+	s.SQL(
+		t,
+		fmt.Sprintf(
+			`DO $$ BEGIN WHILE (SELECT confirmed_flush_lsn < '%s' FROM pg_replication_slots) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$`,
+			end,
+		),
+	)
 	lag := time.Since(committed)
 	a.checkBatches(1_000_000)
-	fmt.Printf("\n| A transaction of 1,000,000 rows took | Commit to durable | The server spilled |\n|--:|--:|--:|\n| %.1f s | %.1f s | %s |\n",
-		committed.Sub(began).Seconds(), lag.Seconds(), s.SQL(t, "SELECT pg_size_pretty(spill_bytes) FROM pg_stat_replication_slots"))
+	fmt.Printf(
+		"\n| A transaction of 1,000,000 rows took | Commit to durable | The server spilled |\n|--:|--:|--:|\n| %.1f s | %.1f s | %s |\n",
+		committed.Sub(began).
+			Seconds(),
+		lag.Seconds(),
+		s.SQL(t, "SELECT pg_size_pretty(spill_bytes) FROM pg_stat_replication_slots"),
+	)
 }

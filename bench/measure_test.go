@@ -32,7 +32,8 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(programs)
-	if output, err := exec.Command("go", "build", "-o", programs, "../cmd/waltrail", "../cmd/waltrail-streamer").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-o", programs, "../cmd/waltrail", "../cmd/waltrail-streamer").
+		CombinedOutput(); err != nil {
 		panic(string(output))
 	}
 	m.Run()
@@ -49,7 +50,8 @@ func measure(t *testing.T, command *exec.Cmd) sample {
 	began := time.Now()
 	process := testenv.Start(t, command)
 	peak := process.WaitForPeakMiB()
-	elapsed, state := time.Since(began), process.ProcessState
+	elapsed := time.Since(began)
+	state := process.ProcessState
 	if !state.Success() {
 		t.Fatalf("%s: %s\n%s", filepath.Base(command.Path), state, process.Log())
 	}
@@ -87,6 +89,15 @@ func race(title string, contenders ...contender) {
 		middle, low, high := median(samples[i], seconds)
 		cpu, _, _ := median(samples[i], func(s sample) float64 { return s.cpu })
 		_, _, peak := median(samples[i], func(s sample) float64 { return float64(s.peakMiB) })
-		fmt.Printf("| %s | %.2f s | %.2f–%.2f | %.2f | %.1f s | %.0f MiB |\n", c.name, middle, low, high, middle/base, cpu, peak)
+		fmt.Printf(
+			"| %s | %.2f s | %.2f–%.2f | %.2f | %.1f s | %.0f MiB |\n",
+			c.name,
+			middle,
+			low,
+			high,
+			middle/base,
+			cpu,
+			peak,
+		)
 	}
 }

@@ -53,8 +53,26 @@ func (b *backlog) recvlogical() contender {
 	return contender{"`pg_recvlogical` to /dev/null", func(int) sample {
 		b.SQL(b.t, "SELECT pg_copy_logical_replication_slot('"+baseSlot+"', 'discarded')")
 		defer b.SQL(b.t, "SELECT pg_sleep(0.2); SELECT pg_drop_replication_slot('discarded')")
-		return measure(b.t, b.Client("pg_recvlogical", "--slot", "discarded", "--start", "--endpos", b.end, "--fsync-interval", "0", "--file", os.DevNull,
-			"-o", "proto_version=1", "-o", "publication_names="+b.publications, "--dbname"))
+		return measure(
+			b.t,
+			b.Client(
+				"pg_recvlogical",
+				"--slot",
+				"discarded",
+				"--start",
+				"--endpos",
+				b.end,
+				"--fsync-interval",
+				"0",
+				"--file",
+				os.DevNull,
+				"-o",
+				"proto_version=1",
+				"-o",
+				"publication_names="+b.publications,
+				"--dbname",
+			),
+		)
 	}}
 }
 
@@ -69,7 +87,8 @@ func (b *backlog) draining(name string, onS3 bool, command string) contender {
 	return contender{name, func(round int) sample {
 		a := archives[round]
 		result := a.run(command, "--once")
-		if a.checkBatches(b.initial + b.changes); command == "run" {
+		a.checkBatches(b.initial + b.changes)
+		if command == "run" {
 			a.checkWarehouse()
 		}
 		return result
@@ -87,7 +106,10 @@ func TestDrain(t *testing.T) {
 				b.draining("`run --once`, directory", false, "run"),
 			}
 			if w.name == "huge" {
-				contenders = append(contenders, b.serverAlone("The server decoding alone, protocol 2", "'proto_version', '2', 'streaming', 'on'"))
+				contenders = append(
+					contenders,
+					b.serverAlone("The server decoding alone, protocol 2", "'proto_version', '2', 'streaming', 'on'"),
+				)
 			}
 			b.fill()
 			race(w.name, contenders...)
@@ -115,7 +137,9 @@ func TestHistorySize(t *testing.T) {
 	a.run("run", "--once")
 	b.fill()
 	a.run("run", "--once")
-	sizes := testenv.DuckDB(t, strings.NewReplacer("$own", b.home+"/own.parquet", "$files", a.location+"/history/*/*.parquet").Replace(`
+	sizes := testenv.DuckDB(
+		t,
+		strings.NewReplacer("$own", b.home+"/own.parquet", "$files", a.location+"/history/*/*.parquet").Replace(`
 		CREATE VIEW files AS SELECT DISTINCT file_name FROM parquet_metadata('$files') WHERE path_in_schema = 'sku';
 		COPY (SELECT id::UUID AS id, tenant_id, sku, title, price_cents, weight, in_stock, attrs, created_on, updated_at
 			FROM read_parquet('$files', union_by_name = true) WHERE sku IS NOT NULL ORDER BY _seq) TO '$own' (COMPRESSION zstd);
@@ -123,6 +147,7 @@ func TestHistorySize(t *testing.T) {
 		CREATE VIEW ours AS SELECT path_in_schema AS name, sum(total_compressed_size) AS bytes FROM parquet_metadata('$files') SEMI JOIN files USING (file_name) GROUP BY ALL;
 		SELECT '', coalesce(name, 'All'), sum(duck.bytes), sum(ours.bytes), round(sum(ours.bytes) / sum(duck.bytes), 2), ''
 		FROM duck JOIN ours USING (name) GROUP BY ROLLUP (name) ORDER BY name;
-		SELECT '', 'With the system''s columns', '', sum(bytes), '', '' FROM ours`))
+		SELECT '', 'With the system''s columns', '', sum(bytes), '', '' FROM ours`),
+	)
 	fmt.Printf("\n| Column | DuckDB's bytes | History's bytes | Ratio |\n|---|--:|--:|--:|\n%s\n", sizes)
 }

@@ -28,8 +28,10 @@ func pgbench(args ...string) func(*site) {
 	return func(s *site) { testenv.Output(s.t, s.Client("pgbench", args...)) }
 }
 
-var productsTable = script(`CREATE TABLE products (id uuid PRIMARY KEY, tenant_id int NOT NULL, sku text NOT NULL, title text NOT NULL,
-	price_cents bigint NOT NULL, weight numeric(10,3), in_stock bool, attrs jsonb, created_on date, updated_at timestamptz NOT NULL)`)
+var productsTable = script(
+	`CREATE TABLE products (id uuid PRIMARY KEY, tenant_id int NOT NULL, sku text NOT NULL, title text NOT NULL,
+	price_cents bigint NOT NULL, weight numeric(10,3), in_stock bool, attrs jsonb, created_on date, updated_at timestamptz NOT NULL)`,
+)
 
 func insertProducts(transactions, rowsEach int) func(*site) {
 	return inTransactions(transactions, fmt.Sprintf(`INSERT INTO products
@@ -54,10 +56,16 @@ func overTLS(w workload) workload {
 
 func manyTables(tables int) workload {
 	return workload{
-		name: "tables", changes: 200 * tables,
-		setUp: script(`SELECT format('CREATE TABLE t%%s (id int PRIMARY KEY, body text, at timestamptz)', g) FROM generate_series(0, %d) g \gexec`, tables-1),
+		name:    "tables",
+		changes: 200 * tables,
+		setUp: script(
+			`SELECT format('CREATE TABLE t%%s (id int PRIMARY KEY, body text, at timestamptz)', g) FROM generate_series(0, %d) g \gexec`,
+			tables-1,
+		),
 		change: inTransactions(10*tables, fmt.Sprintf(
-			`EXECUTE format('INSERT INTO t%%s SELECT i, md5(i::text), now() FROM generate_series($1, $1 + 19) i', b %% %d) USING b * 20`, tables)),
+			`EXECUTE format('INSERT INTO t%%s SELECT i, md5(i::text), now() FROM generate_series($1, $1 + 19) i', b %% %d) USING b * 20`,
+			tables,
+		)),
 	}
 }
 
@@ -72,19 +80,35 @@ func wideRows() workload {
 		}
 	}
 	return workload{
-		name: "wide", changes: 100_000, setUp: script("CREATE TABLE wide (id int PRIMARY KEY%s)", columns),
-		change: inTransactions(1000, "INSERT INTO wide SELECT i"+values+" FROM generate_series(b * 100, b * 100 + 99) i"),
+		name:    "wide",
+		changes: 100_000,
+		setUp:   script("CREATE TABLE wide (id int PRIMARY KEY%s)", columns),
+		change: inTransactions(
+			1000,
+			"INSERT INTO wide SELECT i"+values+" FROM generate_series(b * 100, b * 100 + 99) i",
+		),
 	}
 }
 
 var workloads = []workload{
 	products(1_000_000),
 	overTLS(products(1_000_000)),
-	{name: "pgbench", initial: 100_011, changes: 400_000, setUp: pgbench("-i", "-q"), change: pgbench("-n", "-M", "prepared", "-t", "100000")},
+	{
+		name:    "pgbench",
+		initial: 100_011,
+		changes: 400_000,
+		setUp:   pgbench("-i", "-q"),
+		change:  pgbench("-n", "-M", "prepared", "-t", "100000"),
+	},
 	wideRows(),
 	{
-		name: "large", changes: 3000, setUp: script("CREATE TABLE documents (id int PRIMARY KEY, body text)"),
-		change: inTransactions(3000, "INSERT INTO documents SELECT b, string_agg(md5(b || '.' || i), '') FROM generate_series(1, 3200) i"),
+		name:    "large",
+		changes: 3000,
+		setUp:   script("CREATE TABLE documents (id int PRIMARY KEY, body text)"),
+		change: inTransactions(
+			3000,
+			"INSERT INTO documents SELECT b, string_agg(md5(b || '.' || i), '') FROM generate_series(1, 3200) i",
+		),
 	},
 	manyTables(1000),
 	{name: "huge", changes: 1_000_000, setUp: productsTable, change: insertProducts(1, 1_000_000)},

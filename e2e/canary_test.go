@@ -14,10 +14,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro/ocf"
 
 	"github.com/waltrail/waltrail/internal/testenv"
-	"github.com/waltrail/waltrail/internal/viewsql"
+	"github.com/waltrail/waltrail/tables/viewsql"
 )
 
 var packed = regexp.MustCompile(`H4sI[A-Za-z0-9+/]+=*`)
@@ -25,7 +26,7 @@ var packed = regexp.MustCompile(`H4sI[A-Za-z0-9+/]+=*`)
 // decodeAll returns every file under a folder as text: its bytes, what is packed in it, and its Parquet or Avro rows.
 func decodeAll(t *testing.T, folder string) string {
 	var text, sql strings.Builder
-	testenv.Must(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -93,7 +94,7 @@ func checkCanaries(t *testing.T, folder string, logs ...string) {
 // configure writes the site's configuration file.
 func (s *site) configure(yaml string) {
 	path := filepath.Join(s.home, "waltrail.yaml")
-	testenv.Must(s.t, os.WriteFile(path, []byte(strings.ReplaceAll(yaml, "\t", "  ")), 0o600))
+	require.NoError(s.t, os.WriteFile(path, []byte(strings.ReplaceAll(yaml, "\t", "  ")), 0o600))
 	s.env = append(s.env, "WALTRAIL_CONFIG="+path, "WALTRAIL_MASK_KEY="+maskKey)
 }
 
@@ -101,6 +102,6 @@ const maskKey = "a mask key of some length"
 
 func (s *site) newKeyFile(name string) string {
 	path := filepath.Join(s.home, name)
-	testenv.Must(s.t, os.WriteFile(path, []byte("the encryption key in "+name+"\r\n"), 0o600))
+	require.NoError(s.t, os.WriteFile(path, []byte("the encryption key in "+name+"\r\n"), 0o600))
 	return path
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -13,26 +15,33 @@ func TestEveryKindOfChangeInCommitOrder(t *testing.T) {
 		s.run("stream", "--once")
 		slow := s.db.Connect(t)
 		_, err := slow.Exec(t.Context(), "BEGIN; INSERT INTO note VALUES (2, 'begun first')")
-		testenv.Must(t, err)
+		require.NoError(t, err)
 		s.sql("INSERT INTO note VALUES (3, NULL), (4, ''); BEGIN; INSERT INTO note VALUES (5, 'rolled back'); ROLLBACK")
 		_, err = slow.Exec(t.Context(), "COMMIT")
-		testenv.Must(t, err)
+		require.NoError(t, err)
 		s.sql(`UPDATE note SET id = 6 WHERE id = 1; DELETE FROM note WHERE id = 3; TRUNCATE note;
 			SELECT pg_logical_emit_message(true, 'app', 'inside'); SELECT pg_logical_emit_message(false, 'app', 'outside')`)
 		s.run("stream", "--once")
 		s.checkSeq()
-		equal(t, "changes", s.query(`SELECT op, table_name, before['id'] AS was, after['id'] AS id, coalesce(after['body'], after['content']) AS text, tx_id > 0 AS tx
-			FROM changes WHERE op NOT IN ('s', 'b', 'e') ORDER BY seq`), lines(
-			"op,table_name,was,id,text,tx",
-			"r,note,NULL,1,copied,NULL",
-			"c,note,NULL,3,NULL,true",
-			"c,note,NULL,4,,true",
-			"c,note,NULL,2,begun first,true",
-			"u,note,1,6,copied,true",
-			"d,note,3,NULL,NULL,true",
-			"t,note,NULL,NULL,NULL,true",
-			"m,NULL,NULL,NULL,inside,true",
-			"m,NULL,NULL,NULL,outside,NULL"))
+		equal(
+			t,
+			"changes",
+			s.query(
+				`SELECT op, table_name, before['id'] AS was, after['id'] AS id, coalesce(after['body'], after['content']) AS text, tx_id > 0 AS tx
+			FROM changes WHERE op NOT IN ('s', 'b', 'e') ORDER BY seq`,
+			),
+			lines(
+				"op,table_name,was,id,text,tx",
+				"r,note,NULL,1,copied,NULL",
+				"c,note,NULL,3,NULL,true",
+				"c,note,NULL,4,,true",
+				"c,note,NULL,2,begun first,true",
+				"u,note,1,6,copied,true",
+				"d,note,3,NULL,NULL,true",
+				"t,note,NULL,NULL,NULL,true",
+				"m,NULL,NULL,NULL,inside,true",
+				"m,NULL,NULL,NULL,outside,NULL"),
+		)
 	})
 }
 
@@ -43,21 +52,35 @@ func TestUnsentValuesAreMissingKeys(t *testing.T) {
 	s.run("stream", "--once")
 	s.sql("UPDATE doc SET rev = NULL; DELETE FROM doc")
 	s.run("stream", "--once")
-	equal(t, "images", s.duck("SELECT op, before, after FROM raw WHERE op IN ('u', 'd') ORDER BY seq"), lines("u|NULL|{id=1, rev=NULL}", "d|{id=1}|NULL"))
+	equal(
+		t,
+		"images",
+		s.duck("SELECT op, before, after FROM raw WHERE op IN ('u', 'd') ORDER BY seq"),
+		lines("u|NULL|{id=1, rev=NULL}", "d|{id=1}|NULL"),
+	)
 }
 
 func TestValuesIgnoreTheDatabasesSettings(t *testing.T) {
 	s := newSite(t)
 	const insert = `INSERT INTO odd VALUES (DEFAULT, '2024-02-03', '2024-02-03 04:05:06.789+09', '1 mon -2 days', 0.1::float8 + 0.2, '\x00ff', 'odd');`
-	s.sql("CREATE TABLE odd (id serial PRIMARY KEY, d date, tz timestamptz, span interval, f float8, raw bytea, r regclass);" + insert + `
+	s.sql(
+		"CREATE TABLE odd (id serial PRIMARY KEY, d date, tz timestamptz, span interval, f float8, raw bytea, r regclass);" + insert + `
 		SELECT format('ALTER DATABASE %I SET %s', current_database(), setting) FROM unnest(ARRAY['DateStyle = German', 'TimeZone = ''Asia/Kathmandu''',
 		'IntervalStyle = sql_standard', 'extra_float_digits = -3', 'bytea_output = escape', 'search_path = public',
-		'default_transaction_read_only = on', 'default_transaction_isolation = serializable']) setting \gexec`)
+		'default_transaction_read_only = on', 'default_transaction_isolation = serializable']) setting \gexec`,
+	)
 	s.run("stream", "--once")
 	s.sql("SET default_transaction_read_only = off;" + insert)
 	s.run("stream", "--once")
 	const want = `2024-02-03|2024-02-02 19:05:06.789+00|1 mon -2 days|0.30000000000000004|\x00ff|public.odd`
-	equal(t, "the copied and the streamed row", s.duck("SELECT after['d'], after['tz'], after['span'], after['f'], after['raw'], after['r'] FROM raw WHERE op IN ('r', 'c')"), lines(want, want))
+	equal(
+		t,
+		"the copied and the streamed row",
+		s.duck(
+			"SELECT after['d'], after['tz'], after['span'], after['f'], after['raw'], after['r'] FROM raw WHERE op IN ('r', 'c')",
+		),
+		lines(want, want),
+	)
 }
 
 func TestEncodings(t *testing.T) {
@@ -87,12 +110,17 @@ func TestSnapshotOfInheritancePartitionsAndGeneratedColumns(t *testing.T) {
 		INSERT INTO sale VALUES (10, 1), (20, 2);
 		CREATE TABLE tile (w int, area int GENERATED ALWAYS AS (w * w) STORED, h int); INSERT INTO tile (w, h) VALUES (3, 4)`)
 	s.run("stream", "--once")
-	equal(t, "copied rows", s.duck("SELECT table_name, source['partition'], after FROM raw WHERE op = 'r' ORDER BY 1, 2"), lines(
-		"child|NULL|{id=2, extra=e}",
-		"parent|NULL|{id=1}",
-		"sale|public.sale_1|{id=10, zone=1}",
-		"sale|public.sale_2|{zone=2, id=20}",
-		"tile|NULL|{w=3, area=9, h=4}"))
+	equal(
+		t,
+		"copied rows",
+		s.duck("SELECT table_name, source['partition'], after FROM raw WHERE op = 'r' ORDER BY 1, 2"),
+		lines(
+			"child|NULL|{id=2, extra=e}",
+			"parent|NULL|{id=1}",
+			"sale|public.sale_1|{id=10, zone=1}",
+			"sale|public.sale_2|{zone=2, id=20}",
+			"tile|NULL|{w=3, area=9, h=4}"),
+	)
 }
 
 func TestPatterns(t *testing.T) {
@@ -104,15 +132,22 @@ func TestPatterns(t *testing.T) {
 	s.sql(`CREATE TABLE sales.b (n int); CREATE TABLE sales.b_secret (n int);
 		INSERT INTO sales.b VALUES (5); INSERT INTO sales.b_secret VALUES (6); INSERT INTO sales.a_secret VALUES (7); INSERT INTO other VALUES (8)`)
 	s.run("stream", "--once")
-	equal(t, "tables and values", s.duck("SELECT DISTINCT table_name, max(after['n']) FROM raw GROUP BY 1 ORDER BY 1"), lines("Odd.Name|3", "a|1", "b|5"))
+	equal(
+		t,
+		"tables and values",
+		s.duck("SELECT DISTINCT table_name, max(after['n']) FROM raw GROUP BY 1 ORDER BY 1"),
+		lines("Odd.Name|3", "a|1", "b|5"),
+	)
 }
 
 func TestMessagesCannotImitateTheEventTrigger(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE tick (n int PRIMARY KEY)")
 	s.run("stream", "--once")
-	s.sql(`SELECT pg_logical_emit_message(true, 'waltrail.internal:1', format('{"catalog": {"snapshot": "1:1:"}, "dropped": [%s]}', 'tick'::regclass::oid));
-		INSERT INTO tick VALUES (1)`)
+	s.sql(
+		`SELECT pg_logical_emit_message(true, 'waltrail.internal:1', format('{"catalog": {"snapshot": "1:1:"}, "dropped": [%s]}', 'tick'::regclass::oid));
+		INSERT INTO tick VALUES (1)`,
+	)
 	s.run("stream", "--once")
 	equal(t, "operations", s.duck("SELECT string_agg(op, '' ORDER BY seq) FROM raw"), "sbec")
 }

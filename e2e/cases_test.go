@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -28,7 +30,13 @@ func sameRows(t *testing.T, got, want []string) {
 	t.Helper()
 	for i := range max(len(got), len(want)) {
 		if i >= len(got) || i >= len(want) || got[i] != want[i] {
-			t.Fatalf("%d rows, want %d; from the first difference:\n got %.300q\nwant %.300q", len(got), len(want), got[min(i, len(got)):min(i+3, len(got))], want[min(i, len(want)):min(i+3, len(want))])
+			t.Fatalf(
+				"%d rows, want %d; from the first difference:\n got %.300q\nwant %.300q",
+				len(got),
+				len(want),
+				got[min(i, len(got)):min(i+3, len(got))],
+				want[min(i, len(want)):min(i+3, len(want))],
+			)
 		}
 	}
 }
@@ -36,7 +44,9 @@ func sameRows(t *testing.T, got, want []string) {
 // copiesAfter lists the tables and partitions whose rows were copied after a seq.
 func (s *site) copiesAfter(seq string) string {
 	s.t.Helper()
-	return s.duck("SELECT coalesce(string_agg(DISTINCT name, ' ' ORDER BY name), '') FROM (SELECT coalesce(source['partition'][8:], table_name) AS name FROM raw WHERE op = 'r' AND seq > " + seq + ")")
+	return s.duck(
+		"SELECT coalesce(string_agg(DISTINCT name, ' ' ORDER BY name), '') FROM (SELECT coalesce(source['partition'][8:], table_name) AS name FROM raw WHERE op = 'r' AND seq > " + seq + ")",
+	)
 }
 
 // silentChanges has the tables whose rows change with no row events. No other may be copied again.
@@ -91,10 +101,11 @@ func runCases(t *testing.T, trigger, live bool) {
 // runCase returns the tables that were copied during the changes.
 func (s *site) runCase(file string, live bool) string {
 	content, err := os.ReadFile(file)
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	script := string(content)
 	if s.db.Version < 15 {
-		script = strings.NewReplacer("numeric(4,-2)", "numeric(6,0)", "numeric(2,5)", "numeric(5,5)", "SET ACCESS METHOD heap2", "ALTER id TYPE bigint").Replace(script)
+		script = strings.NewReplacer("numeric(4,-2)", "numeric(6,0)", "numeric(2,5)", "numeric(5,5)", "SET ACCESS METHOD heap2", "ALTER id TYPE bigint").
+			Replace(script)
 	}
 	setup, changes, _ := strings.Cut(script, "\n-- changes\n")
 	s.sql(setup)
@@ -111,7 +122,8 @@ func (s *site) runCase(file string, live bool) string {
 	s.run("run", "--once")
 	s.checkRestore()
 	s.checkForward()
-	if s.movesLargeValues = strings.Contains(file, "toast-key-change"); live {
+	s.movesLargeValues = strings.Contains(file, "toast-key-change")
+	if live {
 		s.checkWarehouse()
 	}
 	s.run("verify")

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -32,7 +34,17 @@ type chaos struct {
 func (c *chaos) pause(most time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(most)))) }
 
 func (c *chaos) startStreamer() {
-	c.streamer = c.start("stream", "--source", c.proxy.URL, "--flush-interval", "500ms", "--copy-rate", "4MB", "--copy-snapshot-age", "1s")
+	c.streamer = c.start(
+		"stream",
+		"--source",
+		c.proxy.URL,
+		"--flush-interval",
+		"500ms",
+		"--copy-rate",
+		"4MB",
+		"--copy-snapshot-age",
+		"1s",
+	)
 }
 
 func (c *chaos) keepBenchRunning() {
@@ -51,7 +63,10 @@ func (c *chaos) settle() {
 		}
 	}()
 	testenv.Eventually(c.t, "diff can compare", func() bool {
-		if last = c.try("diff"); strings.Contains(last.stdout, "missing from the archive") || strings.Contains(last.stdout, "do not fit") {
+		if last = c.try(
+			"diff",
+		); strings.Contains(last.stdout, "missing from the archive") ||
+			strings.Contains(last.stdout, "do not fit") {
 			c.t.Fatal("rows differ")
 		}
 		return last.status == 0
@@ -92,7 +107,11 @@ func (c *chaos) faults() map[string]func() {
 		"S3 down":            during(time.Minute, func() { c.failing.Store(100) }, calm),
 		"S3 flaky":           during(20*time.Second, func() { c.failing.Store(33) }, calm),
 		"cut":                func() { c.proxy.Cut(c.t) },
-		"black hole":         during(25*time.Second, func() { c.proxy.Swallow(c.t, "upstream", "downstream") }, func() { c.proxy.Heal(c.t) }),
+		"black hole": during(
+			25*time.Second,
+			func() { c.proxy.Swallow(c.t, "upstream", "downstream") },
+			func() { c.proxy.Heal(c.t) },
+		),
 		"kill PostgreSQL":    func() { c.db.Restart(c.t, syscall.SIGKILL) },
 		"restart PostgreSQL": func() { c.db.Restart(c.t, syscall.SIGINT) },
 		"later steps": func() {
@@ -104,7 +123,12 @@ func (c *chaos) faults() map[string]func() {
 			c.run("copy", "pgbench_accounts")
 			c.pause(8 * time.Second)
 			c.columns++
-			c.sql(fmt.Sprintf("SET lock_timeout = '30s'; ALTER TABLE pgbench_accounts ADD c%d int DEFAULT %[1]d", c.columns))
+			c.sql(
+				fmt.Sprintf(
+					"SET lock_timeout = '30s'; ALTER TABLE pgbench_accounts ADD c%d int DEFAULT %[1]d",
+					c.columns,
+				),
+			)
 		},
 		"promote a standby": func() {
 			c.settle()
@@ -138,9 +162,9 @@ func (c *chaos) faults() map[string]func() {
 // TestHeavyChaos takes its length and seed from CHAOS_FOR and CHAOS_SEED.
 func TestHeavyChaos(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("CHAOS_FOR"), "2m"))
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("CHAOS_SEED"), "1"), 10, 64)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	c := &chaos{outage: &outage{site: newSite(t, "wal_sender_timeout=5s")}, random: rand.New(rand.NewPCG(seed, 0))}
 	c.onS3(testenv.StartS3(t, c.intercept))
 	c.initPgbench()
@@ -148,7 +172,8 @@ func TestHeavyChaos(t *testing.T) {
 	c.proxy = c.db.StartProxy(t)
 	c.startStreamer()
 
-	faults, counts := c.faults(), map[string]int{}
+	faults := c.faults()
+	counts := map[string]int{}
 	names := slices.Sorted(maps.Keys(faults))
 	for end := time.Now().Add(length); time.Now().Before(end); {
 		c.keepBenchRunning()
@@ -177,8 +202,23 @@ func TestHeavyChaos(t *testing.T) {
 	c.checkWarehouse()
 	equal(t, "epoch", c.status().Epoch, int64(1+c.lossy))
 	// A row's time and values tell pgbench's transactions apart.
-	equal(t, "inserts that are there twice", c.query(`SELECT count(*) - count(DISTINCT (mtime, aid, delta)) AS n FROM public.pgbench_history_history WHERE _op = 'c'`), lines("n", "0"))
+	equal(
+		t,
+		"inserts that are there twice",
+		c.query(
+			`SELECT count(*) - count(DISTINCT (mtime, aid, delta)) AS n FROM public.pgbench_history_history WHERE _op = 'c'`,
+		),
+		lines("n", "0"),
+	)
 	half := len(c.peaks) / 2
-	t.Logf("seed %d, %s: %v; %d gaps; %s transactions; the streamer's peak was %d MiB in the first half and %d MiB in the second",
-		seed, length, counts, c.lossy, c.sql("SELECT count(*) FROM pgbench_history"), slices.Max(c.peaks[:max(1, half)]), slices.Max(c.peaks[half:]))
+	t.Logf(
+		"seed %d, %s: %v; %d gaps; %s transactions; the streamer's peak was %d MiB in the first half and %d MiB in the second",
+		seed,
+		length,
+		counts,
+		c.lossy,
+		c.sql("SELECT count(*) FROM pgbench_history"),
+		slices.Max(c.peaks[:max(1, half)]),
+		slices.Max(c.peaks[half:]),
+	)
 }

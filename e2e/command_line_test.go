@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/creack/pty"
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -30,7 +32,7 @@ func TestCommandLine(t *testing.T) {
 	s.refused(1, args("query", "SELECT 1"), "there is no archive", "waltrail run")
 	for _, failing := range [][]string{{"status", "--json"}, {"history", "--json"}, {"status", "--json", "--nonsense"}} {
 		var line struct{ Level, Error string }
-		testenv.Must(t, json.Unmarshal([]byte(s.try(failing...).stderr), &line))
+		require.NoError(t, json.Unmarshal([]byte(s.try(failing...).stderr), &line))
 		contains(t, line.Level+line.Error, "ERROR", "; ")
 	}
 
@@ -47,18 +49,27 @@ func TestCommandLine(t *testing.T) {
 func TestWaysToNameTheDatabase(t *testing.T) {
 	s := newSite(t)
 	s.sql(`CREATE ROLE ann LOGIN SUPERUSER PASSWORD 'p@ss w:rd'; CREATE TABLE tick (n int PRIMARY KEY)`)
-	port, name, passwords := fmt.Sprint(s.db.Port), s.db.Name, filepath.Join(s.home, ".pgpass")
+	port := fmt.Sprint(s.db.Port)
+	name := s.db.Name
+	passwords := filepath.Join(s.home, ".pgpass")
 	ways := []struct {
 		source, pgpass string
 		env            []string
 	}{
 		{source: " POSTGRESQL://ann:p%40ss%20w%3Ard@127.0.0.1:" + port + "/" + name + "\r\n"},
 		{source: "host=127.0.0.1 port=" + port + " dbname=" + name + " user=ann password='p@ss w:rd'"},
-		{source: "postgres://", env: args("PGHOST=127.0.0.1", "PGPORT="+port, "PGDATABASE="+name, "PGUSER=ann", "PGPASSWORD=p@ss w:rd")},
-		{source: "host=127.0.0.1 user=ann", env: args("PGPORT="+port, "PGDATABASE="+name), pgpass: "# saved on Windows\r\n\r\n127.0.0.1:" + port + ":*:ann:p@ss w\\:rd\r\n"},
+		{
+			source: "postgres://",
+			env:    args("PGHOST=127.0.0.1", "PGPORT="+port, "PGDATABASE="+name, "PGUSER=ann", "PGPASSWORD=p@ss w:rd"),
+		},
+		{
+			source: "host=127.0.0.1 user=ann",
+			env:    args("PGPORT="+port, "PGDATABASE="+name),
+			pgpass: "# saved on Windows\r\n\r\n127.0.0.1:" + port + ":*:ann:p@ss w\\:rd\r\n",
+		},
 	}
 	for n, way := range ways {
-		testenv.Must(t, os.WriteFile(passwords, []byte(way.pgpass), 0o600))
+		require.NoError(t, os.WriteFile(passwords, []byte(way.pgpass), 0o600))
 		s.env = way.env
 		s.run("stream", "--once", "--source", way.source)
 		s.sql(fmt.Sprintf("INSERT INTO tick VALUES (%d)", n))
@@ -70,7 +81,7 @@ func TestWaysToNameTheDatabase(t *testing.T) {
 func onTerminal(t *testing.T, command *exec.Cmd, dialogue ...string) string {
 	command.Env = append(command.Env, "TERM=xterm")
 	screen, err := pty.StartWithSize(command, &pty.Winsize{Rows: 40, Cols: 120})
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	defer screen.Close()
 	defer time.AfterFunc(time.Minute, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }).Stop()
 	var shown string
@@ -102,7 +113,12 @@ func TestProgressAndColours(t *testing.T) {
 	slow.Store(true)
 	spun := onTerminal(t, s.command("compact"))
 	contains(t, spun, "\r", " compact ")
-	equal(t, "the result has a line of its own in "+spun, strings.HasPrefix(spun[strings.LastIndex(spun, "\r"):], "\rcompacted"), true)
+	equal(
+		t,
+		"the result has a line of its own in "+spun,
+		strings.HasPrefix(spun[strings.LastIndex(spun, "\r"):], "\rcompacted"),
+		true,
+	)
 
 	s.run("copy", "tick")
 	piped := s.run("stream", "--once").stderr
@@ -116,8 +132,18 @@ func TestProgressAndColours(t *testing.T) {
 	for _, value := range args("", "1") {
 		s.env = append(s.env, "NO_COLOR="+value)
 		// DuckDB first asks for the background.
-		table := onTerminal(t, s.command("query", "--duckdb", testenv.OfflineDuckDB(t)), "\x1b]11;?", "\x1b]11;rgb:0000/0000/0000\a",
-			" D ", "SELECT max(n), NULL FROM tick;\r", "20000", "", " D ", ".quit\r")
+		table := onTerminal(
+			t,
+			s.command("query", "--duckdb", testenv.OfflineDuckDB(t)),
+			"\x1b]11;?",
+			"\x1b]11;rgb:0000/0000/0000\a",
+			" D ",
+			"SELECT max(n), NULL FROM tick;\r",
+			"20000",
+			"",
+			" D ",
+			".quit\r",
+		)
 		contains(t, table, "20000")
 		equal(t, "a colour in "+table, colour.MatchString(table), value == "")
 	}

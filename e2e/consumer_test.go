@@ -131,7 +131,8 @@ func (c *consumer) change(e envelope, rows map[string][]heldRow) {
 			maps.Copy(earlier, row)
 			row = earlier
 		}
-		if rows[key] = []heldRow{row}; e.Op == "d" {
+		rows[key] = []heldRow{row}
+		if e.Op == "d" {
 			delete(rows, key)
 		}
 		return
@@ -174,7 +175,12 @@ func (s *site) checkForward() {
 			for _, row := range rows {
 				had := followed.tables[table][key]
 				if followed.tables[table][key] = without(had, row); len(followed.tables[table][key]) == len(had) {
-					s.t.Fatalf("the events leave %s without %.300s; it has %.300s", table, fmt.Sprint(row), fmt.Sprint(had))
+					s.t.Fatalf(
+						"the events leave %s without %.300s; it has %.300s",
+						table,
+						fmt.Sprint(row),
+						fmt.Sprint(had),
+					)
 				}
 			}
 		}
@@ -185,7 +191,8 @@ func (s *site) checkForward() {
 		}
 	}
 	for i := 1; i < len(events); i++ {
-		last, next := events[i-1].place(), events[i].place()
+		last := events[i-1].place()
+		next := events[i].place()
 		equal(s.t, fmt.Sprint(next, " rises from ", last), slices.Compare(last[:], next[:]), -1)
 	}
 	// A start behind the first change has no batch to begin with.

@@ -20,31 +20,32 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/internal/dist"
+	"github.com/waltrail/waltrail/cmd/dist/artifacts"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 var built = sync.OnceValues(func() (string, error) {
 	folder := filepath.Join(filepath.Dir(binary), "dist")
-	return folder, dist.Build(context.Background(), folder, runtime.GOARCH, "postgres")
+	return folder, artifacts.Build(context.Background(), folder, runtime.GOARCH, "postgres")
 })
 
 func distFolder(t *testing.T) string {
 	folder, err := built()
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	return folder
 }
 
 // imageProgram unpacks the streamer's image, which must hold that one file.
 func imageProgram(t *testing.T) string {
-	image, err := tarball.ImageFromPath(filepath.Join(distFolder(t), dist.ImageFile), nil)
-	testenv.Must(t, err)
+	image, err := tarball.ImageFromPath(filepath.Join(distFolder(t), artifacts.ImageFile), nil)
+	require.NoError(t, err)
 	files := tar.NewReader(mutate.Extract(image))
 	header, err := files.Next()
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	content, err := io.ReadAll(files)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	_, err = files.Next()
 	equal(t, "what follows the program", err, io.EOF)
 	path := filepath.Join(t.TempDir(), header.Name)
@@ -57,7 +58,7 @@ func imageProgram(t *testing.T) string {
 
 func repository(t *testing.T) string {
 	path, err := filepath.Abs("..")
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	return path
 }
 
@@ -77,14 +78,36 @@ type deployment struct {
 // deploy applies localstack/main.tf. With allServices it has Glue, Athena, ECS and Object Lock.
 func deploy(s *site, emulator string, allServices bool) *deployment {
 	t := s.t
-	d := &deployment{site: s, emulator: emulator, tofu: testenv.InitTofu(t, repository(t), "localstack"), roles: map[string]string{}, calls: map[testenv.Call]int{}}
+	d := &deployment{
+		site:     s,
+		emulator: emulator,
+		tofu:     testenv.InitTofu(t, repository(t), "localstack"),
+		roles:    map[string]string{},
+		calls:    map[testenv.Call]int{},
+	}
 	s.db.DemandTLS(t)
-	s.sql("CREATE ROLE archiver LOGIN SUPERUSER PASSWORD 'first-password'; CREATE TABLE customer (id int PRIMARY KEY, email text, phone text); INSERT INTO customer VALUES (1, 'ann', '555'), (2, 'bob', '556')")
-	database, _ := json.Marshal(map[string]string{"url": fmt.Sprintf("postgres://archiver@127.0.0.1:%d/%s", s.db.Port, s.db.Name), "password": "first-password", "ca_pem": s.db.Certificate(t)})
-	d.tofu.Env = args("TF_VAR_endpoint="+emulator, "TF_VAR_architecture="+runtime.GOARCH, "TF_VAR_functions_folder="+distFolder(t), "TF_VAR_database="+string(database),
-		fmt.Sprint("TF_VAR_name=t", s.db.Port), "TF_VAR_keep_batches=1ms", "TF_VAR_private_table=customer",
+	s.sql(
+		"CREATE ROLE archiver LOGIN SUPERUSER PASSWORD 'first-password'; CREATE TABLE customer (id int PRIMARY KEY, email text, phone text); INSERT INTO customer VALUES (1, 'ann', '555'), (2, 'bob', '556')",
+	)
+	database, _ := json.Marshal(
+		map[string]string{
+			"url":      fmt.Sprintf("postgres://archiver@127.0.0.1:%d/%s", s.db.Port, s.db.Name),
+			"password": "first-password",
+			"ca_pem":   s.db.Certificate(t),
+		},
+	)
+	d.tofu.Env = args(
+		"TF_VAR_endpoint="+emulator,
+		"TF_VAR_architecture="+runtime.GOARCH,
+		"TF_VAR_functions_folder="+distFolder(t),
+		"TF_VAR_database="+string(database),
+		fmt.Sprint("TF_VAR_name=t", s.db.Port),
+		"TF_VAR_keep_batches=1ms",
+		"TF_VAR_private_table=customer",
 		// Bucket tags go to a host that starts with the account's number.
-		"HTTP_PROXY="+emulator, "NO_PROXY=")
+		"HTTP_PROXY="+emulator,
+		"NO_PROXY=",
+	)
 	if allServices {
 		d.tofu.Env = append(d.tofu.Env, "TF_VAR_all_services=true", "TF_VAR_fargate=true", "TF_VAR_object_lock_days=1")
 	}
@@ -105,7 +128,13 @@ func deploy(s *site, emulator string, allServices bool) *deployment {
 
 // environment is all that a step gets: the module's variables, and its role.
 func (d *deployment) environment(step string, variables map[string]string) []string {
-	all := args("AWS_ACCESS_KEY_ID="+step, "AWS_SECRET_ACCESS_KEY=test", "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL="+d.recorder.Endpoint)
+	all := args(
+		"AWS_ACCESS_KEY_ID="+step,
+		"AWS_SECRET_ACCESS_KEY=test",
+		"AWS_REGION=us-east-1",
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ENDPOINT_URL="+d.recorder.Endpoint,
+	)
 	for name, value := range variables {
 		all = append(all, name+"="+value)
 	}
@@ -119,12 +148,14 @@ func (d *deployment) streamerEnvironment() []string {
 	}](d.t, d.state, "aws_ecs_task_definition.streamer")["streamer"]
 	if !onFargate {
 		variables["WALTRAIL_SOURCE_CA"] = d.db.Certificate(d.t)
-		return append(d.environment("stream", variables), strings.Split(d.tofu.Run(d.t, "output", "-raw", "streamer_env"), "\n")...)
+		return append(
+			d.environment("stream", variables),
+			strings.Split(d.tofu.Run(d.t, "output", "-raw", "streamer_env"), "\n")...)
 	}
 	var containers []struct {
 		Environment []struct{ Name, Value string }
 	}
-	testenv.Must(d.t, json.Unmarshal([]byte(task.Containers), &containers))
+	require.NoError(d.t, json.Unmarshal([]byte(task.Containers), &containers))
 	for _, variable := range containers[0].Environment {
 		variables[variable.Name] = variable.Value
 	}
@@ -150,7 +181,13 @@ func (d *deployment) queueURL(name string) *string {
 }
 
 func (d *deployment) sqsAs(principal string) *sqs.Client {
-	return sqs.New(sqs.Options{Region: "us-east-1", BaseEndpoint: &d.recorder.Endpoint, Credentials: credentials.NewStaticCredentialsProvider(principal, "test", "")})
+	return sqs.New(
+		sqs.Options{
+			Region:       "us-east-1",
+			BaseEndpoint: &d.recorder.Endpoint,
+			Credentials:  credentials.NewStaticCredentialsProvider(principal, "test", ""),
+		},
+	)
 }
 
 // deliver does what Lambda's event source mappings do, until every queue is empty.
@@ -176,10 +213,20 @@ func (d *deployment) deliverBatch(client *sqs.Client, queue *string, size int, f
 	d.t.Helper()
 	var records []map[string]*string
 	for more := true; more && len(records) < size; {
-		received, err := client.ReceiveMessage(d.t.Context(), &sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(min(10, size-len(records)))})
-		testenv.Must(d.t, err)
+		received, err := client.ReceiveMessage(
+			d.t.Context(),
+			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(min(10, size-len(records)))},
+		)
+		require.NoError(d.t, err)
 		for _, message := range received.Messages {
-			records = append(records, map[string]*string{"messageId": message.MessageId, "receiptHandle": message.ReceiptHandle, "body": message.Body})
+			records = append(
+				records,
+				map[string]*string{
+					"messageId":     message.MessageId,
+					"receiptHandle": message.ReceiptHandle,
+					"body":          message.Body,
+				},
+			)
 		}
 		more = len(received.Messages) > 0
 	}
@@ -191,23 +238,29 @@ func (d *deployment) deliverBatch(client *sqs.Client, queue *string, size int, f
 		d.t.Fatalf("%s: %v\n%s", *queue, err, function.Log())
 	}
 	for _, record := range records {
-		_, err := client.DeleteMessage(d.t.Context(), &sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: record["receiptHandle"]})
-		testenv.Must(d.t, err)
+		_, err := client.DeleteMessage(
+			d.t.Context(),
+			&sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: record["receiptHandle"]},
+		)
+		require.NoError(d.t, err)
 	}
 	return true
 }
 
 // tick sends what the schedule would.
 func (d *deployment) tick() {
-	woken := slices.Collect(maps.Keys(testenv.Resources[struct{}](d.t, d.state, "aws_cloudwatch_event_target.schedule")))
+	woken := slices.Collect(
+		maps.Keys(testenv.Resources[struct{}](d.t, d.state, "aws_cloudwatch_event_target.schedule")),
+	)
 	for rule := range testenv.Resources[struct{}](d.t, d.state, "aws_cloudwatch_event_target.sink") {
 		if name, scheduled := strings.CutSuffix(rule, "-clock"); scheduled {
 			woken = append(woken, name)
 		}
 	}
 	for _, name := range woken {
-		_, err := d.sqsAs("events").SendMessage(d.t.Context(), &sqs.SendMessageInput{QueueUrl: d.queueURL(name), MessageBody: new(`{"detail-type": "Scheduled Event"}`)})
-		testenv.Must(d.t, err)
+		_, err := d.sqsAs("events").
+			SendMessage(d.t.Context(), &sqs.SendMessageInput{QueueUrl: d.queueURL(name), MessageBody: new(`{"detail-type": "Scheduled Event"}`)})
+		require.NoError(d.t, err)
 	}
 }
 
@@ -229,6 +282,6 @@ func (d *deployment) takeCalls() map[testenv.Call]int {
 
 func mustRead(t *testing.T, path string) string {
 	content, err := os.ReadFile(path)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	return string(content)
 }

@@ -18,11 +18,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/internal/cost"
-	"github.com/waltrail/waltrail/internal/manifests"
+	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
+	"github.com/waltrail/waltrail/manifests"
 )
 
 // TestDeployment runs on moto, or on the LocalStack at TEST_AWS_ENDPOINT, which has no Glue and runs the functions itself.
@@ -56,9 +57,11 @@ func (d *deployment) settle(marker string) {
 		if d.try("status").status != 0 {
 			return false
 		}
-		status, loaded := d.as("operator").status(), false
+		status := d.as("operator").status()
+		loaded := false
 		for _, table := range status.Tables {
-			if loaded = loaded || table.Name.Name == marker && table.LoadedSeq > 0; table.Stale != "" {
+			loaded = loaded || table.Name.Name == marker && table.LoadedSeq > 0
+			if table.Stale != "" {
 				return false
 			}
 		}
@@ -73,8 +76,11 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.deliver()
 
 	testenv.Output(t, d.db.Client("pgbench", "-i", "-q"))
-	d.sql("CREATE SCHEMA sales; CREATE TABLE sales.lead (id int PRIMARY KEY); CREATE TABLE sales.brief (id int PRIMARY KEY); CREATE TABLE brief (id int PRIMARY KEY); CREATE TABLE scratch_1 (id int)")
-	program, environment := imageProgram(t), d.streamerEnvironment()
+	d.sql(
+		"CREATE SCHEMA sales; CREATE TABLE sales.lead (id int PRIMARY KEY); CREATE TABLE sales.brief (id int PRIMARY KEY); CREATE TABLE brief (id int PRIMARY KEY); CREATE TABLE scratch_1 (id int)",
+	)
+	program := imageProgram(t)
+	environment := d.streamerEnvironment()
 	container := func(command string) *exec.Cmd {
 		return &exec.Cmd{Path: program, Args: args(program, command), Env: environment}
 	}
@@ -86,28 +92,51 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.settle("first")
 
 	// The password rotates, and every connection is cut.
-	d.sql("ALTER ROLE archiver PASSWORD 'second-password'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'archiver'")
+	d.sql(
+		"ALTER ROLE archiver PASSWORD 'second-password'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'archiver'",
+	)
 	d.awaitLog(streamer, "password authentication failed")
-	secrets := secretsmanager.New(secretsmanager.Options{Region: "us-east-1", BaseEndpoint: &d.emulator, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
-	_, err := secrets.PutSecretValue(t.Context(), &secretsmanager.PutSecretValueInput{SecretId: new(fmt.Sprintf("t%d-database", d.db.Port)), SecretString: new(`{"username": "archiver", "password": "second-password"}`)})
-	testenv.Must(t, err)
+	secrets := secretsmanager.New(
+		secretsmanager.Options{
+			Region:       "us-east-1",
+			BaseEndpoint: &d.emulator,
+			Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+		},
+	)
+	_, err := secrets.PutSecretValue(
+		t.Context(),
+		&secretsmanager.PutSecretValueInput{
+			SecretId:     new(fmt.Sprintf("t%d-database", d.db.Port)),
+			SecretString: new(`{"username": "archiver", "password": "second-password"}`),
+		},
+	)
+	require.NoError(t, err)
 	testenv.Output(t, d.db.Client("pgbench", "-n", "-c", "2", "-t", "150"))
 	d.sql("DROP TABLE brief, sales.brief; INSERT INTO sales.lead VALUES (1)")
 
 	// Events get lost, doubled and made up.
-	testenv.Eventually(t, "the rows are in a batch", func() bool { return d.duck("SELECT count(*) FROM raw WHERE table_name = 'lead' AND op = 'c'") == "1" })
+	testenv.Eventually(
+		t,
+		"the rows are in a batch",
+		func() bool { return d.duck("SELECT count(*) FROM raw WHERE table_name = 'lead' AND op = 'c'") == "1" },
+	)
 	_, err = d.sqsAs("test").PurgeQueue(t.Context(), &sqs.PurgeQueueInput{QueueUrl: d.queueURL("compact")})
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	d.tick()
 	d.tick()
 	d.deliver()
 	for _, function := range d.functions {
 		for _, event := range args(`{}`, `"test"`, `{"Records": [{"body": "load table 999"}, {"body": "load table 1"}, {"body": "load table 1"}]}`, `{"Records": 7}`) {
-			testenv.Must(t, function.Invoke([]byte(event)))
+			require.NoError(t, function.Invoke([]byte(event)))
 		}
 	}
 	if len(d.functions) > 0 {
-		equal(t, "compacted with no event from S3", d.query("SELECT count(*) AS n FROM sales.lead")+fmt.Sprint(d.status().Compacted >= d.status().Batches-1), "n\n1true")
+		equal(
+			t,
+			"compacted with no event from S3",
+			d.query("SELECT count(*) AS n FROM sales.lead")+fmt.Sprint(d.status().Compacted >= d.status().Batches-1),
+			"n\n1true",
+		)
 	}
 	d.as("operator").run("copy", "sales.lead")
 	d.awaitLog(streamer, `"table":"sales.lead","rows":1`)
@@ -117,10 +146,20 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.as("auditor").pinKey()
 	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "OK: ")
 	d.as("auditor-no-rows").run("verify", "--public-key", d.publicKey(), "--manifests-only")
-	equal(t, "accounts", strings.ReplaceAll(strings.Split(d.as("operator").query(accountSums+"pgbench_accounts"), "\n")[1], ",", "|"), d.sql(accountSums+"pgbench_accounts"))
+	equal(
+		t,
+		"accounts",
+		strings.ReplaceAll(strings.Split(d.as("operator").query(accountSums+"pgbench_accounts"), "\n")[1], ",", "|"),
+		d.sql(accountSums+"pgbench_accounts"),
+	)
 	state, _ := json.Marshal(d.state)
 	for what, text := range map[string]string{"the module's state": string(state), "the streamer's log": streamer.Log()} {
-		equal(t, "a password in "+what, strings.Contains(text, "t-password") || strings.Contains(text, "d-password"), false)
+		equal(
+			t,
+			"a password in "+what,
+			strings.Contains(text, "t-password") || strings.Contains(text, "d-password"),
+			false,
+		)
 	}
 	equal(t, "an excluded table", strings.Contains(d.run("status").stdout, "scratch_1"), false)
 	return streamer
@@ -128,16 +167,29 @@ func (d *deployment) checkPipeline() *testenv.Process {
 
 // checkForwarding has the sink's function send rows, look one up in history, and store a dead letter.
 func (d *deployment) checkForwarding() {
-	d.sql("ALTER TABLE customer ADD note text; INSERT INTO customer VALUES (3, 'cy', '557', repeat('x', 1100000)); UPDATE customer SET id = 4 WHERE id = 3")
+	d.sql(
+		"ALTER TABLE customer ADD note text; INSERT INTO customer VALUES (3, 'cy', '557', repeat('x', 1100000)); UPDATE customer SET id = 4 WHERE id = 3",
+	)
 	d.settle("third")
 	client := d.sqsAs("test")
-	queue, err := client.GetQueueUrl(d.t.Context(), &sqs.GetQueueUrlInput{QueueName: new(fmt.Sprintf("t%d-tellers.fifo", d.db.Port))})
-	testenv.Must(d.t, err)
+	queue, err := client.GetQueueUrl(
+		d.t.Context(),
+		&sqs.GetQueueUrlInput{QueueName: new(fmt.Sprintf("t%d-tellers.fifo", d.db.Port))},
+	)
+	require.NoError(d.t, err)
 	counts := map[string]int{}
 	for _, e := range envelopes(d.t, lines(drainQueue(d.t, client, queue.QueueUrl)...)) {
 		counts[e.Source.Table+" "+e.Op]++
 	}
-	equal(d.t, "customers and tellers", fmt.Sprint(counts["customer r"], counts["pgbench_tellers r"]+counts["pgbench_tellers c"]-counts["pgbench_tellers d"]), "2 10")
+	equal(
+		d.t,
+		"customers and tellers",
+		fmt.Sprint(
+			counts["customer r"],
+			counts["pgbench_tellers r"]+counts["pgbench_tellers c"]-counts["pgbench_tellers d"],
+		),
+		"2 10",
+	)
 	d.as("operator").expect(0, args("dead-letters"), `c "public.customer": it has about`)
 	d.as("forwarding").expect(0, args("dead-letters", "--sink", "tellers", "--discard"), "discarded 3")
 }
@@ -161,7 +213,14 @@ func (d *deployment) checkErasure() {
 
 // checkSmoke runs the script with which `make localstack` ends.
 func (d *deployment) checkSmoke() {
-	smoke := d.command(binary, "env", "PGHOST=127.0.0.1", fmt.Sprint("PGPORT=", d.db.Port), "PGUSER=postgres", "PGDATABASE="+d.db.Name)
+	smoke := d.command(
+		binary,
+		"env",
+		"PGHOST=127.0.0.1",
+		fmt.Sprint("PGPORT=", d.db.Port),
+		"PGUSER=postgres",
+		"PGDATABASE="+d.db.Name,
+	)
 	smoke.Path = filepath.Join(repository(d.t), "localstack", "smoke")
 	process := testenv.Start(d.t, smoke)
 	// The script has its own time limit.
@@ -174,14 +233,26 @@ func (d *deployment) checkSmoke() {
 func (d *deployment) checkTrino() {
 	// The subtest ends the server.
 	d.t.Run("trino", func(t *testing.T) {
-		trino, database := testenv.StartTrino(t, d.emulator, d.emulator), fmt.Sprint("t", d.db.Port)
-		equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"), d.sql(accountSums+"pgbench_accounts"))
+		trino := testenv.StartTrino(t, d.emulator, d.emulator)
+		database := fmt.Sprint("t", d.db.Port)
+		equal(
+			t,
+			"accounts",
+			trino.SQL(t, accountSums+database+".pgbench_accounts"),
+			d.sql(accountSums+"pgbench_accounts"),
+		)
 		const deltas = "SELECT count(*), sum(delta) FROM "
-		equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history WHERE _op = 'c'"), d.sql(deltas+"pgbench_history"))
+		equal(
+			t,
+			"history",
+			trino.SQL(t, deltas+database+".pgbench_history_history WHERE _op = 'c'"),
+			d.sql(deltas+"pgbench_history"),
+		)
 		equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
 		for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
 			if strings.HasPrefix(name, "all/") {
-				sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").Replace(saved.Query)
+				sql := strings.NewReplacer("orders_", database+".pgbench_tellers_", "id = 7", "tid = 7", "FROM schema_changes", "FROM "+database+".schema_changes").
+					Replace(saved.Query)
 				equal(t, name+" finds rows", trino.SQL(t, sql) != "", true)
 			}
 		}
@@ -194,7 +265,8 @@ func (d *deployment) checkAlarms(streamer *testenv.Process) {
 	for _, function := range d.functions {
 		logs += function.Log()
 	}
-	published, watched := map[string]bool{}, map[string]bool{}
+	published := map[string]bool{}
+	watched := map[string]bool{}
 	for line := range strings.Lines(logs) {
 		var values map[string]any
 		var entry struct {
@@ -206,7 +278,8 @@ func (d *deployment) checkAlarms(streamer *testenv.Process) {
 				}
 			} `json:"_aws"`
 		}
-		_, _ = json.Unmarshal([]byte(line), &values), json.Unmarshal([]byte(line), &entry)
+		_ = json.Unmarshal([]byte(line), &values)
+		_ = json.Unmarshal([]byte(line), &entry)
 		for _, directive := range entry.AWS.CloudWatchMetrics {
 			for _, metric := range directive.Metrics {
 				_, isNumber := values[metric.Name].(float64)
@@ -243,7 +316,7 @@ func (d *deployment) checkPolicies() {
 	t := d.t
 	// A compaction that was killed leaves a file, which a fresh compactor reads past and deletes.
 	leftover := manifests.FileKey(&manifests.Table{ID: 1}, 1, strings.Repeat("0", 16))
-	testenv.Must(t, store.Commit(t.Context(), d.store(), leftover, bytes.NewReader(nil), nil))
+	require.NoError(t, store.Commit(t.Context(), d.store(), leftover, bytes.NewReader(nil), nil))
 	d.startFunctions()
 	d.tick()
 	d.deliver()
@@ -258,7 +331,13 @@ func (d *deployment) checkPolicies() {
 		parsed[name] = testenv.ParsePolicy(t, document.Policy)
 	}
 	for person, added := range map[string][2]string{"unmasking": {"unmask"}, "holding": {"legal-hold"}, "forwarding": {"forwarder"}, "erasing": {"eraser", "unmask"}} {
-		parsed[person] = testenv.Policy{Statement: slices.Concat(parsed["operator"].Statement, parsed[added[0]].Statement, parsed[added[1]].Statement)}
+		parsed[person] = testenv.Policy{
+			Statement: slices.Concat(
+				parsed["operator"].Statement,
+				parsed[added[0]].Statement,
+				parsed[added[1]].Statement,
+			),
+		}
 	}
 	bucket := testenv.ParsePolicy(t, testenv.Resources[document](t, d.state, "aws_s3_bucket_policy.archive")[""].Policy)
 	may := func(call testenv.Call) bool {
@@ -267,7 +346,10 @@ func (d *deployment) checkPolicies() {
 	}
 	// S3 calls KMS with the caller's rights.
 	tierKey := testenv.Resources[struct{ ARN string }](t, d.state, "aws_kms_key.tier")["personal"].ARN
-	keys := map[bool]string{false: testenv.Resources[struct{ ARN string }](t, d.state, "aws_kms_key.data")[""].ARN, true: tierKey}
+	keys := map[bool]string{
+		false: testenv.Resources[struct{ ARN string }](t, d.state, "aws_kms_key.data")[""].ARN,
+		true:  tierKey,
+	}
 	for call := range maps.Clone(d.calls) {
 		key := keys[strings.Contains(call.Resource, "/tier-personal/")]
 		if action := map[string]string{"s3:GetObject": "kms:Decrypt", "s3:PutObject": "kms:GenerateDataKey"}[call.Action]; action != "" {
@@ -288,7 +370,8 @@ func (d *deployment) checkPolicies() {
 				for _, resource := range statement.Resource {
 					used := slices.Contains(unseen, action)
 					for call := range d.calls {
-						used = used || call.Principal == step && call.Action == action && testenv.Matches(resource, call.Resource)
+						used = used ||
+							call.Principal == step && call.Action == action && testenv.Matches(resource, call.Resource)
 					}
 					if !used {
 						t.Errorf("%s never needed %s on %s", step, action, resource)
@@ -317,21 +400,54 @@ func (d *deployment) checkPolicies() {
 		})
 		equal(t, "who may "+row[0]+" "+row[1], strings.Join(who, " "), row[2])
 	}
-	equal(t, "an overwrite is allowed", may(testenv.Call{Principal: "stream", Action: "s3:PutObject", Resource: object + "batches/x"}), false)
+	equal(
+		t,
+		"an overwrite is allowed",
+		may(testenv.Call{Principal: "stream", Action: "s3:PutObject", Resource: object + "batches/x"}),
+		false,
+	)
 }
 
 func (d *deployment) checkDestroy() {
 	t := d.t
-	client := s3.New(s3.Options{Region: "us-east-1", BaseEndpoint: &d.emulator, UsePathStyle: true, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
+	client := s3.New(
+		s3.Options{
+			Region:       "us-east-1",
+			BaseEndpoint: &d.emulator,
+			UsePathStyle: true,
+			Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+		},
+	)
 	for _, key := range args(store.Manifests.Key(1), store.Seals.Key(1), store.LabelKey) {
-		head, err := client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: new(strings.TrimPrefix(d.archive, "s3://")), Key: &key})
-		testenv.Must(t, err)
-		equal(t, "the lock on "+key, string(head.ObjectLockMode), cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]))
+		head, err := client.HeadObject(
+			t.Context(),
+			&s3.HeadObjectInput{Bucket: new(strings.TrimPrefix(d.archive, "s3://")), Key: &key},
+		)
+		require.NoError(t, err)
+		equal(
+			t,
+			"the lock on "+key,
+			string(head.ObjectLockMode),
+			cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]),
+		)
 	}
 	// Deleting queues and services takes the provider minutes, and moto cannot delete saved queries. None of them holds data.
-	d.tofu.Run(t, "state", "rm", "module.waltrail.aws_sqs_queue.wake", "module.waltrail.aws_sqs_queue.dead", "module.waltrail.aws_sqs_queue_policy.wake",
-		"module.waltrail.aws_sqs_queue_policy.tls_only", "module.waltrail.aws_sqs_queue_policy.sink", "aws_sqs_queue.tellers", "module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_ecs_cluster.streamer", "module.waltrail.aws_lambda_event_source_mapping.wake",
-		"module.waltrail.aws_athena_named_query.saved", "module.waltrail.aws_athena_workgroup.analysts")
+	d.tofu.Run(
+		t,
+		"state",
+		"rm",
+		"module.waltrail.aws_sqs_queue.wake",
+		"module.waltrail.aws_sqs_queue.dead",
+		"module.waltrail.aws_sqs_queue_policy.wake",
+		"module.waltrail.aws_sqs_queue_policy.tls_only",
+		"module.waltrail.aws_sqs_queue_policy.sink",
+		"aws_sqs_queue.tellers",
+		"module.waltrail.aws_ecs_service.streamer",
+		"module.waltrail.aws_ecs_cluster.streamer",
+		"module.waltrail.aws_lambda_event_source_mapping.wake",
+		"module.waltrail.aws_athena_named_query.saved",
+		"module.waltrail.aws_athena_workgroup.analysts",
+	)
 	output, err := d.tofu.Command(t, "destroy", "-auto-approve", "-refresh=false", "-parallelism=50").CombinedOutput()
 	equal(t, "destroy fails", err != nil, true)
 	contains(t, string(output), "The archive and its keys are kept")
@@ -361,14 +477,18 @@ func (d *deployment) checkCost() {
 		d.takeCalls()
 		commit(sql)
 		d.deliver()
-		calls, after := d.takeCalls(), d.status()
+		calls := d.takeCalls()
+		after := d.status()
 		// An empty batch may follow by itself, and get a manifest of its own.
-		model = model.Plus(float64(after.Batches-before.Batches+1), cost.PerBatch).Plus(float64(after.Sealed-before.Sealed), cost.PerManifest.Plus(1, cost.PerPlan))
+		model = model.Plus(float64(after.Batches-before.Batches+1), cost.PerBatch).
+			Plus(float64(after.Sealed-before.Sealed), cost.PerManifest.Plus(1, cost.PerPlan))
 		var counted cost.Requests
 		for call, count := range calls {
 			switch n := float64(count); {
 			// The bill leaves sinks out, and the search for requests goes by the clock.
-			case d.roles[call.Principal] == "", call.Principal == "forward-tellers", call.Principal == "stream" && call.Action == "s3:ListBucket":
+			case d.roles[call.Principal] == "",
+				call.Principal == "forward-tellers",
+				call.Principal == "stream" && call.Action == "s3:ListBucket":
 			case call.Action == "s3:PutObject", call.Action == "s3:ListBucket":
 				counted.Writes += n
 			case call.Action == "s3:GetObject":
@@ -379,17 +499,24 @@ func (d *deployment) checkCost() {
 				counted.Glue += n
 			}
 		}
-		if d.t.Logf("%s: %+v", what, counted); counted.Writes > model.Writes || counted.Reads > model.Reads || counted.Glue > model.Glue || counted.Signatures != model.Signatures || 2*counted.Writes < model.Writes {
+		d.t.Logf("%s: %+v", what, counted)
+		if counted.Writes > model.Writes || counted.Reads > model.Reads || counted.Glue > model.Glue ||
+			counted.Signatures != model.Signatures ||
+			2*counted.Writes < model.Writes {
 			d.t.Errorf("%s: the bill assumes %+v", what, model)
 		}
 	}
 	d.tick()
-	measure("an empty batch", cost.Requests{}, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
+	measure(
+		"an empty batch",
+		cost.Requests{},
+		"SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()",
+	)
 	measure("one table", cost.PerFile.Plus(1, cost.PerLoad), change)
 	// Enough small files for a merge, which checkPolicies must see.
 	for range 6 {
 		commit(change)
-		testenv.Must(d.t, d.functions["compact"].Invoke([]byte("{}")))
+		require.NoError(d.t, d.functions["compact"].Invoke([]byte("{}")))
 	}
 	d.deliver()
 }

@@ -38,8 +38,14 @@ func TestPromotionWithAMultiHostURL(t *testing.T) {
 	s := newSite(t)
 	s.initPgbench()
 	s.run("stream", "--once")
-	standby, copies := s.syncedStandby(true), s.copies()
-	both := fmt.Sprintf("postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable", standby.Port, s.db.Port, s.db.Name)
+	standby := s.syncedStandby(true)
+	copies := s.copies()
+	both := fmt.Sprintf(
+		"postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable",
+		standby.Port,
+		s.db.Port,
+		s.db.Name,
+	)
 	if s.db.Version >= 17 {
 		s.expect(0, args("doctor", "--source", both), "ok    failover: a standby has the slot")
 	} else {
@@ -70,10 +76,12 @@ func TestPromotionWithAMultiHostURL(t *testing.T) {
 func TestStreamingAndCopyingFromAStandby(t *testing.T) {
 	s := newSite(t, "log_statement=all")
 	testenv.Output(t, s.db.Client("pgbench", "-i", "-q"))
-	standby, primary := s.db.Standby(t), s.db
+	standby := s.db.Standby(t)
+	primary := s.db
 	s.expect(1, args("stream", "--source", standby.URL()), "is a standby", "--standby")
 	s.expect(1, args("stream", "--standby", primary.URL()), "is no standby")
-	if s.env = append(s.env, "WALTRAIL_STANDBY="+standby.URL()); s.db.Version < 16 {
+	s.env = append(s.env, "WALTRAIL_STANDBY="+standby.URL())
+	if s.db.Version < 16 {
 		s.expect(1, args("stream"), "16 or later")
 		return
 	}
@@ -93,7 +101,8 @@ func TestStreamingAndCopyingFromAStandby(t *testing.T) {
 	copies := s.copies()
 	primary.Stop(syscall.SIGINT)
 	standby.Promote(t)
-	s.db, s.env = standby, nil
+	s.db = standby
+	s.env = nil
 	testenv.Output(t, s.db.Client("pgbench", "-n", "-t", "20"))
 	s.checkClean(0)
 	equal(t, "copies after its promotion", s.copies(), copies)
@@ -103,8 +112,10 @@ func TestHandoverToANewServer(t *testing.T) {
 	s := newSite(t)
 	s.openShop()
 	s.sql("ALTER TABLE orders ADD rush bool DEFAULT true")
-	blue, green := s.db, s.dumpTo()
-	copies, handover := s.copies(), args("handover", "--previous", blue.URL(), "--source", green.URL())
+	blue := s.db
+	green := s.dumpTo()
+	copies := s.copies()
+	handover := args("handover", "--previous", blue.URL(), "--source", green.URL())
 
 	s.trade(2)
 	s.expect(1, handover, "public.log_1: 0 missing from the archive, 1 extra", `extra     at="2"`, "hand over again")
@@ -115,12 +126,21 @@ func TestHandoverToANewServer(t *testing.T) {
 
 	s.expect(1, args("stream", "--once", "--source", blue.URL()), "has moved on from this server")
 	s.trade(3)
-	s.sql("ALTER TABLE orders ADD later text; ALTER TABLE log ADD later text; UPDATE orders SET later = 'x' WHERE id = 5; INSERT INTO log VALUES (4, 'y', 'z')")
+	s.sql(
+		"ALTER TABLE orders ADD later text; ALTER TABLE log ADD later text; UPDATE orders SET later = 'x' WHERE id = 5; INSERT INTO log VALUES (4, 'y', 'z')",
+	)
 	s.checkClean(0)
 	s.checkRestore()
 	s.checkWarehouse()
 	equal(t, "copies", s.copies(), copies)
-	equal(t, "one history, in the same columns", s.query("SELECT string_agg(total::int::text, ' ' ORDER BY _seq) AS totals FROM public.orders_history WHERE _op = 'u' AND id < 5"), lines("totals", "1 2 3"))
+	equal(
+		t,
+		"one history, in the same columns",
+		s.query(
+			"SELECT string_agg(total::int::text, ' ' ORDER BY _seq) AS totals FROM public.orders_history WHERE _op = 'u' AND id < 5",
+		),
+		lines("totals", "1 2 3"),
+	)
 	s.expect(0, args("verify", "--report", "-", "--public-key", s.publicKey()), "the old server had no further change")
 
 	// The way back, to a server that has fallen behind.
@@ -146,10 +166,21 @@ func TestHandoverSkipsNoInsert(t *testing.T) {
 func TestAnOldPrimaryThatComesBackIsPassedOver(t *testing.T) {
 	s := newSite(t)
 	s.openShop()
-	old, promoted := s.db, s.db.Standby(t)
+	old := s.db
+	promoted := s.db.Standby(t)
 	promoted.Promote(t)
 	s.db = promoted
 	s.trade(2)
-	s.run("stream", "--once", "--source", fmt.Sprintf("postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable", old.Port, promoted.Port, old.Name))
+	s.run(
+		"stream",
+		"--once",
+		"--source",
+		fmt.Sprintf(
+			"postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable",
+			old.Port,
+			promoted.Port,
+			old.Name,
+		),
+	)
 	s.expect(0, args("diff"), "EQUAL")
 }

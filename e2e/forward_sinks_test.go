@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -46,18 +47,37 @@ func TestForwardInRunFeedsAnOutboxAndACache(t *testing.T) {
 	for _, r := range records(t, kafka.URL, ".") {
 		seen = append(seen, fmt.Sprintf("%s %s %s %s", r.Topic, r.Key, r.Value, r.Headers[2:]))
 	}
-	equal(t, "outbox events", lines(seen...), lines(`outbox.event.Order 7 {"n": 1} [{id 1} {type Placed}]`, `outbox.event.Order 7 {"n": 2} [{id 2} {type Paid}]`))
-	contains(t, s.run("replay", "--to", "-", "--outbox", "outbox").stdout, `{"id":"1","aggregatetype":"Order","aggregateid":"7","type":"Placed","payload":{"n":1},"seq":`)
+	equal(
+		t,
+		"outbox events",
+		lines(seen...),
+		lines(
+			`outbox.event.Order 7 {"n": 1} [{id 1} {type Placed}]`,
+			`outbox.event.Order 7 {"n": 2} [{id 2} {type Paid}]`,
+		),
+	)
+	contains(
+		t,
+		s.run("replay", "--to", "-", "--outbox", "outbox").stdout,
+		`{"id":"1","aggregatetype":"Order","aggregateid":"7","type":"Placed","payload":{"n":1},"seq":`,
+	)
 }
 
 func TestRejectedEventsAreListedSentAgainAndErased(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE doc (id int PRIMARY KEY, n int, body text); ALTER TABLE doc ALTER body SET STORAGE EXTERNAL")
 	s.run("run", "--once")
-	s.sql(`CREATE FUNCTION noise(n int) RETURNS text RETURN (SELECT string_agg(md5(g::text), '') FROM generate_series(1, n / 32) g);
-		INSERT INTO doc VALUES (1, 0, 'KEPT-canary'), (2, 0, noise(400000)), (3, 0, 'GONE-canary' || noise(1200000)), (4, 0, ''); UPDATE doc SET n = 1 WHERE id < 3`)
+	s.sql(
+		`CREATE FUNCTION noise(n int) RETURNS text RETURN (SELECT string_agg(md5(g::text), '') FROM generate_series(1, n / 32) g);
+		INSERT INTO doc VALUES (1, 0, 'KEPT-canary'), (2, 0, noise(400000)), (3, 0, 'GONE-canary' || noise(1200000)), (4, 0, ''); UPDATE doc SET n = 1 WHERE id < 3`,
+	)
 	s.run("run", "--once")
-	_, kafka := testenv.StartKafka(t, nil, kfake.DefaultNumPartitions(1), kfake.BrokerConfigs(map[string]string{"message.max.bytes": "100000"}))
+	_, kafka := testenv.StartKafka(
+		t,
+		nil,
+		kfake.DefaultNumPartitions(1),
+		kfake.BrokerConfigs(map[string]string{"message.max.bytes": "100000"}),
+	)
 	sink := args("--sink", "k", "--to", "kafka://"+kafka.URL, "--table", "doc")
 	logs := s.expect(1, append(args("forward"), sink...), "rejected 2 events", "dead-letters").stderr
 	logs += s.expect(0, args("dead-letters"), "Kafka answers MESSAGE_TOO_LARGE", "the sink takes 1000000").stdout
@@ -68,10 +88,12 @@ func TestRejectedEventsAreListedSentAgainAndErased(t *testing.T) {
 	// The other services have limits of their own.
 	moto := testenv.StartMoto(t)
 	s.env = append(s.env, "AWS_ENDPOINT_URL="+moto)
-	_, queueErr := sqs.NewFromConfig(awsOn(moto)).CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("q"), Attributes: map[string]string{"MaximumMessageSize": "262144"}})
+	_, queueErr := sqs.NewFromConfig(awsOn(moto)).
+		CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("q"), Attributes: map[string]string{"MaximumMessageSize": "262144"}})
 	_, topicErr := sns.NewFromConfig(awsOn(moto)).CreateTopic(t.Context(), &sns.CreateTopicInput{Name: new("t")})
-	_, streamErr := kinesis.NewFromConfig(awsOn(moto)).CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: new("s"), ShardCount: new(int32(1))})
-	testenv.Must(t, errors.Join(queueErr, topicErr, streamErr))
+	_, streamErr := kinesis.NewFromConfig(awsOn(moto)).
+		CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: new("s"), ShardCount: new(int32(1))})
+	require.NoError(t, errors.Join(queueErr, topicErr, streamErr))
 	for address, outcome := range map[string]string{"sqs://q": "rejected 2", "sns://t": "rejected 2", "kinesis://s": "rejected 1"} {
 		logs += s.expect(1, args("replay", "--to", address), outcome).stderr
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
@@ -29,16 +31,23 @@ func frozenSite(t *testing.T) *site {
 
 // writeFrozen makes an archive with every kind of object, and stores it with its public key and its rows.
 func (s *site) writeFrozen(path string) {
-	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email text); INSERT INTO users VALUES (1, 'ann@example.com'), (2, 'bob@example.com'), (3, 'cy@example.com');
+	s.sql(
+		`CREATE TABLE users (id int PRIMARY KEY, email text); INSERT INTO users VALUES (1, 'ann@example.com'), (2, 'bob@example.com'), (3, 'cy@example.com');
 CREATE TABLE orders (id int PRIMARY KEY, total numeric, at timestamptz, tags text[], note text); ALTER TABLE orders ALTER note SET STORAGE EXTERNAL;
-INSERT INTO orders VALUES (1, 'NaN', 'infinity', '{a,NULL}', repeat('x', 3000)); CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL`)
+INSERT INTO orders VALUES (1, 'NaN', 'infinity', '{a,NULL}', repeat('x', 3000)); CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL`,
+	)
 	s.run("run", "--once")
 	s.run("erase", "--table", "users", "--where", "id=3")
 	s.sql("DELETE FROM users WHERE id = 3; ALTER TABLE orders ADD paid boolean DEFAULT false")
 	// The twentieth manifest has a checkpoint.
 	for n := 2; len(s.objects("manifests/")) <= 20; n++ {
-		s.sql(fmt.Sprintf(`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO orders (id, total) VALUES (%d, 1.50);
-UPDATE orders SET total = %[1]d WHERE id = 1; INSERT INTO log VALUES ('twice'); COMMIT`, n))
+		s.sql(
+			fmt.Sprintf(
+				`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO orders (id, total) VALUES (%d, 1.50);
+UPDATE orders SET total = %[1]d WHERE id = 1; INSERT INTO log VALUES ('twice'); COMMIT`,
+				n,
+			),
+		)
 		s.run("stream", "--once")
 		s.run("compact")
 	}
@@ -52,21 +61,22 @@ UPDATE orders SET total = %[1]d WHERE id = 1; INSERT INTO log VALUES ('twice'); 
 	eraser.Stop(os.Kill)
 
 	var file bytes.Buffer
-	frozen, archive := zip.NewWriter(&file), s.store()
+	frozen := zip.NewWriter(&file)
+	archive := s.store()
 	add := func(name string, content []byte) {
 		entry, err := frozen.Create(name)
-		testenv.Must(s.t, err)
+		require.NoError(s.t, err)
 		_, err = entry.Write(content)
-		testenv.Must(s.t, err)
+		require.NoError(s.t, err)
 	}
 	for _, key := range s.objects("") {
 		content, err := store.Read(s.t.Context(), archive, key)
-		testenv.Must(s.t, err)
+		require.NoError(s.t, err)
 		add("archive/"+key, content)
 	}
 	add("waltrail.pub", []byte(s.run("public-key").stdout))
 	add("rows.txt", []byte(strings.Join(s.db.Rows(s.t), "")))
-	testenv.Must(s.t, errors.Join(frozen.Close(), os.WriteFile(path, file.Bytes(), 0o666)))
+	require.NoError(s.t, errors.Join(frozen.Close(), os.WriteFile(path, file.Bytes(), 0o666)))
 }
 
 func TestFrozenArchivesGoOn(t *testing.T) {
@@ -77,23 +87,23 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 		return
 	}
 	frozen, err := zip.OpenReader(path)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	defer frozen.Close()
 	read := func(name string) []byte {
 		content, err := fs.ReadFile(frozen, name)
-		testenv.Must(t, err)
+		require.NoError(t, err)
 		return content
 	}
 	archive := s.store()
 	for _, entry := range frozen.File {
 		if key, found := strings.CutPrefix(entry.Name, "archive/"); found {
-			testenv.Must(t, archive.Create(t.Context(), key, bytes.NewReader(read(entry.Name)), nil))
+			require.NoError(t, archive.Create(t.Context(), key, bytes.NewReader(read(entry.Name)), nil))
 		}
 	}
 	for _, kind := range []string{"batches", "history/tier-personal", "manifests", "seals", "requests/stream", "requests/erase", "legal-holds", "sinks", "dead-letters", "warehouse"} {
 		equal(t, "it has "+kind, len(s.objects(kind+"/")) > 0, true)
 	}
-	testenv.Must(t, os.WriteFile(s.publicKey(), read("waltrail.pub"), 0o600))
+	require.NoError(t, os.WriteFile(s.publicKey(), read("waltrail.pub"), 0o600))
 	s.env = append(s.env, "WALTRAIL_PREVIOUS_KEY="+s.publicKey())
 
 	var fields []string
@@ -101,7 +111,7 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 		t.Helper()
 		for output := json.NewDecoder(strings.NewReader(s.run(append(command, "--json")...).stdout)); output.More(); {
 			var value any
-			testenv.Must(t, output.Decode(&value))
+			require.NoError(t, output.Decode(&value))
 			fields = appendFields(fields, command[0]+" ", value)
 		}
 	}
@@ -119,7 +129,9 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 
 	s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
 	asJSON("handover")
-	s.sql("DELETE FROM users WHERE id = 2; INSERT INTO users VALUES (4, 'di@example.com'); DELETE FROM orders WHERE id > 2")
+	s.sql(
+		"DELETE FROM users WHERE id = 2; INSERT INTO users VALUES (4, 'di@example.com'); DELETE FROM orders WHERE id > 2",
+	)
 	s.run("stream", "--once")
 	asJSON("compact")
 	asJSON("audit")
@@ -135,8 +147,13 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	asJSON("init", "--print")
 	asJSON("query", "--print-views")
 	asJSON("erase", "--table", "users", "--where", "id=4", "--force")
-	equal(t, "the warehouse", s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"), "id,size,paid\n1,3000,false\n2,NULL,false")
-	testenv.Must(t, os.WriteFile(s.publicKey()+"2", []byte(s.run("public-key").stdout), 0o600))
+	equal(
+		t,
+		"the warehouse",
+		s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"),
+		"id,size,paid\n1,3000,false\n2,NULL,false",
+	)
+	require.NoError(t, os.WriteFile(s.publicKey()+"2", []byte(s.run("public-key").stdout), 0o600))
 	s.run("verify", "--public-key", s.publicKey(), "--public-key", s.publicKey()+"2")
 	testenv.KeepPromises(t, "testdata/json-fields.txt", fields)
 }
@@ -146,7 +163,8 @@ func appendFields(fields []string, path string, value any) []string {
 	switch value := value.(type) {
 	case map[string]any:
 		for name, inner := range value {
-			if fields = append(fields, path+"."+name); name != "findings" || !strings.HasPrefix(path, "status") {
+			fields = append(fields, path+"."+name)
+			if name != "findings" || !strings.HasPrefix(path, "status") {
 				fields = appendFields(fields, path+"."+name, inner)
 			}
 		}

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
@@ -63,7 +65,8 @@ func siteFor(t *testing.T, db testenv.Database) *site {
 }
 
 func (s *site) onS3(endpoint string) *site {
-	s.endpoint, s.archive = endpoint, "s3://"+testenv.Bucket+"/"+s.db.Name
+	s.endpoint = endpoint
+	s.archive = "s3://" + testenv.Bucket + "/" + s.db.Name
 	s.env = append(s.env, "AWS_ENDPOINT_URL="+endpoint)
 	return s
 }
@@ -86,7 +89,11 @@ func (s *site) command(args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, cmp.Or(s.program, binary), args...)
 	command.Dir = s.home
 	command.Env = slices.Concat(os.Environ(), []string{
-		"HOME=" + s.home, "XDG_CACHE_HOME=" + filepath.Join(s.home, "cache"), "XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"), "WALTRAIL_ARCHIVE=" + s.archive, "AWS_ENDPOINT_URL_S3=" + s.endpoint,
+		"HOME=" + s.home,
+		"XDG_CACHE_HOME=" + filepath.Join(s.home, "cache"),
+		"XDG_CONFIG_HOME=" + filepath.Join(s.home, "config"),
+		"WALTRAIL_ARCHIVE=" + s.archive,
+		"AWS_ENDPOINT_URL_S3=" + s.endpoint,
 	}, s.env)
 	if s.db.Postgres != nil {
 		command.Env = append(command.Env, "WALTRAIL_SOURCE="+s.db.URL())
@@ -102,7 +109,8 @@ type outcome struct {
 func (s *site) try(args ...string) outcome {
 	var stdout, stderr bytes.Buffer
 	command := s.command(args...)
-	command.Stdout, command.Stderr = &stdout, &stderr
+	command.Stdout = &stdout
+	command.Stderr = &stderr
 	_ = command.Run()
 	return outcome{command.ProcessState.ExitCode(), strings.TrimSuffix(stdout.String(), "\n"), stderr.String()}
 }
@@ -164,7 +172,13 @@ func (s *site) duck(sql string) string {
 	if s.endpoint != "" {
 		access = testenv.DuckDBSecret(s.endpoint)
 	}
-	return testenv.DuckDB(s.t, access+fmt.Sprintf("CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n", s.archive)+sql)
+	return testenv.DuckDB(
+		s.t,
+		access+fmt.Sprintf(
+			"CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n",
+			s.archive,
+		)+sql,
+	)
 }
 
 // query runs `waltrail query`, and returns the CSV with its header.
@@ -178,8 +192,14 @@ func (s *site) query(sql string) string {
 // checkSeq demands the numbers 1, 2, 3, … once each, and no recorded gap.
 func (s *site) checkSeq() {
 	s.t.Helper()
-	equal(s.t, "lowest seq, missing, doubled, gaps",
-		s.duck("SELECT min(seq), max(seq) - count(DISTINCT seq), count(*) - count(DISTINCT seq), count(*) FILTER (op = 'g') FROM raw"), "1|0|0|0")
+	equal(
+		s.t,
+		"lowest seq, missing, doubled, gaps",
+		s.duck(
+			"SELECT min(seq), max(seq) - count(DISTINCT seq), count(*) - count(DISTINCT seq), count(*) FILTER (op = 'g') FROM raw",
+		),
+		"1|0|0|0",
+	)
 }
 
 func (s *site) batchCount() int {
@@ -189,7 +209,9 @@ func (s *site) batchCount() int {
 
 func (s *site) confirmedLSN() string {
 	s.t.Helper()
-	return s.sql("SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE NOT temporary AND database = current_database()")
+	return s.sql(
+		"SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE NOT temporary AND database = current_database()",
+	)
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -219,17 +241,17 @@ func (s *site) store() store.Store {
 	defer openingStore.Unlock()
 	const variable = "AWS_ENDPOINT_URL_S3"
 	// Children started meanwhile are given their own.
-	testenv.Must(s.t, os.Setenv(variable, s.endpoint))
+	require.NoError(s.t, os.Setenv(variable, s.endpoint))
 	defer os.Unsetenv(variable)
 	archive, err := store.Open(s.t.Context(), s.archive)
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	return archive
 }
 
 func (s *site) objects(folder string) (keys []string) {
 	s.t.Helper()
 	for object, err := range store.Walk(s.t.Context(), s.store(), folder, "") {
-		testenv.Must(s.t, err)
+		require.NoError(s.t, err)
 		keys = append(keys, object.Key)
 	}
 	return keys
@@ -238,8 +260,9 @@ func (s *site) objects(folder string) (keys []string) {
 // clone returns a site with a copy of this one's directory archive, and the same signing key.
 func (s *site) clone(t *testing.T) *site {
 	clone := *s
-	clone.t, clone.archive = t, filepath.Join(t.TempDir(), "archive")
-	testenv.Must(t, os.CopyFS(clone.archive, os.DirFS(s.archive)))
+	clone.t = t
+	clone.archive = filepath.Join(t.TempDir(), "archive")
+	require.NoError(t, os.CopyFS(clone.archive, os.DirFS(s.archive)))
 	return &clone
 }
 
@@ -248,20 +271,20 @@ func (s *site) path(key string) string { return filepath.Join(s.archive, key) }
 func (s *site) read(key string) []byte {
 	s.t.Helper()
 	content, err := os.ReadFile(s.path(key))
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	return content
 }
 
 func (s *site) write(key string, content []byte) {
 	s.t.Helper()
-	testenv.Must(s.t, os.MkdirAll(filepath.Dir(s.path(key)), 0o700))
-	testenv.Must(s.t, os.WriteFile(s.path(key), content, 0o600))
+	require.NoError(s.t, os.MkdirAll(filepath.Dir(s.path(key)), 0o700))
+	require.NoError(s.t, os.WriteFile(s.path(key), content, 0o600))
 }
 
 func (s *site) remove(keys ...string) {
 	s.t.Helper()
 	for _, key := range keys {
-		testenv.Must(s.t, os.Remove(s.path(key)))
+		require.NoError(s.t, os.Remove(s.path(key)))
 	}
 }
 
@@ -270,5 +293,5 @@ func (s *site) publicKey() string { return filepath.Join(s.home, "waltrail.pub")
 // pinKey saves the public key where publicKey says.
 func (s *site) pinKey(flags ...string) {
 	s.t.Helper()
-	testenv.Must(s.t, os.WriteFile(s.publicKey(), []byte(s.run(append(args("public-key"), flags...)...).stdout), 0o600))
+	require.NoError(s.t, os.WriteFile(s.publicKey(), []byte(s.run(append(args("public-key"), flags...)...).stdout), 0o600))
 }

@@ -16,8 +16,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
+	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/internal/dist"
+	"github.com/waltrail/waltrail/cmd/dist/artifacts"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -33,40 +34,64 @@ func TestDistImageIsSmallStaticAndPushed(t *testing.T) {
 	t.Parallel()
 	program := imageProgram(t)
 	info, err := os.Stat(program)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	t.Logf("the image holds %d bytes", info.Size())
 	equal(t, "under 30 MB, unpacked", info.Size() < 30e6, true)
 	file, err := elf.Open(program)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	defer file.Close()
 	equal(t, "static", file.Section(".interp") == nil, true)
 	modules := testenv.Output(t, exec.Command("go", "version", "-m", program))
-	equal(t, "code of Iceberg, Arrow or a sink", regexp.MustCompile(`apache|franz-go|redis|google.com|grpc|kinesis|sns|sqs|pebble`).FindString(modules), "")
+	equal(
+		t,
+		"code of Iceberg, Arrow or a sink",
+		regexp.MustCompile(`apache|franz-go|redis|google.com|grpc|kinesis|sns|sqs|pebble`).FindString(modules),
+		"",
+	)
 
 	// One file serves every program.
 	config := filepath.Join(t.TempDir(), "waltrail.yaml")
-	testenv.Must(t, os.WriteFile(config, []byte("keep_batches: 30d\nsource: postgres://archiver@127.0.0.1/shop\n"), 0o600))
+	require.NoError(
+		t,
+		os.WriteFile(config, []byte("keep_batches: 30d\nsource: postgres://archiver@127.0.0.1/shop\n"), 0o600),
+	)
 	contains(t, testenv.Output(t, exec.Command(program, "init", "--print", "--config", config)), "waltrail_shop")
 
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
-	pushed, err := dist.Push(t.Context(), distFolder(t), strings.TrimPrefix(server.URL, "http://")+"/waltrail:test")
-	testenv.Must(t, err)
+	pushed, err := artifacts.Push(t.Context(), distFolder(t), strings.TrimPrefix(server.URL, "http://")+"/waltrail:test")
+	require.NoError(t, err)
 	reference, err := name.NewDigest(pushed)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	image, err := remote.Image(reference)
-	testenv.Must(t, err)
-	testenv.Must(t, validate.Image(image))
+	require.NoError(t, err)
+	require.NoError(t, validate.Image(image))
 	settings, err := image.ConfigFile()
-	testenv.Must(t, err)
-	equal(t, "user and health check", settings.Config.User+" "+strings.Join(settings.Config.Healthcheck.Test, " "), "65532:65532 CMD /waltrail-streamer health")
+	require.NoError(t, err)
+	equal(
+		t,
+		"user and health check",
+		settings.Config.User+" "+strings.Join(settings.Config.Healthcheck.Test, " "),
+		"65532:65532 CMD /waltrail-streamer health",
+	)
 }
 
 func TestSourceCertificateIsVerified(t *testing.T) {
 	s := newSite(t)
 	s.db.DemandTLS(t)
 	s.run("stream", "--once", "--source-ca", s.db.Certificate(t))
-	s.expect(1, args("stream", "--once", "--source-ca", s.db.Certificate(t), "--source", strings.Replace(s.db.URL(), "127.0.0.1", "localhost", 1)), "certificate")
+	s.expect(
+		1,
+		args(
+			"stream",
+			"--once",
+			"--source-ca",
+			s.db.Certificate(t),
+			"--source",
+			strings.Replace(s.db.URL(), "127.0.0.1", "localhost", 1),
+		),
+		"certificate",
+	)
 	s.write("old.pem", []byte(strings.ReplaceAll(s.db.Certificate(t), "\n", "\r\n")))
 	s.run("stream", "--once", "--source-ca", s.path("old.pem"))
 	s.db.DemandTLS(t)

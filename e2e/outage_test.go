@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
@@ -154,25 +156,39 @@ func TestAPausedStreamerWakesAfterItsBatchHasExpired(t *testing.T) {
 	w.held.Store(true)
 	s.trade(2)
 	testenv.Eventually(t, "it has a batch in hand", func() bool { return w.hits.Load() > 0 })
-	testenv.Must(t, sleeper.Process.Signal(syscall.SIGSTOP))
+	require.NoError(t, sleeper.Process.Signal(syscall.SIGSTOP))
 	s.sql("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
 
-	next, n := s.status().Batches+1, 2
+	next := s.status().Batches + 1
+	n := 2
 	testenv.Eventually(t, "that number has expired", func() bool {
 		n++
 		s.trade(n)
 		// Changing every table's description moves the state's base along.
-		s.sql("ALTER TABLE orders ADD c" + strings.Repeat("x", n) + " int; ALTER TABLE log ADD c" + strings.Repeat("x", n) + " int")
+		s.sql(
+			"ALTER TABLE orders ADD c" + strings.Repeat(
+				"x",
+				n,
+			) + " int; ALTER TABLE log ADD c" + strings.Repeat(
+				"x",
+				n,
+			) + " int",
+		)
 		s.run("run", "--once", "--keep-batches", "1ms")
 		return s.objects("batches/")[0] > store.Batches.Key(next)
 	})
 	w.held.Store(false)
-	testenv.Must(t, sleeper.Process.Signal(syscall.SIGCONT))
+	require.NoError(t, sleeper.Process.Signal(syscall.SIGCONT))
 	s.awaitLog(sleeper, "follows an expired batch")
 	s.trade(n + 1)
 	s.expect(0, args("diff"), "EQUAL")
 	s.stop(sleeper)
 	s.run("run", "--once", "--keep-batches", "1ms")
 	s.checkClean(0)
-	equal(t, "inserts", s.query("SELECT count(*) AS n FROM public.log_history WHERE _op = 'c'"), lines("n", s.sql("SELECT max(at) FROM log")))
+	equal(
+		t,
+		"inserts",
+		s.query("SELECT count(*) AS n FROM public.log_history WHERE _op = 'c'"),
+		lines("n", s.sql("SELECT max(at) FROM log")),
+	)
 }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -53,7 +55,9 @@ func TestPlainOwner(t *testing.T) {
 func TestPrintedScriptServesARoleThatOwnsNothing(t *testing.T) {
 	s := newSite(t)
 	admin := s.db
-	s.sql("CREATE ROLE archiver LOGIN REPLICATION PASSWORD 'pw' IN ROLE pg_read_all_data; CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)")
+	s.sql(
+		"CREATE ROLE archiver LOGIN REPLICATION PASSWORD 'pw' IN ROLE pg_read_all_data; CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)",
+	)
 	s.db = s.db.As("archiver:pw")
 	script := s.run("init", "--print").stdout
 	equal(t, "objects after --print", admin.SQL(t, waltrailObjects), "0|0|0|0")
@@ -75,14 +79,26 @@ func TestTablesWithNoReplicaIdentity(t *testing.T) {
 			}
 			s.sql(`CREATE TABLE log (line text); CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
 				CREATE TABLE computed (a int, b int GENERATED ALWAYS AS (a) STORED); ALTER TABLE computed REPLICA IDENTITY FULL`)
-			s.expect(0, args("stream", "--once"), "INSERT-ONLY", "table=public.log", `ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`, "table=public.deferred")
+			s.expect(
+				0,
+				args("stream", "--once"),
+				"INSERT-ONLY",
+				"table=public.log",
+				`ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`,
+				"table=public.deferred",
+			)
 			s.sql(`CREATE TABLE later (line text);
 				INSERT INTO log VALUES ('a'); UPDATE log SET line = 'b'; DELETE FROM log;
 				INSERT INTO deferred VALUES (1); UPDATE deferred SET n = 2;
 				INSERT INTO computed VALUES (1); UPDATE computed SET a = 2;
 				INSERT INTO later VALUES ('c'); UPDATE later SET line = 'c'`)
 			s.expect(0, args("stream", "--once"), "table=public.later")
-			equal(t, "lines", s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"), "true")
+			equal(
+				t,
+				"lines",
+				s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"),
+				"true",
+			)
 
 			s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
 			s.run("stream", "--once")
@@ -125,10 +141,13 @@ func TestConfigurationFile(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT 2 n")
 	file := filepath.Join(s.home, "waltrail.yaml")
-	testenv.Must(t, os.WriteFile(file, []byte("\uFEFFOnce: Yes\r\n\r\nexclude:\r\n  - b\r\nflush_interval: 2 Seconds\r\n"), 0o600))
+	require.NoError(
+		t,
+		os.WriteFile(file, []byte("\uFEFFOnce: Yes\r\n\r\nexclude:\r\n  - b\r\nflush_interval: 2 Seconds\r\n"), 0o600),
+	)
 	s.expect(0, args("stream", "--config", file, "--json"), `"msg":"table copied"`)
 	equal(t, "tables", s.duck("SELECT DISTINCT table_name FROM raw"), "a")
-	testenv.Must(t, os.WriteFile(file, []byte("once: true\nflush_intervall: 1s\n"), 0o600))
+	require.NoError(t, os.WriteFile(file, []byte("once: true\nflush_intervall: 1s\n"), 0o600))
 	s.expect(2, args("stream", "--config", file), "line 2", `did you mean "flush_interval"`)
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -35,23 +36,38 @@ import (
 
 // records returns all that the topics which match have, by topic, partition and offset.
 func records(t *testing.T, address, topics string, options ...kgo.Opt) (all []*kgo.Record) {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(address), kgo.ConsumeRegex(), kgo.ConsumeTopics(topics), kgo.FetchMaxWait(50*time.Millisecond))...)
-	testenv.Must(t, err)
+	client, err := kgo.NewClient(
+		append(
+			options,
+			kgo.SeedBrokers(address),
+			kgo.ConsumeRegex(),
+			kgo.ConsumeTopics(topics),
+			kgo.FetchMaxWait(50*time.Millisecond),
+		)...)
+	require.NoError(t, err)
 	defer client.Close()
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client)
-	testenv.Must(t, err)
-	ends, count := kmsg.NewPtrListOffsetsRequest(), 0
+	require.NoError(t, err)
+	ends := kmsg.NewPtrListOffsetsRequest()
+	count := 0
 	for _, topic := range metadata.Topics {
 		asked := kmsg.ListOffsetsRequestTopic{Topic: *topic.Topic}
 		for _, partition := range topic.Partitions {
-			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: partition.Partition, Timestamp: -1, CurrentLeaderEpoch: -1})
+			asked.Partitions = append(
+				asked.Partitions,
+				kmsg.ListOffsetsRequestTopicPartition{
+					Partition:          partition.Partition,
+					Timestamp:          -1,
+					CurrentLeaderEpoch: -1,
+				},
+			)
 		}
 		if regexp.MustCompile(topics).MatchString(asked.Topic) {
 			ends.Topics = append(ends.Topics, asked)
 		}
 	}
 	offsets, err := ends.RequestWith(t.Context(), client)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	for _, topic := range offsets.Topics {
 		for _, partition := range topic.Partitions {
 			count += int(partition.Offset)
@@ -71,14 +87,21 @@ func kafkaService(t *testing.T) service {
 	requests := 0
 	cluster.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
-		if requests++; requests%5 != 0 {
+		requests++
+		if requests%5 != 0 {
 			return nil, nil, false
 		}
 		response := request.ResponseKind().(*kmsg.ProduceResponse)
 		for _, topic := range request.(*kmsg.ProduceRequest).Topics {
 			answer := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 			for _, partition := range topic.Partitions {
-				answer.Partitions = append(answer.Partitions, kmsg.ProduceResponseTopicPartition{Partition: partition.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code})
+				answer.Partitions = append(
+					answer.Partitions,
+					kmsg.ProduceResponseTopicPartition{
+						Partition: partition.Partition,
+						ErrorCode: kerr.TopicAuthorizationFailed.Code,
+					},
+				)
 			}
 			response.Topics = append(response.Topics, answer)
 		}
@@ -102,7 +125,8 @@ func redisClient(t *testing.T, address, password string) *redis.Client {
 
 func redisService(t *testing.T) service {
 	address := testenv.StartValkey(t)
-	client, proxy := redisClient(t, address, ""), testenv.StartProxy(t, "redis://"+address)
+	client := redisClient(t, address, "")
+	proxy := testenv.StartProxy(t, "redis://"+address)
 	return service{flags: args("--to", proxy.URL), proxy: proxy, received: func() (events []envelope) {
 		for _, stream := range client.Keys(t.Context(), "cdc*").Val() {
 			for _, entry := range client.XRange(t.Context(), stream, "-", "+").Val() {
@@ -117,121 +141,212 @@ func pubsubService(t *testing.T) service {
 	server := pstest.NewServerWithAddress("127.0.0.1:0")
 	t.Cleanup(func() { _ = server.Close() })
 	_, err := server.GServer.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/shop/topics/changes"})
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	proxy := testenv.StartProxy(t, server.Addr)
-	return service{flags: args("--to", "pubsub://shop/changes"), env: args("PUBSUB_EMULATOR_HOST=" + proxy.URL), proxy: proxy, received: func() (events []envelope) {
-		for _, message := range server.Messages() {
-			events = append(events, decode[envelope](t, message.Data))
-			equal(t, "it has an ordering key, and its seq", message.OrderingKey != "" && message.Attributes["seq"] == fmt.Sprint(events[len(events)-1].Seq), true)
-		}
-		return events
-	}}
+	return service{
+		flags: args("--to", "pubsub://shop/changes"),
+		env:   args("PUBSUB_EMULATOR_HOST=" + proxy.URL),
+		proxy: proxy,
+		received: func() (events []envelope) {
+			for _, message := range server.Messages() {
+				events = append(events, decode[envelope](t, message.Data))
+				equal(
+					t,
+					"it has an ordering key, and its seq",
+					message.OrderingKey != "" && message.Attributes["seq"] == fmt.Sprint(events[len(events)-1].Seq),
+					true,
+				)
+			}
+			return events
+		},
+	}
 }
 
 func awsOn(endpoint string) aws.Config {
-	return aws.Config{Region: "us-east-1", BaseEndpoint: &endpoint, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")}
+	return aws.Config{
+		Region:       "us-east-1",
+		BaseEndpoint: &endpoint,
+		Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+	}
 }
 
 // failingSome keeps some entries of each batch call from a server, and has fail put them into its answer. It also holds the call to a service's limits.
-func failingSome(t *testing.T, server, target, list string, maxCount int, fail func(answer map[string]any, place int, entry map[string]any)) *testenv.Proxy {
+func failingSome(
+	t *testing.T,
+	server, target, list string,
+	maxCount int,
+	fail func(answer map[string]any, place int, entry map[string]any),
+) *testenv.Proxy {
 	var lock sync.Mutex
 	random := rand.New(rand.NewPCG(1, 2))
-	return testenv.StartProxy(t, testenv.Intercept(t, server, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		// moto's batch calls are not atomic.
-		lock.Lock()
-		defer lock.Unlock()
-		var request, answer map[string]any
-		if !strings.HasSuffix(r.Header.Get("X-Amz-Target"), target) {
-			server.ServeHTTP(w, r)
-			return
-		} else if json.NewDecoder(r.Body).Decode(&request) != nil {
-			return
-		}
-		entries, kept, failed := request[list].([]any), []any{}, []int{}
-		if len(entries) > maxCount {
-			t.Errorf("a call has %d entries", len(entries))
-		}
-		for i, entry := range entries {
-			if i+1 < len(entries) && random.IntN(6) == 0 {
-				failed = append(failed, i)
-			} else {
-				kept = append(kept, entry)
+	return testenv.StartProxy(
+		t,
+		testenv.Intercept(t, server, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			// moto's batch calls are not atomic.
+			lock.Lock()
+			defer lock.Unlock()
+			var request, answer map[string]any
+			if !strings.HasSuffix(r.Header.Get("X-Amz-Target"), target) {
+				server.ServeHTTP(w, r)
+				return
+			} else if json.NewDecoder(r.Body).Decode(&request) != nil {
+				return
 			}
-		}
-		request[list] = kept
-		body, _ := json.Marshal(request)
-		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-		r.Header.Del("Accept-Encoding")
-		recorded := httptest.NewRecorder()
-		if server.ServeHTTP(recorded, r); json.Unmarshal(recorded.Body.Bytes(), &answer) == nil && recorded.Code == http.StatusOK {
-			for _, i := range failed {
-				fail(answer, i, entries[i].(map[string]any))
+			entries := request[list].([]any)
+			kept := []any{}
+			failed := []int{}
+			if len(entries) > maxCount {
+				t.Errorf("a call has %d entries", len(entries))
 			}
-		}
-		w.Header().Set("Content-Type", r.Header.Get("Content-Type"))
-		w.WriteHeader(recorded.Code)
-		_ = json.NewEncoder(w).Encode(answer)
-	}))
+			for i, entry := range entries {
+				if i+1 < len(entries) && random.IntN(6) == 0 {
+					failed = append(failed, i)
+				} else {
+					kept = append(kept, entry)
+				}
+			}
+			request[list] = kept
+			body, _ := json.Marshal(request)
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			r.ContentLength = int64(len(body))
+			r.Header.Del("Accept-Encoding")
+			recorded := httptest.NewRecorder()
+			server.ServeHTTP(recorded, r)
+			if json.Unmarshal(recorded.Body.Bytes(), &answer) == nil && recorded.Code == http.StatusOK {
+				for _, i := range failed {
+					fail(answer, i, entries[i].(map[string]any))
+				}
+			}
+			w.Header().Set("Content-Type", r.Header.Get("Content-Type"))
+			w.WriteHeader(recorded.Code)
+			_ = json.NewEncoder(w).Encode(answer)
+		}),
+	)
 }
 
 func kinesisService(t *testing.T, moto string) service {
-	client, name := kinesis.NewFromConfig(awsOn(moto)), new("changes")
+	client := kinesis.NewFromConfig(awsOn(moto))
+	name := new("changes")
 	_, err := client.CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: name, ShardCount: new(int32(2))})
-	testenv.Must(t, err)
-	proxy := failingSome(t, moto, "PutRecords", "Records", 500, func(answer map[string]any, place int, _ map[string]any) {
-		answer["Records"] = slices.Insert(answer["Records"].([]any), place, any(map[string]any{"ErrorCode": "ProvisionedThroughputExceededException"}))
-	})
-	return service{flags: args("--to", "kinesis://changes"), env: args("AWS_ENDPOINT_URL=" + proxy.URL), proxy: proxy, received: func() (events []envelope) {
-		shards, err := client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: name})
-		testenv.Must(t, err)
-		for _, shard := range shards.Shards {
-			start, err := client.GetShardIterator(t.Context(), &kinesis.GetShardIteratorInput{StreamName: name, ShardId: shard.ShardId, ShardIteratorType: kinesistypes.ShardIteratorTypeTrimHorizon})
-			testenv.Must(t, err)
-			page, err := client.GetRecords(t.Context(), &kinesis.GetRecordsInput{ShardIterator: start.ShardIterator, Limit: new(int32(10000))})
-			testenv.Must(t, err)
-			for _, record := range page.Records {
-				events = append(events, decode[envelope](t, record.Data))
+	require.NoError(t, err)
+	proxy := failingSome(
+		t,
+		moto,
+		"PutRecords",
+		"Records",
+		500,
+		func(answer map[string]any, place int, _ map[string]any) {
+			answer["Records"] = slices.Insert(
+				answer["Records"].([]any),
+				place,
+				any(map[string]any{"ErrorCode": "ProvisionedThroughputExceededException"}),
+			)
+		},
+	)
+	return service{
+		flags: args("--to", "kinesis://changes"),
+		env:   args("AWS_ENDPOINT_URL=" + proxy.URL),
+		proxy: proxy,
+		received: func() (events []envelope) {
+			shards, err := client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: name})
+			require.NoError(t, err)
+			for _, shard := range shards.Shards {
+				start, err := client.GetShardIterator(
+					t.Context(),
+					&kinesis.GetShardIteratorInput{
+						StreamName:        name,
+						ShardId:           shard.ShardId,
+						ShardIteratorType: kinesistypes.ShardIteratorTypeTrimHorizon,
+					},
+				)
+				require.NoError(t, err)
+				page, err := client.GetRecords(
+					t.Context(),
+					&kinesis.GetRecordsInput{ShardIterator: start.ShardIterator, Limit: new(int32(10000))},
+				)
+				require.NoError(t, err)
+				for _, record := range page.Records {
+					events = append(events, decode[envelope](t, record.Data))
+				}
 			}
-		}
-		return events
-	}}
+			return events
+		},
+	}
 }
 
 // drainQueue takes every message out of a queue.
 func drainQueue(t *testing.T, client *sqs.Client, queue *string) (bodies []string) {
 	for {
-		received, err := client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: 10})
-		if testenv.Must(t, err); len(received.Messages) == 0 {
+		received, err := client.ReceiveMessage(
+			t.Context(),
+			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: 10},
+		)
+		require.NoError(t, err)
+		if len(received.Messages) == 0 {
 			return bodies
 		}
 		done := &sqs.DeleteMessageBatchInput{QueueUrl: queue}
 		for _, message := range received.Messages {
-			bodies, done.Entries = append(bodies, *message.Body), append(done.Entries, sqstypes.DeleteMessageBatchRequestEntry{Id: message.MessageId, ReceiptHandle: message.ReceiptHandle})
+			bodies = append(bodies, *message.Body)
+			done.Entries = append(
+				done.Entries,
+				sqstypes.DeleteMessageBatchRequestEntry{Id: message.MessageId, ReceiptHandle: message.ReceiptHandle},
+			)
 		}
 		_, err = client.DeleteMessageBatch(t.Context(), done)
-		testenv.Must(t, err)
+		require.NoError(t, err)
 	}
 }
 
 // queueService is a FIFO queue, or a FIFO topic that feeds one.
 func queueService(t *testing.T, moto string, viaTopic bool) service {
-	client, name := sqs.NewFromConfig(awsOn(moto)), fmt.Sprintf("changes-%t.fifo", viaTopic)
-	queue, err := client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: &name, Attributes: map[string]string{"FifoQueue": "true"}})
-	testenv.Must(t, err)
+	client := sqs.NewFromConfig(awsOn(moto))
+	name := fmt.Sprintf("changes-%t.fifo", viaTopic)
+	queue, err := client.CreateQueue(
+		t.Context(),
+		&sqs.CreateQueueInput{QueueName: &name, Attributes: map[string]string{"FifoQueue": "true"}},
+	)
+	require.NoError(t, err)
 	address := "arn:aws:sqs:us-east-1:123456789012:" + name
 	if viaTopic {
 		topics := sns.NewFromConfig(awsOn(moto))
-		topic, err := topics.CreateTopic(t.Context(), &sns.CreateTopicInput{Name: &name, Attributes: map[string]string{"FifoTopic": "true"}})
-		testenv.Must(t, err)
-		_, err = topics.Subscribe(t.Context(), &sns.SubscribeInput{TopicArn: topic.TopicArn, Protocol: new("sqs"), Endpoint: &address, Attributes: map[string]string{"RawMessageDelivery": "true"}})
-		testenv.Must(t, err)
+		topic, err := topics.CreateTopic(
+			t.Context(),
+			&sns.CreateTopicInput{Name: &name, Attributes: map[string]string{"FifoTopic": "true"}},
+		)
+		require.NoError(t, err)
+		_, err = topics.Subscribe(
+			t.Context(),
+			&sns.SubscribeInput{
+				TopicArn:   topic.TopicArn,
+				Protocol:   new("sqs"),
+				Endpoint:   &address,
+				Attributes: map[string]string{"RawMessageDelivery": "true"},
+			},
+		)
+		require.NoError(t, err)
 		address = "sns://" + name
 	}
-	proxy := failingSome(t, moto, "SendMessageBatch", "Entries", 10, func(answer map[string]any, _ int, entry map[string]any) {
-		failed, _ := answer["Failed"].([]any)
-		answer["Failed"] = append(failed, map[string]any{"Id": entry["Id"], "Code": "InternalError", "SenderFault": false})
-	})
-	return service{flags: args("--to", address), env: args("AWS_ENDPOINT_URL=" + proxy.URL), proxy: proxy, received: func() []envelope {
-		return envelopes(t, lines(drainQueue(t, client, queue.QueueUrl)...))
-	}}
+	proxy := failingSome(
+		t,
+		moto,
+		"SendMessageBatch",
+		"Entries",
+		10,
+		func(answer map[string]any, _ int, entry map[string]any) {
+			failed, _ := answer["Failed"].([]any)
+			answer["Failed"] = append(
+				failed,
+				map[string]any{"Id": entry["Id"], "Code": "InternalError", "SenderFault": false},
+			)
+		},
+	)
+	return service{
+		flags: args("--to", address),
+		env:   args("AWS_ENDPOINT_URL=" + proxy.URL),
+		proxy: proxy,
+		received: func() []envelope {
+			return envelopes(t, lines(drainQueue(t, client, queue.QueueUrl)...))
+		},
+	}
 }

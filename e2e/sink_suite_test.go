@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/waltrail/waltrail/internal/status"
+	"github.com/stretchr/testify/require"
+
+	"github.com/waltrail/waltrail/cli/status"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -34,13 +36,24 @@ func suiteArchive(t *testing.T) *site {
 		CREATE TABLE sale (id int PRIMARY KEY, n int, body text) PARTITION BY HASH (id);
 		SELECT format('CREATE TABLE sale_%s PARTITION OF sale FOR VALUES WITH (MODULUS 3, REMAINDER %1$s)', g) FROM generate_series(0, 2) g \gexec
 		INSERT INTO sale SELECT g, 0, '' FROM generate_series(1, 20) g`)
-	random, conn := rand.New(rand.NewPCG(9, 9)), s.db.Connect(t)
+	random := rand.New(rand.NewPCG(9, 9))
+	conn := s.db.Connect(t)
 	write := func(count int) {
 		for range count {
 			// Those that break a constraint change nothing.
-			_, _ = conn.Exec(t.Context(), strings.NewReplacer("$t", pick(random, "item", "item", "sale"), "$1", fmt.Sprint(random.IntN(50)), "$2", fmt.Sprint(random.IntN(50))).Replace(pick(random,
-				"UPDATE $t SET n = n + 1 WHERE id IN ($1, 7)", "UPDATE $t SET n = n + 1 WHERE id = $1", "UPDATE $t SET id = $2 WHERE id = $1",
-				"UPDATE $t SET body = repeat('y', 2200 + $2) WHERE id = $1", "DELETE FROM $t WHERE id = $1", "INSERT INTO $t VALUES ($1, $2, '')")))
+			_, _ = conn.Exec(
+				t.Context(),
+				strings.NewReplacer("$t", pick(random, "item", "item", "sale"), "$1", fmt.Sprint(random.IntN(50)), "$2", fmt.Sprint(random.IntN(50))).
+					Replace(pick(
+						random,
+						"UPDATE $t SET n = n + 1 WHERE id IN ($1, 7)",
+						"UPDATE $t SET n = n + 1 WHERE id = $1",
+						"UPDATE $t SET id = $2 WHERE id = $1",
+						"UPDATE $t SET body = repeat('y', 2200 + $2) WHERE id = $1",
+						"DELETE FROM $t WHERE id = $1",
+						"INSERT INTO $t VALUES ($1, $2, '')",
+					)),
+			)
 			time.Sleep(15 * time.Millisecond)
 		}
 	}
@@ -59,23 +72,33 @@ func suiteArchive(t *testing.T) *site {
 	s.run("stream", "--once")
 	write(20)
 	s.run("stream", "--once")
-	equal(t, "a copied row lies behind a later change of it", s.duck(`SELECT count(*) > 0 FROM raw r JOIN raw c ON c.table_id = r.table_id AND c.after['id'] = r.after['id']
-		WHERE r.op = 'r' AND c.op = 'u' AND c.seq < r.seq AND c.after['n']::int > r.after['n']::int`), "true")
+	equal(
+		t,
+		"a copied row lies behind a later change of it",
+		s.duck(`SELECT count(*) > 0 FROM raw r JOIN raw c ON c.table_id = r.table_id AND c.after['id'] = r.after['id']
+		WHERE r.op = 'r' AND c.op = 'u' AND c.seq < r.seq AND c.after['n']::int > r.after['n']::int`),
+		"true",
+	)
 	return s
 }
 
 // applied is the state of a consumer that applies every message, doubles too. Each key's must first arrive in order.
 func applied(t *testing.T, events []envelope) (rows []string, places map[[2]int64]bool) {
 	type row struct{ n, length string }
-	state, latest, places := map[string]row{}, map[string][2]int64{}, map[[2]int64]bool{}
+	state := map[string]row{}
+	latest := map[string][2]int64{}
+	places = map[[2]int64]bool{}
 	for _, e := range events {
 		image := map[bool]fields{true: e.Before, false: e.After}[e.Op == "d"]
-		key, place, last := e.Source.Table+" "+string(image["id"]), e.place(), latest[e.Source.Table+" "+string(image["id"])]
+		key := e.Source.Table + " " + string(image["id"])
+		place := e.place()
+		last := latest[e.Source.Table+" "+string(image["id"])]
 		if !places[place] && image != nil {
 			equal(t, fmt.Sprint(key, " gets ", place, " in order after ", last), slices.Compare(last[:], place[:]), -1)
 			latest[key] = place
 		}
-		switch places[place] = true; {
+		places[place] = true
+		switch {
 		case e.Op == "d":
 			delete(state, key)
 		case image != nil && len(e.Source.Unchanged) > 0:
@@ -102,14 +125,15 @@ func accept(t *testing.T, source *site, sink service) {
 	s.remove(batches[1:]...)
 	reveal := func(keys []string) {
 		for _, key := range keys {
-			testenv.Must(t, os.Link(source.path(key), s.path(key)))
+			require.NoError(t, os.Link(source.path(key), s.path(key)))
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
 	flags := slices.Concat(args("--lease", "1s", "--truncates", "deletes"), sink.flags)
 	follow := slices.Concat(args("forward", "--follow", "--poll-interval", "10ms"), flags)
 	for round, keys := range slices.Collect(slices.Chunk(batches[1:], len(batches)/4+1)) {
-		first, second := s.start(follow...), s.start(follow...)
+		first := s.start(follow...)
+		second := s.start(follow...)
 		testenv.Eventually(t, "a forwarder has caught up", func() bool {
 			equal(t, "it runs: "+first.Log(), first.Running(), true)
 			seen := decode[status.Status](t, []byte(s.run("status", "--json", "--source", "").stdout)).Sinks
@@ -143,7 +167,8 @@ func accept(t *testing.T, source *site, sink service) {
 
 // TestSinks has those whose servers start quickly.
 func TestSinks(t *testing.T) {
-	source, moto := suiteArchive(t), testenv.StartMoto(t)
+	source := suiteArchive(t)
+	moto := testenv.StartMoto(t)
 	for name, start := range map[string]func(*testing.T) service{
 		"kafka": kafkaService, "redis": redisService, "pubsub": pubsubService,
 		"kinesis": func(t *testing.T) service { return kinesisService(t, moto) },

@@ -11,15 +11,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/waltrail/waltrail/functions/audit"
+	"github.com/waltrail/waltrail/functions/compact"
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/functions/audit"
-	"github.com/waltrail/waltrail/internal/functions/compact"
-	"github.com/waltrail/waltrail/internal/history"
-	"github.com/waltrail/waltrail/internal/manifests"
-	"github.com/waltrail/waltrail/internal/parquet"
-	"github.com/waltrail/waltrail/internal/signing"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
+	"github.com/waltrail/waltrail/internal/testenv/storetest"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/manifests/signing"
+	"github.com/waltrail/waltrail/parquet"
+	"github.com/waltrail/waltrail/tables/history"
 )
 
 // backlog makes an archive in which there is something to compact, merge, expire and seal.
@@ -28,7 +31,8 @@ func backlog(t *testing.T) *site {
 	s.sql("CREATE TABLE tick (n int PRIMARY KEY, price numeric)")
 	for n := range 4 {
 		s.sql(fmt.Sprintf("INSERT INTO tick VALUES (%d, 1.50); ALTER TABLE tick ADD c%[1]d int", n))
-		if s.run("stream", "--once"); n < 2 {
+		s.run("stream", "--once")
+		if n < 2 {
 			s.run("compact")
 		}
 		if n == 0 {
@@ -43,7 +47,7 @@ func (s *site) signer() manifests.Signer {
 	// macOS has its configuration folder elsewhere.
 	keys = append(keys, filepath.Join(s.home, "Library", "Application Support", "waltrail", "signing-key.pem"))
 	signer, err := signing.Open(s.t.Context(), keys[0], s.archive, quiet)
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	return signer
 }
 
@@ -55,7 +59,9 @@ func (s *site) settle(archive store.Store) (errs []error) {
 		compacted, compactErr := compactor.Run(s.t.Context())
 		audited, auditErr := auditor.Run(s.t.Context())
 		failed := slices.DeleteFunc([]error{compactErr, auditErr}, func(err error) bool { return err == nil })
-		if errs, idle = append(errs, failed...), idle+1; compacted.Manifests > 0 || audited.Sealed > 0 || len(failed) > 0 {
+		errs = append(errs, failed...)
+		idle++
+		if compacted.Manifests > 0 || audited.Sealed > 0 || len(failed) > 0 {
 			idle = 0
 		}
 	}
@@ -65,13 +71,13 @@ func (s *site) settle(archive store.Store) (errs []error) {
 // historyOf lists every change in history.
 func historyOf(t *testing.T, archive store.Store) string {
 	view, err := history.OpenView(t.Context(), archive)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	scratch, err := store.Open(t.Context(), t.TempDir())
-	testenv.Must(t, err)
-	testenv.Must(t, view.Complete(t.Context(), scratch))
+	require.NoError(t, err)
+	require.NoError(t, view.Complete(t.Context(), scratch))
 	var changes []string
 	for table := range view.Files {
-		testenv.Must(t, view.Scan(t.Context(), table, 1, view.Head.LastSeq, func(c *change.Change) error {
+		require.NoError(t, view.Scan(t.Context(), table, 1, view.Head.LastSeq, func(c *change.Change) error {
 			changes = append(changes, fmt.Sprintf("%q", change.AppendChange(nil, c)))
 			return nil
 		}))
@@ -87,7 +93,8 @@ func (s *site) checkSettled(want string) {
 		s.t.Fatal(errs)
 	}
 	report, err := manifests.Verify(s.t.Context(), s.store(), manifests.VerifyOptions{})
-	if err != nil || !report.OK || report.Sealed != report.Manifests || report.PendingBatches > 0 || len(report.Expiries) < 2 {
+	if err != nil || !report.OK || report.Sealed != report.Manifests || report.PendingBatches > 0 ||
+		len(report.Expiries) < 2 {
 		s.t.Fatalf("%+v, %v", report, err)
 	}
 	equal(s.t, "history", historyOf(s.t, s.store()), want)
@@ -97,7 +104,7 @@ func (s *site) checkSettled(want string) {
 func TestCompactAndAuditSurviveAFaultAtEachRequest(t *testing.T) {
 	sample := backlog(t)
 	want := historyOf(t, sample.store())
-	eachFault(t, func(t *testing.T, faulty *testenv.FaultyStore) {
+	eachFault(t, func(t *testing.T, faulty *storetest.Faulty) {
 		s := sample.clone(t)
 		faulty.Store = s.store()
 		if errs := s.settle(faulty); len(errs) > 1 {
@@ -134,7 +141,17 @@ func TestVerifyFindsNothingWhileTheStepsRun(t *testing.T) {
 	s.initPgbench()
 	s.run("run", "--once")
 	defer s.startPgbench()()
-	archiver := s.startStreaming("run", "--flush-interval", "5ms", "--compact-interval", "5ms", "--keep-batches", "1ms", "--keep-merged", "1ms")
+	archiver := s.startStreaming(
+		"run",
+		"--flush-interval",
+		"5ms",
+		"--compact-interval",
+		"5ms",
+		"--keep-batches",
+		"1ms",
+		"--keep-merged",
+		"1ms",
+	)
 	for range 20 {
 		s.run("verify")
 		time.Sleep(100 * time.Millisecond)
@@ -146,7 +163,9 @@ func TestVerifyFindsNothingWhileTheStepsRun(t *testing.T) {
 func TestAFaultyCompactorGetsNoSeal(t *testing.T) {
 	t.Parallel()
 	sample := siteFor(t, testenv.StartPostgres(t).NewDatabase(t))
-	sample.sql("CREATE TABLE tick (n int PRIMARY KEY, price numeric); INSERT INTO tick SELECT g, 1.50 FROM generate_series(1, 5) g")
+	sample.sql(
+		"CREATE TABLE tick (n int PRIMARY KEY, price numeric); INSERT INTO tick SELECT g, 1.50 FROM generate_series(1, 5) g",
+	)
 	sample.run("stream", "--once")
 	sample.run("public-key")
 	const differs = "history of public.tick does not hold exactly"
@@ -186,27 +205,33 @@ func TestAFaultyCompactorGetsNoSeal(t *testing.T) {
 }
 
 func (s *site) compactFaultily(alterRow func(*change.Change) bool, alterManifest func(*manifests.Manifest)) {
-	ctx, archive := s.t.Context(), s.store()
+	ctx := s.t.Context()
+	archive := s.store()
 	builder, err := history.NewBuilder(manifests.NewCatalog(), archive, archive)
-	testenv.Must(s.t, err)
-	testenv.Must(s.t, builder.Consume(ctx, int64(s.batchCount()), func() bool { return true }))
+	require.NoError(s.t, err)
+	require.NoError(s.t, builder.Consume(ctx, int64(s.batchCount()), func() bool { return true }))
 	m := builder.Manifest
 	if alterRow == nil {
 		alterManifest(m)
 	} else {
 		m.Added[1] = s.rewrite(ctx, m, m.Added[1], alterRow)
 	}
-	testenv.Must(s.t, m.Commit(ctx, archive))
+	require.NoError(s.t, m.Commit(ctx, archive))
 }
 
-func (s *site) rewrite(ctx context.Context, m *manifests.Manifest, file manifests.File, alter func(*change.Change) bool) manifests.File {
+func (s *site) rewrite(
+	ctx context.Context,
+	m *manifests.Manifest,
+	file manifests.File,
+	alter func(*change.Change) bool,
+) manifests.File {
 	catalog := manifests.NewCatalog()
-	testenv.Must(s.t, catalog.Apply(m))
+	require.NoError(s.t, catalog.Apply(m))
 	body, err := store.NewScratch()
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	defer body.Close()
 	writer, err := parquet.NewHistoryWriter(body, m.Footer(catalog.Tables[file.Table]), catalog.Descriptions)
-	testenv.Must(s.t, err)
+	require.NoError(s.t, err)
 	faulty := manifests.File{Table: file.Table}
 	_, err = file.Scan(ctx, s.store(), catalog.Descriptions, func(c *change.Change) error {
 		if !alter(c) {
@@ -214,9 +239,10 @@ func (s *site) rewrite(ctx context.Context, m *manifests.Manifest, file manifest
 		}
 		return errors.Join(faulty.Add(c), writer.Append(c))
 	})
-	testenv.Must(s.t, errors.Join(err, writer.Close()))
+	require.NoError(s.t, errors.Join(err, writer.Close()))
 	faulty.SHA256, err = store.HashBody(body)
-	faulty.Key, faulty.Size = manifests.FileKey(catalog.Tables[file.Table], m.Number, faulty.SHA256), body.Size()
-	testenv.Must(s.t, errors.Join(err, s.store().Create(ctx, faulty.Key, body, nil)))
+	faulty.Key = manifests.FileKey(catalog.Tables[file.Table], m.Number, faulty.SHA256)
+	faulty.Size = body.Size()
+	require.NoError(s.t, errors.Join(err, s.store().Create(ctx, faulty.Key, body, nil)))
 	return faulty
 }

@@ -15,10 +15,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
+
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -27,19 +29,34 @@ func TestTopicsTakeBackWhatForwardSends(t *testing.T) {
 	_, kafka := testenv.StartKafka(t, nil)
 	registry := srfake.New()
 	defer registry.Close()
-	s.sql(`CREATE TABLE things (id int PRIMARY KEY, flag boolean, big bigint, ratio double precision, small real, price numeric, cost numeric(9,2), day date, at timestamp, zoned timestamptz, blob bytea, note text, tags text[], counts integer[]);
+	s.sql(
+		`CREATE TABLE things (id int PRIMARY KEY, flag boolean, big bigint, ratio double precision, small real, price numeric, cost numeric(9,2), day date, at timestamp, zoned timestamptz, blob bytea, note text, tags text[], counts integer[]);
 ALTER TABLE things ALTER note SET STORAGE EXTERNAL; CREATE TABLE plain (id int PRIMARY KEY, note text); CREATE TABLE loose (n int); ALTER TABLE loose REPLICA IDENTITY FULL;
 INSERT INTO things VALUES (1, true, 9007199254740993, 'NaN', 1.1, -0.050, -1.28, '0044-03-15 BC', 'infinity', '12026-01-02 03:04:05.678+00', '\x00ff', U&'\FFFDbase64:"', '{a,NULL,"b c"}', '{{1},{2}}'),
 (2, NULL, NULL, 1e-300, '-Infinity', 'NaN', 0, 'infinity', '1969-12-31 23:59:59.999999', '0044-01-01 BC', '', repeat('large', 1000), '{}', '{-1}');
-INSERT INTO plain SELECT n, 'n' || n FROM generate_series(1, 3000) n; INSERT INTO loose VALUES (1), (1), (2)`)
+INSERT INTO plain SELECT n, 'n' || n FROM generate_series(1, 3000) n; INSERT INTO loose VALUES (1), (1), (2)`,
+	)
 	s.run("stream", "--once")
-	s.sql(`UPDATE things SET big = 7 WHERE id = 2; INSERT INTO things (id) VALUES (3); UPDATE things SET id = 4 WHERE id = 1; DELETE FROM plain WHERE id % 3 = 0; UPDATE plain SET id = -id WHERE id % 7 = 0;
-DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`)
+	s.sql(
+		`UPDATE things SET big = 7 WHERE id = 2; INSERT INTO things (id) VALUES (3); UPDATE things SET id = 4 WHERE id = 1; DELETE FROM plain WHERE id % 3 = 0; UPDATE plain SET id = -id WHERE id % 7 = 0;
+DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`,
+	)
 	s.run("stream", "--once")
 	for prefix, flags := range map[string][]string{"json": {"--schemas"}, "avro": {"--registry", registry.URL()}, "bare": {"--table", "plain"}} {
 		t.Run(prefix, func(t *testing.T) {
 			s := s.clone(t)
-			s.run(append(args("forward", "--sink", prefix, "--to", "kafka://"+kafka.URL, "--topic", prefix+".{schema}.{table}"), flags...)...)
+			s.run(
+				append(
+					args(
+						"forward",
+						"--sink",
+						prefix,
+						"--to",
+						"kafka://"+kafka.URL,
+						"--topic",
+						prefix+".{schema}.{table}",
+					),
+					flags...)...)
 			back := siteAt(t, "kafka://"+kafka.URL+"/"+prefix)
 			back.env = append(back.env, "WALTRAIL_SOURCE_REGISTRY="+registry.URL())
 			back.run("doctor")
@@ -51,10 +68,19 @@ DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`)
 			back.run("run", "--once")
 			back.checkSeq()
 			back.run("verify")
-			equal(t, "offsets that are doubled, and unreadable records", back.duck(`SELECT count(*) - count(DISTINCT source), count(*) FILTER (table_name = 'unreadable') FROM raw WHERE op IN ('c', 'u', 'd')`), "0|0")
+			equal(
+				t,
+				"offsets that are doubled, and unreadable records",
+				back.duck(
+					`SELECT count(*) - count(DISTINCT source), count(*) FILTER (table_name = 'unreadable') FROM raw WHERE op IN ('c', 'u', 'd')`,
+				),
+				"0|0",
+			)
 			equal(t, "deletes", back.duck("SELECT count(*) FROM raw WHERE op = 'd' AND table_name = 'plain'"), "1286")
-			restored, want := s.db.NewDatabase(t), s.db.Rows(t)
-			if back.run("restore", "--to", restored.URL()); prefix == "bare" {
+			restored := s.db.NewDatabase(t)
+			want := s.db.Rows(t)
+			back.run("restore", "--to", restored.URL())
+			if prefix == "bare" {
 				want = slices.DeleteFunc(want, func(row string) bool { return !strings.HasPrefix(row, "public.plain") })
 			}
 			sameLines(t, restored.Rows(t), want)
@@ -67,15 +93,25 @@ func TestTopicsAreReadOverTLSWithALogin(t *testing.T) {
 	s := newSite(t)
 	s.db.DemandTLS(t)
 	s.write("../ca.pem", []byte(s.db.Certificate(t)))
-	_, kafka := testenv.StartKafka(t, &tls.Config{Certificates: []tls.Certificate{s.db.KeyPair(t)}}, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "ann", "GONE-canary"))
+	_, kafka := testenv.StartKafka(
+		t,
+		&tls.Config{Certificates: []tls.Certificate{s.db.KeyPair(t)}},
+		kfake.EnableSASL(),
+		kfake.Superuser("SCRAM-SHA-256", "ann", "GONE-canary"),
+	)
 	s.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
 	s.run("stream", "--once")
-	brokers, ca := kafka.URL+","+kafka.URL, s.path("../ca.pem")
+	brokers := kafka.URL + "," + kafka.URL
+	ca := s.path("../ca.pem")
 	s.run("forward", "--to", "kafka://ann:GONE-canary@"+brokers+"?sasl=scram-sha-256&ca="+ca)
 
 	back := siteAt(t, "kafka://ann:GONE-canary@"+brokers+"/cdc?sasl=scram-sha-256")
 	logs := back.expect(1, args("doctor"), "certificate").stdout
-	logs += back.expect(1, args("doctor", "--source-ca", ca, "--source", "kafka://ann:GONE-canary2@"+brokers+"/cdc?sasl=scram-sha-256"), "the login").stdout
+	logs += back.expect(
+		1,
+		args("doctor", "--source-ca", ca, "--source", "kafka://ann:GONE-canary2@"+brokers+"/cdc?sasl=scram-sha-256"),
+		"the login",
+	).stdout
 	logs += back.run("stream", "--once", "--source-ca", ca).stderr
 	equal(t, "rows", back.query("SELECT id FROM public.t ORDER BY id"), "id\n1\n2")
 	equal(t, "the password is shown", strings.Contains(logs, "GONE"), false)
@@ -90,7 +126,7 @@ func newTopicSite(t *testing.T, partitions int) topicSite {
 	t.Parallel()
 	_, kafka := testenv.StartKafka(t, nil, kfake.DefaultNumPartitions(partitions))
 	client, err := kgo.NewClient(kgo.SeedBrokers(kafka.URL), kgo.AllowAutoTopicCreation(), kgo.DisableClientMetrics())
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	return topicSite{siteAt(t, "kafka://"+kafka.URL+"/shop"), client}
 }
@@ -99,14 +135,24 @@ func (k topicSite) send(records ...*kgo.Record) {
 	for _, record := range records {
 		record.Topic = cmp.Or(record.Topic, "shop.t")
 	}
-	testenv.Must(k.t, k.client.ProduceSync(k.t.Context(), records...).FirstErr())
+	require.NoError(k.t, k.client.ProduceSync(k.t.Context(), records...).FirstErr())
 }
 
 func sqlServerEvent(op string, lsn, serial, id int, name string) *kgo.Record {
 	row := fmt.Sprintf(`{"id": %d, "name": %q}`, id, name)
 	images := map[bool]string{true: `"before": ` + row + `, "after": null`, false: `"before": null, "after": ` + row}[op == "d"]
-	return kgo.KeyStringRecord(fmt.Sprintf(`{"id": %d}`, id), fmt.Sprintf(`{%s, "op": %q, "ts_ms": 1, "source": {"connector": "sqlserver", "name": "shop", "db": "erp", "schema": "dbo", "table": "t", "ts_ms": %d,
-"commit_lsn": "00000027:%08x:0009", "change_lsn": "00000027:%08[4]x:0002", "event_serial_no": %d}}`, images, op, 1700000000000+lsn, lsn, serial))
+	return kgo.KeyStringRecord(
+		fmt.Sprintf(`{"id": %d}`, id),
+		fmt.Sprintf(
+			`{%s, "op": %q, "ts_ms": 1, "source": {"connector": "sqlserver", "name": "shop", "db": "erp", "schema": "dbo", "table": "t", "ts_ms": %d,
+"commit_lsn": "00000027:%08x:0009", "change_lsn": "00000027:%08[4]x:0002", "event_serial_no": %d}}`,
+			images,
+			op,
+			1700000000000+lsn,
+			lsn,
+			serial,
+		),
+	)
 }
 
 func TestTopicsOfSQLServer(t *testing.T) {
@@ -115,20 +161,53 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	tombstone := func(id int) *kgo.Record { return &kgo.Record{Key: fmt.Appendf(nil, `{"id": %d}`, id)} }
 	events := func() []*kgo.Record {
 		return []*kgo.Record{
-			sqlServerEvent("c", 9, 1, 1, "a"), sqlServerEvent("c", 10, 1, 2, "b"), sqlServerEvent("u", 11, 2, 1, "c"),
-			sqlServerEvent("d", 16, 1, 2, "b"), tombstone(2), sqlServerEvent("c", 16, 2, 3, "b"), sqlServerEvent("c", 17, 1, 2, "again"), sqlServerEvent("c", 18, 1, 4, "d"),
+			sqlServerEvent("c", 9, 1, 1, "a"),
+			sqlServerEvent("c", 10, 1, 2, "b"),
+			sqlServerEvent("u", 11, 2, 1, "c"),
+			sqlServerEvent(
+				"d",
+				16,
+				1,
+				2,
+				"b",
+			),
+			tombstone(2),
+			sqlServerEvent("c", 16, 2, 3, "b"),
+			sqlServerEvent("c", 17, 1, 2, "again"),
+			sqlServerEvent("c", 18, 1, 4, "d"),
 		}
 	}
 	k.send(events()...)
 	k.run("stream", "--once")
 	// The connector has crashed and sends some again. Compaction has left only a tombstone of row 4's delete.
 	k.send(events()[:5]...)
-	k.send(kgo.StringRecord("\xffKEPT-canary"), kgo.StringRecord(`{"op": "c"}`), kgo.StringRecord("\x00\x00\x00\x00\x07avro"), tombstone(4), sqlServerEvent("u", 19, 2, 3, "last"))
-	k.send(&kgo.Record{Topic: "shop.transaction", Value: []byte(`{"status": "BEGIN", "id": "1"}`)}, &kgo.Record{Topic: "shopping", Value: []byte("another prefix")})
+	k.send(
+		kgo.StringRecord("\xffKEPT-canary"),
+		kgo.StringRecord(`{"op": "c"}`),
+		kgo.StringRecord("\x00\x00\x00\x00\x07avro"),
+		tombstone(4),
+		sqlServerEvent("u", 19, 2, 3, "last"),
+	)
+	k.send(
+		&kgo.Record{Topic: "shop.transaction", Value: []byte(`{"status": "BEGIN", "id": "1"}`)},
+		&kgo.Record{Topic: "shopping", Value: []byte("another prefix")},
+	)
 	k.expect(0, args("run", "--once"), "archived as it is")
-	equal(t, "changes", k.duck("SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE table_name = 't' AND op <> 's'"), "c1 c2 u1 d2 c3 c2 c4 d4 u3")
+	equal(
+		t,
+		"changes",
+		k.duck(
+			"SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE table_name = 't' AND op <> 's'",
+		),
+		"c1 c2 u1 d2 c3 c2 c4 d4 u3",
+	)
 	equal(t, "rows", k.query("SELECT id, name FROM dbo.t ORDER BY id"), "id,name\n1,c\n2,again\n3,last")
-	equal(t, "raw records", k.query(`SELECT count(*) AS n, min(hex(value)) FILTER ("offset" = 13) AS first FROM waltrail.unreadable`), "n,first\n3,FF4B4550542D63616E617279")
+	equal(
+		t,
+		"raw records",
+		k.query(`SELECT count(*) AS n, min(hex(value)) FILTER ("offset" = 13) AS first FROM waltrail.unreadable`),
+		"n,first\n3,FF4B4550542D63616E617279",
+	)
 	k.expect(0, args("status"), "19 records; 4 duplicates", "3 unreadable")
 	k.expect(0, args("history", "dbo.t", "1"), "update")
 	k.expect(2, args("diff"), "no rows to compare")
@@ -138,7 +217,7 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	var upTo kadm.Offsets
 	upTo.AddOffset("shop.t", 0, 19, -1)
 	_, err := kadm.NewClient(k.client).DeleteRecords(t.Context(), upTo)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	k.configure("tables:\n\tt: {columns: {name: hash}}\n\twaltrail.unreadable: {columns: {key: drop, value: drop}}\n")
 	k.send(kgo.StringRecord("GONE-canary"))
 	logs := k.expect(0, args("run", "--once"), "lost the offsets from 18 to 18").stderr
@@ -155,10 +234,18 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	}
 	badKey := sqlServerEvent("u", 40, 2, 8, "b")
 	badKey.Key = []byte("Struct{id=8}")
-	k.send(edited(sqlServerEvent("d", 30, 1, 7, "a"), `"name"`, `"note": null, "name"`), edited(sqlServerEvent("c", 30, 1, 8, "a"), `"name"`, `"note": "new", "name"`),
-		edited(sqlServerEvent("c", 31, 1, 9, "GONE-canary"), "erp", "erp2"))
+	k.send(
+		edited(sqlServerEvent("d", 30, 1, 7, "a"), `"name"`, `"note": null, "name"`),
+		edited(sqlServerEvent("c", 30, 1, 8, "a"), `"name"`, `"note": "new", "name"`),
+		edited(sqlServerEvent("c", 31, 1, 9, "GONE-canary"), "erp", "erp2"),
+	)
 	k.run("run", "--once")
-	equal(t, "a create at its delete's position, with a new column", k.query("SELECT id, note FROM dbo.t"), "id,note\n8,new")
+	equal(
+		t,
+		"a create at its delete's position, with a new column",
+		k.query("SELECT id, note FROM dbo.t"),
+		"id,note\n8,new",
+	)
 	checkCanaries(t, k.archive)
 	k.send(badKey)
 	k.run("run", "--once")
@@ -179,19 +266,31 @@ func TestTopicsOfSQLServerKeepChangesWhosePositionFalls(t *testing.T) {
 	k.run("stream", "--once")
 	k.send(sqlServerEvent("c", 9, 1, 2, "a"), event("d", 1, 1), event("d", 2, 2), event("c", 1, 2), event("c", 2, 3))
 	k.run("stream", "--once")
-	equal(t, "changes", k.duck("SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE op <> 's'"), "c1 c2 d1 d2 c2 c3")
+	equal(
+		t,
+		"changes",
+		k.duck(
+			"SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE op <> 's'",
+		),
+		"c1 c2 d1 d2 c2 c3",
+	)
 }
 
 func TestTopicsThatGainPartitionsMakeTheirTablesStale(t *testing.T) {
 	k := newTopicSite(t, 1)
 	event := func(topic, table string, lsn int) *kgo.Record {
 		record := sqlServerEvent("c", lsn, 1, lsn, "a")
-		record.Topic, record.Value = topic, bytes.Replace(record.Value, []byte(`"table": "t"`), fmt.Appendf(nil, `"table": %q`, table), 1)
+		record.Topic, record.Value = topic, bytes.Replace(
+			record.Value,
+			[]byte(`"table": "t"`),
+			fmt.Appendf(nil, `"table": %q`, table),
+			1,
+		)
 		return record
 	}
 	grow := func(topic string) {
 		answers, err := kadm.NewClient(k.client).CreatePartitions(t.Context(), 2, topic)
-		testenv.Must(t, cmp.Or(err, answers.Error()))
+		require.NoError(t, cmp.Or(err, answers.Error()))
 	}
 	stale := func() string {
 		var names []string
@@ -233,15 +332,21 @@ func TestTopicsThatAreReplacedLeaveAGap(t *testing.T) {
 	k.send(sqlServerEvent("c", 1, 1, 1, "old"))
 	k.run("stream", "--once")
 	_, err := kadm.NewClient(k.client).DeleteTopic(t.Context(), "shop.t")
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	k.client.PurgeTopicsFromClient("shop.t")
 	k.send(sqlServerEvent("c", 2, 1, 2, "new"), sqlServerEvent("c", 3, 1, 3, "new"))
 	k.expect(0, args("stream", "--once"), "has been replaced")
-	equal(t, "changes", k.duck("SELECT string_agg(op || coalesce(after['id'], ''), ' ' ORDER BY seq) FROM raw WHERE op <> 's'"), "c1 g c2 c3")
+	equal(
+		t,
+		"changes",
+		k.duck("SELECT string_agg(op || coalesce(after['id'], ''), ' ' ORDER BY seq) FROM raw WHERE op <> 's'"),
+		"c1 g c2 c3",
+	)
 }
 
 func TestTopicsOfCassandra(t *testing.T) {
-	k, random := newTopicSite(t, 3), rand.New(rand.NewPCG(5, 6))
+	k := newTopicSite(t, 3)
+	random := rand.New(rand.NewPCG(5, 6))
 	// The model applies the mutations in the order of their write times.
 	type row struct {
 		inserted bool
@@ -251,27 +356,58 @@ func TestTopicsOfCassandra(t *testing.T) {
 	var records []*kgo.Record
 	const mutations = 600
 	for n := range mutations {
-		part, cluster := random.IntN(6), random.IntN(14)
+		part := random.IntN(6)
+		cluster := random.IntN(14)
 		cell := func(value string) string { return `{"value": ` + value + `, "deletion_ts": null, "set": true}` }
-		fields, op := map[string]string{"p": cell(strconv.Itoa(part)), "c": cell(strconv.Itoa(cluster)), "a": "null", "b": "null", "_range_start": "null", "_range_end": "null"}, "d"
+		fields := map[string]string{
+			"p":            cell(strconv.Itoa(part)),
+			"c":            cell(strconv.Itoa(cluster)),
+			"a":            "null",
+			"b":            "null",
+			"_range_start": "null",
+			"_range_end":   "null",
+		}
+		op := "d"
 		switch kind := random.IntN(40); {
 		case kind == 0:
 			fields["c"] = "null"
 			maps.DeleteFunc(model, func(key [2]int, _ *row) bool { return key[0] == part })
 		case kind < 4:
-			last, open := cluster+random.IntN(5), random.IntN(2)
+			last := cluster + random.IntN(5)
+			open := random.IntN(2)
 			bound := func(method string, value int) string {
-				return fmt.Sprintf(`{"method": %q, "values": [{"name": "c", "value": "%d", "type": "org.apache.cassandra.db.marshal.Int32Type"}]}`, method, value)
+				return fmt.Sprintf(
+					`{"method": %q, "values": [{"name": "c", "value": "%d", "type": "org.apache.cassandra.db.marshal.Int32Type"}]}`,
+					method,
+					value,
+				)
 			}
-			op, fields["c"], fields["_range_start"], fields["_range_end"] = "r", "null", bound([]string{"INCL_START_BOUND", "EXCL_START_BOUND"}[open], cluster), bound("EXCL_END_BOUND", last)
-			maps.DeleteFunc(model, func(key [2]int, _ *row) bool { return key[0] == part && key[1] >= cluster+open && key[1] < last })
+			op, fields["c"], fields["_range_start"], fields["_range_end"] = "r", "null", bound(
+				[]string{"INCL_START_BOUND", "EXCL_START_BOUND"}[open],
+				cluster,
+			), bound(
+				"EXCL_END_BOUND",
+				last,
+			)
+			maps.DeleteFunc(
+				model,
+				func(key [2]int, _ *row) bool { return key[0] == part && key[1] >= cluster+open && key[1] < last },
+			)
 		case kind < 8:
 			delete(model, [2]int{part, cluster})
 		default:
 			r := cmp.Or(model[[2]int{part, cluster}], &row{cells: map[string]string{}})
-			op, model[[2]int{part, cluster}] = []string{"i", "u"}[kind%2], r
+			op = []string{"i", "u"}[kind%2]
+			model[[2]int{part, cluster}] = r
 			name := []string{"a", "b"}[random.IntN(2)]
-			if r.inserted, r.cells[name], fields[name] = r.inserted || op == "i", fmt.Sprint("v", n), cell(fmt.Sprintf(`"v%d"`, n)); random.IntN(4) == 0 {
+			r.inserted, r.cells[name], fields[name] = r.inserted ||
+				op == "i", fmt.Sprint(
+				"v",
+				n,
+			), cell(
+				fmt.Sprintf(`"v%d"`, n),
+			)
+			if random.IntN(4) == 0 {
 				fields[name] = cell("null")
 				delete(r.cells, name)
 			}
@@ -283,9 +419,21 @@ func TestTopicsOfCassandra(t *testing.T) {
 		for node := range 3 {
 			records = append(records, &kgo.Record{
 				Headers: []kgo.RecordHeader{{Key: "node", Value: fmt.Append(nil, "node", node)}},
-				Key:     fmt.Appendf(nil, `{"p": %d, "c": %s}`, part, map[bool]string{true: "null", false: strconv.Itoa(cluster)}[fields["c"] == "null"]),
-				Value: fmt.Appendf(nil, `{"op": %q, "ts_ms": 1, "source": {"connector": "cassandra", "cluster": "one", "file": "CommitLog-7-%d.log", "pos": %d, "keyspace": "shop", "table": "t", "ts_ms": %d}, "after": {%s}}`,
-					op, node, random.IntN(1e6), 1700000000000000+n, strings.Join(after, ", ")),
+				Key: fmt.Appendf(
+					nil,
+					`{"p": %d, "c": %s}`,
+					part,
+					map[bool]string{true: "null", false: strconv.Itoa(cluster)}[fields["c"] == "null"],
+				),
+				Value: fmt.Appendf(
+					nil,
+					`{"op": %q, "ts_ms": 1, "source": {"connector": "cassandra", "cluster": "one", "file": "CommitLog-7-%d.log", "pos": %d, "keyspace": "shop", "table": "t", "ts_ms": %d}, "after": {%s}}`,
+					op,
+					node,
+					random.IntN(1e6),
+					1700000000000000+n,
+					strings.Join(after, ", "),
+				),
 			})
 		}
 	}
@@ -297,26 +445,52 @@ func TestTopicsOfCassandra(t *testing.T) {
 	want := []string{"p,c,a,b"}
 	for _, key := range slices.SortedFunc(maps.Keys(model), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
 		if r := model[key]; r.inserted || len(r.cells) > 0 {
-			want = append(want, fmt.Sprintf("%d,%d,%s,%s", key[0], key[1], cmp.Or(r.cells["a"], "NULL"), cmp.Or(r.cells["b"], "NULL")))
+			want = append(
+				want,
+				fmt.Sprintf("%d,%d,%s,%s", key[0], key[1], cmp.Or(r.cells["a"], "NULL"), cmp.Or(r.cells["b"], "NULL")),
+			)
 		}
 	}
 	equal(t, "rows", k.query("SELECT p, c, a, b FROM shop.t ORDER BY p::int, c::int"), lines(want...))
-	equal(t, "mutations", k.duck("SELECT count(*), count(*) FILTER (op = 'x') > 30 FROM raw WHERE op <> 's'"), fmt.Sprint(mutations, "|true"))
+	equal(
+		t,
+		"mutations",
+		k.duck("SELECT count(*), count(*) FILTER (op = 'x') > 30 FROM raw WHERE op <> 's'"),
+		fmt.Sprint(mutations, "|true"),
+	)
 	k.expect(0, args("status"), "1200 duplicates (66.7%)", "node     node2", "node behind")
 	k.run("verify")
 	k.expect(0, args("history", "t", "3", "4"), "insert")
-	equal(t, "forwarded mutations", strings.Count(k.run("forward", "--to", "-", "--operation", "insert,update,delete,delete-range").stdout, `"table":"t"`), mutations)
+	equal(
+		t,
+		"forwarded mutations",
+		strings.Count(
+			k.run("forward", "--to", "-", "--operation", "insert,update,delete,delete-range").stdout,
+			`"table":"t"`,
+		),
+		mutations,
+	)
 	equal(t, "replayed rows", strings.Count(k.run("replay", "--to", "-", "--snapshot").stdout, `"op":"r"`), len(want)-1)
 }
 
 func TestTopicsOfCassandraAreErased(t *testing.T) {
 	k := newTopicSite(t, 1)
 	send := func(op, cluster string, at int64, more string) {
-		k.send(kgo.KeyStringRecord(`{"p": 1, "c": `+cluster+`}`, fmt.Sprintf(`{"op": %q, "source": {"keyspace": "shop", "table": "t", "ts_ms": %d, "snapshot": true},
-"after": {"p": {"value": 1, "set": true}, "c": {"value": %s, "set": true}%s}}`, op, at, cluster, more)))
+		k.send(
+			kgo.KeyStringRecord(
+				`{"p": 1, "c": `+cluster+`}`,
+				fmt.Sprintf(`{"op": %q, "source": {"keyspace": "shop", "table": "t", "ts_ms": %d, "snapshot": true},
+"after": {"p": {"value": 1, "set": true}, "c": {"value": %s, "set": true}%s}}`, op, at, cluster, more),
+			),
+		)
 	}
 	bound := func(name string, value int) string {
-		return fmt.Sprintf(`, "_range_%s": {"method": "INCL_%s_BOUND", "values": [{"name": "c", "value": "%d", "type": "Int32Type"}]}`, name, strings.ToUpper(name), value)
+		return fmt.Sprintf(
+			`, "_range_%s": {"method": "INCL_%s_BOUND", "values": [{"name": "c", "value": "%d", "type": "Int32Type"}]}`,
+			name,
+			strings.ToUpper(name),
+			value,
+		)
 	}
 	const at = 1700000000000000
 	for _, cluster := range []string{"2", "3", "9"} {

@@ -13,9 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/waltrail/waltrail/internal/manifests"
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
+	"github.com/waltrail/waltrail/manifests"
 )
 
 // sealedSample makes an archive of several manifests, with a merge, whose seals are copied to s.vault().
@@ -42,7 +44,9 @@ func damageEachObject(t *testing.T, thorough bool) {
 	s := sealedSample(t)
 	equal(t, "an intact archive", strings.HasPrefix(s.run(s.strictVerify()...).stdout, "OK: "), true)
 	const sql = "SELECT (SELECT sum(n) FROM tick_history WHERE n >= 1) AS a, (SELECT count(*) FROM changes) AS b, (SELECT count(*) FROM schema_changes) AS c"
-	answer, rows, duckdb := s.query(sql), s.db.Rows(t), testenv.OfflineDuckDB(t)
+	answer := s.query(sql)
+	rows := s.db.Rows(t)
+	duckdb := testenv.OfflineDuckDB(t)
 	target := s.db.EmptyCopy(t)
 	random := rand.New(rand.NewPCG(3, 3))
 	for _, key := range slices.DeleteFunc(s.objects(""), func(key string) bool { return strings.HasPrefix(key, manifests.WarehouseFolder) }) {
@@ -58,7 +62,8 @@ func damageEachObject(t *testing.T, thorough bool) {
 				damaged[at] ^= 1 << random.IntN(8)
 				s.write(key, damaged)
 			}
-			findings := regexp.MustCompile(`(?m)^[A-Z]+ ([^(]\S+): `).FindAllStringSubmatch(s.expect(1, s.strictVerify()).stdout, -1)
+			findings := regexp.MustCompile(`(?m)^[A-Z]+ ([^(]\S+): `).
+				FindAllStringSubmatch(s.expect(1, s.strictVerify()).stdout, -1)
 			if len(findings) != 1 || findings[0][1] != key {
 				t.Fatalf("%s, damaged at %d: %q", key, at, findings)
 			}
@@ -80,7 +85,8 @@ func TestVerifyNamesRearrangements(t *testing.T) {
 	other.sql("CREATE TABLE tick AS SELECT 1 n")
 	other.run("run", "--once")
 	swap := func(s *site, a, b string) []string {
-		first, second := s.read(a), s.read(b)
+		first := s.read(a)
+		second := s.read(b)
 		s.write(a, second)
 		s.write(b, first)
 		return args("REORDERED "+a, "REORDERED "+b)
@@ -103,21 +109,21 @@ func TestVerifyNamesRearrangements(t *testing.T) {
 		},
 		"a manifest rewritten with a fitting checksum": func(s *site) []string {
 			m, err := manifests.Read(s.t.Context(), s.store(), 2)
-			testenv.Must(s.t, err)
+			require.NoError(s.t, err)
 			m.Added = nil
 			s.remove(store.Manifests.Key(2))
-			testenv.Must(s.t, m.Commit(s.t.Context(), s.store()))
+			require.NoError(s.t, m.Commit(s.t.Context(), s.store()))
 			return args("ALTERED " + store.Manifests.Key(2))
 		},
 		"an altered file, listed again by a new manifest": func(s *site) []string {
 			catalog, err := manifests.Open(s.t.Context(), s.store())
-			testenv.Must(s.t, err)
+			require.NoError(s.t, err)
 			m, err := catalog.Next(time.Now())
-			testenv.Must(s.t, err)
+			require.NoError(s.t, err)
 			m.Added = catalog.Files[1][:1]
 			s.write(m.Added[0].Key, []byte("altered"))
 			m.Added[0].SHA256 = store.Hash([]byte("altered"))
-			testenv.Must(s.t, m.Commit(s.t.Context(), s.store()))
+			require.NoError(s.t, m.Commit(s.t.Context(), s.store()))
 			return args("ALTERED "+m.Added[0].Key, "ALTERED "+store.Manifests.Key(m.Number))
 		},
 		"every seal made again with another key": func(s *site) []string {
@@ -169,9 +175,12 @@ func TestVerifySaysWhatIsOpen(t *testing.T) {
 func TestKeyRotationAndTheReport(t *testing.T) {
 	s := sealedSample(t)
 	old := filepath.Join(s.home, "old.pub")
-	testenv.Must(t, os.Rename(s.publicKey(), old))
+	require.NoError(t, os.Rename(s.publicKey(), old))
 	key := filepath.Join(s.home, "new.pem")
-	testenv.Output(t, exec.Command(testenv.Program(t, "openssl"), "ecparam", "-genkey", "-name", "prime256v1", "-out", key))
+	testenv.Output(
+		t,
+		exec.Command(testenv.Program(t, "openssl"), "ecparam", "-genkey", "-name", "prime256v1", "-out", key),
+	)
 	s.pinKey("--signing-key", key)
 	middle := s.sql("SELECT now()")
 	s.sql(`ALTER TABLE tick ADD "two
@@ -185,7 +194,7 @@ lines" int; INSERT INTO tick VALUES (10); SELECT pg_drop_replication_slot(slot_n
 	file := filepath.Join(s.home, "report.txt")
 	s.run(s.strictVerify("--report", file)...)
 	whole, err := os.ReadFile(file)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	t.Log(string(whole))
 	for _, line := range []string{
 		`public.tick +10 `, `public.late +1 +insert-only`, `(?s)LSN CONTINUITY.*\n1 .*\n2 .*GAPS`, `GAPS\n.*\n.*slot was dropped`, `"add column two\\nlines integer"`,
@@ -196,7 +205,12 @@ lines" int; INSERT INTO tick VALUES (10); SELECT pg_drop_replication_slot(slot_n
 	later := s.run(s.strictVerify("--report", "-", "--from", middle)...).stdout
 	equal(t, "events before the period", strings.Count(later, "start capturing table"), 1)
 	s.env = append(s.env, "WALTRAIL_UNTIL=2999-01-01")
-	contains(t, s.run(s.strictVerify("--report", "-", "--to", "yesterday")...).stdout, "TABLES COVERED\nnone", "GAPS\nnone")
+	contains(
+		t,
+		s.run(s.strictVerify("--report", "-", "--to", "yesterday")...).stdout,
+		"TABLES COVERED\nnone",
+		"GAPS\nnone",
+	)
 	s.refused(2, args("verify", "--from", "03/04/2026"), "ambiguous")
 }
 
@@ -206,7 +220,12 @@ func TestSigningKeyStaysOutOfTheArchive(t *testing.T) {
 		equal(t, "a private key in "+key, bytes.Contains(s.read(key), []byte("PRIVATE KEY")), false)
 	}
 	s.refused(1, args("audit", "--signing-key", s.path("key.pem")), "inside the archive")
-	s.refused(1, args("audit", "--signing-key", s.publicKey()), "no unencrypted ECDSA P-256 private key", "openssl genpkey")
+	s.refused(
+		1,
+		args("audit", "--signing-key", s.publicKey()),
+		"no unencrypted ECDSA P-256 private key",
+		"openssl genpkey",
+	)
 	s.refused(1, args("run", "--archive", s.home), "inside the archive")
 }
 
@@ -216,17 +235,26 @@ func TestKMSAndASecondBucket(t *testing.T) {
 	s.env = append(s.env, "AWS_ENDPOINT_URL_KMS="+endpoint)
 	s.sql("CREATE TABLE tick AS SELECT 1 n")
 	s.refused(1, args("run", "--once", "--signing-key", "kms:alias/absent"), "kms:GetPublicKey")
-	key, vault := "kms:"+testenv.NewSigningKey(t, endpoint), "s3://"+testenv.Bucket+"/vault"
+	key := "kms:" + testenv.NewSigningKey(t, endpoint)
+	vault := "s3://" + testenv.Bucket + "/vault"
 	s.run("run", "--once", "--signing-key", key, "--seal-copies", vault)
 	s.pinKey("--signing-key", key)
 	s.env = append(s.env, "AWS_ENDPOINT_URL_KMS=http://127.0.0.1:1")
-	equal(t, "verify, with no KMS", strings.HasPrefix(s.run("verify", "--public-key", s.publicKey(), "--outside-seal", vault).stdout, "OK: 1 manifests, 1 seals"), true)
+	equal(
+		t,
+		"verify, with no KMS",
+		strings.HasPrefix(
+			s.run("verify", "--public-key", s.publicKey(), "--outside-seal", vault).stdout,
+			"OK: 1 manifests, 1 seals",
+		),
+		true,
+	)
 }
 
 // codeBlock returns the first block of code under a heading of a document.
 func codeBlock(t *testing.T, document, heading string) string {
 	text, err := os.ReadFile(filepath.Join("..", document))
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	block := regexp.MustCompile("(?s)# " + heading + "\n.*?```\\w*\n(.*?)```").FindSubmatch(text)
 	equal(t, document+" has "+heading, block != nil, true)
 	return string(block[1])
@@ -259,7 +287,7 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 		s := sample.clone(t)
 		newer := regexp.MustCompile(`("format": ?|waltrail-seal )1`).ReplaceAll(s.read(key), []byte("${1}2"))
 		if strings.HasPrefix(key, "manifests") {
-			testenv.Must(t, store.FillChecksum(newer))
+			require.NoError(t, store.FillChecksum(newer))
 		}
 		s.write(key, newer)
 		for _, command := range []string{"compact", "audit", "verify"} {

@@ -1,4 +1,5 @@
-// Command dist is behind `make dist` and `make push`.
+// Command dist builds what is deployed: the functions' zips and the streamer's image.
+// It is behind `make dist` and `make push`. The same source and Go version give the same bytes.
 package main
 
 import (
@@ -7,21 +8,23 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/waltrail/waltrail/internal/dist"
+	"github.com/waltrail/waltrail/cmd/dist/artifacts"
 )
 
 func main() {
 	log.SetFlags(0)
-	folder, arch, target := flag.String("out", "dist", "the `folder` to fill"), flag.String("arch", "arm64", "arm64 or amd64"), flag.String("push", "", "push the image as `registry/repository:tag`")
+	folder := flag.String("out", "dist", "the `folder` to fill")
+	arch := flag.String("arch", "arm64", "arm64 or amd64")
+	target := flag.String("push", "", "push the image as `registry/repository:tag`")
 	sources := flag.String("sources", "postgres", "what the image reads: postgres or all")
 	flag.Parse()
-	if err := dist.Build(context.Background(), *folder, *arch, *sources); err != nil {
+	if err := artifacts.Build(context.Background(), *folder, *arch, *sources); err != nil {
 		log.Fatal(err)
 	}
 	if *target == "" {
 		return
 	}
-	image, err := dist.Push(context.Background(), *folder, *target)
+	image, err := artifacts.Push(context.Background(), *folder, *target)
 	if err != nil {
 		log.Fatal(err)
 	}

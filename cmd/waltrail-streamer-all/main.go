@@ -4,13 +4,13 @@ package main
 import (
 	"os"
 
+	"github.com/spf13/cobra"
 	// The image has no certificate files.
 	_ "golang.org/x/crypto/x509roots/fallback"
 
-	"github.com/spf13/cobra"
-	"github.com/waltrail/waltrail/internal/cli"
-	"github.com/waltrail/waltrail/internal/cli/sources"
-	"github.com/waltrail/waltrail/internal/cli/streamcmd"
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/sources"
+	"github.com/waltrail/waltrail/cli/streamcmd"
 )
 
 func main() {

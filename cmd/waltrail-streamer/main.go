@@ -7,8 +7,8 @@ import (
 	// The image has no certificate files.
 	_ "golang.org/x/crypto/x509roots/fallback"
 
-	"github.com/waltrail/waltrail/internal/cli"
-	"github.com/waltrail/waltrail/internal/cli/streamcmd"
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/streamcmd"
 )
 
 func main() {

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/waltrail/waltrail/internal/cli"
-	"github.com/waltrail/waltrail/internal/cli/commands"
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/commands"
 )
 
 func main() {

@@ -43,7 +43,9 @@ func AppendChange(data []byte, c *Change) []byte {
 func ReadChange(data []byte, describe func(schemaID int64) *Table, c *Change) (rest []byte) {
 	r := reader{data}
 	c.Table, c.Seq, c.Op, c.CopyID = describe(r.number()), r.number(), Op(r.number()), r.number()
-	c.LSN, c.TxID, c.CommitTime = r.number(), r.number(), r.number()
+	c.LSN = r.number()
+	c.TxID = r.number()
+	c.CommitTime = r.number()
 	c.Before, c.After = r.row(c.Before), r.row(c.After)
 	c.Details, c.Context, c.Source = r.pairs(c.Details), r.pairs(c.Context), r.pairs(c.Source)
 	return r.rest

@@ -44,7 +44,8 @@ func NewRange(c *Change) Range {
 		}
 		return texts
 	}
-	if r.first, r.last = leading(c.Before), leading(c.After); c.Op == Delete {
+	r.first, r.last = leading(c.Before), leading(c.After)
+	if c.Op == Delete {
 		r.last = r.first
 	}
 	return r
@@ -52,16 +53,23 @@ func NewRange(c *Change) Range {
 
 // Covers takes a row's key values. A row with a NULL among those that a bound has is outside.
 func (r Range) Covers(key Row) bool {
-	if size := max(len(r.first), len(r.last)); size > len(key) || slices.ContainsFunc(key[:size], func(v Value) bool { return v.Presence != Present }) {
+	if size := max(
+		len(r.first),
+		len(r.last),
+	); size > len(key) ||
+		slices.ContainsFunc(key[:size], func(v Value) bool { return v.Presence != Present }) {
 		return false
 	}
-	first, last := r.compare(key, r.first), r.compare(key, r.last)
-	return (first > 0 || first == 0 && strings.HasPrefix(r.bounds, "[")) && (last < 0 || last == 0 && strings.HasSuffix(r.bounds, "]"))
+	first := r.compare(key, r.first)
+	last := r.compare(key, r.last)
+	return (first > 0 || first == 0 && strings.HasPrefix(r.bounds, "[")) &&
+		(last < 0 || last == 0 && strings.HasSuffix(r.bounds, "]"))
 }
 
 func (r Range) compare(key Row, bound [][]byte) int {
 	for i, text := range bound {
-		order, result := ByText, bytes.Compare(key[i].Text, text)
+		order := ByText
+		result := bytes.Compare(key[i].Text, text)
 		if i < len(r.order) {
 			order = r.order[i]
 		}

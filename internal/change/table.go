@@ -158,12 +158,14 @@ func (t *Table) Validate() error {
 	if t == nil || t.ID <= 0 || t.SchemaID <= 0 {
 		return fmt.Errorf("a table description has no id")
 	}
-	names, ids := map[string]bool{}, map[int32]bool{}
+	names := map[string]bool{}
+	ids := map[int32]bool{}
 	for _, c := range t.Columns {
 		if names[c.Name] || ids[c.ID] {
 			return fmt.Errorf("table %s has column %q twice", t.Name, c.Name)
 		}
-		names[c.Name], ids[c.ID] = true, true
+		names[c.Name] = true
+		ids[c.ID] = true
 	}
 	for _, id := range slices.Concat(t.Key, t.PrimaryKey) {
 		if !ids[id] {

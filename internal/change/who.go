@@ -35,7 +35,9 @@ func ParseContext(message []byte) (pairs []Pair) {
 	var object map[string]json.RawMessage
 	switch {
 	case len(message) > MaxContext:
-		return []Pair{{ContextErrorKey, fmt.Sprintf("the context has %d bytes, over the limit of %d", len(message), MaxContext)}}
+		return []Pair{
+			{ContextErrorKey, fmt.Sprintf("the context has %d bytes, over the limit of %d", len(message), MaxContext)},
+		}
 	case !utf8.Valid(message):
 		return []Pair{{ContextErrorKey, "the context is not UTF-8"}}
 	case json.Unmarshal(message, &object) != nil:

@@ -7,7 +7,9 @@ import (
 )
 
 func TestParseContextFlattens(t *testing.T) {
-	got := fmt.Sprint(ParseContext([]byte(` {"b": {"c": [1, "x"]}, "actor": "ann", "id": 9007199254740993, "none": null}`)))
+	got := fmt.Sprint(
+		ParseContext([]byte(` {"b": {"c": [1, "x"]}, "actor": "ann", "id": 9007199254740993, "none": null}`)),
+	)
 	if want := `[{actor ann} {b {"c":[1,"x"]}} {id 9007199254740993}]`; got != want {
 		t.Fatalf("got %s, want %s", got, want)
 	}

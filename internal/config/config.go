@@ -46,7 +46,11 @@ func Mistyped(known []string) map[string]string {
 	for _, pair := range os.Environ() {
 		variable, _, _ := strings.Cut(pair, "=")
 		if name, ours := strings.CutPrefix(Canonical(variable), "waltrail-"); ours && len(name) < 60 {
-			if flag := Nearest(name, known); Variable(flag) != variable && levenshtein.ComputeDistance(name, flag) <= len(flag)/5 {
+			if flag := Nearest(
+				name,
+				known,
+			); Variable(flag) != variable &&
+				levenshtein.ComputeDistance(name, flag) <= len(flag)/5 {
 				mistyped[variable] = Variable(flag)
 			}
 		}
@@ -84,7 +88,7 @@ func set(flag *pflag.Flag, value string) error {
 func ApplyFile(flags *pflag.FlagSet, path string, known, barred []string) error {
 	file, err := os.Open(path)
 	if err != nil {
-		return problem.New(err, "check --config")
+		return problem.New("check --config", err)
 	}
 	defer file.Close()
 	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
@@ -106,7 +110,7 @@ func apply(flags *pflag.FlagSet, content []byte, known, barred []string) error {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
-		return problem.New(err, syntax)
+		return problem.New(syntax, err)
 	}
 	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) && (err != nil || second.Content[0].Tag != "!!null") {
 		return problem.Newf("remove the --- between them", "the file holds more than one YAML document")
@@ -114,7 +118,12 @@ func apply(flags *pflag.FlagSet, content []byte, known, barred []string) error {
 	root := document.Content[0]
 	for pair := range slices.Chunk(root.Content, 2) {
 		if name := Canonical(pair[0].Value); root.Kind == yaml.MappingNode && slices.Contains(barred, name) {
-			return problem.Newf("give it as --"+name+", or put a sink's settings under its name in `sinks:`", "line %d: %q would apply to every command that reads this file", pair[0].Line, name)
+			return problem.Newf(
+				"give it as --"+name+", or put a sink's settings under its name in `sinks:`",
+				"line %d: %q would apply to every command that reads this file",
+				pair[0].Line,
+				name,
+			)
 		}
 	}
 	return ApplyNode(flags, root, known)
@@ -127,13 +136,27 @@ func ApplyNode(flags *pflag.FlagSet, root *yaml.Node, known []string) error {
 	}
 	lines := map[string]int{}
 	for pair := range slices.Chunk(root.Content, 2) {
-		key, name := pair[0], Canonical(pair[0].Value)
+		key := pair[0]
+		name := Canonical(pair[0].Value)
 		switch {
 		case !slices.Contains(known, name):
-			return problem.Newf(fmt.Sprintf("did you mean %q?", strings.ReplaceAll(Nearest(name[:min(len(name), 60)], known), "-", "_")),
-				"line %d: unknown key %.60q", key.Line, key.Value)
+			return problem.Newf(
+				fmt.Sprintf(
+					"did you mean %q?",
+					strings.ReplaceAll(Nearest(name[:min(len(name), 60)], known), "-", "_"),
+				),
+				"line %d: unknown key %.60q",
+				key.Line,
+				key.Value,
+			)
 		case lines[name] != 0:
-			return problem.Newf("keep one of them", "line %d: key %q is set on line %d already", key.Line, key.Value, lines[name])
+			return problem.Newf(
+				"keep one of them",
+				"line %d: key %q is set on line %d already",
+				key.Line,
+				key.Value,
+				lines[name],
+			)
 		}
 		lines[name] = key.Line
 		if flag := flags.Lookup(name); flag != nil && !flag.Changed {

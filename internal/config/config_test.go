@@ -18,7 +18,8 @@ func sampleFlags() (*pflag.FlagSet, func() string) {
 	var size Size
 	flags.Var(&interval, "flush-interval", "")
 	flags.Var(&size, "batch-size", "")
-	include, once := flags.StringArray("include", nil, ""), flags.Bool("once", false, "")
+	include := flags.StringArray("include", nil, "")
+	once := flags.Bool("once", false, "")
 	return flags, func() string { return fmt.Sprint(time.Duration(interval), int64(size), *include, *once) }
 }
 
@@ -27,7 +28,9 @@ func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 	t.Setenv("WALTRAIL_FLUSH_INTERVAL", "2s")
 	t.Setenv("WALTRAIL_BATCH_SIZE", " 2 kib ")
 	file := "flush_interval: 3s\nbatch_size: 3\nInclude: [a, b]\nonce: ON\nother_commands: 1"
-	if flags.Parse([]string{"--flush-interval=1s"}) != nil || ApplyEnvironment(flags) != nil || apply(flags, []byte(file), known, []string{"where"}) != nil || values() != "1s 2048 [a b] true" {
+	if flags.Parse([]string{"--flush-interval=1s"}) != nil || ApplyEnvironment(flags) != nil ||
+		apply(flags, []byte(file), known, []string{"where"}) != nil ||
+		values() != "1s 2048 [a b] true" {
 		t.Fatal(values())
 	}
 }
@@ -42,7 +45,8 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		clean, "\uFEFF" + clean, wide, "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"), "\n\n" + strings.ReplaceAll(clean, "\n", "  \n\n"), strings.TrimSpace(clean),
 		"Flush-Interval: 3S\nBATCH_SIZE: 2 kib\nInclude: [a, b]\nOnce: Yes",
 	} {
-		if flags, values := sampleFlags(); apply(flags, []byte(file), known, nil) != nil || values() != "3s 2048 [a b] true" {
+		if flags, values := sampleFlags(); apply(flags, []byte(file), known, nil) != nil ||
+			values() != "3s 2048 [a b] true" {
 			t.Errorf("%q gives %s", file, values())
 		}
 	}
@@ -61,7 +65,13 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		strings.Repeat("#", 2<<20):    "larger than 1 MiB",
 	} {
 		flags, _ := sampleFlags()
-		if err := apply(flags, []byte(file), known, []string{"where"}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := apply(
+			flags,
+			[]byte(file),
+			known,
+			[]string{"where"},
+		); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", file, err, want)
 		}
 	}
@@ -85,7 +95,8 @@ func FuzzFile(f *testing.F) {
 	f.Add("a: &x [*x]\n---\n")
 	f.Fuzz(func(t *testing.T, file string) {
 		flags, _ := sampleFlags()
-		if apply(flags, []byte(file), known, []string{"where"}) == nil && *flags.Lookup("flush-interval").Value.(*Duration) < 0 {
+		if apply(flags, []byte(file), known, []string{"where"}) == nil &&
+			*flags.Lookup("flush-interval").Value.(*Duration) < 0 {
 			t.Fatal("a negative duration")
 		}
 	})

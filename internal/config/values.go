@@ -39,10 +39,15 @@ func (d *Duration) Set(text string) error {
 				unit = durationUnits[strings.TrimSuffix(term[2], "s")]
 			}
 			count, _ := strconv.ParseFloat(term[1], 64)
-			total, rest = total+count*float64(unit), rest[len(term[0]):]
+			total = total + count*float64(unit)
+			rest = rest[len(term[0]):]
 		}
 		if unit == 0 || total > float64(100*365*day) {
-			return problem.Newf("give a number with a unit, such as 500ms, 5s, 10m or 7d, of at most 100 years", "%.40q is not a duration", text)
+			return problem.Newf(
+				"give a number with a unit, such as 500ms, 5s, 10m or 7d, of at most 100 years",
+				"%.40q is not a duration",
+				text,
+			)
 		}
 	}
 	*d = Duration(total)
@@ -67,7 +72,11 @@ func (s *Size) Set(text string) error {
 	bytes, err := humanize.ParseBytes(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "/s"))
 	// The library drops commas, which would read 1,5 MB as 15 MB.
 	if err != nil || bytes > 1<<50 || strings.Contains(text, ",") {
-		return problem.Newf("give a number with no comma and a unit, such as 512KiB or 1.5MB", "%.40q is not a size", text)
+		return problem.Newf(
+			"give a number with no comma and a unit, such as 512KiB or 1.5MB",
+			"%.40q is not a size",
+			text,
+		)
 	}
 	*s = Size(bytes)
 	return nil

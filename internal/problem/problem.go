@@ -16,17 +16,17 @@ func (p *problem) Error() string { return p.cause.Error() + "; " + p.fix }
 func (p *problem) Unwrap() error { return p.cause }
 
 // New adds the next step to a cause that retrying will not remove.
-func New(cause error, fix string) error {
+func New(fix string, cause error) error {
 	return &problem{cause: cause, fix: fix}
 }
 
 // Newf is New with a formatted cause.
 func Newf(fix, format string, args ...any) error {
-	return New(fmt.Errorf(format, args...), fix)
+	return New(fix, fmt.Errorf(format, args...))
 }
 
 // Temporary adds the next step to a cause that may pass by itself.
-func Temporary(cause error, fix string) error {
+func Temporary(fix string, cause error) error {
 	return &problem{cause: cause, fix: fix, temporary: true}
 }
 

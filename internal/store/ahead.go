@@ -6,7 +6,12 @@ import (
 )
 
 // Ahead yields read(first) to read(last) in order. Up to width of them run early, which hides a store's latency.
-func Ahead[T any](ctx context.Context, first, last int64, width int, read func(context.Context, int64) (T, error)) iter.Seq2[T, error] {
+func Ahead[T any](
+	ctx context.Context,
+	first, last int64,
+	width int,
+	read func(context.Context, int64) (T, error),
+) iter.Seq2[T, error] {
 	type result struct {
 		value T
 		err   error
@@ -22,7 +27,8 @@ func Ahead[T any](ctx context.Context, first, last int64, width int, read func(c
 		}()
 		for next := first; next <= last || len(started) > 0; {
 			for ; next <= last && len(started) < width; next++ {
-				done, number := make(chan result, 1), next
+				done := make(chan result, 1)
+				number := next
 				started = append(started, done)
 				go func() {
 					value, err := read(ctx, number)
@@ -30,7 +36,8 @@ func Ahead[T any](ctx context.Context, first, last int64, width int, read func(c
 				}()
 			}
 			r := <-started[0]
-			if started = started[1:]; !yield(r.value, r.err) {
+			started = started[1:]
+			if !yield(r.value, r.err) {
 				return
 			}
 		}

@@ -34,7 +34,7 @@ func Damaged(key string, cause error) error {
 	if problem.IsPermanent(cause) {
 		return fmt.Errorf("%s: %w", key, cause)
 	}
-	return problem.New(&Damage{key, cause}, damageFix)
+	return problem.New(damageFix, &Damage{key, cause})
 }
 
 // Required adds the next step to the failure to read an object that must exist.

@@ -226,7 +226,10 @@ func (d *directory) explain(action, key string, err error) error {
 	case errors.Is(err, ErrExists), errors.Is(err, ErrNotFound):
 		return err
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
-		return problem.New(err, "the disk is full: free space for "+d.root+" and run again, nothing is lost")
+		return problem.New("the disk is full: free space for "+d.root+" and run again, nothing is lost", err)
 	}
-	return problem.New(err, "check that "+d.root+" is a directory that this user may write, on a file system with hard links")
+	return problem.New(
+		"check that "+d.root+" is a directory that this user may write, on a file system with hard links",
+		err,
+	)
 }

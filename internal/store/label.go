@@ -23,7 +23,12 @@ func Label() []byte { return fmt.Appendf(nil, "{\"format\": %d}\n", Format) }
 func CheckFormat(version int) error {
 	switch {
 	case version > Format:
-		return problem.Newf("upgrade waltrail", "format version %d is newer than this build reads (%d)", version, Format)
+		return problem.Newf(
+			"upgrade waltrail",
+			"format version %d is newer than this build reads (%d)",
+			version,
+			Format,
+		)
 	case version < 1:
 		return errors.New("it has no format version")
 	}
@@ -34,7 +39,12 @@ func CheckFormat(version int) error {
 func CheckArchive(ctx context.Context, s Store) error {
 	content, err := Read(ctx, s, LabelKey)
 	if errors.Is(err, ErrNotFound) {
-		return problem.Newf("check --archive, or start one with `waltrail run`", "there is no archive at %s (%w)", s.Location(""), err)
+		return problem.Newf(
+			"check --archive, or start one with `waltrail run`",
+			"there is no archive at %s (%w)",
+			s.Location(""),
+			err,
+		)
 	}
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/waltrail/waltrail/internal/awsconfig"
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
@@ -41,7 +41,11 @@ func openS3(ctx context.Context, path string) (Store, error) {
 		return nil, problem.Newf("write it as s3://bucket/prefix", "the archive's address names no bucket")
 	}
 	if strings.HasSuffix(bucket, "--x-s3") {
-		return nil, problem.Newf("use a general purpose bucket", "%q is a directory bucket, which does not list its keys in order", bucket)
+		return nil, problem.Newf(
+			"use a general purpose bucket",
+			"%q is a directory bucket, which does not list its keys in order",
+			bucket,
+		)
 	}
 	if prefix = strings.Trim(prefix, "/"); prefix != "" {
 		prefix += "/"
@@ -72,20 +76,23 @@ func (s *S3) Access(ctx context.Context) (Access, error) {
 	options := s.client.Options()
 	credentials, err := options.Credentials.Retrieve(ctx)
 	if err != nil {
-		return Access{}, problem.Temporary(err, "check the AWS credentials")
+		return Access{}, problem.Temporary("check the AWS credentials", err)
 	}
 	return Access{Credentials: credentials, Region: options.Region, Endpoint: aws.ToString(options.BaseEndpoint)}, nil
 }
 
 // Lock puts each manifest and seal that is created from now on under Object Lock.
 func (s *S3) Lock(period time.Duration, compliance bool) {
-	if s.lockPeriod, s.lockMode = period, types.ObjectLockModeGovernance; compliance {
+	s.lockPeriod = period
+	s.lockMode = types.ObjectLockModeGovernance
+	if compliance {
 		s.lockMode = types.ObjectLockModeCompliance
 	}
 }
 
 func (s *S3) lockOf(key string) (types.ObjectLockMode, *time.Time) {
-	if s.lockPeriod == 0 || !strings.HasPrefix(key, s.prefix+Manifests.Folder) && !strings.HasPrefix(key, s.prefix+Seals.Folder) {
+	if s.lockPeriod == 0 ||
+		!strings.HasPrefix(key, s.prefix+Manifests.Folder) && !strings.HasPrefix(key, s.prefix+Seals.Folder) {
 		return "", nil
 	}
 	return s.lockMode, aws.Time(time.Now().Add(s.lockPeriod))
@@ -123,8 +130,14 @@ func (s *S3) createInParts(ctx context.Context, key string, body Body, metadata 
 	}
 	encryption, kmsKey := s.encryptionOf(key)
 	upload, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
-		Bucket: &s.bucket, Key: &key, Metadata: metadata, ChecksumAlgorithm: checksum, ObjectLockMode: mode, ObjectLockRetainUntilDate: until,
-		ServerSideEncryption: encryption, SSEKMSKeyId: kmsKey,
+		Bucket:                    &s.bucket,
+		Key:                       &key,
+		Metadata:                  metadata,
+		ChecksumAlgorithm:         checksum,
+		ObjectLockMode:            mode,
+		ObjectLockRetainUntilDate: until,
+		ServerSideEncryption:      encryption,
+		SSEKMSKeyId:               kmsKey,
 	})
 	if err != nil {
 		return err
@@ -134,7 +147,10 @@ func (s *S3) createInParts(ctx context.Context, key string, body Body, metadata 
 	}
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_, _ = s.client.AbortMultipartUpload(cleanup, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: &key, UploadId: upload.UploadId})
+	_, _ = s.client.AbortMultipartUpload(
+		cleanup,
+		&s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: &key, UploadId: upload.UploadId},
+	)
 	// A retried completion finds its upload gone when the first attempt went through.
 	if awsconfig.ErrorCode(err) == "NoSuchUpload" {
 		if exists, _ := s.Exists(ctx, strings.TrimPrefix(key, s.prefix)); exists {
@@ -144,10 +160,17 @@ func (s *S3) createInParts(ctx context.Context, key string, body Body, metadata 
 	return err
 }
 
-func (s *S3) sendParts(ctx context.Context, key string, upload *string, body Body, checksum types.ChecksumAlgorithm) error {
+func (s *S3) sendParts(
+	ctx context.Context,
+	key string,
+	upload *string,
+	body Body,
+	checksum types.ChecksumAlgorithm,
+) error {
 	var parts []types.CompletedPart
 	for offset := int64(0); offset < body.Size(); offset += s.partSize {
-		number, size := aws.Int32(int32(len(parts)+1)), min(s.partSize, body.Size()-offset)
+		number := aws.Int32(int32(len(parts) + 1))
+		size := min(s.partSize, body.Size()-offset)
 		partCtx, cancel := context.WithTimeout(ctx, uploadTimeout)
 		part, err := s.client.UploadPart(partCtx, &s3.UploadPartInput{
 			Bucket: &s.bucket, Key: &key, UploadId: upload, PartNumber: number, ChecksumAlgorithm: checksum,
@@ -157,7 +180,10 @@ func (s *S3) sendParts(ctx context.Context, key string, upload *string, body Bod
 		if err != nil {
 			return err
 		}
-		parts = append(parts, types.CompletedPart{PartNumber: number, ETag: part.ETag, ChecksumCRC32: part.ChecksumCRC32})
+		parts = append(
+			parts,
+			types.CompletedPart{PartNumber: number, ETag: part.ETag, ChecksumCRC32: part.ChecksumCRC32},
+		)
 	}
 	_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 		Bucket: &s.bucket, Key: &key, UploadId: upload, IfNoneMatch: aws.String("*"),
@@ -178,7 +204,9 @@ func (s *S3) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 // ReadAt implements Store.
 func (s *S3) ReadAt(ctx context.Context, key string, into []byte, offset int64) error {
 	object, err := s.client.GetObject(ctx, &s3.GetObjectInput{
-		Bucket: &s.bucket, Key: aws.String(s.prefix + key), Range: aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1)),
+		Bucket: &s.bucket,
+		Key:    aws.String(s.prefix + key),
+		Range:  aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1)),
 	})
 	if err == nil {
 		defer object.Body.Close()

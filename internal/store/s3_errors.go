@@ -9,7 +9,7 @@ import (
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/waltrail/waltrail/internal/awsconfig"
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
@@ -31,21 +31,33 @@ func (s *S3) explain(action, key string, err error) error {
 	case code == "NoSuchKey", code == "NoSuchVersion", code == "NotFound":
 		return wrap(ErrNotFound)
 	case code == "InvalidRequest" && s.lockPeriod > 0:
-		return problem.New(wrap(err), "turn Object Lock on for the bucket, or leave --object-lock out")
+		return problem.New("turn Object Lock on for the bucket, or leave --object-lock out", wrap(err))
 	case code == "InvalidObjectState":
-		return problem.New(wrap(err), "restore the object, and let no lifecycle rule move the archive to a storage class that cannot be read at once")
+		return problem.New(
+			"restore the object, and let no lifecycle rule move the archive to a storage class that cannot be read at once",
+			wrap(err),
+		)
 	case strings.HasPrefix(code, "KMS."):
-		return problem.Temporary(wrap(err), "check that the KMS key of the bucket, or of the tier, is enabled and in the bucket's region")
+		return problem.Temporary(
+			"check that the KMS key of the bucket, or of the tier, is enabled and in the bucket's region",
+			wrap(err),
+		)
 	case status == http.StatusForbidden:
-		return problem.New(wrap(err), "check the AWS credentials, and that they may list the bucket, get, put and delete objects under the prefix, and use its KMS key")
+		return problem.New(
+			"check the AWS credentials, and that they may list the bucket, get, put and delete objects under the prefix, and use its KMS key",
+			wrap(err),
+		)
 	case status == http.StatusMovedPermanently, code == "AuthorizationHeaderMalformed":
-		return problem.New(wrap(err), "set AWS_REGION to the bucket's region")
+		return problem.New("set AWS_REGION to the bucket's region", wrap(err))
 	case status == http.StatusNotImplemented:
-		return problem.New(wrap(err), "use a store with conditional writes (If-None-Match), or try AWS_REQUEST_CHECKSUM_CALCULATION=when_required")
+		return problem.New(
+			"use a store with conditional writes (If-None-Match), or try AWS_REQUEST_CHECKSUM_CALCULATION=when_required",
+			wrap(err),
+		)
 	case status == http.StatusInsufficientStorage:
-		return problem.New(wrap(err), "the store is full: free space and run again, nothing is lost")
+		return problem.New("the store is full: free space and run again, nothing is lost", wrap(err))
 	case errors.Is(err, context.Canceled):
 		return wrap(err)
 	}
-	return problem.Temporary(wrap(err), "check the network, AWS_ENDPOINT_URL and the AWS credentials")
+	return problem.Temporary("check the network, AWS_ENDPOINT_URL and the AWS credentials", wrap(err))
 }

@@ -9,8 +9,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-	"github.com/waltrail/waltrail/internal/awsconfig"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 )
 
 // keyVersions is all that a versioned bucket has under a key.
@@ -26,7 +27,10 @@ func (s *S3) Forget(ctx context.Context, folder string, unwanted func(key string
 		keys[*key] = cmp.Or(keys[*key], &keyVersions{})
 		return keys[*key]
 	}
-	pages := s3.NewListObjectVersionsPaginator(s.client, &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: aws.String(s.prefix + folder)})
+	pages := s3.NewListObjectVersionsPaginator(
+		s.client,
+		&s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: aws.String(s.prefix + folder)},
+	)
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		// A store that cannot list versions keeps none.
@@ -40,17 +44,30 @@ func (s *S3) Forget(ctx context.Context, folder string, unwanted func(key string
 		}
 		for _, marker := range page.DeleteMarkers {
 			v := of(marker.Key)
-			v.markers, v.deleted = append(v.markers, marker.VersionId), v.deleted || aws.ToBool(marker.IsLatest)
+			v.markers = append(v.markers, marker.VersionId)
+			v.deleted = v.deleted || aws.ToBool(marker.IsLatest)
 		}
 		// The page's last key may go on, and the next page starts from its version.
-		if err := s.forgetKeys(ctx, keys, aws.ToString(page.NextKeyMarker), pages.HasMorePages(), unwanted); err != nil {
+		if err := s.forgetKeys(
+			ctx,
+			keys,
+			aws.ToString(page.NextKeyMarker),
+			pages.HasMorePages(),
+			unwanted,
+		); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *S3) forgetKeys(ctx context.Context, keys map[string]*keyVersions, last string, more bool, unwanted func(string) bool) error {
+func (s *S3) forgetKeys(
+	ctx context.Context,
+	keys map[string]*keyVersions,
+	last string,
+	more bool,
+	unwanted func(string) bool,
+) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)
 	for full, versions := range keys {
@@ -65,7 +82,10 @@ func (s *S3) forgetKeys(ctx context.Context, keys map[string]*keyVersions, last 
 		group.Go(func() error {
 			// Without its marker, a version would be the object again.
 			for _, id := range slices.Concat(versions.objects, versions.markers) {
-				_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: &full, VersionId: id})
+				_, err := s.client.DeleteObject(
+					ctx,
+					&s3.DeleteObjectInput{Bucket: &s.bucket, Key: &full, VersionId: id},
+				)
 				if err = s.explain("delete a version of", key, err); err != nil && !s.lacksVersion(ctx, full, *id) {
 					return err
 				}
@@ -80,6 +100,12 @@ func (s *S3) forgetKeys(ctx context.Context, keys map[string]*keyVersions, last 
 func (s *S3) lacksVersion(ctx context.Context, key, id string) bool {
 	page, err := s.client.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: &key})
 	return err == nil && !aws.ToBool(page.IsTruncated) &&
-		!slices.ContainsFunc(page.Versions, func(v types.ObjectVersion) bool { return aws.ToString(v.VersionId) == id }) &&
-		!slices.ContainsFunc(page.DeleteMarkers, func(m types.DeleteMarkerEntry) bool { return aws.ToString(m.VersionId) == id })
+		!slices.ContainsFunc(
+			page.Versions,
+			func(v types.ObjectVersion) bool { return aws.ToString(v.VersionId) == id },
+		) &&
+		!slices.ContainsFunc(
+			page.DeleteMarkers,
+			func(m types.DeleteMarkerEntry) bool { return aws.ToString(m.VersionId) == id },
+		)
 }

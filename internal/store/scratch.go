@@ -16,7 +16,7 @@ type Scratch struct{ *os.File }
 func NewScratch() (Scratch, error) {
 	file, err := os.CreateTemp("", "waltrail-")
 	if err != nil {
-		return Scratch{}, problem.New(err, "set TMPDIR to a folder with room")
+		return Scratch{}, problem.New("set TMPDIR to a folder with room", err)
 	}
 	return Scratch{file}, os.Remove(file.Name())
 }

@@ -18,7 +18,11 @@ const scratchPrefix = "waltrail-scratch-"
 func NewScratchFolder() (folder string, remove func(), err error) {
 	entries, _ := os.ReadDir(os.TempDir()) // a folder may be writable and not readable
 	for _, entry := range entries {
-		if path := filepath.Join(os.TempDir(), entry.Name()); entry.IsDir() && strings.HasPrefix(entry.Name(), scratchPrefix) {
+		if path := filepath.Join(
+			os.TempDir(),
+			entry.Name(),
+		); entry.IsDir() &&
+			strings.HasPrefix(entry.Name(), scratchPrefix) {
 			if remove, abandoned := claim(path, path); abandoned {
 				remove()
 			}
@@ -27,7 +31,7 @@ func NewScratchFolder() (folder string, remove func(), err error) {
 	// It gets its name once it is locked.
 	fresh, err := os.MkdirTemp("", "waltrail-new-")
 	if err != nil {
-		return "", nil, problem.New(err, "set TMPDIR to a folder with room")
+		return "", nil, problem.New("set TMPDIR to a folder with room", err)
 	}
 	folder = filepath.Join(os.TempDir(), strings.Replace(filepath.Base(fresh), "waltrail-new-", scratchPrefix, 1))
 	remove, _ = claim(fresh, folder) // where there are no locks, nobody else can claim it either

@@ -6,21 +6,22 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/store"
-	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 func TestOnlyAbandonedScratchFoldersAreRemoved(t *testing.T) {
 	temporary := t.TempDir()
 	t.Setenv("TMPDIR", temporary)
 	inUse, remove, err := store.NewScratchFolder()
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	defer remove()
 	other := filepath.Join(temporary, "waltrail-archive")
-	testenv.Must(t, os.Mkdir(other, 0o700))
-	testenv.Must(t, os.MkdirAll(filepath.Join(temporary, "waltrail-scratch-1", "rows"), 0o700))
+	require.NoError(t, os.Mkdir(other, 0o700))
+	require.NoError(t, os.MkdirAll(filepath.Join(temporary, "waltrail-scratch-1", "rows"), 0o700))
 	_, removeNext, err := store.NewScratchFolder()
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	removeNext()
 	if left, _ := filepath.Glob(temporary + "/*"); !slices.Equal(left, []string{other, inUse}) {
 		t.Fatalf("left: %s", left)

@@ -41,7 +41,9 @@ func (s Series) Number(key string) (int64, bool) {
 // Newest returns the highest number in the store, or known if there is none above it.
 // Stores list forwards only, so it gallops and then bisects: the cost grows with the logarithm of the count.
 func (s Series) Newest(ctx context.Context, st Store, known int64) (int64, error) {
-	low, high, probe := known, int64(maxNumber), known
+	low := known
+	high := int64(maxNumber)
+	probe := known
 	for step := int64(PageSize); ; step *= 2 {
 		top, more, err := s.pageAfter(ctx, st, probe)
 		if err != nil {

@@ -71,7 +71,11 @@ func Open(ctx context.Context, location string) (Store, error) {
 	case strings.EqualFold(scheme, "s3"):
 		return openS3(ctx, rest)
 	}
-	return nil, problem.Newf("give a directory or s3://bucket/prefix", "an archive cannot be kept at a %s:// address", scheme)
+	return nil, problem.Newf(
+		"give a directory or s3://bucket/prefix",
+		"an archive cannot be kept at a %s:// address",
+		scheme,
+	)
 }
 
 // Commit is Create made safe to repeat: equal bytes under the key are a success, and others are ErrConflict.
@@ -108,7 +112,7 @@ func download(ctx context.Context, s Store, key string, to io.Writer) error {
 	}
 	defer body.Close()
 	if _, err := io.Copy(to, body); err != nil {
-		return problem.Temporary(fmt.Errorf("read %s: %w", key, err), "check the network, and the free space in TMPDIR")
+		return problem.Temporary("check the network, and the free space in TMPDIR", fmt.Errorf("read %s: %w", key, err))
 	}
 	return nil
 }

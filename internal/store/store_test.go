@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -25,7 +27,7 @@ func TestMain(m *testing.M) {
 
 func open(t *testing.T, location string) store.Store {
 	s, err := store.Open(t.Context(), location)
-	testenv.Must(t, err)
+	require.NoError(t, err)
 	return s
 }
 
@@ -70,14 +72,14 @@ func TestLifeOfAnObject(t *testing.T) {
 			}
 		}
 		wantExists(false)
-		testenv.Must(t, create(t, s, "a/b", "first"))
+		require.NoError(t, create(t, s, "a/b", "first"))
 		wantExists(true)
 		wantError(t, create(t, s, "a/b", "second"), store.ErrExists)
 		wantError(t, store.Commit(ctx, s, "a/b", strings.NewReader("second"), nil), store.ErrConflict)
-		testenv.Must(t, store.Commit(ctx, s, "a/b", strings.NewReader("first"), nil))
+		require.NoError(t, store.Commit(ctx, s, "a/b", strings.NewReader("first"), nil))
 		wantContent(t, s, "a/b", "first")
-		testenv.Must(t, s.Delete(ctx, "a/b"))
-		testenv.Must(t, s.Delete(ctx, "a/b"))
+		require.NoError(t, s.Delete(ctx, "a/b"))
+		require.NoError(t, s.Delete(ctx, "a/b"))
 		wantExists(false)
 		_, err := s.Get(ctx, "a/b")
 		wantError(t, err, store.ErrNotFound)
@@ -110,12 +112,13 @@ func TestListingIsOrderedAndPaged(t *testing.T) {
 			want = append(want, fmt.Sprintf("in/%02d/%04d", i/400, i))
 		}
 		for _, key := range slices.Concat(want, []string{"in.txt", "other/1"}) {
-			testenv.Must(t, create(t, s, key, "abc"))
+			require.NoError(t, create(t, s, key, "abc"))
 		}
 		for _, skip := range []int{0, 399, 400, len(want) - 1} {
 			var got []string
 			for object, err := range store.Walk(t.Context(), s, "in/", want[skip]) {
-				if got = append(got, object.Key); err != nil || object.Size != 3 {
+				got = append(got, object.Key)
+				if err != nil || object.Size != 3 {
 					t.Fatal(object, err)
 				}
 			}
@@ -131,13 +134,13 @@ func TestLargeObjectsGoInParts(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	onEachStore(t, func(t *testing.T, s store.Store) {
 		store.SetPartSize(s, 5<<20)
-		testenv.Must(t, s.Create(t.Context(), "big", bytes.NewReader(content), nil))
+		require.NoError(t, s.Create(t.Context(), "big", bytes.NewReader(content), nil))
 		wantContent(t, s, "big", string(content))
 	})
 	t.Run("versitygw refuses to overwrite", func(t *testing.T) {
 		s := openBucket(t, testenv.StartVersity(t))
 		store.SetPartSize(s, 5<<20)
-		testenv.Must(t, create(t, s, "big", "small"))
+		require.NoError(t, create(t, s, "big", "small"))
 		wantError(t, s.Create(t.Context(), "big", bytes.NewReader(content), nil), store.ErrExists)
 		wantContent(t, s, "big", "small")
 	})
@@ -146,11 +149,15 @@ func TestLargeObjectsGoInParts(t *testing.T) {
 func TestPrepareArchive(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s store.Store) {
 		wantError(t, store.CheckArchive(t.Context(), s), store.ErrNotFound)
-		testenv.Must(t, store.PrepareArchive(t.Context(), s))
-		testenv.Must(t, store.PrepareArchive(t.Context(), s))
-		testenv.Must(t, s.Delete(t.Context(), store.LabelKey))
-		testenv.Must(t, create(t, s, store.LabelKey, `{"format": 2}`))
-		if err := store.PrepareArchive(t.Context(), s); !problem.IsPermanent(err) || !strings.Contains(err.Error(), "upgrade waltrail") {
+		require.NoError(t, store.PrepareArchive(t.Context(), s))
+		require.NoError(t, store.PrepareArchive(t.Context(), s))
+		require.NoError(t, s.Delete(t.Context(), store.LabelKey))
+		require.NoError(t, create(t, s, store.LabelKey, `{"format": 2}`))
+		if err := store.PrepareArchive(
+			t.Context(),
+			s,
+		); !problem.IsPermanent(err) ||
+			!strings.Contains(err.Error(), "upgrade waltrail") {
 			t.Fatalf("a newer format: %v", err)
 		}
 	})
@@ -166,7 +173,7 @@ func TestCommitRecognisesItsOwnLostReply(t *testing.T) {
 		}
 		server.ServeHTTP(w, r)
 	}))
-	testenv.Must(t, store.Commit(t.Context(), s, "key", strings.NewReader("ours"), nil))
+	require.NoError(t, store.Commit(t.Context(), s, "key", strings.NewReader("ours"), nil))
 	if puts.Load() != 2 {
 		t.Fatalf("%d PUTs, want a retry", puts.Load())
 	}

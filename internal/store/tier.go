@@ -17,7 +17,11 @@ var (
 // CheckTier refuses a name that cannot be part of a key.
 func CheckTier(tier string) error {
 	if !tierName.MatchString(tier) {
-		return problem.Newf("use at most 24 letters, digits and hyphens, starting with a letter", "%.40q cannot name a tier", tier)
+		return problem.Newf(
+			"use at most 24 letters, digits and hyphens, starting with a letter",
+			"%.40q cannot name a tier",
+			tier,
+		)
 	}
 	return nil
 }

@@ -18,13 +18,14 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
 )
 
 // StartGlue starts moto behind a proxy that refuses an update of an outdated version, which Glue does and moto does not.
 func StartGlue(t testing.TB, intercept Interceptor) string {
 	t.Helper()
 	moto, err := url.Parse(StartMoto(t))
-	Must(t, err)
+	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(moto)
 	var lock sync.Mutex
 	return startHTTP(t, intercept, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -48,7 +49,11 @@ func StartGlue(t testing.TB, intercept Interceptor) string {
 		if json.Unmarshal(body, &update) == nil && update.VersionID != "" {
 			var stored struct{ Table struct{ VersionID string } }
 			reply := httptest.NewRecorder()
-			send(reply, "AWSGlue.GetTable", fmt.Appendf(nil, `{"DatabaseName": %q, "Name": %q}`, update.DatabaseName, update.TableInput.Name))
+			send(
+				reply,
+				"AWSGlue.GetTable",
+				fmt.Appendf(nil, `{"DatabaseName": %q, "Name": %q}`, update.DatabaseName, update.TableInput.Name),
+			)
 			if json.Unmarshal(reply.Body.Bytes(), &stored) != nil || stored.Table.VersionID != update.VersionID {
 				http.Error(w, `{"__type": "ConcurrentModificationException"}`, http.StatusBadRequest)
 				return
@@ -77,7 +82,8 @@ func StartREST(t testing.TB, token string, intercept Interceptor) string {
 	return startHTTP(t, intercept, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.lock.Lock()
 		defer c.lock.Unlock()
-		status, reply := http.StatusUnauthorized, restError("NotAuthorizedException", nil)
+		status := http.StatusUnauthorized
+		reply := restError("NotAuthorizedException", nil)
 		if r.Header.Get("Authorization") == "Bearer "+token {
 			status, reply = c.serve(r)
 		}
@@ -144,7 +150,10 @@ func (c *restCatalog) store(path string, metadata table.Metadata, err error) (st
 		return http.StatusBadRequest, restError("BadRequestException", err)
 	}
 	c.versions++
-	stored := &restTable{metadata.Location() + "/metadata/" + strconv.Itoa(c.versions) + "-rest.metadata.json", metadata}
+	stored := &restTable{
+		metadata.Location() + "/metadata/" + strconv.Itoa(c.versions) + "-rest.metadata.json",
+		metadata,
+	}
 	file := strings.TrimPrefix(stored.Location, "file://")
 	content, err := json.Marshal(metadata)
 	if err != nil || os.MkdirAll(filepath.Dir(file), 0o700) != nil || os.WriteFile(file, content, 0o600) != nil {

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Call is what IAM would be asked about a request. The principal is its access key's id.
@@ -36,8 +38,9 @@ var credential = regexp.MustCompile(`Credential=([^/]+)/\d+/[^/]+/([^/]+)/`)
 // StartRecorder takes the emulator's endpoint and account.
 func StartRecorder(t testing.TB, emulator, account string) *Recorder {
 	target, err := url.Parse(emulator)
-	Must(t, err)
-	recorder, proxy := &Recorder{calls: map[Call]int{}}, httputil.NewSingleHostReverseProxy(target)
+	require.NoError(t, err)
+	recorder := &Recorder{calls: map[Call]int{}}
+	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	// moto's conditional write is not atomic.
 	var writing sync.Mutex
@@ -77,7 +80,11 @@ func (r *Recorder) Take() (calls map[Call]int) {
 
 func s3Calls(r *http.Request) []Call {
 	query := r.URL.Query()
-	call := Call{Resource: "arn:aws:s3:::" + strings.Trim(r.URL.Path, "/"), Prefix: query.Get("prefix"), Conditional: r.Header.Get("If-None-Match") == "*"}
+	call := Call{
+		Resource:    "arn:aws:s3:::" + strings.Trim(r.URL.Path, "/"),
+		Prefix:      query.Get("prefix"),
+		Conditional: r.Header.Get("If-None-Match") == "*",
+	}
 	switch {
 	case query.Has("list-type"):
 		call.Action = "s3:ListBucket"
@@ -120,7 +127,11 @@ func jsonCalls(service, account, target string, body []byte) (calls []Call) {
 		if input.TableInput.Name != "" {
 			table = input.TableInput.Name
 		}
-		resources = []string{arn + "catalog", arn + "database/" + input.DatabaseName, arn + "table/" + input.DatabaseName + "/" + table}
+		resources = []string{
+			arn + "catalog",
+			arn + "database/" + input.DatabaseName,
+			arn + "table/" + input.DatabaseName + "/" + table,
+		}
 	}
 	_, operation, _ := strings.Cut(target, ".")
 	for _, resource := range resources {
@@ -143,7 +154,7 @@ type Statement struct {
 func ParsePolicy(t testing.TB, text string) (p Policy) {
 	t.Helper()
 	single := regexp.MustCompile(`("(?:Action|Resource|s3:prefix)":\s*)("[^"]*")`)
-	Must(t, json.Unmarshal([]byte(single.ReplaceAllString(text, "$1[$2]")), &p))
+	require.NoError(t, json.Unmarshal([]byte(single.ReplaceAllString(text, "$1[$2]")), &p))
 	return p
 }
 
@@ -159,7 +170,8 @@ func matchesAny(patterns []string, text string) bool {
 // Says reports whether a statement with this effect applies to a call over TLS by a role.
 func (p Policy) Says(t testing.TB, effect, role string, call Call) bool {
 	return slices.ContainsFunc(p.Statement, func(s Statement) bool {
-		return s.Effect == effect && matchesAny(s.Action, call.Action) && matchesAny(s.Resource, call.Resource) && s.holds(t, role, call)
+		return s.Effect == effect && matchesAny(s.Action, call.Action) && matchesAny(s.Resource, call.Resource) &&
+			s.holds(t, role, call)
 	})
 }
 

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Function is a zip's bootstrap under the Lambda runtime emulator.
@@ -26,13 +28,23 @@ type Function struct {
 func StartFunction(t testing.TB, zipFile string, environment []string) *Function {
 	t.Helper()
 	archive, err := zip.OpenReader(zipFile)
-	Must(t, err)
+	require.NoError(t, err)
 	defer archive.Close()
-	folder, port := t.TempDir(), FreePort()
-	Must(t, os.CopyFS(folder, archive))
-	command := exec.Command(Program(t, "aws-lambda-rie"), "--runtime-interface-emulator-address", "127.0.0.1:"+strconv.Itoa(port),
-		"--runtime-api-address", "127.0.0.1:"+strconv.Itoa(FreePort()), "--log-level", "error", filepath.Join(folder, "bootstrap"))
-	command.Dir, command.Env = folder, environment
+	folder := t.TempDir()
+	port := FreePort()
+	require.NoError(t, os.CopyFS(folder, archive))
+	command := exec.Command(
+		Program(t, "aws-lambda-rie"),
+		"--runtime-interface-emulator-address",
+		"127.0.0.1:"+strconv.Itoa(port),
+		"--runtime-api-address",
+		"127.0.0.1:"+strconv.Itoa(FreePort()),
+		"--log-level",
+		"error",
+		filepath.Join(folder, "bootstrap"),
+	)
+	command.Dir = folder
+	command.Env = environment
 	process, address := listen(t, port, command)
 	// Only an orderly stop ends the bootstrap too.
 	t.Cleanup(func() { process.Stop(os.Interrupt) })

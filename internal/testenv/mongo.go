@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -25,15 +26,31 @@ func StartMongo(t testing.TB, flags ...string) *Mongo {
 	t.Helper()
 	port := FreePort()
 	address := strings.TrimPrefix(serve(t, port, exec.Command(Program(t, "mongod"), append([]string{
-		"--bind_ip", "127.0.0.1", "--port", strconv.Itoa(port), "--nounixsocket", "--dbpath", t.TempDir(), "--replSet", "rs0", "--quiet",
-		"--wiredTigerCacheSizeGB", "0.25", "--setParameter", "diagnosticDataCollectionEnabled=false",
+		"--bind_ip",
+		"127.0.0.1",
+		"--port",
+		strconv.Itoa(port),
+		"--nounixsocket",
+		"--dbpath",
+		t.TempDir(),
+		"--replSet",
+		"rs0",
+		"--quiet",
+		"--wiredTigerCacheSizeGB",
+		"0.25",
+		"--setParameter",
+		"diagnosticDataCollectionEnabled=false",
 	}, flags...)...)), "http://")
 	client, err := mongo.Connect(options.Client().SetHosts([]string{address}).SetDirect(true))
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
 	m := &Mongo{client, address}
 	m.Run(t, "admin", `{"replSetInitiate": {"_id": "rs0", "members": [{"_id": 0, "host": "`+address+`"}]}}`)
-	Eventually(t, "MongoDB takes writes", func() bool { return m.Run(t, "admin", `{"hello": 1}`).Lookup("isWritablePrimary").Boolean() })
+	Eventually(
+		t,
+		"MongoDB takes writes",
+		func() bool { return m.Run(t, "admin", `{"hello": 1}`).Lookup("isWritablePrimary").Boolean() },
+	)
 	return m
 }
 
@@ -45,7 +62,7 @@ func (m *Mongo) Run(t testing.TB, database string, commands ...string) (answer b
 	t.Helper()
 	for _, text := range commands {
 		var command bson.Raw
-		Must(t, bson.UnmarshalExtJSON([]byte(text), false, &command))
+		require.NoError(t, bson.UnmarshalExtJSON([]byte(text), false, &command))
 		var err error
 		if answer, err = m.Database(database).RunCommand(t.Context(), command).Raw(); err != nil {
 			t.Fatalf("%.200s: %v", text, err)
@@ -58,14 +75,14 @@ func (m *Mongo) Run(t testing.TB, database string, commands ...string) (answer b
 func (m *Mongo) Rows(t testing.TB, database string) (rows []string) {
 	t.Helper()
 	names, err := m.Database(database).ListCollectionNames(t.Context(), bson.D{})
-	Must(t, err)
+	require.NoError(t, err)
 	for _, name := range names {
 		cursor, err := m.Database(database).Collection(name).Find(t.Context(), bson.D{})
-		Must(t, err)
+		require.NoError(t, err)
 		for cursor.Next(t.Context()) {
 			rows = append(rows, fmt.Sprintf("%s %q\n", name, []byte(cursor.Current)))
 		}
-		Must(t, cursor.Err())
+		require.NoError(t, cursor.Err())
 	}
 	return slices.Sorted(slices.Values(rows))
 }

@@ -7,8 +7,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	"github.com/aws/aws-sdk-go-v2/service/kms/types"
+	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/internal/awsconfig"
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 )
 
 // Left alone, moto hands queued messages to functions in Docker. The tests deliver them instead.
@@ -26,12 +27,20 @@ moto.server.main()`
 func StartMoto(t testing.TB) string {
 	t.Helper()
 	port := FreePort()
-	return serve(t, port, exec.Command(Program(t, "moto-python"), "-c", motoServer, "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
+	return serve(
+		t,
+		port,
+		exec.Command(Program(t, "moto-python"), "-c", motoServer, "-H", "127.0.0.1", "-p", strconv.Itoa(port)),
+	)
 }
 
 // NewSigningKey makes a KMS key and returns its id.
 func NewSigningKey(t testing.TB, endpoint string) string {
-	return newKey(t, endpoint, &kms.CreateKeyInput{KeySpec: types.KeySpecEccNistP256, KeyUsage: types.KeyUsageTypeSignVerify})
+	return newKey(
+		t,
+		endpoint,
+		&kms.CreateKeyInput{KeySpec: types.KeySpecEccNistP256, KeyUsage: types.KeyUsageTypeSignVerify},
+	)
 }
 
 // NewEncryptionKey is NewSigningKey for a symmetric key.
@@ -42,9 +51,9 @@ func NewEncryptionKey(t testing.TB, endpoint string) string {
 func newKey(t testing.TB, endpoint string, input *kms.CreateKeyInput) string {
 	t.Helper()
 	config, err := awsconfig.Load(t.Context())
-	Must(t, err)
+	require.NoError(t, err)
 	config.BaseEndpoint = &endpoint
 	key, err := kms.NewFromConfig(config).CreateKey(t.Context(), input)
-	Must(t, err)
+	require.NoError(t, err)
 	return *key.KeyMetadata.KeyId
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/stretchr/testify/require"
 )
 
 // MySQL is a throwaway server of MySQL or MariaDB, whose user root has no password.
@@ -26,25 +27,52 @@ func StartMySQL(t testing.TB, mariaDB bool, settings ...string) *MySQL {
 	t.Helper()
 	// A socket's path must be short.
 	folder, err := os.MkdirTemp("", "waltrail-mysql-")
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	m := &MySQL{Port: FreePort(), MariaDB: mariaDB}
-	common := []string{"--datadir=" + folder + "/data", "--tmpdir=" + folder, "--innodb-flush-log-at-trx-commit=2", "--innodb-buffer-pool-size=64M", "--performance-schema=OFF", "--innodb-use-native-aio=OFF"}
+	common := []string{
+		"--datadir=" + folder + "/data",
+		"--tmpdir=" + folder,
+		"--innodb-flush-log-at-trx-commit=2",
+		"--innodb-buffer-pool-size=64M",
+		"--performance-schema=OFF",
+		"--innodb-use-native-aio=OFF",
+	}
 	if os.Getuid() == 0 {
 		common = append(common, "--user=root")
 	}
 	own := []string{"--gtid-strict-mode=ON", "--log-slave-updates=ON", "--binlog-format=ROW"}
 	if mariaDB {
 		common = append(common, "--basedir="+os.Getenv("MARIADB_TOOL"), "--innodb-log-file-size=16M")
-		Output(t, m.command(t, "bin/mariadb-install-db", append(common, "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve")...))
+		Output(
+			t,
+			m.command(
+				t,
+				"bin/mariadb-install-db",
+				append(common, "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve")...),
+		)
 	} else {
-		common = append(common, "--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF", "--innodb-flush-method=nosync")
+		common = append(
+			common,
+			"--innodb-redo-log-capacity=32M",
+			"--innodb-doublewrite=OFF",
+			"--innodb-flush-method=nosync",
+		)
 		Output(t, m.command(t, "mysqld", append(common, "--initialize-insecure")...))
 		own = []string{"--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"}
 	}
 	m.settings = slices.Concat(common, own, []string{
-		"--bind-address=127.0.0.1", fmt.Sprint("--port=", m.Port), "--socket=" + folder + "/socket", "--pid-file=" + folder + "/pid", fmt.Sprint("--server-id=", m.Port),
-		"--log-bin=binlog", "--relay-log=relay", "--sync-binlog=0", "--binlog-row-metadata=FULL", "--max-allowed-packet=64M", "--character-set-server=utf8mb4",
+		"--bind-address=127.0.0.1",
+		fmt.Sprint("--port=", m.Port),
+		"--socket=" + folder + "/socket",
+		"--pid-file=" + folder + "/pid",
+		fmt.Sprint("--server-id=", m.Port),
+		"--log-bin=binlog",
+		"--relay-log=relay",
+		"--sync-binlog=0",
+		"--binlog-row-metadata=FULL",
+		"--max-allowed-packet=64M",
+		"--character-set-server=utf8mb4",
 	}, settings)
 	m.Start(t)
 	return m
@@ -69,7 +97,10 @@ func (m *MySQL) command(t testing.TB, program string, args ...string) *exec.Cmd 
 // Start starts a server that is stopped.
 func (m *MySQL) Start(t testing.TB) {
 	t.Helper()
-	m.process = Start(t, m.command(t, map[bool]string{true: "sbin/mariadbd", false: "mysqld"}[m.MariaDB], m.settings...))
+	m.process = Start(
+		t,
+		m.command(t, map[bool]string{true: "sbin/mariadbd", false: "mysqld"}[m.MariaDB], m.settings...),
+	)
 	Eventually(t, "MySQL is up", func() bool {
 		if !m.process.Running() {
 			t.Fatalf("MySQL ended:\n%s", m.process.Log())
@@ -90,8 +121,18 @@ func (m *MySQL) URL(database string) string { return "mysql://root@" + m.Address
 // SQL runs a script with the server's own client, and returns its rows with tabs between columns.
 func (m *MySQL) SQL(t testing.TB, script string) string {
 	t.Helper()
-	command := m.command(t, map[bool]string{true: "bin/mariadb", false: "mysql"}[m.MariaDB],
-		"-h127.0.0.1", fmt.Sprint("-P", m.Port), "-uroot", "--batch", "--skip-column-names", "--comments", "--default-character-set=utf8mb4", "--max-allowed-packet=64M")
+	command := m.command(
+		t,
+		map[bool]string{true: "bin/mariadb", false: "mysql"}[m.MariaDB],
+		"-h127.0.0.1",
+		fmt.Sprint("-P", m.Port),
+		"-uroot",
+		"--batch",
+		"--skip-column-names",
+		"--comments",
+		"--default-character-set=utf8mb4",
+		"--max-allowed-packet=64M",
+	)
 	command.Stdin = strings.NewReader(script)
 	return Output(t, command)
 }
@@ -100,7 +141,7 @@ func (m *MySQL) SQL(t testing.TB, script string) string {
 func (m *MySQL) Connect(t testing.TB, database string) *client.Conn {
 	t.Helper()
 	conn, err := client.Connect(m.Address(), "root", "", database)
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -108,9 +149,12 @@ func (m *MySQL) Connect(t testing.TB, database string) *client.Conn {
 // Rows returns the bytes of every value of a database's tables, as sorted lines.
 func (m *MySQL) Rows(t testing.TB, database string) []string {
 	t.Helper()
-	queries := m.SQL(t, "SET group_concat_max_len = 1000000; SELECT CONCAT('SELECT ''', REPLACE(TABLE_NAME, '''', ''), ''', ', GROUP_CONCAT(CONCAT('HEX(CAST(`', COLUMN_NAME, '`', "+
-		"IF(DATA_TYPE = 'float', ' * 1e0', ''), ' AS BINARY))') ORDER BY COLUMN_NAME), ' FROM `', REPLACE(TABLE_NAME, '`', '``'), '`;') "+
-		"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = '"+database+"' GROUP BY TABLE_NAME")
+	queries := m.SQL(
+		t,
+		"SET group_concat_max_len = 1000000; SELECT CONCAT('SELECT ''', REPLACE(TABLE_NAME, '''', ''), ''', ', GROUP_CONCAT(CONCAT('HEX(CAST(`', COLUMN_NAME, '`', "+
+			"IF(DATA_TYPE = 'float', ' * 1e0', ''), ' AS BINARY))') ORDER BY COLUMN_NAME), ' FROM `', REPLACE(TABLE_NAME, '`', '``'), '`;') "+
+			"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = '"+database+"' GROUP BY TABLE_NAME",
+	)
 	return slices.Sorted(strings.Lines(m.SQL(t, "USE `"+database+"`;"+queries) + "\n"))
 }
 
@@ -118,9 +162,21 @@ func (m *MySQL) Rows(t testing.TB, database string) []string {
 func (m *MySQL) Follow(t testing.TB, source *MySQL) {
 	t.Helper()
 	if m.MariaDB {
-		m.SQL(t, fmt.Sprintf("CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos; START SLAVE", source.Port))
+		m.SQL(
+			t,
+			fmt.Sprintf(
+				"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos; START SLAVE",
+				source.Port,
+			),
+		)
 	} else {
-		m.SQL(t, fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1; START REPLICA", source.Port))
+		m.SQL(
+			t,
+			fmt.Sprintf(
+				"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1; START REPLICA",
+				source.Port,
+			),
+		)
 	}
 	m.SQL(t, "SET GLOBAL read_only = ON")
 }

@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 )
 
 // Postgres is a throwaway server, of the version whose programs are first on the PATH.
@@ -49,29 +50,52 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 func newPostgres(t testing.TB, bin string, settings []string) *Postgres {
 	// t.TempDir is closed to other users.
 	folder, err := os.MkdirTemp("", "waltrail-postgres-")
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	if os.Getuid() == 0 {
-		Must(t, os.Chown(folder, nobody, nobody))
+		require.NoError(t, os.Chown(folder, nobody, nobody))
 	}
 	return &Postgres{bin: bin, folder: folder, Port: FreePort(), settings: append([]string{
-		"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off", "shared_buffers=32MB",
-		"max_replication_slots=60", "max_wal_senders=30", "max_locks_per_transaction=512",
+		"listen_addresses=127.0.0.1",
+		"unix_socket_directories=",
+		"wal_level=logical",
+		"fsync=off",
+		"shared_buffers=32MB",
+		"max_replication_slots=60",
+		"max_wal_senders=30",
+		"max_locks_per_transaction=512",
 	}, settings...)}
 }
 
 func (p *Postgres) initdb(t testing.TB) {
-	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--data-checksums"))
-	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "host"), 0o600))
+	Output(
+		t,
+		p.asServer(
+			"initdb",
+			"-D",
+			"data",
+			"-U",
+			"postgres",
+			"-A",
+			"trust",
+			"-E",
+			"UTF8",
+			"--locale=C",
+			"--no-sync",
+			"--data-checksums",
+		),
+	)
+	require.NoError(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "host"), 0o600))
 	version, err := os.ReadFile(filepath.Join(p.folder, "data", "PG_VERSION"))
-	Must(t, err)
+	require.NoError(t, err)
 	p.Version, _ = strconv.Atoi(strings.TrimSpace(string(version)))
 }
 
 // asServer runs as another user under root, which PostgreSQL refuses.
 func (p *Postgres) asServer(program string, args ...string) *exec.Cmd {
 	command := exec.Command(filepath.Join(p.bin, program), args...)
-	if command.Dir = p.folder; os.Getuid() == 0 {
+	command.Dir = p.folder
+	if os.Getuid() == 0 {
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
 	return command
@@ -109,27 +133,50 @@ func (p *Postgres) Stop(signal os.Signal) { p.process.Stop(signal) }
 // DemandTLS restarts the server with a new certificate for 127.0.0.1.
 func (p *Postgres) DemandTLS(t testing.TB) {
 	t.Helper()
-	certificate, key := filepath.Join(p.folder, "data", "server.crt"), filepath.Join(p.folder, "data", "server.key")
-	Output(t, exec.Command(Program(t, "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key))
-	if Must(t, os.Chmod(key, 0o600)); os.Getuid() == 0 {
-		Must(t, os.Chown(key, nobody, nobody))
+	certificate := filepath.Join(p.folder, "data", "server.crt")
+	key := filepath.Join(p.folder, "data", "server.key")
+	Output(
+		t,
+		exec.Command(
+			Program(t, "openssl"),
+			"req",
+			"-x509",
+			"-newkey",
+			"rsa:2048",
+			"-nodes",
+			"-subj",
+			"/CN=test",
+			"-addext",
+			"subjectAltName=IP:127.0.0.1",
+			"-out",
+			certificate,
+			"-keyout",
+			key,
+		),
+	)
+	require.NoError(t, os.Chmod(key, 0o600))
+	if os.Getuid() == 0 {
+		require.NoError(t, os.Chown(key, nobody, nobody))
 	}
-	Must(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "hostssl"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "hostssl"), 0o600))
 	p.settings = append(p.settings, "ssl=on")
 	p.Restart(t, syscall.SIGINT)
 }
 
 // KeyPair returns that certificate with its key, for another server.
 func (p *Postgres) KeyPair(t testing.TB) tls.Certificate {
-	pair, err := tls.LoadX509KeyPair(filepath.Join(p.folder, "data", "server.crt"), filepath.Join(p.folder, "data", "server.key"))
-	Must(t, err)
+	pair, err := tls.LoadX509KeyPair(
+		filepath.Join(p.folder, "data", "server.crt"),
+		filepath.Join(p.folder, "data", "server.key"),
+	)
+	require.NoError(t, err)
 	return pair
 }
 
 // Certificate returns that certificate as PEM.
 func (p *Postgres) Certificate(t testing.TB) string {
 	pem, err := os.ReadFile(filepath.Join(p.folder, "data", "server.crt"))
-	Must(t, err)
+	require.NoError(t, err)
 	return string(pem)
 }
 
@@ -155,7 +202,14 @@ type Database struct {
 func (p *Postgres) NewDatabase(t testing.TB, options ...string) Database {
 	t.Helper()
 	db := Database{p, fmt.Sprintf("db%d", p.databases.Add(1)), "postgres"}
-	Database{p, "postgres", "postgres"}.SQL(t, "CREATE DATABASE "+db.Name+" TEMPLATE template0 "+strings.Join(options, " "))
+	Database{
+		p,
+		"postgres",
+		"postgres",
+	}.SQL(
+		t,
+		"CREATE DATABASE "+db.Name+" TEMPLATE template0 "+strings.Join(options, " "),
+	)
 	return db
 }
 
@@ -186,7 +240,7 @@ func (d Database) SQL(t testing.TB, script string) string {
 func (d Database) Connect(t testing.TB) *pgx.Conn {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), d.URL())
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
 }
@@ -194,11 +248,14 @@ func (d Database) Connect(t testing.TB) *pgx.Conn {
 // Rows returns every row of every table as sorted lines of text, whatever the database's own settings.
 func (d Database) Rows(t testing.TB) []string {
 	t.Helper()
-	text := d.SQL(t, `SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET bytea_output = hex;
+	text := d.SQL(
+		t,
+		`SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET bytea_output = hex;
 SET extra_float_digits = 3; SET search_path = pg_catalog;
 SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SET client_encoding = SQL_ASCII' END \gexec
 SELECT format('SELECT %L || to_json(whole::text) FROM ONLY %s whole', oid::regclass, oid::regclass) FROM pg_class
-WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 AND relnamespace::regnamespace::text <> 'waltrail_restore' \gexec`)
+WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 AND relnamespace::regnamespace::text <> 'waltrail_restore' \gexec`,
+	)
 	return slices.Sorted(strings.Lines(text + "\n"))
 }
 

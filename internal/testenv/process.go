@@ -68,7 +68,8 @@ type Process struct {
 func Start(t testing.TB, command *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{Cmd: command, done: make(chan struct{})}
-	if command.Stderr = p; command.Stdout == nil {
+	command.Stderr = p
+	if command.Stdout == nil {
 		command.Stdout = p
 	}
 	command.WaitDelay = time.Second
@@ -160,7 +161,11 @@ func FreePort() int {
 		if _, given := givenPorts.LoadOrStore(port, true); given {
 			continue
 		}
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil && listener.Close() == nil {
+		if listener, err := net.Listen(
+			"tcp",
+			fmt.Sprintf("127.0.0.1:%d", port),
+		); err == nil &&
+			listener.Close() == nil {
 			return port
 		}
 	}
@@ -175,7 +180,8 @@ func serve(t testing.TB, port int, command *exec.Cmd) string {
 
 func listen(t testing.TB, port int, command *exec.Cmd) (*Process, string) {
 	t.Helper()
-	process, address := Start(t, command), fmt.Sprint("127.0.0.1:", port)
+	process := Start(t, command)
+	address := fmt.Sprint("127.0.0.1:", port)
 	Eventually(t, command.Path+" listens", func() bool {
 		if !process.Running() {
 			t.Fatalf("%s ended:\n%s", command.Path, process.Log())
@@ -184,12 +190,4 @@ func listen(t testing.TB, port int, command *exec.Cmd) (*Process, string) {
 		return err == nil && conn.Close() == nil
 	})
 	return process, "http://" + address
-}
-
-// Must fails the test on an error.
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

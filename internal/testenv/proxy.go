@@ -8,6 +8,7 @@ import (
 
 	"github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
 )
 
 // Proxy is toxiproxy in front of a server.
@@ -28,9 +29,15 @@ var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 // StartProxy is for any server, given a text that has its address.
 func StartProxy(t testing.TB, url string) *Proxy {
 	t.Helper()
-	listen, upstream := fmt.Sprint("127.0.0.1:", FreePort()), loopback.FindString(url)
-	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), "server", listen, upstream)
-	Must(t, proxy.Start())
+	listen := fmt.Sprint("127.0.0.1:", FreePort())
+	upstream := loopback.FindString(url)
+	proxy := toxiproxy.NewProxy(
+		toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()),
+		"server",
+		listen,
+		upstream,
+	)
+	require.NoError(t, proxy.Start())
 	t.Cleanup(proxy.Stop)
 	return &Proxy{URL: strings.Replace(url, upstream, listen, 1), proxy: proxy}
 }
@@ -42,14 +49,16 @@ func (p *Proxy) Cut(t testing.TB) { p.Outage(t, func() {}) }
 func (p *Proxy) Outage(t testing.TB, meanwhile func()) {
 	p.proxy.Stop()
 	meanwhile()
-	Must(t, p.proxy.Start())
+	require.NoError(t, p.proxy.Start())
 }
 
 // Swallow drops everything that goes "upstream" to the database or "downstream" from it, and closes nothing.
 func (p *Proxy) Swallow(t testing.TB, directions ...string) {
 	for _, direction := range directions {
-		_, err := p.proxy.Toxics.AddToxicJson(strings.NewReader(`{"type": "timeout", "stream": "` + direction + `", "attributes": {"timeout": 0}}`))
-		Must(t, err)
+		_, err := p.proxy.Toxics.AddToxicJson(
+			strings.NewReader(`{"type": "timeout", "stream": "` + direction + `", "attributes": {"timeout": 0}}`),
+		)
+		require.NoError(t, err)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 var record = flag.Bool("record", false, "add what is new to the lists of promises")
@@ -22,8 +24,12 @@ func KeepPromises(t testing.TB, path string, present []string) {
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(promised, present))))
 	if *record {
-		Must(t, os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o666))
+		require.NoError(t, os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o666))
 	} else if len(all) > len(promised) {
-		t.Errorf("%s lacks %.500q; run `make promises`", path, slices.DeleteFunc(all, func(line string) bool { return slices.Contains(promised, line) }))
+		t.Errorf(
+			"%s lacks %.500q; run `make promises`",
+			path,
+			slices.DeleteFunc(all, func(line string) bool { return slices.Contains(promised, line) }),
+		)
 	}
 }

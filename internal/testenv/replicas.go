@@ -14,7 +14,14 @@ const StandbySlot = "standby"
 // Standby starts a streaming standby of the database's server.
 func (d Database) Standby(t testing.TB, settings ...string) Database {
 	t.Helper()
-	standby := d.backUp(t, append(settings, "hot_standby_feedback=on"), "--write-recovery-conf", "--create-slot", "--slot", StandbySlot)
+	standby := d.backUp(
+		t,
+		append(settings, "hot_standby_feedback=on"),
+		"--write-recovery-conf",
+		"--create-slot",
+		"--slot",
+		StandbySlot,
+	)
 	standby.Start(t)
 	return standby
 }
@@ -29,7 +36,10 @@ func (d Database) backUp(t testing.TB, settings []string, options ...string) Dat
 	p := newPostgres(t, d.bin, settings)
 	p.Version = d.Version
 	p.databases.Store(d.databases.Load())
-	Output(t, p.asServer("pg_basebackup", append(options, "-D", "data", "--checkpoint=fast", "--no-sync", "-d", d.URL())...))
+	Output(
+		t,
+		p.asServer("pg_basebackup", append(options, "-D", "data", "--checkpoint=fast", "--no-sync", "-d", d.URL())...),
+	)
 	return Database{p, d.Name, d.User}
 }
 
@@ -41,7 +51,8 @@ func (d Database) DiskCopy(t testing.TB) Database {
 	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
 	command := p.asServer("cp", "-a", filepath.Join(d.folder, "data"), "data")
-	command.Path, command.Err = Program(t, "cp"), nil
+	command.Path = Program(t, "cp")
+	command.Err = nil
 	Output(t, command)
 	d.Start(t)
 	return Database{p, d.Name, d.User}
@@ -75,8 +86,31 @@ func (d Database) Upgrade(t testing.TB) Database {
 	p.initdb(t)
 	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
-	Output(t, p.asServer("pg_upgrade", "-b", d.bin, "-B", p.bin, "-d", filepath.Join(d.folder, "data"), "-D", "data", "-U", "postgres", "--no-sync",
-		"-p", fmt.Sprint(d.Port), "-P", fmt.Sprint(p.Port), "-o", "-c wal_level=logical", "-O", "-c wal_level=logical"))
+	Output(
+		t,
+		p.asServer(
+			"pg_upgrade",
+			"-b",
+			d.bin,
+			"-B",
+			p.bin,
+			"-d",
+			filepath.Join(d.folder, "data"),
+			"-D",
+			"data",
+			"-U",
+			"postgres",
+			"--no-sync",
+			"-p",
+			fmt.Sprint(d.Port),
+			"-P",
+			fmt.Sprint(p.Port),
+			"-o",
+			"-c wal_level=logical",
+			"-O",
+			"-c wal_level=logical",
+		),
+	)
 	p.Start(t)
 	return Database{p, d.Name, d.User}
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
+	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/internal/awsconfig"
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 )
 
 // Bucket exists on every S3 server that this package starts.
@@ -27,7 +28,7 @@ type Interceptor func(w http.ResponseWriter, r *http.Request, server http.Handle
 func StartS3(t testing.TB, intercept Interceptor) string {
 	t.Helper()
 	backend := s3mem.New()
-	Must(t, backend.CreateBucket(Bucket))
+	require.NoError(t, backend.CreateBucket(Bucket))
 	return startHTTP(t, intercept, gofakes3.New(backend).Server())
 }
 
@@ -51,21 +52,39 @@ func StartVersity(t testing.TB) string {
 func StartVersioned(t testing.TB) (endpoint, folder string) {
 	t.Helper()
 	folder = t.TempDir()
-	Must(t, os.Mkdir(filepath.Join(folder, "versions"), 0o700))
+	require.NoError(t, os.Mkdir(filepath.Join(folder, "versions"), 0o700))
 	endpoint = startVersity(t, folder, "--versioning-dir", filepath.Join(folder, "versions"))
 	config, err := awsconfig.Load(t.Context())
-	Must(t, err)
-	_, err = s3.NewFromConfig(config, func(o *s3.Options) { o.BaseEndpoint, o.UsePathStyle = &endpoint, true }).PutBucketVersioning(t.Context(),
-		&s3.PutBucketVersioningInput{Bucket: new(Bucket), VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled}})
-	Must(t, err)
+	require.NoError(t, err)
+	_, err = s3.NewFromConfig(config, func(o *s3.Options) {
+		o.BaseEndpoint = &endpoint
+		o.UsePathStyle = true
+	}).PutBucketVersioning(t.Context(),
+		&s3.PutBucketVersioningInput{
+			Bucket:                  new(Bucket),
+			VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+		})
+	require.NoError(t, err)
 	return endpoint, folder
 }
 
 func startVersity(t testing.TB, folder string, flags ...string) string {
-	root, port := filepath.Join(folder, "objects"), FreePort()
-	Must(t, os.MkdirAll(filepath.Join(root, Bucket), 0o700))
-	command := exec.Command(Program(t, "versitygw"), "--port", fmt.Sprint("127.0.0.1:", port), "--quiet",
-		"--access", os.Getenv("AWS_ACCESS_KEY_ID"), "--secret", os.Getenv("AWS_SECRET_ACCESS_KEY"), "posix", "--sidecar", t.TempDir())
+	root := filepath.Join(folder, "objects")
+	port := FreePort()
+	require.NoError(t, os.MkdirAll(filepath.Join(root, Bucket), 0o700))
+	command := exec.Command(
+		Program(t, "versitygw"),
+		"--port",
+		fmt.Sprint("127.0.0.1:", port),
+		"--quiet",
+		"--access",
+		os.Getenv("AWS_ACCESS_KEY_ID"),
+		"--secret",
+		os.Getenv("AWS_SECRET_ACCESS_KEY"),
+		"posix",
+		"--sidecar",
+		t.TempDir(),
+	)
 	command.Args = append(append(command.Args, flags...), root)
 	return serve(t, port, command)
 }

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 )
 
@@ -22,7 +23,11 @@ import (
 func StartValkey(t testing.TB, flags ...string) string {
 	t.Helper()
 	port := FreePort()
-	command := exec.Command(Program(t, "valkey-server"), append([]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", t.TempDir()}, flags...)...)
+	command := exec.Command(
+		Program(t, "valkey-server"),
+		append(
+			[]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", t.TempDir()},
+			flags...)...)
 	return strings.TrimPrefix(serve(t, port, command), "http://")
 }
 
@@ -37,17 +42,25 @@ func (p proxied) Addr() net.Addr { return p.address }
 // StartKafka starts kfake with one broker, which is reached only through the proxy. That one's URL is a bare address. Secure may be nil.
 func StartKafka(t testing.TB, secure *tls.Config, options ...kfake.Opt) (cluster *kfake.Cluster, proxy *Proxy) {
 	t.Helper()
-	cluster, err := kfake.NewCluster(append([]kfake.Opt{kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(3), kfake.ListenFn(func(network, _ string) (net.Listener, error) {
-		listener, err := net.Listen(network, "127.0.0.1:0")
-		Must(t, err)
-		proxy = StartProxy(t, listener.Addr().String())
-		if secure != nil {
-			listener = tls.NewListener(listener, secure)
-		}
-		address, err := net.ResolveTCPAddr(network, proxy.URL)
-		return proxied{listener, address}, err
-	})}, options...)...)
-	Must(t, err)
+	cluster, err := kfake.NewCluster(
+		append(
+			[]kfake.Opt{
+				kfake.NumBrokers(1),
+				kfake.AllowAutoTopicCreation(),
+				kfake.DefaultNumPartitions(3),
+				kfake.ListenFn(func(network, _ string) (net.Listener, error) {
+					listener, err := net.Listen(network, "127.0.0.1:0")
+					require.NoError(t, err)
+					proxy = StartProxy(t, listener.Addr().String())
+					if secure != nil {
+						listener = tls.NewListener(listener, secure)
+					}
+					address, err := net.ResolveTCPAddr(network, proxy.URL)
+					return proxied{listener, address}, err
+				}),
+			},
+			options...)...)
+	require.NoError(t, err)
 	t.Cleanup(cluster.Close)
 	return cluster, proxy
 }
@@ -55,19 +68,46 @@ func StartKafka(t testing.TB, secure *tls.Config, options ...kfake.Opt) (cluster
 // StartOpenSearch starts the server that the variable OPENSEARCH_TOOL names, and returns its URL.
 func StartOpenSearch(t testing.TB) string {
 	t.Helper()
-	tool, port := os.Getenv("OPENSEARCH_TOOL"), FreePort()
+	tool := os.Getenv("OPENSEARCH_TOOL")
+	port := FreePort()
 	if tool == "" {
 		t.Fatal("OPENSEARCH_TOOL is not set; run this test with `make test-all`")
 	}
 	folder, err := os.MkdirTemp("", "waltrail-opensearch-")
-	Must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	home := filepath.Join(tool, "libexec", "opensearch")
-	Must(t, os.CopyFS(folder, os.DirFS(filepath.Join(home, "config"))))
-	Must(t, os.WriteFile(filepath.Join(folder, "jvm.options"), fmt.Appendf(nil, "-Xms512m\n-Xmx512m\n-XX:TieredStopAtLevel=1\n-Djava.io.tmpdir=%s\n-javaagent:%s/agent/opensearch-agent.jar\n--add-modules=jdk.incubator.vector\n", folder, home), 0o666))
-	command := exec.Command(filepath.Join(home, "bin", "opensearch"), "-Ediscovery.type=single-node", "-Enetwork.host=127.0.0.1", fmt.Sprint("-Ehttp.port=", port), fmt.Sprint("-Etransport.port=", FreePort()),
-		"-Epath.data="+folder+"/data", "-Epath.logs="+folder+"/logs", "-Ecluster.routing.allocation.disk.threshold_enabled=false")
-	command.Dir, command.Env = folder, append(os.Environ(), "OPENSEARCH_PATH_CONF="+folder, "OPENSEARCH_JAVA_HOME="+filepath.Join(tool, "lib", "jvm"), "OPENSEARCH_TMPDIR="+folder)
+	require.NoError(t, os.CopyFS(folder, os.DirFS(filepath.Join(home, "config"))))
+	require.NoError(
+		t,
+		os.WriteFile(
+			filepath.Join(folder, "jvm.options"),
+			fmt.Appendf(
+				nil,
+				"-Xms512m\n-Xmx512m\n-XX:TieredStopAtLevel=1\n-Djava.io.tmpdir=%s\n-javaagent:%s/agent/opensearch-agent.jar\n--add-modules=jdk.incubator.vector\n",
+				folder,
+				home,
+			),
+			0o666,
+		),
+	)
+	command := exec.Command(
+		filepath.Join(home, "bin", "opensearch"),
+		"-Ediscovery.type=single-node",
+		"-Enetwork.host=127.0.0.1",
+		fmt.Sprint("-Ehttp.port=", port),
+		fmt.Sprint("-Etransport.port=", FreePort()),
+		"-Epath.data="+folder+"/data",
+		"-Epath.logs="+folder+"/logs",
+		"-Ecluster.routing.allocation.disk.threshold_enabled=false",
+	)
+	command.Dir = folder
+	command.Env = append(
+		os.Environ(),
+		"OPENSEARCH_PATH_CONF="+folder,
+		"OPENSEARCH_JAVA_HOME="+filepath.Join(tool, "lib", "jvm"),
+		"OPENSEARCH_TMPDIR="+folder,
+	)
 	if os.Getuid() == 0 {
 		Output(t, exec.Command("chown", "-R", strconv.Itoa(nobody), folder))
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
@@ -78,7 +118,7 @@ func StartOpenSearch(t testing.TB) string {
 // Intercept returns the URL of a proxy for a web server.
 func Intercept(t testing.TB, server string, intercept Interceptor) string {
 	target, err := url.Parse(server)
-	Must(t, err)
+	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	return startHTTP(t, intercept, proxy)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Tofu runs OpenTofu in a copy of the repository's Terraform code.
@@ -20,9 +22,10 @@ type Tofu struct {
 // InitTofu copies infra and localstack from the repository, and initialises one folder of the copy.
 func InitTofu(t testing.TB, repository, folder string) *Tofu {
 	t.Helper()
-	root, source := t.TempDir(), os.DirFS(repository)
+	root := t.TempDir()
+	source := os.DirFS(repository)
 	for _, top := range []string{"infra", "localstack"} {
-		Must(t, fs.WalkDir(source, top, func(path string, entry fs.DirEntry, err error) error {
+		require.NoError(t, fs.WalkDir(source, top, func(path string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
 				return err
@@ -44,7 +47,8 @@ func InitTofu(t testing.TB, repository, folder string) *Tofu {
 // Command returns a call of tofu.
 func (f *Tofu) Command(t testing.TB, args ...string) *exec.Cmd {
 	command := exec.Command(Program(t, "tofu"), args...)
-	command.Dir, command.Env = f.folder, append(append(os.Environ(), "TF_INPUT=0", "TF_CLI_ARGS=-no-color", "CHECKPOINT_DISABLE=1"), f.Env...)
+	command.Dir = f.folder
+	command.Env = append(append(os.Environ(), "TF_INPUT=0", "TF_CLI_ARGS=-no-color", "CHECKPOINT_DISABLE=1"), f.Env...)
 	return command
 }
 
@@ -65,7 +69,7 @@ type State map[string]map[string]json.RawMessage
 func (f *Tofu) State(t testing.TB) State {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join(f.folder, "terraform.tfstate"))
-	Must(t, err)
+	require.NoError(t, err)
 	var file struct {
 		Resources []struct {
 			Module, Type, Name string
@@ -75,7 +79,7 @@ func (f *Tofu) State(t testing.TB) State {
 			}
 		}
 	}
-	Must(t, json.Unmarshal(content, &file))
+	require.NoError(t, json.Unmarshal(content, &file))
 	state := State{}
 	for _, resource := range file.Resources {
 		if resource.Module != "" {
@@ -95,7 +99,7 @@ func Resources[T any](t testing.TB, state State, name string) map[string]T {
 	all := map[string]T{}
 	for key, attributes := range state[name] {
 		var instance T
-		Must(t, json.Unmarshal(attributes, &instance))
+		require.NoError(t, json.Unmarshal(attributes, &instance))
 		all[key] = instance
 	}
 	return all

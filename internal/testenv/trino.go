@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Trino is a server with Glue as its catalog "awsdatacatalog", as on Athena.
@@ -18,7 +20,9 @@ type Trino struct{ address string }
 // StartTrino starts the server that the variable TRINO_HOME names.
 func StartTrino(t testing.TB, glue, s3 string) Trino {
 	t.Helper()
-	home, folder, port := os.Getenv("TRINO_HOME"), t.TempDir(), FreePort()
+	home := os.Getenv("TRINO_HOME")
+	folder := t.TempDir()
+	port := FreePort()
 	if home == "" {
 		t.Fatal("TRINO_HOME is not set; run this test with `make test`")
 	}
@@ -39,15 +43,27 @@ hive.s3.aws-secret-key=testtest
 		"etc/catalog/awsdatacatalog.properties": "connector.name=hive\nhive.metastore=glue\nhive.iceberg-catalog-name=iceberg\nhive.table-statistics-enabled=false\n" +
 			"hive.partition-projection-enabled=true\n" + aws,
 	} {
-		Must(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700))
-		Must(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
 	}
-	Must(t, os.Mkdir(filepath.Join(folder, "plugin"), 0o700))
+	require.NoError(t, os.Mkdir(filepath.Join(folder, "plugin"), 0o700))
 	for _, plugin := range []string{"hive", "iceberg"} {
-		Must(t, os.Symlink(filepath.Join(home, "opt/trino-server/plugin", plugin), filepath.Join(folder, "plugin", plugin)))
+		require.NoError(
+			t,
+			os.Symlink(filepath.Join(home, "opt/trino-server/plugin", plugin), filepath.Join(folder, "plugin", plugin)),
+		)
 	}
-	command := exec.Command(filepath.Join(home, "bin/java"), "-Xmx2G", "-XX:TieredStopAtLevel=1", "-Dcom.amazonaws.sdk.disableEc2Metadata=true", "-Djdk.attach.allowAttachSelf=true",
-		"-Dconfig=etc/config.properties", "-cp", filepath.Join(home, "opt/trino-server/lib/*"), "io.trino.server.TrinoServer")
+	command := exec.Command(
+		filepath.Join(home, "bin/java"),
+		"-Xmx2G",
+		"-XX:TieredStopAtLevel=1",
+		"-Dcom.amazonaws.sdk.disableEc2Metadata=true",
+		"-Djdk.attach.allowAttachSelf=true",
+		"-Dconfig=etc/config.properties",
+		"-cp",
+		filepath.Join(home, "opt/trino-server/lib/*"),
+		"io.trino.server.TrinoServer",
+	)
 	command.Dir = folder
 	trino := Trino{serve(t, port, command)}
 	Eventually(t, "Trino answers", func() bool {
@@ -68,7 +84,12 @@ func (tr Trino) Try(sql string) (string, error) {
 			Error   *struct{ Message string }
 		}
 		request.Header = http.Header{
-			"X-Trino-User": {"test"}, "X-Trino-Catalog": {"awsdatacatalog"}, "X-Trino-Time-Zone": {"UTC"}, "X-Trino-Client-Capabilities": {"PARAMETRIC_DATETIME"},
+			"X-Trino-User": {
+				"test",
+			},
+			"X-Trino-Catalog":             {"awsdatacatalog"},
+			"X-Trino-Time-Zone":           {"UTC"},
+			"X-Trino-Client-Capabilities": {"PARAMETRIC_DATETIME"},
 		}
 		response, sendErr := http.DefaultClient.Do(request)
 		if sendErr != nil {
@@ -103,6 +124,6 @@ func (tr Trino) SQL(t testing.TB, sql string) (rows string) {
 		rows, err = tr.Try(sql)
 		return err == nil || !strings.Contains(err.Error(), "No nodes available")
 	})
-	Must(t, err)
+	require.NoError(t, err)
 	return rows
 }

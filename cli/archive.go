@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/connect/awsconfig"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+)
+
+type objectLock struct {
+	period config.Duration
+	mode   string
+}
+
+// AddLock defines the flags of a command that writes manifests or seals.
+func (a *App) AddLock(flags *pflag.FlagSet) {
+	flags.Var(
+		&a.lock.period,
+		"object-lock",
+		"how long S3 Object Lock keeps each new manifest and seal (default no lock)",
+	)
+	a.lock.mode = "governance"
+	flags.Var(
+		config.OneOf(&a.lock.mode, "governance", "compliance"),
+		"object-lock-mode",
+		"governance, or compliance, which nobody can lift",
+	)
+}
+
+func (l objectLock) apply(archive store.Store) error {
+	bucket, onS3 := archive.(*store.S3)
+	switch {
+	case l.period == 0:
+	case !onS3:
+		return problem.Newf("keep the archive on S3, or leave --object-lock out", "a directory has no Object Lock")
+	default:
+		bucket.Lock(time.Duration(l.period), l.mode == "compliance")
+	}
+	return nil
+}
+
+// AddTierKeys defines the flag of a command that writes history or the warehouse.
+func (a *App) AddTierKeys(flags *pflag.FlagSet) {
+	flags.StringSliceVar(
+		&a.tierKeys,
+		"tier-key",
+		nil,
+		"the KMS key that S3 encrypts a tier's files with, as `TIER=ARN`",
+	)
+}
+
+func (a *App) applyTierKeys(archive store.Store) error {
+	keys := map[string]string{}
+	for _, pair := range a.tierKeys {
+		tier, key, _ := strings.Cut(pair, "=")
+		tier = strings.ToLower(strings.TrimSpace(tier))
+		key = strings.TrimSpace(key)
+		if store.CheckTier(tier) != nil || key == "" {
+			return problem.Newf("write it as TIER=ARN", "--tier-key %.80q does not name a tier and a key", pair)
+		}
+		keys[tier], _ = awsconfig.KMSKey(key)
+	}
+	if bucket, onS3 := archive.(*store.S3); onS3 {
+		bucket.EncryptTiers(keys)
+	} else if len(keys) > 0 {
+		return problem.Newf("keep the archive on S3, or leave --tier-key out", "a directory has no KMS keys")
+	}
+	return nil
+}
+
+// OpenStore opens --archive.
+func (a *App) OpenStore(ctx context.Context) (store.Store, error) {
+	if err := Required("archive", a.Archive, "./archive"); err != nil {
+		return nil, err
+	}
+	s, err := store.Open(ctx, a.Archive)
+	if err == nil {
+		err = errors.Join(a.lock.apply(s), a.applyTierKeys(s))
+	}
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return s, nil
+}
+
+// OpenArchive is OpenStore for commands that need the archive to exist.
+func (a *App) OpenArchive(ctx context.Context) (store.Store, error) {
+	s, err := a.OpenStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s, store.CheckArchive(ctx, s)
+}

@@ -1,0 +1,125 @@
+// Package auditcmd has the flags and the command of audit.
+package auditcmd
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/functions/audit"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests/signing"
+)
+
+// Flags are those of a command that audits.
+type Flags struct {
+	signingKey, sealCopies string
+	previousKeys           []string
+}
+
+func (f *Flags) addKey(flags *pflag.FlagSet) {
+	flags.StringVar(
+		&f.signingKey,
+		"signing-key",
+		"",
+		"a PEM file, or kms:`KEY` (default a file made in your configuration folder)",
+	)
+}
+
+// Add defines the flags.
+func (f *Flags) Add(flags *pflag.FlagSet) {
+	f.addKey(flags)
+	flags.StringArrayVar(
+		&f.previousKeys,
+		"previous-key",
+		nil,
+		"the public `key` (file or fingerprint) that the signing key replaces",
+	)
+	flags.StringVar(
+		&f.sealCopies,
+		"seal-copies",
+		"",
+		"a second `place` for the seals: a directory, or s3://bucket/prefix",
+	)
+}
+
+// New returns the step as the flags describe it.
+func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (_ *audit.Auditor, err error) {
+	options := audit.Options{Logger: a.Logger}
+	if options.PreviousKeys, err = signing.Fingerprints(f.previousKeys); err != nil {
+		return nil, cli.Usage(err)
+	}
+	if f.sealCopies != "" {
+		if options.Copies, err = store.Open(ctx, f.sealCopies); err != nil {
+			return nil, cli.Usage(err)
+		}
+	}
+	options.Signer, err = signing.Open(ctx, f.signingKey, archive.Location(""), a.Logger)
+	return audit.New(archive, options), err
+}
+
+type auditResult audit.Result
+
+func (r auditResult) String() string {
+	return fmt.Sprintf(
+		"sealed %d manifests; the archive is sealed up to manifest %d%s",
+		r.Sealed,
+		r.Newest,
+		cli.StoppedEarly(r.CaughtUp),
+	)
+}
+
+// Command returns the command audit.
+func Command(a *cli.App) *cobra.Command {
+	var flags Flags
+	command := &cobra.Command{
+		Use:   "audit",
+		Short: "Prove that history holds exactly the batches' changes, and sign that",
+		Example: `  waltrail audit --archive ./archive
+  waltrail audit --archive s3://bucket/shop --signing-key kms:alias/waltrail --seal-copies s3://vault/shop`,
+	}
+	flags.Add(command.Flags())
+	a.AddLock(command.Flags())
+	return cli.StepCommand(a, command, func(ctx context.Context, archive store.Store) (auditResult, error) {
+		auditor, err := New(ctx, a, archive, flags)
+		if err != nil {
+			return auditResult{}, err
+		}
+		result, err := auditor.Run(ctx)
+		return auditResult(result), err
+	})
+}
+
+type publicKeyResult struct {
+	PEM         string `json:"pem"`
+	Fingerprint string `json:"fingerprint"`
+}
+
+func (r publicKeyResult) String() string { return r.PEM }
+
+// PublicKey returns the command public-key.
+func PublicKey(a *cli.App) *cobra.Command {
+	var flags Flags
+	command := &cobra.Command{
+		Use:     "public-key",
+		Short:   "Print the public half of the signing key, for verify",
+		Example: "  waltrail public-key > waltrail.pub",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			signer, err := signing.Open(command.Context(), flags.signingKey, a.Archive, a.Logger)
+			if err != nil {
+				return err
+			}
+			key, err := signer.PublicKey(command.Context())
+			if err != nil {
+				return err
+			}
+			return cli.PrintResult(a, publicKeyResult{string(signing.PEM(key)), key.Fingerprint()})
+		},
+	}
+	flags.addKey(command.Flags())
+	return command
+}

@@ -1,0 +1,77 @@
+package commands
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/undo"
+	"github.com/waltrail/waltrail/internal/filter/moment"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/tables/history"
+)
+
+type undoResult struct{ undo.Result }
+
+func (r undoResult) String() string { return r.SQL }
+
+func parseTransaction(text string) (id, lsn int64, err error) {
+	if err := cli.Required("tx", text, "4711"); err != nil {
+		return 0, 0, err
+	}
+	number, position, placed := strings.Cut(text, "@")
+	id, err = strconv.ParseInt(strings.TrimSpace(number), 10, 64)
+	var at moment.Moment
+	if err == nil && placed {
+		at, err = moment.Parse("lsn:"+position, time.Now())
+	}
+	if err != nil || id <= 0 {
+		return 0, 0, cli.Usagef("give an id from `waltrail transactions`", "--tx %.40q is not a transaction's id", text)
+	}
+	return id, at.LSN, nil
+}
+
+func undoCommand(a *cli.App) *cobra.Command {
+	var options undo.Options
+	var keyFlags cli.KeyFlags
+	var tx string
+	command := &cobra.Command{
+		Use:   "undo",
+		Short: "Print the SQL that reverses a transaction",
+		Long: `Print SQL that reverses only what one transaction changed, and list the rows that were edited since.
+It runs nothing. Read it, and then give it to psql.`,
+		Example: `  waltrail undo --archive ./archive --tx 4711 > undo.sql
+  psql -v ON_ERROR_STOP=1 -f undo.sql shop`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if options.ID, options.LSN, err = parseTransaction(tx); err != nil {
+				return err
+			}
+			if options.Keys, err = keyFlags.Open(command.Context()); err != nil {
+				return err
+			}
+			return printFromHistory(command.Context(), a, func(_ store.Store, view *history.View) (undoResult, error) {
+				result, err := undo.Write(command.Context(), view, options)
+				if len(result.EditedSince)+len(result.Irreversible)+len(result.Notes) > 0 {
+					a.Logger.Warn(
+						"read the top of the script",
+						"edited_since",
+						len(result.EditedSince),
+						"irreversible",
+						len(result.Irreversible),
+						"notes",
+						len(result.Notes),
+					)
+				}
+				return undoResult{result}, err
+			})
+		},
+	}
+	command.Flags().StringVar(&tx, "tx", "", "the transaction's `id`, or ID@LSN")
+	command.Flags().BoolVar(&options.Force, "force", false, "leave out the changes that cannot be reversed")
+	keyFlags.Add(command.Flags())
+	return command
+}

@@ -1,0 +1,128 @@
+// Package loadcmd has the flags and the command of load.
+package loadcmd
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/functions/load"
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/config/tableconfig"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/tables/warehouse"
+)
+
+// WarehouseFlags are for every command that looks at the warehouse.
+type WarehouseFlags struct {
+	Catalog  warehouse.Options
+	Tables   *tableconfig.Settings
+	defaults tableconfig.Warehouse
+}
+
+// Of returns a table's settings.
+func (f *WarehouseFlags) Of(name change.Name) load.TableOptions {
+	w := f.Tables.Warehouse(name, f.defaults)
+	return load.TableOptions{
+		Current:               load.Form(w.Current),
+		Interval:              w.Interval,
+		KeepDeleted:           w.KeepDeleted,
+		SoftDelete:            w.SoftDelete,
+		KeepDroppedPartitions: w.KeepDroppedPartitions,
+	}
+}
+
+// Add defines the flags.
+func (f *WarehouseFlags) Add(flags *pflag.FlagSet) {
+	f.AddCatalog(flags)
+	f.defaults.AddDefaults(flags)
+	f.Tables = tableconfig.Flag(flags)
+}
+
+// AddCatalog defines those that choose the catalog.
+func (f *WarehouseFlags) AddCatalog(flags *pflag.FlagSet) {
+	flags.StringVar(&f.Catalog.Catalog, "catalog", "none", "the Iceberg catalog: none, glue, or a REST catalog's URL")
+	flags.StringVar(
+		&f.Catalog.Namespace,
+		"namespace",
+		"",
+		"the catalog's database for the schema public (default the source database's `name`)",
+	)
+	flags.StringVar(&f.Catalog.Token, "catalog-token", "", "a REST catalog's bearer `token`")
+	flags.StringVar(&f.Catalog.Credential, "catalog-credential", "", "a REST catalog's OAuth `client_id:secret`")
+	flags.StringVar(&f.Catalog.Name, "catalog-warehouse", "", "a REST catalog's `name` for the warehouse")
+}
+
+// Flags are those of a command that loads.
+type Flags struct {
+	WarehouseFlags
+	options load.Options
+	// Now makes every table due, whatever its interval.
+	Now bool
+}
+
+// Add defines the flags.
+func (f *Flags) Add(flags *pflag.FlagSet) {
+	f.WarehouseFlags.Add(flags)
+	f.options.Piece = load.DefaultPiece
+	flags.Var(
+		(*config.Duration)(&f.options.Piece),
+		"load-piece",
+		"how long a table is loaded before that is committed and the others get their turn",
+	)
+}
+
+// New returns the step as the flags describe it.
+func New(a *cli.App, archive store.Store, f *Flags) (*load.Loader, error) {
+	if err := f.Catalog.Check(archive); err != nil {
+		return nil, cli.Usage(err)
+	}
+	options := f.options
+	options.Catalog = f.Catalog
+	options.Logger = a.Logger
+	options.Tables = func(name change.Name) load.TableOptions {
+		settings := f.Of(name)
+		if f.Now {
+			settings.Interval = 0
+		}
+		return settings
+	}
+	return load.New(archive, options), nil
+}
+
+type loadResult load.Result
+
+func (r loadResult) String() string {
+	return fmt.Sprintf(
+		"loaded the warehouse up to seq %d in %d commits%s",
+		r.Seq,
+		r.Commits,
+		cli.StoppedEarly(r.CaughtUp),
+	)
+}
+
+// Command returns the command load.
+func Command(a *cli.App) *cobra.Command {
+	var flags Flags
+	command := &cobra.Command{
+		Use:   "load",
+		Short: "Bring the Iceberg tables <table> and <table>_history up to date",
+		Example: `  waltrail load --archive ./archive
+  waltrail load --archive s3://bucket/shop --catalog glue --tables '{events: {current: view}}'`,
+	}
+	flags.Add(command.Flags())
+	a.AddTierKeys(command.Flags())
+	command.Flags().BoolVar(&flags.Now, "now", false, "load every table, whatever its interval")
+	return cli.StepCommand(a, command, func(ctx context.Context, archive store.Store) (loadResult, error) {
+		loader, err := New(a, archive, &flags)
+		if err != nil {
+			return loadResult{}, err
+		}
+		result, err := loader.Run(ctx)
+		return loadResult(result), err
+	})
+}

@@ -1,0 +1,25 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// Script is a result that is SQL.
+type Script struct {
+	SQL string `json:"sql"`
+}
+
+func (s Script) String() string { return s.SQL }
+
+// PrintResult writes a command's result to standard output, as JSON or as text.
+func PrintResult[T fmt.Stringer](a *App, result T) error {
+	a.EndProgress()
+	if a.JSON {
+		return json.NewEncoder(os.Stdout).Encode(result)
+	}
+	_, err := fmt.Println(strings.TrimSuffix(result.String(), "\n"))
+	return err
+}

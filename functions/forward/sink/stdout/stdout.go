@@ -1,0 +1,42 @@
+// Package stdout prints each event's value as a line.
+package stdout
+
+import (
+	"context"
+	"os"
+
+	"github.com/waltrail/waltrail/functions/forward/sink"
+	"github.com/waltrail/waltrail/internal/connect/serviceurl"
+	"github.com/waltrail/waltrail/internal/problem"
+)
+
+// New takes the address -.
+func New(*serviceurl.Address) (sink.Target, error) {
+	return sink.Target{
+		Traits: sink.Traits{Ordered: true},
+		Open:   func(context.Context) (sink.Sink, error) { return printer{}, nil },
+	}, nil
+}
+
+type printer struct{}
+
+// Send writes whole lines at a time, so that a kill seldom leaves half of one.
+func (printer) Send(ctx context.Context, events []*sink.Event) error {
+	var lines []byte
+	for _, call := range (sink.Limits{Count: len(events), Bytes: 64 << 10}).Calls(events) {
+		lines = lines[:0]
+		for _, e := range call {
+			lines = append(append(lines, e.Value...), '\n')
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := os.Stdout.Write(lines); err != nil {
+			return problem.New("check where standard output goes, and run again", err)
+		}
+		sink.MarkSent(call)
+	}
+	return nil
+}
+
+func (printer) Close() {}

@@ -1,0 +1,56 @@
+package load
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/tables/rowfiles"
+	"github.com/waltrail/waltrail/tables/warehouse"
+)
+
+// Form is how a table's current rows are offered.
+type Form string
+
+// The forms. The zero Form is AsTable, and "off" offers history only.
+const (
+	// AsTable keeps an Iceberg table up to date.
+	AsTable Form = "table"
+	// AsView registers SQL over history in Glue, which leaves the work to Athena or Trino.
+	AsView Form = "view"
+)
+
+// TableOptions are one table's settings.
+type TableOptions struct {
+	Current Form
+	// Interval is the least time between two loads.
+	Interval time.Duration
+	// KeepDeleted keeps each deleted row, with the time in _deleted_at.
+	KeepDeleted bool
+	// SoftDelete names a column. A row counts as deleted while that is neither NULL nor false.
+	SoftDelete string
+	// KeepDroppedPartitions keeps the rows of partitions that were dropped or detached.
+	KeepDroppedPartitions bool
+}
+
+// Rows returns those of the settings that choose rows.
+func (o TableOptions) Rows() rowfiles.Options {
+	return rowfiles.Options{
+		KeepDeleted:           o.KeepDeleted,
+		SoftDelete:            o.SoftDelete,
+		KeepDroppedPartitions: o.KeepDroppedPartitions,
+	}
+}
+
+// Options tune a Loader. Zero values mean the defaults.
+type Options struct {
+	Catalog warehouse.Options
+	// Tables returns a table's settings, given its name in the source.
+	Tables func(change.Name) TableOptions
+	// Piece is how long one table is worked on before its progress is committed and the others get their turn.
+	Piece  time.Duration
+	Logger *slog.Logger
+}
+
+// DefaultPiece is the default of Options.Piece.
+const DefaultPiece = time.Minute

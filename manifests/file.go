@@ -1,0 +1,154 @@
+package manifests
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+// HistoryFolder holds the history files.
+const HistoryFolder = "history/"
+
+// File records a history file.
+type File struct {
+	Key    string `json:"key"`
+	Table  int64  `json:"table_id"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+	Extent
+}
+
+// Extent sums up a run of changes. Times are in microseconds since 1970.
+type Extent struct {
+	Rows     int64 `json:"rows"`
+	FirstSeq int64 `json:"first_seq"`
+	LastSeq  int64 `json:"last_seq"`
+	MinLSN   int64 `json:"min_lsn"`
+	MaxLSN   int64 `json:"max_lsn"`
+	MinTime  int64 `json:"min_time"`
+	MaxTime  int64 `json:"max_time"`
+	// These leave out changes with no transaction.
+	MinTxID   int64 `json:"min_tx_id,omitempty"`
+	MaxTxID   int64 `json:"max_tx_id,omitempty"`
+	Truncates int64 `json:"truncates,omitempty"`
+	Counts
+}
+
+// Counts has the rows by operation.
+type Counts struct {
+	Inserts int64 `json:"inserts"`
+	Updates int64 `json:"updates"`
+	Deletes int64 `json:"deletes"`
+	// Copied counts those of copies and repairs.
+	Copied int64 `json:"copied"`
+}
+
+// Add extends the run. It fails if the change does not come after the others.
+func (e *Extent) Add(c *change.Change) error {
+	if c.Seq <= e.LastSeq {
+		return fmt.Errorf("change %d comes after change %d", c.Seq, e.LastSeq)
+	}
+	e.Rows++
+	if e.Rows == 1 {
+		e.FirstSeq = c.Seq
+		e.MinLSN = c.LSN
+		e.MaxLSN = c.LSN
+		e.MinTime = c.CommitTime
+		e.MaxTime = c.CommitTime
+	}
+	e.LastSeq = c.Seq
+	e.MinLSN = min(e.MinLSN, c.LSN)
+	e.MaxLSN = max(e.MaxLSN, c.LSN)
+	e.MinTime = min(e.MinTime, c.CommitTime)
+	e.MaxTime = max(e.MaxTime, c.CommitTime)
+	if c.TxID != 0 {
+		e.MinTxID = min(cmp.Or(e.MinTxID, c.TxID), c.TxID)
+		e.MaxTxID = max(e.MaxTxID, c.TxID)
+	}
+	switch {
+	case c.Op == change.Truncate:
+		e.Truncates++
+	case c.CopyID != 0 && c.Op.IsRow():
+		e.Copied++
+	case c.Op == change.Insert:
+		e.Inserts++
+	case c.Op == change.Update:
+		e.Updates++
+	case c.Op == change.Delete, c.Op == change.RangeDelete:
+		e.Deletes++
+	}
+	return nil
+}
+
+// TableOf returns the table in whose history a change belongs.
+func TableOf(c *change.Change) int64 {
+	if c.Op.IsRow() {
+		return c.Table.Shown().ID
+	}
+	return parquet.EventsTable
+}
+
+// FileKey returns the key of a file that a manifest adds. Two compactors choose the same one only for the same bytes.
+// The table is nil for events.
+func FileKey(table *Table, manifest int64, sha256 string) string {
+	table = cmp.Or(table, &Table{ID: parquet.EventsTable})
+	return fmt.Sprintf(
+		"%s%s%d/%012d-%.16s.parquet",
+		HistoryFolder,
+		store.TierFolder(table.Tier),
+		table.ID,
+		manifest,
+		sha256,
+	)
+}
+
+var fileKey = regexp.MustCompile(`^` + HistoryFolder + `(?:tier-[a-z0-9-]+/)?\d+/(\d{12})-[0-9a-f]{16}\.parquet$`)
+
+// WrittenFor returns the manifest that a history file was written for. It reports false for any other key.
+func WrittenFor(key string) (int64, bool) {
+	match := fileKey.FindStringSubmatch(key)
+	if match == nil {
+		return 0, false
+	}
+	number, err := strconv.ParseInt(match[1], 10, 64)
+	return number, err == nil
+}
+
+// Scan checks a file's hash and then visits its changes. It returns the file's footer.
+func (f File) Scan(
+	ctx context.Context,
+	s store.Store,
+	bindings parquet.Bindings,
+	visit func(*change.Change) error,
+) (parquet.HistoryFooter, error) {
+	body, err := store.Fetch(ctx, s, f.Key, f.SHA256)
+	if err != nil {
+		return parquet.HistoryFooter{}, store.Required(f.Key, err)
+	}
+	defer body.Close()
+	history, err := parquet.OpenHistory(f.Key, body)
+	if err != nil {
+		return parquet.HistoryFooter{}, err
+	}
+	var extent Extent
+	err = history.Scan(bindings, func(c *change.Change) error {
+		if err := extent.Add(c); err != nil {
+			return store.Damaged(f.Key, err)
+		}
+		if extent.Rows%1024 == 0 && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return visit(c)
+	})
+	if err == nil && (extent != f.Extent || history.Table != f.Table || body.Size() != f.Size) {
+		err = store.Damaged(f.Key, errors.New("its table, size, rows or ranges are not those on record"))
+	}
+	return history.HistoryFooter, err
+}

@@ -1,0 +1,156 @@
+// Package postgres streams a PostgreSQL database, version 14 or later, through logical replication.
+// docs/design.md explains how it resumes, follows schema changes and copies tables.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/filter/tablefilter"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/streamer"
+)
+
+// Defaults of Options.
+const (
+	DefaultPollInterval = 5 * time.Second
+	DefaultSnapshotAge  = 15 * time.Minute
+)
+
+const (
+	sourceKind  = "postgres"
+	sourceFlag  = "--source"
+	standbyFlag = "--standby"
+)
+
+// Options say what to capture. Zero values mean the defaults. URL may be in keyword form too.
+type Options struct {
+	streamer.SourceOptions
+	// Standby, if set, is the connection string of a standby that holds the slot and serves the copies.
+	Standby string
+	// Slot names the replication slot, and starts the names of the publications and triggers.
+	Slot string
+	// NoEventTrigger leaves the event trigger out of the set-up.
+	NoEventTrigger bool
+	// SessionTrigger adds a trigger to each table that says which database user made each change.
+	SessionTrigger bool
+	// PollInterval is how often the catalog is checked for what the event trigger did not report.
+	PollInterval time.Duration
+	// SnapshotAge is when a copy moves on to a new snapshot, if it can, so that vacuum is not held back.
+	SnapshotAge time.Duration
+}
+
+// Source is a PostgreSQL database as a streamer.Source.
+type Source struct {
+	options Options
+	filter  tablefilter.Filter
+	// The server is the primary. Upstream has the slot, and is the same unless there is a standby.
+	*server
+	upstream *server
+	sql      statements
+	logger   *slog.Logger
+}
+
+// The longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
+var (
+	validSlot     = regexp.MustCompile(`^[a-z][a-z0-9_]{0,54}$`)
+	notSlotLetter = regexp.MustCompile(`[^a-z0-9_]`)
+)
+
+// New checks the options. It connects only when the source is used.
+func New(options Options) (*Source, error) {
+	options.SourceOptions = options.WithDefaults()
+	primary, err := newServer(options.URL, sourceFlag, options)
+	upstream := primary
+	if err == nil && options.Standby != "" {
+		upstream, err = newServer(options.Standby, standbyFlag, options)
+	}
+	if err != nil {
+		return nil, err
+	}
+	config := primary.config
+	options.Slot = cmp.Or(strings.ToLower(options.Slot), defaultSlot(cmp.Or(config.Database, config.User)))
+	if !validSlot.MatchString(options.Slot) {
+		return nil, problem.Newf(
+			"use at most 55 letters, digits and underscores, starting with a letter",
+			"%q cannot name a slot",
+			options.Slot,
+		)
+	}
+	options.PollInterval = cmp.Or(options.PollInterval, DefaultPollInterval)
+	options.SnapshotAge = cmp.Or(options.SnapshotAge, DefaultSnapshotAge)
+	if options.SessionTrigger && options.NoEventTrigger {
+		return nil, problem.Newf("leave one of the two flags out", "--session-trigger needs the event trigger")
+	}
+	s := &Source{options: options, server: primary, upstream: upstream, logger: options.Logger}
+	if s.filter, err = tablefilter.New(options.Include, options.Exclude); err != nil {
+		return nil, err
+	}
+	s.sql, err = newStatements(
+		options.Slot,
+		config.User,
+		s.filter,
+		!options.NoEventTrigger,
+		options.SessionTrigger,
+		upstream.isStandby,
+	)
+	return s, err
+}
+
+// defaultSlot differs by database, because a server's databases share one set of slot names.
+func defaultSlot(database string) string {
+	name := notSlotLetter.ReplaceAllString(strings.ToLower(database), "_")
+	if name != database || len(name) > 40 {
+		name = name[:min(len(name), 31)] + "_" + store.Hash([]byte(database))[:8]
+	}
+	return "waltrail_" + name
+}
+
+// Close ends the source's connections.
+func (s *Source) Close() {
+	s.pool.Close()
+	s.upstream.pool.Close()
+}
+
+// Identify implements streamer.Source. It also refuses a server or role that cannot stream.
+func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
+	var (
+		identity = change.Identity{Kind: sourceKind}
+		version  int
+		walLevel string
+	)
+	if err := s.locate(ctx); err != nil {
+		return identity, err
+	}
+	err := s.pool.QueryRow(ctx, `SELECT current_database(), current_setting('server_version_num')::int, current_setting('wal_level'),
+		(SELECT oid::text FROM pg_database WHERE datname = current_database())`).
+		Scan(&identity.Name, &version, &walLevel, &identity.ID)
+	switch {
+	case err != nil:
+		return identity, s.explain(err)
+	case version < 140000:
+		return identity, problem.Newf(
+			"upgrade the server",
+			"PostgreSQL %d is too old: waltrail needs 14 or later",
+			version/10000,
+		)
+	case walLevel != "logical":
+		return identity, problem.Newf(
+			"run ALTER SYSTEM SET wal_level = logical (on RDS, set rds.logical_replication = 1) and restart the server",
+			"wal_level is %q, not \"logical\"",
+			walLevel,
+		)
+	}
+	system, err := s.identifySystem(ctx)
+	identity.ID = system + "/" + identity.ID
+	if err == nil && s.upstream.isStandby {
+		err = s.checkStandby(ctx, system, identity.Name)
+	}
+	return identity, err
+}

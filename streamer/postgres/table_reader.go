@@ -1,0 +1,184 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/connect/pgconnect"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/capture"
+)
+
+// pagesPerRange is how much of a table is read under one lock.
+const pagesPerRange = 512
+
+// tableSize has the pages of a table's heap, and its bytes with the large values.
+type tableSize struct{ pages, bytes int64 }
+
+func (s tableSize) ranges() int64 { return max(1, (s.pages+pagesPerRange-1)/pagesPerRange) }
+
+// pageRange returns the condition for the index-th run of pages. The last has no end, so the size may be an estimate.
+func (s tableSize) pageRange(index int64) string {
+	where := fmt.Sprintf("WHERE ctid >= '(%d,0)'", index*pagesPerRange)
+	if index+1 < s.ranges() {
+		where += fmt.Sprintf(" AND ctid < '(%d,0)'", (index+1)*pagesPerRange)
+	}
+	return where
+}
+
+// measure waits for no lock: a locked table's size comes from its statistics.
+func (s *server) measure(ctx context.Context, oids []uint32) (map[uint32]tableSize, error) {
+	rows, _ := s.pool.Query(ctx, `
+		SELECT oid, coalesce(CASE WHEN free THEN pg_relation_size(oid) / block END, relpages),
+			coalesce(CASE WHEN free THEN pg_relation_size(oid) + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) END, relpages * block)
+		FROM pg_class, CAST(current_setting('block_size') AS int8) block,
+			LATERAL (SELECT oid NOT IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL)) is_(free)
+		WHERE oid = ANY ($1)`, oids)
+	var oid uint32
+	var size tableSize
+	sizes := map[uint32]tableSize{}
+	_, err := pgx.ForEachRow(rows, []any{&oid, &size.pages, &size.bytes}, func() error {
+		sizes[oid] = size
+		return nil
+	})
+	return sizes, err
+}
+
+// tableReader reads a table on one of a snapshot's connections.
+type tableReader struct {
+	*Source
+	conn  *pgx.Conn
+	facts *tableFacts
+	// columns are those that are read, and positions their places in the description.
+	columns   []columnFacts
+	positions []int
+}
+
+// newTableReader reads only the columns that the description has.
+func (s *Source) newTableReader(conn *pgx.Conn, facts *tableFacts, table *change.Table) *tableReader {
+	r := &tableReader{Source: s, conn: conn, facts: facts}
+	for i, position := range placesOf(table, facts.Columns) {
+		if column := facts.Columns[i]; !column.Virtual && position >= 0 {
+			r.columns = append(r.columns, column)
+			r.positions = append(r.positions, position)
+		}
+	}
+	return r
+}
+
+// locked runs an action under the table's lock. What concerns only the table is failed; err means that the snapshot is lost.
+func (r *tableReader) locked(ctx context.Context, action func() error) (failed, err error) {
+	name := pgconnect.Table(r.facts.Name)
+	// A table rewritten since the snapshot looks empty to it. Locking before the snapshot instead would hang the application.
+	results, failed := r.conn.PgConn().Exec(ctx, fmt.Sprintf(
+		"SET LOCAL enable_sort = off; LOCK TABLE ONLY %s IN ACCESS SHARE MODE; SELECT WHERE %s::regclass::oid = %d AND pg_relation_filenode(%[3]d) = %d",
+		name,
+		pgconnect.Literal(name),
+		r.facts.OID,
+		r.facts.Filenode,
+	)).ReadAll()
+	if failed == nil && len(results[2].Rows) == 0 {
+		failed = streamer.ErrOutdated
+	} else if failed == nil {
+		failed = action()
+	}
+	// This frees the table's lock, and keeps the snapshot.
+	if _, err := r.conn.Exec(ctx, "ROLLBACK TO unlocked"); err != nil {
+		return nil, errors.Join(failed, err)
+	}
+	return r.explainRead(failed), nil
+}
+
+func (r *tableReader) explainRead(err error) error {
+	unreadable := func(name string) bool { return strings.ContainsRune(name, utf8.RuneError) }
+	switch code := pgconnect.Code(err); code {
+	case pgerrcode.InsufficientPrivilege:
+		return problem.Newf(readFix, "role %q cannot read all of it: %w", r.config.User, err)
+	case pgerrcode.UntranslatableCharacter, pgerrcode.CharacterNotInRepertoire:
+		return problem.Newf(
+			"correct the row, or leave the table out with --exclude",
+			"a value has no UTF-8 form (%s)",
+			code,
+		)
+	case pgerrcode.ProgramLimitExceeded, pgerrcode.InternalError, pgerrcode.DataCorrupted:
+		return problem.New(
+			"correct the row (PostgreSQL sends at most 1 GB of text for one), or leave the table out with --exclude",
+			err,
+		)
+	case pgerrcode.UndefinedTable, pgerrcode.UndefinedColumn, pgerrcode.InvalidSchemaName, pgerrcode.LockNotAvailable:
+		if unreadable(r.facts.Name.String()) ||
+			slices.ContainsFunc(r.facts.Columns, func(c columnFacts) bool { return unreadable(c.Name) }) {
+			return problem.Newf("rename it, or leave the table out with --exclude", "a name in it is not UTF-8")
+		}
+		return streamer.ErrOutdated
+	case pgerrcode.InvalidTextRepresentation,
+		pgerrcode.NumericValueOutOfRange,
+		pgerrcode.InvalidDatetimeFormat,
+		pgerrcode.DatetimeFieldOverflow:
+		// The server's message would quote the key.
+		return errBadKey
+	}
+	return err
+}
+
+var errBadKey = errors.New("a key does not fit its column")
+
+func columnList(columns []columnFacts) string {
+	var names []string
+	for _, column := range columns {
+		names = append(names, pgconnect.Identifier(column.Name))
+	}
+	return strings.Join(names, ", ")
+}
+
+// read visits some columns of the rows that a clause selects. The values are valid during the visit.
+func (r *tableReader) read(
+	ctx context.Context,
+	columns []columnFacts,
+	clause string,
+	params [][]byte,
+	visit func(values [][]byte) error,
+) (err error) {
+	result := r.conn.PgConn().
+		ExecParams(ctx, fmt.Sprintf("SELECT %s FROM ONLY %s %s", columnList(columns), pgconnect.Table(r.facts.Name), clause), params, nil, nil, nil)
+	for first := true; err == nil && result.NextRow(); first = false {
+		// The query reads today's catalog, in which a name may stand for another column.
+		if first &&
+			!slices.EqualFunc(
+				result.FieldDescriptions(),
+				columns,
+				func(field pgconn.FieldDescription, c columnFacts) bool {
+					return int32(field.TableAttributeNumber) == c.Num
+				},
+			) {
+			err = streamer.ErrOutdated
+			break
+		}
+		for i, value := range result.Values() {
+			if int64(len(value)) > r.options.MaxValueSize {
+				err = capture.TooLarge(r.options.MaxValueSize, r.facts.Name, columns[i].Name, len(value))
+			}
+		}
+		if err == nil {
+			err = visit(result.Values())
+		}
+	}
+	if ctx.Err() != nil {
+		// Reading the rest would keep the lock from whoever waits for it.
+		_ = r.conn.PgConn().Conn().Close()
+	}
+	if _, closeErr := result.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}

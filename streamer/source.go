@@ -1,0 +1,54 @@
+// Package streamer turns a source's changes into batches, each change exactly once.
+//
+// Three goroutines overlap: the source receives, its loop appends to a Log, and the Log uploads.
+// Each waits for the next, so memory stays bounded when the store is slow.
+package streamer
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/vitals"
+	"github.com/waltrail/waltrail/internal/request"
+)
+
+// Source is a database that reports its changes.
+type Source interface {
+	// Identify names the database, and changes nothing in it.
+	Identify(ctx context.Context) (change.Identity, error)
+	// Start sets up capture for a new archive, and returns where that archive begins.
+	Start(ctx context.Context) (Position, error)
+	// Stream appends changes to the archive until ctx ends or the connection fails.
+	// It returns nil only after it has flushed the log.
+	Stream(ctx context.Context, archive Archive) error
+	// Close ends the source's connections.
+	Close()
+}
+
+// Archive is what a source streams into.
+type Archive struct {
+	ID string
+	// Once asks the source to return when it has caught up.
+	Once bool
+	// Vitals takes what only the source knows: its copies and the state of its tables.
+	Vitals *vitals.Stream
+	// Serve passes each pending request to take, which returns once the log has made it durable. It is due every RequestInterval.
+	Serve           func(ctx context.Context, take func(request.Request) error) error
+	RequestInterval time.Duration
+	// Open reads the newest batch and continues behind it. A source calls it once it is the only reader of its changes.
+	Open func(ctx context.Context) (*Log, error)
+}
+
+// Position is how far a source has been read.
+type Position struct {
+	// LSN is the end of the last whole transaction, or later if nothing happened since.
+	LSN int64
+	// Time is the commit time of that transaction.
+	Time time.Time
+	// Checkpoint is whatever else the source needs to resume, also inside a transaction.
+	Checkpoint json.RawMessage
+	// Unfinished means that the archive ends with changes of a transaction that is still open. Only diff sets it.
+	Unfinished bool
+}

@@ -1,0 +1,166 @@
+package streamer
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/waltrail/waltrail/internal/health/vitals"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+// uploader commits batches one at a time, in order: a later batch must never exist without the one before.
+type uploader struct {
+	store   store.Store
+	options Options
+
+	// Two buffers take turns: one is being sent while the other is being filled.
+	buffers [2]bytes.Buffer
+	queue   chan queuedBatch
+	// stopped is closed when the goroutine has ended, and cause says why.
+	stopped chan struct{}
+	cause   error
+	cancel  context.CancelFunc
+
+	durable   atomic.Int64
+	committed atomic.Bool
+	progress  chan struct{}
+}
+
+// queuedBatch with no file only proves that the batch before it is done.
+type queuedBatch struct {
+	footer parquet.BatchFooter
+	file   []byte
+	rows   map[vitals.RowKind]int64
+}
+
+func startUploader(ctx context.Context, s store.Store, durable int64, options Options) *uploader {
+	ctx, cancel := context.WithCancel(ctx)
+	u := &uploader{
+		store: s, options: options, cancel: cancel,
+		queue: make(chan queuedBatch), stopped: make(chan struct{}), progress: make(chan struct{}, 1),
+	}
+	u.durable.Store(durable)
+	go func() {
+		defer close(u.stopped)
+		u.cause = u.run(ctx)
+	}()
+	return u
+}
+
+// Durable returns the end of the newest committed batch: the only position that a source may be told.
+func (u *uploader) Durable() int64 { return u.durable.Load() }
+
+// Committed signals that Durable has moved.
+func (u *uploader) Committed() <-chan struct{} { return u.progress }
+
+// Failed is closed when no more batches can be committed. Flush then says why.
+func (u *uploader) Failed() <-chan struct{} { return u.stopped }
+
+func (u *uploader) upload(
+	footer parquet.BatchFooter,
+	rows map[vitals.RowKind]int64,
+	encode func(*bytes.Buffer) error,
+) error {
+	file := &u.buffers[footer.Number%2]
+	if int64(file.Cap()) > 2*u.options.BatchSize+1<<20 {
+		*file = bytes.Buffer{}
+	}
+	if err := encode(file); err != nil {
+		return fmt.Errorf("encode batch %d: %w", footer.Number, err)
+	}
+	return u.enqueue(queuedBatch{footer, file.Bytes(), rows})
+}
+
+func (u *uploader) drain() error { return u.enqueue(queuedBatch{}) }
+
+func (u *uploader) enqueue(batch queuedBatch) error {
+	select {
+	case u.queue <- batch:
+		return nil
+	case <-u.stopped:
+		return u.cause
+	}
+}
+
+func (u *uploader) close() {
+	u.cancel()
+	<-u.stopped
+}
+
+func (u *uploader) run(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case batch := <-u.queue:
+			if batch.file == nil {
+				continue
+			}
+			u.options.Vitals.Uploading()
+			if err := u.commit(ctx, batch); err != nil {
+				return err
+			}
+			u.durable.Store(batch.footer.EndLSN)
+			u.committed.Store(true)
+			u.options.Vitals.Committed(batch.footer.Number, batch.rows)
+			select {
+			case u.progress <- struct{}{}:
+			default:
+			}
+			u.options.Logger.Debug("batch committed", "batch", batch.footer.Number,
+				"changes", batch.footer.LastSeq-batch.footer.FirstSeq+1, "bytes", len(batch.file))
+		}
+	}
+}
+
+func (u *uploader) commit(ctx context.Context, batch queuedBatch) error {
+	var patience time.Duration
+	if u.options.Once {
+		patience = oncePatience
+	}
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := commitBatch(ctx, u.store, batch.footer, batch.file)
+		if errors.Is(err, store.ErrConflict) || problem.IsPermanent(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(patience), backoff.WithNotify(func(err error, wait time.Duration) {
+		u.options.Vitals.UploadFailed(err)
+		u.options.Logger.Warn(
+			"upload failed",
+			"batch",
+			batch.footer.Number,
+			"error",
+			err,
+			"retry_in",
+			wait.Round(time.Millisecond),
+		)
+	}))
+	return err
+}
+
+func commitBatch(ctx context.Context, s store.Store, footer parquet.BatchFooter, file []byte) error {
+	key := store.Batches.Key(footer.Number)
+	err := store.Commit(ctx, s, key, bytes.NewReader(file), map[string]string{
+		"start-lsn": strconv.FormatInt(footer.StartLSN, 10),
+		"end-lsn":   strconv.FormatInt(footer.EndLSN, 10),
+	})
+	if err != nil || footer.Number == 1 {
+		return err
+	}
+	// Batches expire oldest first. If the one before is gone, this number may have been used and expired while we slept.
+	exists, err := s.Exists(ctx, store.Batches.Key(footer.Number-1))
+	if err == nil && !exists {
+		return fmt.Errorf("%s follows an expired batch: %w", key, store.ErrConflict)
+	}
+	return err
+}
