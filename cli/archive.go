@@ -35,7 +35,7 @@ func (a *App) AddLock(flags *pflag.FlagSet) {
 }
 
 func (l objectLock) apply(archive store.Store) error {
-	bucket, onS3 := archive.(*store.S3)
+	bucket, onS3 := archive.Bucket()
 	switch {
 	case l.period == 0:
 	case !onS3:
@@ -67,7 +67,7 @@ func (a *App) applyTierKeys(archive store.Store) error {
 		}
 		keys[tier], _ = awsconfig.KMSKey(key)
 	}
-	if bucket, onS3 := archive.(*store.S3); onS3 {
+	if bucket, onS3 := archive.Bucket(); onS3 {
 		bucket.EncryptTiers(keys)
 	} else if len(keys) > 0 {
 		return problem.Newf("keep the archive on S3, or leave --tier-key out", "a directory has no KMS keys")

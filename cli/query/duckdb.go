@@ -127,7 +127,7 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 
 // bucketAccess lends DuckDB our credentials. They go through its environment, so that they are in no file or command line.
 func bucketAccess(ctx context.Context, archive store.Store) (sql string, environment []string, err error) {
-	bucket, isBucket := archive.(*store.S3)
+	bucket, isBucket := archive.Bucket()
 	if !isBucket {
 		return "", nil, nil
 	}

@@ -49,7 +49,7 @@ func defineViews(ctx context.Context, archive store.Store, folder string, option
 	}
 	if d.SQL != "" && !listsCatalog.MatchString(d.SQL) {
 		// On S3, hashing would mean downloading everything for any query.
-		_, remote := archive.(*store.S3)
+		_, remote := archive.Bucket()
 		d.words = map[string]bool{}
 		d.checked = !remote
 		for _, w := range word.FindAllString(strings.ToLower(d.SQL), -1) {

@@ -43,6 +43,8 @@ func (d *directory) Location(key string) string {
 	return filepath.Join(d.root, filepath.FromSlash(key))
 }
 
+func (d *directory) Bucket() (Bucket, bool) { return nil, false }
+
 func (d *directory) Create(ctx context.Context, key string, body Body, _ map[string]string) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -71,6 +71,9 @@ type Access struct {
 	Endpoint string
 }
 
+// Bucket implements Store.
+func (s *S3) Bucket() (Bucket, bool) { return s, true }
+
 // Access resolves the credentials in use.
 func (s *S3) Access(ctx context.Context) (Access, error) {
 	options := s.client.Options()

@@ -11,6 +11,7 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/problem"
 )
@@ -58,6 +59,18 @@ type Store interface {
 	Forget(ctx context.Context, folder string, unwanted func(key string) bool) error
 	// Location is the path or URL by which other programs reach the key.
 	Location(key string) string
+	// Bucket returns the features that only S3 has, or false for a store that is not on S3.
+	Bucket() (Bucket, bool)
+}
+
+// Bucket is what a store on S3 can do besides keeping objects.
+type Bucket interface {
+	// Access returns what another program, such as DuckDB, needs to read the bucket.
+	Access(ctx context.Context) (Access, error)
+	// Lock puts each manifest and seal that is created from now on under Object Lock.
+	Lock(period time.Duration, compliance bool)
+	// EncryptTiers sets the KMS key, by tier name, with which S3 encrypts each tier's new files.
+	EncryptTiers(keys map[string]string)
 }
 
 // Open returns the store at a directory path or an s3://bucket/prefix URL. It writes nothing.

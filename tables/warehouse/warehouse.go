@@ -75,7 +75,7 @@ func (o Options) kind() string {
 
 // Check refuses options that cannot work with an archive.
 func (o Options) Check(archive store.Store) error {
-	_, onS3 := archive.(*store.S3)
+	_, onS3 := archive.Bucket()
 	switch kind := o.kind(); {
 	case kind == "glue" && !onS3:
 		return problem.Newf(

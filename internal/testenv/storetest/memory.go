@@ -143,6 +143,9 @@ func (s *Memory) Location(key string) string {
 	return "memory://archive/" + key
 }
 
+// Bucket implements store.Store.
+func (s *Memory) Bucket() (store.Bucket, bool) { return nil, false }
+
 func (s *Memory) read(ctx context.Context, key string) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
