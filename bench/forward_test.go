@@ -33,19 +33,13 @@ func TestForwardToKafka(t *testing.T) {
 	a.run("run", "--once")
 	forwarding := func(name string, flags ...string) contender {
 		return contender{name, func(int) sample {
-			cluster, err := kfake.NewCluster(
-				kfake.NumBrokers(1),
-				kfake.AllowAutoTopicCreation(),
-				kfake.DefaultNumPartitions(6),
-			)
+			cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(),
+				kfake.DefaultNumPartitions(6))
 			require.NoError(t, err)
 			defer cluster.Close()
 			result := a.run(append([]string{"forward", "--to", "kafka://" + cluster.ListenAddrs()[0]}, flags...)...)
-			client, err := kgo.NewClient(
-				kgo.SeedBrokers(cluster.ListenAddrs()...),
-				kgo.ConsumeRegex(),
-				kgo.ConsumeTopics("products$"),
-			)
+			client, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeRegex(),
+				kgo.ConsumeTopics("products$"))
 			require.NoError(t, err)
 			defer client.Close()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -58,12 +52,8 @@ func TestForwardToKafka(t *testing.T) {
 			return result
 		}}
 	}
-	race(
-		"to Kafka",
-		streaming,
-		forwarding("`forward`, Debezium's envelope"),
-		forwarding("`forward --format flat`", "--format", "flat"),
-	)
+	race("to Kafka", streaming, forwarding("`forward`, Debezium's envelope"),
+		forwarding("`forward --format flat`", "--format", "flat"))
 }
 
 // TestForwardToRedis takes the commit times from the events, and the times of arrival from the stream's ids, on one clock.
@@ -91,11 +81,8 @@ func TestForwardToRedis(t *testing.T) {
 		pgbench("-n", "-R", "500", "-T", "30", "-f", insert)(s)
 		client := redis.NewClient(&redis.Options{Addr: address})
 		rows := s.SQL(t, "SELECT count(*) FROM tick")
-		testenv.Eventually(
-			t,
-			"every row has arrived",
-			func() bool { return fmt.Sprint(client.XLen(t.Context(), "tick").Val()) == rows },
-		)
+		testenv.Eventually(t, "every row has arrived",
+			func() bool { return fmt.Sprint(client.XLen(t.Context(), "tick").Val()) == rows })
 		running.Stop(syscall.SIGTERM)
 		var waits []int64
 		for _, entry := range client.XRange(t.Context(), "tick", "-", "+").Val() {
@@ -110,13 +97,8 @@ func TestForwardToRedis(t *testing.T) {
 			waits = append(waits, arrived-event.Source.Committed)
 		}
 		slices.Sort(waits)
-		fmt.Printf(
-			"| %s | %d ms | %d ms | %d ms |\n",
-			name,
-			waits[len(waits)/2],
-			waits[len(waits)*99/100],
-			waits[len(waits)-1],
-		)
+		fmt.Printf("| %s | %d ms | %d ms | %d ms |\n", name, waits[len(waits)/2], waits[len(waits)*99/100],
+			waits[len(waits)-1])
 		require.NoError(t, client.Close())
 	}
 }

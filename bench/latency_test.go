@@ -42,13 +42,11 @@ func TestLatency(t *testing.T) {
 		stored = append(stored, fmt.Sprintf("('s3:/%s', %d)", path, at.(time.Time).UnixMicro()))
 		return true
 	})
-	fmt.Printf(
-		"\n| Transactions a second | Commit to durable, median | p99 | Most |\n|--:|--:|--:|--:|\n%s\n",
+	fmt.Printf("\n| Transactions a second | Commit to durable, median | p99 | Most |\n|--:|--:|--:|--:|\n%s\n",
 		a.duck(fmt.Sprintf(`
 		SELECT '', count(*) // %d, format('{:.3f} s', median(wait)), format('{:.3f} s', quantile(wait, 0.99)), format('{:.3f} s', max(wait)), ''
 		FROM (SELECT (durable - epoch_us(commit_time)) / 1e6 AS wait FROM raw JOIN (VALUES %s) stored(filename, durable) USING (filename) WHERE op = 'c')`,
-			length, strings.Join(stored, ", "))),
-	)
+			length, strings.Join(stored, ", "))))
 }
 
 // TestHugeCommit measures what protocol 1 costs: nothing is sent before the commit, and the server spills meanwhile.
@@ -63,13 +61,8 @@ func TestHugeCommit(t *testing.T) {
 	insertProducts(1, 1_000_000)(s)
 	committed := time.Now()
 	end := s.SQL(t, "SELECT pg_current_wal_insert_lsn()")
-	s.SQL(
-		t,
-		fmt.Sprintf(
-			`DO $$ BEGIN WHILE (SELECT confirmed_flush_lsn < '%s' FROM pg_replication_slots) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$`,
-			end,
-		),
-	)
+	s.SQL(t, fmt.Sprintf(`DO $$ BEGIN WHILE (SELECT confirmed_flush_lsn < '%s' FROM pg_replication_slots) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$`,
+		end))
 	lag := time.Since(committed)
 	a.checkBatches(1_000_000)
 	fmt.Printf(

@@ -31,18 +31,10 @@ func TestLookup(t *testing.T) {
 	before := s.served.Load()
 	took := a.run("history", "products", key)
 	read := float64(s.served.Load() - before)
-	if life := testenv.Output(
-		t,
-		a.command("history", "products", key),
-	); !strings.Contains(life, "sku: SKU-4711\n") ||
+	if life := testenv.Output(t, a.command("history", "products", key)); !strings.Contains(life, "sku: SKU-4711\n") ||
 		!strings.HasSuffix(life, "→ 1") {
 		t.Fatalf("the row's life is incomplete:\n%s", life)
 	}
-	fmt.Printf(
-		"\n| History of 10 million changes | `history` of one key reads | Share | Time on S3 + 50 ms |\n|--:|--:|--:|--:|\n| %.0f MB | %.1f MB | %.2f%% | %.1f s |\n",
-		total/1e6,
-		read/1e6,
-		100*read/total,
-		took.seconds,
-	)
+	fmt.Printf("\n| History of 10 million changes | `history` of one key reads | Share | Time on S3 + 50 ms |\n|--:|--:|--:|--:|\n| %.0f MB | %.1f MB | %.2f%% | %.1f s |\n",
+		total/1e6, read/1e6, 100*read/total, took.seconds)
 }

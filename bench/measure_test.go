@@ -89,15 +89,7 @@ func race(title string, contenders ...contender) {
 		middle, low, high := median(samples[i], seconds)
 		cpu, _, _ := median(samples[i], func(s sample) float64 { return s.cpu })
 		_, _, peak := median(samples[i], func(s sample) float64 { return float64(s.peakMiB) })
-		fmt.Printf(
-			"| %s | %.2f s | %.2f–%.2f | %.2f | %.1f s | %.0f MiB |\n",
-			c.name,
-			middle,
-			low,
-			high,
-			middle/base,
-			cpu,
-			peak,
-		)
+		fmt.Printf("| %s | %.2f s | %.2f–%.2f | %.2f | %.1f s | %.0f MiB |\n", c.name, middle, low, high, middle/base,
+			cpu, peak)
 	}
 }

@@ -33,13 +33,8 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	server := testenv.StartPostgres(
-		t,
-		"shared_buffers=512MB",
-		"max_wal_size=16GB",
-		"autovacuum=off",
-		"max_locks_per_transaction=1024",
-	)
+	server := testenv.StartPostgres(t, "shared_buffers=512MB", "max_wal_size=16GB", "autovacuum=off",
+		"max_locks_per_transaction=1024")
 	s := &site{Database: server.NewDatabase(t), t: t, home: t.TempDir()}
 	s.endpoint = testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if strings.Contains(r.UserAgent(), "aws-sdk-go") {
@@ -79,15 +74,9 @@ func (a archive) command(args ...string) *exec.Cmd {
 		program = "waltrail-streamer"
 	}
 	command := exec.Command(filepath.Join(programs, program), args...)
-	command.Env = append(
-		os.Environ(),
-		"HOME="+a.home,
-		"XDG_CONFIG_HOME="+filepath.Join(a.home, "config"),
-		"AWS_ENDPOINT_URL="+a.endpoint,
-		"WALTRAIL_SOURCE="+a.URL(),
-		"WALTRAIL_ARCHIVE="+a.location,
-		"WALTRAIL_SLOT="+a.slot,
-	)
+	command.Env = append(os.Environ(), "HOME="+a.home, "XDG_CONFIG_HOME="+filepath.Join(a.home, "config"),
+		"AWS_ENDPOINT_URL="+a.endpoint, "WALTRAIL_SOURCE="+a.URL(), "WALTRAIL_ARCHIVE="+a.location,
+		"WALTRAIL_SLOT="+a.slot)
 	return command
 }
 
@@ -96,19 +85,14 @@ func (a archive) run(args ...string) sample { return measure(a.t, a.command(args
 // duck runs SQL over a view named raw of the batch files.
 func (a archive) duck(sql string) string {
 	return testenv.DuckDB(a.t, testenv.DuckDBSecret(a.endpoint)+
-		fmt.Sprintf(
-			"CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n%s",
-			a.location,
-			sql,
-		))
+		fmt.Sprintf("CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n%s", a.location,
+			sql))
 }
 
 // checkBatches demands so many row changes, and every seq once.
 func (a archive) checkBatches(rows int) {
 	a.t.Helper()
-	got := a.duck(
-		"SELECT count(*) FILTER (op IN ('c', 'u', 'd', 'r')), max(seq) - count(DISTINCT seq), max(seq) - count(*) FROM raw",
-	)
+	got := a.duck("SELECT count(*) FILTER (op IN ('c', 'u', 'd', 'r')), max(seq) - count(DISTINCT seq), max(seq) - count(*) FROM raw")
 	if want := fmt.Sprintf("%d|0|0", rows); got != want {
 		a.t.Fatalf("row changes, missing, doubled: got %s, want %s", got, want)
 	}
@@ -117,11 +101,8 @@ func (a archive) checkBatches(rows int) {
 // checkWarehouse demands that the current tables hold as many rows as the source's.
 func (a archive) checkWarehouse() {
 	a.t.Helper()
-	count := a.SQL(
-		a.t,
-		`SELECT format('SELECT sum(n) FROM (%s) each_table', string_agg(format('SELECT count(*) AS n FROM %I', tablename), ' UNION ALL '))
-		FROM (SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1 LIMIT 10) some_tables`,
-	)
+	count := a.SQL(a.t, `SELECT format('SELECT sum(n) FROM (%s) each_table', string_agg(format('SELECT count(*) AS n FROM %I', tablename), ' UNION ALL '))
+		FROM (SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1 LIMIT 10) some_tables`)
 	_, got, _ := strings.Cut(
 		testenv.Output(a.t, a.command("query", "--csv", "--duckdb", testenv.OfflineDuckDB(a.t), count)),
 		"\n",

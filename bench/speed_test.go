@@ -53,26 +53,9 @@ func (b *backlog) recvlogical() contender {
 	return contender{"`pg_recvlogical` to /dev/null", func(int) sample {
 		b.SQL(b.t, "SELECT pg_copy_logical_replication_slot('"+baseSlot+"', 'discarded')")
 		defer b.SQL(b.t, "SELECT pg_sleep(0.2); SELECT pg_drop_replication_slot('discarded')")
-		return measure(
-			b.t,
-			b.Client(
-				"pg_recvlogical",
-				"--slot",
-				"discarded",
-				"--start",
-				"--endpos",
-				b.end,
-				"--fsync-interval",
-				"0",
-				"--file",
-				os.DevNull,
-				"-o",
-				"proto_version=1",
-				"-o",
-				"publication_names="+b.publications,
-				"--dbname",
-			),
-		)
+		return measure(b.t, b.Client("pg_recvlogical", "--slot", "discarded", "--start", "--endpos", b.end,
+			"--fsync-interval", "0", "--file", os.DevNull, "-o", "proto_version=1",
+			"-o", "publication_names="+b.publications, "--dbname"))
 	}}
 }
 
@@ -106,10 +89,8 @@ func TestDrain(t *testing.T) {
 				b.draining("`run --once`, directory", false, "run"),
 			}
 			if w.name == "huge" {
-				contenders = append(
-					contenders,
-					b.serverAlone("The server decoding alone, protocol 2", "'proto_version', '2', 'streaming', 'on'"),
-				)
+				contenders = append(contenders,
+					b.serverAlone("The server decoding alone, protocol 2", "'proto_version', '2', 'streaming', 'on'"))
 			}
 			b.fill()
 			race(w.name, contenders...)
@@ -137,8 +118,7 @@ func TestHistorySize(t *testing.T) {
 	a.run("run", "--once")
 	b.fill()
 	a.run("run", "--once")
-	sizes := testenv.DuckDB(
-		t,
+	sizes := testenv.DuckDB(t,
 		strings.NewReplacer("$own", b.home+"/own.parquet", "$files", a.location+"/history/*/*.parquet").Replace(`
 		CREATE VIEW files AS SELECT DISTINCT file_name FROM parquet_metadata('$files') WHERE path_in_schema = 'sku';
 		COPY (SELECT id::UUID AS id, tenant_id, sku, title, price_cents, weight, in_stock, attrs, created_on, updated_at
@@ -147,7 +127,6 @@ func TestHistorySize(t *testing.T) {
 		CREATE VIEW ours AS SELECT path_in_schema AS name, sum(total_compressed_size) AS bytes FROM parquet_metadata('$files') SEMI JOIN files USING (file_name) GROUP BY ALL;
 		SELECT '', coalesce(name, 'All'), sum(duck.bytes), sum(ours.bytes), round(sum(ours.bytes) / sum(duck.bytes), 2), ''
 		FROM duck JOIN ours USING (name) GROUP BY ROLLUP (name) ORDER BY name;
-		SELECT '', 'With the system''s columns', '', sum(bytes), '', '' FROM ours`),
-	)
+		SELECT '', 'With the system''s columns', '', sum(bytes), '', '' FROM ours`))
 	fmt.Printf("\n| Column | DuckDB's bytes | History's bytes | Ratio |\n|---|--:|--:|--:|\n%s\n", sizes)
 }

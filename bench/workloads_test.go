@@ -58,14 +58,10 @@ func manyTables(tables int) workload {
 	return workload{
 		name:    "tables",
 		changes: 200 * tables,
-		setUp: script(
-			`SELECT format('CREATE TABLE t%%s (id int PRIMARY KEY, body text, at timestamptz)', g) FROM generate_series(0, %d) g \gexec`,
-			tables-1,
-		),
-		change: inTransactions(10*tables, fmt.Sprintf(
-			`EXECUTE format('INSERT INTO t%%s SELECT i, md5(i::text), now() FROM generate_series($1, $1 + 19) i', b %% %d) USING b * 20`,
-			tables,
-		)),
+		setUp: script(`SELECT format('CREATE TABLE t%%s (id int PRIMARY KEY, body text, at timestamptz)', g) FROM generate_series(0, %d) g \gexec`,
+			tables-1),
+		change: inTransactions(10*tables, fmt.Sprintf(`EXECUTE format('INSERT INTO t%%s SELECT i, md5(i::text), now() FROM generate_series($1, $1 + 19) i', b %% %d) USING b * 20`,
+			tables)),
 	}
 }
 
@@ -83,10 +79,8 @@ func wideRows() workload {
 		name:    "wide",
 		changes: 100_000,
 		setUp:   script("CREATE TABLE wide (id int PRIMARY KEY%s)", columns),
-		change: inTransactions(
-			1000,
-			"INSERT INTO wide SELECT i"+values+" FROM generate_series(b * 100, b * 100 + 99) i",
-		),
+		change: inTransactions(1000,
+			"INSERT INTO wide SELECT i"+values+" FROM generate_series(b * 100, b * 100 + 99) i"),
 	}
 }
 
@@ -105,10 +99,8 @@ var workloads = []workload{
 		name:    "large",
 		changes: 3000,
 		setUp:   script("CREATE TABLE documents (id int PRIMARY KEY, body text)"),
-		change: inTransactions(
-			3000,
-			"INSERT INTO documents SELECT b, string_agg(md5(b || '.' || i), '') FROM generate_series(1, 3200) i",
-		),
+		change: inTransactions(3000,
+			"INSERT INTO documents SELECT b, string_agg(md5(b || '.' || i), '') FROM generate_series(1, 3200) i"),
 	},
 	manyTables(1000),
 	{name: "huge", changes: 1_000_000, setUp: productsTable, change: insertProducts(1, 1_000_000)},

@@ -1,7 +1,8 @@
+//go:build integration
+
 package e2e
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 
@@ -24,25 +25,13 @@ func TestWrongSource(t *testing.T) {
 		CREATE ROLE reader LOGIN REPLICATION PASSWORD 'hunter2' IN ROLE pg_read_all_data; CREATE TABLE tick (n int PRIMARY KEY)`)
 	from := func(url string) []string { return args("run", "--once", "--source", url) }
 	s.refused(2, from(" "), "--source is missing", "WALTRAIL_SOURCE")
-	s.refused(
-		2,
-		from("postgres://u:hunter2@127.0.0.1:port/db"),
-		"not a valid PostgreSQL connection string",
-		"postgres://user:password@host",
-	)
+	s.refused(2, from("postgres://u:hunter2@127.0.0.1:port/db"), "not a valid PostgreSQL connection string",
+		"postgres://user:password@host")
 	s.refused(1, from("postgres://u:hunter2@127.0.0.1:1/db"), "connection refused", "check the host, port")
-	s.refused(
-		1,
-		from(s.db.As("plain:hunter2x").URL()),
-		"password authentication failed",
-		"correct the user or password",
-	)
-	s.refused(
-		1,
-		from(strings.Replace(s.db.URL(), s.db.Name, "absent", 1)),
-		`"absent" does not exist`,
-		"correct the database name",
-	)
+	s.refused(1, from(s.db.As("plain:hunter2x").URL()), "password authentication failed",
+		"correct the user or password")
+	s.refused(1, from(strings.Replace(s.db.URL(), s.db.Name, "absent", 1)), `"absent" does not exist`,
+		"correct the database name")
 	s.refused(1, from(s.db.As("plain:hunter2").URL()), `ALTER ROLE "plain" REPLICATION`)
 	s.refused(1, from(s.db.As("blind:hunter2").URL()), "lacks permission to read public.tick", "GRANT")
 	s.refused(1, from(s.db.As("reader:hunter2").URL()), "create the publications", "init --print")
@@ -50,25 +39,7 @@ func TestWrongSource(t *testing.T) {
 }
 
 func TestWrongWalLevel(t *testing.T) {
-	newSite(
-		t,
-		"wal_level=replica",
-	).refused(1, args("run"), `wal_level is "replica"`, "ALTER SYSTEM SET wal_level = logical")
-}
-
-func TestWrongBucket(t *testing.T) {
-	s := newSite(t).onS3(testenv.StartVersity(t))
-	s.refused(1, args("run", "--archive", "s3://absent/x"), `bucket "absent" does not exist`, "create it")
-	s.refused(2, args("run", "--archive", "gs://bucket"), "give a directory or s3://")
-	s.env = append(s.env, "AWS_SECRET_ACCESS_KEY=hunter2")
-	s.refused(1, args("run"), "check the AWS credentials")
-	s.onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		r.Header.Del("If-None-Match")
-		server.ServeHTTP(w, r)
-	}))
-	s.refused(1, args("run"), "ignores If-None-Match")
-	s.refused(1, args("run"), "ignores If-None-Match")
-	equal(t, "slots left behind", s.sql("SELECT count(*) FROM pg_replication_slots"), "0")
+	newSite(t, "wal_level=replica").refused(1, args("run"), `wal_level is "replica"`, "ALTER SYSTEM SET wal_level = logical")
 }
 
 func TestSlotOrArchiveOfAnother(t *testing.T) {
@@ -82,11 +53,8 @@ func TestSlotOrArchiveOfAnother(t *testing.T) {
 	other := s.db.NewDatabase(t)
 	s.refused(1, args("stream", "--archive", t.TempDir()), "in use by another archive", "its own --slot")
 	s.refused(1, args("stream", "--source", other.URL()), "belongs to another database", "an archive of its own")
-	s.refused(
-		1,
-		args("stream", "--source", other.URL(), "--archive", t.TempDir(), "--slot", "waltrail_"+s.db.Name),
-		"belongs to another database or program",
-	)
+	s.refused(1, args("stream", "--source", other.URL(), "--archive", t.TempDir(), "--slot", "waltrail_"+s.db.Name),
+		"belongs to another database or program")
 	s.run("stream", "--once")
 	s.checkSeq()
 	equal(t, "inserts", s.duck("SELECT count(*) FROM raw WHERE op = 'c'"), "1")
@@ -99,15 +67,7 @@ func TestFullDisk(t *testing.T) {
 	s.sql("INSERT INTO tick SELECT md5(g::text) FROM generate_series(1, 20000) g")
 	// A limit on file size makes writes fail halfway, as a full disk does, and needs no privileges.
 	limited := s.command()
-	limited.Path, limited.Args = testenv.Program(
-		t,
-		"sh",
-	), args(
-		"sh",
-		"-c",
-		`ulimit -f 64 && exec "$0" stream --once`,
-		binary,
-	)
+	limited.Path, limited.Args = testenv.Program(t, "sh"), args("sh", "-c", `ulimit -f 64 && exec "$0" stream --once`, binary)
 	output, _ := limited.CombinedOutput()
 	equal(t, "exit status", limited.ProcessState.ExitCode(), 1)
 	contains(t, string(output), "the disk is full", "nothing is lost")

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -26,10 +28,8 @@ func TestEveryKindOfChangeInCommitOrder(t *testing.T) {
 		equal(
 			t,
 			"changes",
-			s.query(
-				`SELECT op, table_name, before['id'] AS was, after['id'] AS id, coalesce(after['body'], after['content']) AS text, tx_id > 0 AS tx
-			FROM changes WHERE op NOT IN ('s', 'b', 'e') ORDER BY seq`,
-			),
+			s.query(`SELECT op, table_name, before['id'] AS was, after['id'] AS id, coalesce(after['body'], after['content']) AS text, tx_id > 0 AS tx
+			FROM changes WHERE op NOT IN ('s', 'b', 'e') ORDER BY seq`),
 			lines(
 				"op,table_name,was,id,text,tx",
 				"r,note,NULL,1,copied,NULL",
@@ -52,35 +52,23 @@ func TestUnsentValuesAreMissingKeys(t *testing.T) {
 	s.run("stream", "--once")
 	s.sql("UPDATE doc SET rev = NULL; DELETE FROM doc")
 	s.run("stream", "--once")
-	equal(
-		t,
-		"images",
-		s.duck("SELECT op, before, after FROM raw WHERE op IN ('u', 'd') ORDER BY seq"),
-		lines("u|NULL|{id=1, rev=NULL}", "d|{id=1}|NULL"),
-	)
+	equal(t, "images", s.duck("SELECT op, before, after FROM raw WHERE op IN ('u', 'd') ORDER BY seq"),
+		lines("u|NULL|{id=1, rev=NULL}", "d|{id=1}|NULL"))
 }
 
 func TestValuesIgnoreTheDatabasesSettings(t *testing.T) {
 	s := newSite(t)
 	const insert = `INSERT INTO odd VALUES (DEFAULT, '2024-02-03', '2024-02-03 04:05:06.789+09', '1 mon -2 days', 0.1::float8 + 0.2, '\x00ff', 'odd');`
-	s.sql(
-		"CREATE TABLE odd (id serial PRIMARY KEY, d date, tz timestamptz, span interval, f float8, raw bytea, r regclass);" + insert + `
+	s.sql("CREATE TABLE odd (id serial PRIMARY KEY, d date, tz timestamptz, span interval, f float8, raw bytea, r regclass);" + insert + `
 		SELECT format('ALTER DATABASE %I SET %s', current_database(), setting) FROM unnest(ARRAY['DateStyle = German', 'TimeZone = ''Asia/Kathmandu''',
 		'IntervalStyle = sql_standard', 'extra_float_digits = -3', 'bytea_output = escape', 'search_path = public',
-		'default_transaction_read_only = on', 'default_transaction_isolation = serializable']) setting \gexec`,
-	)
+		'default_transaction_read_only = on', 'default_transaction_isolation = serializable']) setting \gexec`)
 	s.run("stream", "--once")
 	s.sql("SET default_transaction_read_only = off;" + insert)
 	s.run("stream", "--once")
 	const want = `2024-02-03|2024-02-02 19:05:06.789+00|1 mon -2 days|0.30000000000000004|\x00ff|public.odd`
-	equal(
-		t,
-		"the copied and the streamed row",
-		s.duck(
-			"SELECT after['d'], after['tz'], after['span'], after['f'], after['raw'], after['r'] FROM raw WHERE op IN ('r', 'c')",
-		),
-		lines(want, want),
-	)
+	equal(t, "the copied and the streamed row", s.duck("SELECT after['d'], after['tz'], after['span'], after['f'], after['raw'], after['r'] FROM raw WHERE op IN ('r', 'c')"),
+		lines(want, want))
 }
 
 func TestEncodings(t *testing.T) {
@@ -110,17 +98,13 @@ func TestSnapshotOfInheritancePartitionsAndGeneratedColumns(t *testing.T) {
 		INSERT INTO sale VALUES (10, 1), (20, 2);
 		CREATE TABLE tile (w int, area int GENERATED ALWAYS AS (w * w) STORED, h int); INSERT INTO tile (w, h) VALUES (3, 4)`)
 	s.run("stream", "--once")
-	equal(
-		t,
-		"copied rows",
-		s.duck("SELECT table_name, source['partition'], after FROM raw WHERE op = 'r' ORDER BY 1, 2"),
-		lines(
+	equal(t, "copied rows",
+		s.duck("SELECT table_name, source['partition'], after FROM raw WHERE op = 'r' ORDER BY 1, 2"), lines(
 			"child|NULL|{id=2, extra=e}",
 			"parent|NULL|{id=1}",
 			"sale|public.sale_1|{id=10, zone=1}",
 			"sale|public.sale_2|{zone=2, id=20}",
-			"tile|NULL|{w=3, area=9, h=4}"),
-	)
+			"tile|NULL|{w=3, area=9, h=4}"))
 }
 
 func TestPatterns(t *testing.T) {
@@ -132,22 +116,16 @@ func TestPatterns(t *testing.T) {
 	s.sql(`CREATE TABLE sales.b (n int); CREATE TABLE sales.b_secret (n int);
 		INSERT INTO sales.b VALUES (5); INSERT INTO sales.b_secret VALUES (6); INSERT INTO sales.a_secret VALUES (7); INSERT INTO other VALUES (8)`)
 	s.run("stream", "--once")
-	equal(
-		t,
-		"tables and values",
-		s.duck("SELECT DISTINCT table_name, max(after['n']) FROM raw GROUP BY 1 ORDER BY 1"),
-		lines("Odd.Name|3", "a|1", "b|5"),
-	)
+	equal(t, "tables and values", s.duck("SELECT DISTINCT table_name, max(after['n']) FROM raw GROUP BY 1 ORDER BY 1"),
+		lines("Odd.Name|3", "a|1", "b|5"))
 }
 
 func TestMessagesCannotImitateTheEventTrigger(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE tick (n int PRIMARY KEY)")
 	s.run("stream", "--once")
-	s.sql(
-		`SELECT pg_logical_emit_message(true, 'waltrail.internal:1', format('{"catalog": {"snapshot": "1:1:"}, "dropped": [%s]}', 'tick'::regclass::oid));
-		INSERT INTO tick VALUES (1)`,
-	)
+	s.sql(`SELECT pg_logical_emit_message(true, 'waltrail.internal:1', format('{"catalog": {"snapshot": "1:1:"}, "dropped": [%s]}', 'tick'::regclass::oid));
+		INSERT INTO tick VALUES (1)`)
 	s.run("stream", "--once")
 	equal(t, "operations", s.duck("SELECT string_agg(op, '' ORDER BY seq) FROM raw"), "sbec")
 }

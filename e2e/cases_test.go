@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -30,13 +32,8 @@ func sameRows(t *testing.T, got, want []string) {
 	t.Helper()
 	for i := range max(len(got), len(want)) {
 		if i >= len(got) || i >= len(want) || got[i] != want[i] {
-			t.Fatalf(
-				"%d rows, want %d; from the first difference:\n got %.300q\nwant %.300q",
-				len(got),
-				len(want),
-				got[min(i, len(got)):min(i+3, len(got))],
-				want[min(i, len(want)):min(i+3, len(want))],
-			)
+			t.Fatalf("%d rows, want %d; from the first difference:\n got %.300q\nwant %.300q", len(got), len(want),
+				got[min(i, len(got)):min(i+3, len(got))], want[min(i, len(want)):min(i+3, len(want))])
 		}
 	}
 }
@@ -44,9 +41,7 @@ func sameRows(t *testing.T, got, want []string) {
 // copiesAfter lists the tables and partitions whose rows were copied after a seq.
 func (s *site) copiesAfter(seq string) string {
 	s.t.Helper()
-	return s.duck(
-		"SELECT coalesce(string_agg(DISTINCT name, ' ' ORDER BY name), '') FROM (SELECT coalesce(source['partition'][8:], table_name) AS name FROM raw WHERE op = 'r' AND seq > " + seq + ")",
-	)
+	return s.duck("SELECT coalesce(string_agg(DISTINCT name, ' ' ORDER BY name), '') FROM (SELECT coalesce(source['partition'][8:], table_name) AS name FROM raw WHERE op = 'r' AND seq > " + seq + ")")
 }
 
 // silentChanges has the tables whose rows change with no row events. No other may be copied again.
@@ -69,28 +64,38 @@ var madeUnwatched = map[string][]string{
 	"table-swap-and-recreate": {"price", "scratch"},
 }
 
-// TestCases runs the two ways that differ most. The heavy tests run the other two.
-func TestCases(t *testing.T) {
-	t.Parallel()
-	runCases(t, true, true)
+// caseRun is one way to run the cases.
+type caseRun struct {
+	// trigger installs the event trigger. Without it, the streamer polls the catalog.
+	trigger bool
+	// live has the streamer running during the changes. Otherwise it starts after them.
+	live bool
+	// check is a further check of the finished archive, if set.
+	check func(*site)
 }
 
-func runCases(t *testing.T, trigger, live bool) {
+// The tests of other services run the cases live, and the heavy tests run them with no event trigger.
+func TestCasesAfterAStop(t *testing.T) {
+	t.Parallel()
+	runCases(t, caseRun{trigger: true})
+}
+
+func runCases(t *testing.T, run caseRun) {
 	files, _ := filepath.Glob("testdata/cases/*.sql")
 	equal(t, "there are cases", len(files) > 0, true)
-	t.Run(fmt.Sprintf("trigger=%t,live=%t", trigger, live), func(t *testing.T) {
+	t.Run(fmt.Sprintf("trigger=%t,live=%t", run.trigger, run.live), func(t *testing.T) {
 		t.Parallel()
 		server := testenv.StartPostgres(t)
 		for _, file := range files {
 			name := strings.TrimSuffix(filepath.Base(file), ".sql")
 			t.Run(name, func(t *testing.T) {
 				s := siteFor(t, server.NewDatabase(t))
-				s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger))
+				s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", run.trigger))
 				allowed := silentChanges[name]
-				if !trigger {
+				if !run.trigger {
 					allowed = slices.Concat(allowed, madeUnwatched[name])
 				}
-				for _, copied := range strings.Fields(s.runCase(file, live)) {
+				for _, copied := range strings.Fields(s.runCase(file, run)) {
 					equal(t, copied+" needed a copy", slices.Contains(allowed, copied), true)
 				}
 			})
@@ -99,7 +104,7 @@ func runCases(t *testing.T, trigger, live bool) {
 }
 
 // runCase returns the tables that were copied during the changes.
-func (s *site) runCase(file string, live bool) string {
+func (s *site) runCase(file string, run caseRun) string {
 	content, err := os.ReadFile(file)
 	require.NoError(s.t, err)
 	script := string(content)
@@ -111,7 +116,7 @@ func (s *site) runCase(file string, live bool) string {
 	s.sql(setup)
 	s.run("run", "--once")
 	start := s.duck("SELECT max(seq) FROM raw")
-	if live {
+	if run.live {
 		archiver := s.startStreaming("run", "--flush-interval", "20ms", "--compact-interval", "30ms")
 		s.sql(changes)
 		time.Sleep(200 * time.Millisecond)
@@ -123,8 +128,8 @@ func (s *site) runCase(file string, live bool) string {
 	s.checkRestore()
 	s.checkForward()
 	s.movesLargeValues = strings.Contains(file, "toast-key-change")
-	if live {
-		s.checkWarehouse()
+	if run.check != nil {
+		run.check(s)
 	}
 	s.run("verify")
 	s.run("teardown")

@@ -34,17 +34,8 @@ type chaos struct {
 func (c *chaos) pause(most time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(most)))) }
 
 func (c *chaos) startStreamer() {
-	c.streamer = c.start(
-		"stream",
-		"--source",
-		c.proxy.URL,
-		"--flush-interval",
-		"500ms",
-		"--copy-rate",
-		"4MB",
-		"--copy-snapshot-age",
-		"1s",
-	)
+	c.streamer = c.start("stream", "--source", c.proxy.URL, "--flush-interval", "500ms", "--copy-rate", "4MB",
+		"--copy-snapshot-age", "1s")
 }
 
 func (c *chaos) keepBenchRunning() {
@@ -63,9 +54,7 @@ func (c *chaos) settle() {
 		}
 	}()
 	testenv.Eventually(c.t, "diff can compare", func() bool {
-		if last = c.try(
-			"diff",
-		); strings.Contains(last.stdout, "missing from the archive") ||
+		if last = c.try("diff"); strings.Contains(last.stdout, "missing from the archive") ||
 			strings.Contains(last.stdout, "do not fit") {
 			c.t.Fatal("rows differ")
 		}
@@ -107,11 +96,8 @@ func (c *chaos) faults() map[string]func() {
 		"S3 down":            during(time.Minute, func() { c.failing.Store(100) }, calm),
 		"S3 flaky":           during(20*time.Second, func() { c.failing.Store(33) }, calm),
 		"cut":                func() { c.proxy.Cut(c.t) },
-		"black hole": during(
-			25*time.Second,
-			func() { c.proxy.Swallow(c.t, "upstream", "downstream") },
-			func() { c.proxy.Heal(c.t) },
-		),
+		"black hole": during(25*time.Second, func() { c.proxy.Swallow(c.t, "upstream", "downstream") },
+			func() { c.proxy.Heal(c.t) }),
 		"kill PostgreSQL":    func() { c.db.Restart(c.t, syscall.SIGKILL) },
 		"restart PostgreSQL": func() { c.db.Restart(c.t, syscall.SIGINT) },
 		"later steps": func() {
@@ -123,12 +109,8 @@ func (c *chaos) faults() map[string]func() {
 			c.run("copy", "pgbench_accounts")
 			c.pause(8 * time.Second)
 			c.columns++
-			c.sql(
-				fmt.Sprintf(
-					"SET lock_timeout = '30s'; ALTER TABLE pgbench_accounts ADD c%d int DEFAULT %[1]d",
-					c.columns,
-				),
-			)
+			c.sql(fmt.Sprintf("SET lock_timeout = '30s'; ALTER TABLE pgbench_accounts ADD c%d int DEFAULT %[1]d",
+				c.columns))
 		},
 		"promote a standby": func() {
 			c.settle()
@@ -202,23 +184,10 @@ func TestHeavyChaos(t *testing.T) {
 	c.checkWarehouse()
 	equal(t, "epoch", c.status().Epoch, int64(1+c.lossy))
 	// A row's time and values tell pgbench's transactions apart.
-	equal(
-		t,
-		"inserts that are there twice",
-		c.query(
-			`SELECT count(*) - count(DISTINCT (mtime, aid, delta)) AS n FROM public.pgbench_history_history WHERE _op = 'c'`,
-		),
-		lines("n", "0"),
-	)
+	equal(t, "inserts that are there twice", c.query(`SELECT count(*) - count(DISTINCT (mtime, aid, delta)) AS n FROM public.pgbench_history_history WHERE _op = 'c'`),
+		lines("n", "0"))
 	half := len(c.peaks) / 2
-	t.Logf(
-		"seed %d, %s: %v; %d gaps; %s transactions; the streamer's peak was %d MiB in the first half and %d MiB in the second",
-		seed,
-		length,
-		counts,
-		c.lossy,
-		c.sql("SELECT count(*) FROM pgbench_history"),
-		slices.Max(c.peaks[:max(1, half)]),
-		slices.Max(c.peaks[half:]),
-	)
+	t.Logf("seed %d, %s: %v; %d gaps; %s transactions; the streamer's peak was %d MiB in the first half and %d MiB in the second",
+		seed, length, counts, c.lossy, c.sql("SELECT count(*) FROM pgbench_history"),
+		slices.Max(c.peaks[:max(1, half)]), slices.Max(c.peaks[half:]))
 }

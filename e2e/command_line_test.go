@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -113,12 +115,8 @@ func TestProgressAndColours(t *testing.T) {
 	slow.Store(true)
 	spun := onTerminal(t, s.command("compact"))
 	contains(t, spun, "\r", " compact ")
-	equal(
-		t,
-		"the result has a line of its own in "+spun,
-		strings.HasPrefix(spun[strings.LastIndex(spun, "\r"):], "\rcompacted"),
-		true,
-	)
+	equal(t, "the result has a line of its own in "+spun,
+		strings.HasPrefix(spun[strings.LastIndex(spun, "\r"):], "\rcompacted"), true)
 
 	s.run("copy", "tick")
 	piped := s.run("stream", "--once").stderr
@@ -132,18 +130,8 @@ func TestProgressAndColours(t *testing.T) {
 	for _, value := range args("", "1") {
 		s.env = append(s.env, "NO_COLOR="+value)
 		// DuckDB first asks for the background.
-		table := onTerminal(
-			t,
-			s.command("query", "--duckdb", testenv.OfflineDuckDB(t)),
-			"\x1b]11;?",
-			"\x1b]11;rgb:0000/0000/0000\a",
-			" D ",
-			"SELECT max(n), NULL FROM tick;\r",
-			"20000",
-			"",
-			" D ",
-			".quit\r",
-		)
+		table := onTerminal(t, s.command("query", "--duckdb", testenv.OfflineDuckDB(t)), "\x1b]11;?",
+			"\x1b]11;rgb:0000/0000/0000\a", " D ", "SELECT max(n), NULL FROM tick;\r", "20000", "", " D ", ".quit\r")
 		contains(t, table, "20000")
 		equal(t, "a colour in "+table, colour.MatchString(table), value == "")
 	}

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -9,6 +11,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type fields = map[string]json.RawMessage
@@ -175,12 +182,8 @@ func (s *site) checkForward() {
 			for _, row := range rows {
 				had := followed.tables[table][key]
 				if followed.tables[table][key] = without(had, row); len(followed.tables[table][key]) == len(had) {
-					s.t.Fatalf(
-						"the events leave %s without %.300s; it has %.300s",
-						table,
-						fmt.Sprint(row),
-						fmt.Sprint(had),
-					)
+					s.t.Fatalf("the events leave %s without %.300s; it has %.300s", table, fmt.Sprint(row),
+						fmt.Sprint(had))
 				}
 			}
 		}
@@ -206,4 +209,43 @@ var processingTime = regexp.MustCompile(`"op":"(.)","ts_ms":\d+,"ts_us":\d+,"ts_
 
 func timeless(printed string) []string {
 	return strings.Split(processingTime.ReplaceAllString(printed, `"op":"$1"`), "\n")
+}
+
+// records returns all that the topics which match have, by topic, partition and offset.
+func records(t *testing.T, address, topics string, options ...kgo.Opt) (all []*kgo.Record) {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(address), kgo.ConsumeRegex(),
+		kgo.ConsumeTopics(topics), kgo.FetchMaxWait(50*time.Millisecond))...)
+	require.NoError(t, err)
+	defer client.Close()
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	ends := kmsg.NewPtrListOffsetsRequest()
+	count := 0
+	for _, topic := range metadata.Topics {
+		asked := kmsg.ListOffsetsRequestTopic{Topic: *topic.Topic}
+		for _, partition := range topic.Partitions {
+			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{
+				Partition:          partition.Partition,
+				Timestamp:          -1,
+				CurrentLeaderEpoch: -1,
+			})
+		}
+		if regexp.MustCompile(topics).MatchString(asked.Topic) {
+			ends.Topics = append(ends.Topics, asked)
+		}
+	}
+	offsets, err := ends.RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	for _, topic := range offsets.Topics {
+		for _, partition := range topic.Partitions {
+			count += int(partition.Offset)
+		}
+	}
+	for len(all) < count {
+		all = append(all, client.PollFetches(t.Context()).Records()...)
+	}
+	slices.SortStableFunc(all, func(a, b *kgo.Record) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return all
 }

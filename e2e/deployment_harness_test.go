@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -86,16 +88,12 @@ func deploy(s *site, emulator string, allServices bool) *deployment {
 		calls:    map[testenv.Call]int{},
 	}
 	s.db.DemandTLS(t)
-	s.sql(
-		"CREATE ROLE archiver LOGIN SUPERUSER PASSWORD 'first-password'; CREATE TABLE customer (id int PRIMARY KEY, email text, phone text); INSERT INTO customer VALUES (1, 'ann', '555'), (2, 'bob', '556')",
-	)
-	database, _ := json.Marshal(
-		map[string]string{
-			"url":      fmt.Sprintf("postgres://archiver@127.0.0.1:%d/%s", s.db.Port, s.db.Name),
-			"password": "first-password",
-			"ca_pem":   s.db.Certificate(t),
-		},
-	)
+	s.sql("CREATE ROLE archiver LOGIN SUPERUSER PASSWORD 'first-password'; CREATE TABLE customer (id int PRIMARY KEY, email text, phone text); INSERT INTO customer VALUES (1, 'ann', '555'), (2, 'bob', '556')")
+	database, _ := json.Marshal(map[string]string{
+		"url":      fmt.Sprintf("postgres://archiver@127.0.0.1:%d/%s", s.db.Port, s.db.Name),
+		"password": "first-password",
+		"ca_pem":   s.db.Certificate(t),
+	})
 	d.tofu.Env = args(
 		"TF_VAR_endpoint="+emulator,
 		"TF_VAR_architecture="+runtime.GOARCH,
@@ -128,13 +126,8 @@ func deploy(s *site, emulator string, allServices bool) *deployment {
 
 // environment is all that a step gets: the module's variables, and its role.
 func (d *deployment) environment(step string, variables map[string]string) []string {
-	all := args(
-		"AWS_ACCESS_KEY_ID="+step,
-		"AWS_SECRET_ACCESS_KEY=test",
-		"AWS_REGION=us-east-1",
-		"AWS_EC2_METADATA_DISABLED=true",
-		"AWS_ENDPOINT_URL="+d.recorder.Endpoint,
-	)
+	all := args("AWS_ACCESS_KEY_ID="+step, "AWS_SECRET_ACCESS_KEY=test", "AWS_REGION=us-east-1",
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL="+d.recorder.Endpoint)
 	for name, value := range variables {
 		all = append(all, name+"="+value)
 	}
@@ -148,8 +141,7 @@ func (d *deployment) streamerEnvironment() []string {
 	}](d.t, d.state, "aws_ecs_task_definition.streamer")["streamer"]
 	if !onFargate {
 		variables["WALTRAIL_SOURCE_CA"] = d.db.Certificate(d.t)
-		return append(
-			d.environment("stream", variables),
+		return append(d.environment("stream", variables),
 			strings.Split(d.tofu.Run(d.t, "output", "-raw", "streamer_env"), "\n")...)
 	}
 	var containers []struct {
@@ -181,13 +173,11 @@ func (d *deployment) queueURL(name string) *string {
 }
 
 func (d *deployment) sqsAs(principal string) *sqs.Client {
-	return sqs.New(
-		sqs.Options{
-			Region:       "us-east-1",
-			BaseEndpoint: &d.recorder.Endpoint,
-			Credentials:  credentials.NewStaticCredentialsProvider(principal, "test", ""),
-		},
-	)
+	return sqs.New(sqs.Options{
+		Region:       "us-east-1",
+		BaseEndpoint: &d.recorder.Endpoint,
+		Credentials:  credentials.NewStaticCredentialsProvider(principal, "test", ""),
+	})
 }
 
 // deliver does what Lambda's event source mappings do, until every queue is empty.
@@ -213,20 +203,15 @@ func (d *deployment) deliverBatch(client *sqs.Client, queue *string, size int, f
 	d.t.Helper()
 	var records []map[string]*string
 	for more := true; more && len(records) < size; {
-		received, err := client.ReceiveMessage(
-			d.t.Context(),
-			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(min(10, size-len(records)))},
-		)
+		received, err := client.ReceiveMessage(d.t.Context(),
+			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: int32(min(10, size-len(records)))})
 		require.NoError(d.t, err)
 		for _, message := range received.Messages {
-			records = append(
-				records,
-				map[string]*string{
-					"messageId":     message.MessageId,
-					"receiptHandle": message.ReceiptHandle,
-					"body":          message.Body,
-				},
-			)
+			records = append(records, map[string]*string{
+				"messageId":     message.MessageId,
+				"receiptHandle": message.ReceiptHandle,
+				"body":          message.Body,
+			})
 		}
 		more = len(received.Messages) > 0
 	}
@@ -238,10 +223,8 @@ func (d *deployment) deliverBatch(client *sqs.Client, queue *string, size int, f
 		d.t.Fatalf("%s: %v\n%s", *queue, err, function.Log())
 	}
 	for _, record := range records {
-		_, err := client.DeleteMessage(
-			d.t.Context(),
-			&sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: record["receiptHandle"]},
-		)
+		_, err := client.DeleteMessage(d.t.Context(),
+			&sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: record["receiptHandle"]})
 		require.NoError(d.t, err)
 	}
 	return true

@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -76,9 +78,7 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.deliver()
 
 	testenv.Output(t, d.db.Client("pgbench", "-i", "-q"))
-	d.sql(
-		"CREATE SCHEMA sales; CREATE TABLE sales.lead (id int PRIMARY KEY); CREATE TABLE sales.brief (id int PRIMARY KEY); CREATE TABLE brief (id int PRIMARY KEY); CREATE TABLE scratch_1 (id int)",
-	)
+	d.sql("CREATE SCHEMA sales; CREATE TABLE sales.lead (id int PRIMARY KEY); CREATE TABLE sales.brief (id int PRIMARY KEY); CREATE TABLE brief (id int PRIMARY KEY); CREATE TABLE scratch_1 (id int)")
 	program := imageProgram(t)
 	environment := d.streamerEnvironment()
 	container := func(command string) *exec.Cmd {
@@ -92,34 +92,24 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.settle("first")
 
 	// The password rotates, and every connection is cut.
-	d.sql(
-		"ALTER ROLE archiver PASSWORD 'second-password'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'archiver'",
-	)
+	d.sql("ALTER ROLE archiver PASSWORD 'second-password'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'archiver'")
 	d.awaitLog(streamer, "password authentication failed")
-	secrets := secretsmanager.New(
-		secretsmanager.Options{
-			Region:       "us-east-1",
-			BaseEndpoint: &d.emulator,
-			Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
-		},
-	)
-	_, err := secrets.PutSecretValue(
-		t.Context(),
-		&secretsmanager.PutSecretValueInput{
-			SecretId:     new(fmt.Sprintf("t%d-database", d.db.Port)),
-			SecretString: new(`{"username": "archiver", "password": "second-password"}`),
-		},
-	)
+	secrets := secretsmanager.New(secretsmanager.Options{
+		Region:       "us-east-1",
+		BaseEndpoint: &d.emulator,
+		Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+	})
+	_, err := secrets.PutSecretValue(t.Context(), &secretsmanager.PutSecretValueInput{
+		SecretId:     new(fmt.Sprintf("t%d-database", d.db.Port)),
+		SecretString: new(`{"username": "archiver", "password": "second-password"}`),
+	})
 	require.NoError(t, err)
 	testenv.Output(t, d.db.Client("pgbench", "-n", "-c", "2", "-t", "150"))
 	d.sql("DROP TABLE brief, sales.brief; INSERT INTO sales.lead VALUES (1)")
 
 	// Events get lost, doubled and made up.
-	testenv.Eventually(
-		t,
-		"the rows are in a batch",
-		func() bool { return d.duck("SELECT count(*) FROM raw WHERE table_name = 'lead' AND op = 'c'") == "1" },
-	)
+	testenv.Eventually(t, "the rows are in a batch",
+		func() bool { return d.duck("SELECT count(*) FROM raw WHERE table_name = 'lead' AND op = 'c'") == "1" })
 	_, err = d.sqsAs("test").PurgeQueue(t.Context(), &sqs.PurgeQueueInput{QueueUrl: d.queueURL("compact")})
 	require.NoError(t, err)
 	d.tick()
@@ -131,12 +121,9 @@ func (d *deployment) checkPipeline() *testenv.Process {
 		}
 	}
 	if len(d.functions) > 0 {
-		equal(
-			t,
-			"compacted with no event from S3",
+		equal(t, "compacted with no event from S3",
 			d.query("SELECT count(*) AS n FROM sales.lead")+fmt.Sprint(d.status().Compacted >= d.status().Batches-1),
-			"n\n1true",
-		)
+			"n\n1true")
 	}
 	d.as("operator").run("copy", "sales.lead")
 	d.awaitLog(streamer, `"table":"sales.lead","rows":1`)
@@ -146,20 +133,13 @@ func (d *deployment) checkPipeline() *testenv.Process {
 	d.as("auditor").pinKey()
 	contains(t, d.as("auditor").run("verify", "--public-key", d.publicKey()).stdout, "OK: ")
 	d.as("auditor-no-rows").run("verify", "--public-key", d.publicKey(), "--manifests-only")
-	equal(
-		t,
-		"accounts",
+	equal(t, "accounts",
 		strings.ReplaceAll(strings.Split(d.as("operator").query(accountSums+"pgbench_accounts"), "\n")[1], ",", "|"),
-		d.sql(accountSums+"pgbench_accounts"),
-	)
+		d.sql(accountSums+"pgbench_accounts"))
 	state, _ := json.Marshal(d.state)
 	for what, text := range map[string]string{"the module's state": string(state), "the streamer's log": streamer.Log()} {
-		equal(
-			t,
-			"a password in "+what,
-			strings.Contains(text, "t-password") || strings.Contains(text, "d-password"),
-			false,
-		)
+		equal(t, "a password in "+what, strings.Contains(text, "t-password") || strings.Contains(text, "d-password"),
+			false)
 	}
 	equal(t, "an excluded table", strings.Contains(d.run("status").stdout, "scratch_1"), false)
 	return streamer
@@ -167,15 +147,11 @@ func (d *deployment) checkPipeline() *testenv.Process {
 
 // checkForwarding has the sink's function send rows, look one up in history, and store a dead letter.
 func (d *deployment) checkForwarding() {
-	d.sql(
-		"ALTER TABLE customer ADD note text; INSERT INTO customer VALUES (3, 'cy', '557', repeat('x', 1100000)); UPDATE customer SET id = 4 WHERE id = 3",
-	)
+	d.sql("ALTER TABLE customer ADD note text; INSERT INTO customer VALUES (3, 'cy', '557', repeat('x', 1100000)); UPDATE customer SET id = 4 WHERE id = 3")
 	d.settle("third")
 	client := d.sqsAs("test")
-	queue, err := client.GetQueueUrl(
-		d.t.Context(),
-		&sqs.GetQueueUrlInput{QueueName: new(fmt.Sprintf("t%d-tellers.fifo", d.db.Port))},
-	)
+	queue, err := client.GetQueueUrl(d.t.Context(),
+		&sqs.GetQueueUrlInput{QueueName: new(fmt.Sprintf("t%d-tellers.fifo", d.db.Port))})
 	require.NoError(d.t, err)
 	counts := map[string]int{}
 	for _, e := range envelopes(d.t, lines(drainQueue(d.t, client, queue.QueueUrl)...)) {
@@ -184,10 +160,8 @@ func (d *deployment) checkForwarding() {
 	equal(
 		d.t,
 		"customers and tellers",
-		fmt.Sprint(
-			counts["customer r"],
-			counts["pgbench_tellers r"]+counts["pgbench_tellers c"]-counts["pgbench_tellers d"],
-		),
+		fmt.Sprint(counts["customer r"],
+			counts["pgbench_tellers r"]+counts["pgbench_tellers c"]-counts["pgbench_tellers d"]),
 		"2 10",
 	)
 	d.as("operator").expect(0, args("dead-letters"), `c "public.customer": it has about`)
@@ -213,14 +187,8 @@ func (d *deployment) checkErasure() {
 
 // checkSmoke runs the script with which `make localstack` ends.
 func (d *deployment) checkSmoke() {
-	smoke := d.command(
-		binary,
-		"env",
-		"PGHOST=127.0.0.1",
-		fmt.Sprint("PGPORT=", d.db.Port),
-		"PGUSER=postgres",
-		"PGDATABASE="+d.db.Name,
-	)
+	smoke := d.command(binary, "env", "PGHOST=127.0.0.1", fmt.Sprint("PGPORT=", d.db.Port), "PGUSER=postgres",
+		"PGDATABASE="+d.db.Name)
 	smoke.Path = filepath.Join(repository(d.t), "localstack", "smoke")
 	process := testenv.Start(d.t, smoke)
 	// The script has its own time limit.
@@ -235,19 +203,11 @@ func (d *deployment) checkTrino() {
 	d.t.Run("trino", func(t *testing.T) {
 		trino := testenv.StartTrino(t, d.emulator, d.emulator)
 		database := fmt.Sprint("t", d.db.Port)
-		equal(
-			t,
-			"accounts",
-			trino.SQL(t, accountSums+database+".pgbench_accounts"),
-			d.sql(accountSums+"pgbench_accounts"),
-		)
+		equal(t, "accounts", trino.SQL(t, accountSums+database+".pgbench_accounts"),
+			d.sql(accountSums+"pgbench_accounts"))
 		const deltas = "SELECT count(*), sum(delta) FROM "
-		equal(
-			t,
-			"history",
-			trino.SQL(t, deltas+database+".pgbench_history_history WHERE _op = 'c'"),
-			d.sql(deltas+"pgbench_history"),
-		)
+		equal(t, "history", trino.SQL(t, deltas+database+".pgbench_history_history WHERE _op = 'c'"),
+			d.sql(deltas+"pgbench_history"))
 		equal(t, "another schema", trino.SQL(t, "SELECT id FROM "+database+"_sales.lead"), "1")
 		for name, saved := range testenv.Resources[struct{ Query string }](t, d.state, "aws_athena_named_query.saved") {
 			if strings.HasPrefix(name, "all/") {
@@ -332,11 +292,8 @@ func (d *deployment) checkPolicies() {
 	}
 	for person, added := range map[string][2]string{"unmasking": {"unmask"}, "holding": {"legal-hold"}, "forwarding": {"forwarder"}, "erasing": {"eraser", "unmask"}} {
 		parsed[person] = testenv.Policy{
-			Statement: slices.Concat(
-				parsed["operator"].Statement,
-				parsed[added[0]].Statement,
-				parsed[added[1]].Statement,
-			),
+			Statement: slices.Concat(parsed["operator"].Statement, parsed[added[0]].Statement,
+				parsed[added[1]].Statement),
 		}
 	}
 	bucket := testenv.ParsePolicy(t, testenv.Resources[document](t, d.state, "aws_s3_bucket_policy.archive")[""].Policy)
@@ -400,54 +357,32 @@ func (d *deployment) checkPolicies() {
 		})
 		equal(t, "who may "+row[0]+" "+row[1], strings.Join(who, " "), row[2])
 	}
-	equal(
-		t,
-		"an overwrite is allowed",
-		may(testenv.Call{Principal: "stream", Action: "s3:PutObject", Resource: object + "batches/x"}),
-		false,
-	)
+	equal(t, "an overwrite is allowed",
+		may(testenv.Call{Principal: "stream", Action: "s3:PutObject", Resource: object + "batches/x"}), false)
 }
 
 func (d *deployment) checkDestroy() {
 	t := d.t
-	client := s3.New(
-		s3.Options{
-			Region:       "us-east-1",
-			BaseEndpoint: &d.emulator,
-			UsePathStyle: true,
-			Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
-		},
-	)
+	client := s3.New(s3.Options{
+		Region:       "us-east-1",
+		BaseEndpoint: &d.emulator,
+		UsePathStyle: true,
+		Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+	})
 	for _, key := range args(store.Manifests.Key(1), store.Seals.Key(1), store.LabelKey) {
-		head, err := client.HeadObject(
-			t.Context(),
-			&s3.HeadObjectInput{Bucket: new(strings.TrimPrefix(d.archive, "s3://")), Key: &key},
-		)
+		head, err := client.HeadObject(t.Context(),
+			&s3.HeadObjectInput{Bucket: new(strings.TrimPrefix(d.archive, "s3://")), Key: &key})
 		require.NoError(t, err)
-		equal(
-			t,
-			"the lock on "+key,
-			string(head.ObjectLockMode),
-			cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]),
-		)
+		equal(t, "the lock on "+key, string(head.ObjectLockMode),
+			cmp.Or(map[bool]string{true: "GOVERNANCE"}[key != store.LabelKey]))
 	}
 	// Deleting queues and services takes the provider minutes, and moto cannot delete saved queries. None of them holds data.
-	d.tofu.Run(
-		t,
-		"state",
-		"rm",
-		"module.waltrail.aws_sqs_queue.wake",
-		"module.waltrail.aws_sqs_queue.dead",
-		"module.waltrail.aws_sqs_queue_policy.wake",
-		"module.waltrail.aws_sqs_queue_policy.tls_only",
-		"module.waltrail.aws_sqs_queue_policy.sink",
-		"aws_sqs_queue.tellers",
-		"module.waltrail.aws_ecs_service.streamer",
-		"module.waltrail.aws_ecs_cluster.streamer",
-		"module.waltrail.aws_lambda_event_source_mapping.wake",
-		"module.waltrail.aws_athena_named_query.saved",
-		"module.waltrail.aws_athena_workgroup.analysts",
-	)
+	d.tofu.Run(t, "state", "rm", "module.waltrail.aws_sqs_queue.wake", "module.waltrail.aws_sqs_queue.dead",
+		"module.waltrail.aws_sqs_queue_policy.wake", "module.waltrail.aws_sqs_queue_policy.tls_only",
+		"module.waltrail.aws_sqs_queue_policy.sink", "aws_sqs_queue.tellers",
+		"module.waltrail.aws_ecs_service.streamer", "module.waltrail.aws_ecs_cluster.streamer",
+		"module.waltrail.aws_lambda_event_source_mapping.wake", "module.waltrail.aws_athena_named_query.saved",
+		"module.waltrail.aws_athena_workgroup.analysts")
 	output, err := d.tofu.Command(t, "destroy", "-auto-approve", "-refresh=false", "-parallelism=50").CombinedOutput()
 	equal(t, "destroy fails", err != nil, true)
 	contains(t, string(output), "The archive and its keys are kept")
@@ -507,11 +442,7 @@ func (d *deployment) checkCost() {
 		}
 	}
 	d.tick()
-	measure(
-		"an empty batch",
-		cost.Requests{},
-		"SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()",
-	)
+	measure("an empty batch", cost.Requests{}, "SELECT pg_switch_wal(); CREATE TEMP TABLE x (); SELECT pg_switch_wal(); CREATE TEMP TABLE y (); SELECT pg_switch_wal()")
 	measure("one table", cost.PerFile.Plus(1, cost.PerLoad), change)
 	// Enough small files for a merge, which checkPolicies must see.
 	for range 6 {

@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -46,11 +48,9 @@ func docsCommands(t *testing.T) (commands []string) {
 // The commands run as they are written, but for addresses, the transaction and the moment. Valkey stands in for OpenSearch.
 func TestTheDocsCommandsRun(t *testing.T) {
 	s := newSite(t).onS3(testenv.StartS3(t, nil))
-	s.sql(
-		`CREATE TABLE users (id int PRIMARY KEY, email text, tenant_id int); INSERT INTO users VALUES (7, 'ann@example.com', 7), (8, 'bob@example.com', 8);
+	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email text, tenant_id int); INSERT INTO users VALUES (7, 'ann@example.com', 7), (8, 'bob@example.com', 8);
 CREATE TABLE orders (id int PRIMARY KEY, status text, tenant_id int); INSERT INTO orders VALUES (7, 'open', 7); CREATE TABLE plans (id int PRIMARY KEY);
-CREATE TABLE products (LIKE orders INCLUDING ALL); CREATE TABLE events (LIKE orders INCLUDING ALL); CREATE SCHEMA sales; CREATE TABLE sales.leads (LIKE orders INCLUDING ALL)`,
-	)
+CREATE TABLE products (LIKE orders INCLUDING ALL); CREATE TABLE events (LIKE orders INCLUDING ALL); CREATE SCHEMA sales; CREATE TABLE sales.leads (LIKE orders INCLUDING ALL)`)
 	moto := testenv.StartGlue(t, nil)
 	valkey := "redis://" + testenv.StartValkey(t)
 	vault := "s3://" + testenv.Bucket + "/vault"
@@ -60,12 +60,9 @@ CREATE TABLE products (LIKE orders INCLUDING ALL); CREATE TABLE events (LIKE ord
 	s.configure(fmt.Sprintf("signing_key: %s\nseal_copies: %s\nsinks: {search: '%s'}", key, vault, valkey))
 	require.NoError(t, os.WriteFile(filepath.Join(s.home, "subjects.txt"), []byte("email=cy@example.com\n"), 0o600))
 	// The last variable, and a time limit for forward, end the commands that would run until they are stopped.
-	s.env = append(
-		s.env,
-		"AWS_ENDPOINT_URL_KMS="+moto,
+	s.env = append(s.env, "AWS_ENDPOINT_URL_KMS="+moto,
 		"PATH="+filepath.Dir(binary)+":"+filepath.Dir(testenv.OfflineDuckDB(t))+":"+os.Getenv("PATH"),
-		"WALTRAIL_ONCE=true",
-	)
+		"WALTRAIL_ONCE=true")
 	s.run("run")
 	tx := s.transact("UPDATE orders SET status = 'lost'")
 	moment := s.sql("SELECT now()")
@@ -97,10 +94,6 @@ CREATE TABLE products (LIKE orders INCLUDING ALL); CREATE TABLE events (LIKE ord
 		}
 	}
 	equal(t, "the order after the undo", s.sql("SELECT status FROM orders"), "open")
-	equal(
-		t,
-		"slots after the teardown",
-		s.sql("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"),
-		"0",
-	)
+	equal(t, "slots after the teardown",
+		s.sql("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"), "0")
 }

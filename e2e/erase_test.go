@@ -1,17 +1,16 @@
+//go:build integration
+
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/cli/erase"
 	"github.com/waltrail/waltrail/functions/compact"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -39,64 +38,11 @@ func (s *site) fillShop() {
 		INSERT INTO users VALUES ('GONE-canary-id', 'GONE-canary-old', '{{GONE-canary},{b}}'), ('bob', 'KEPT-canary', NULL);
 		INSERT INTO orders VALUES (1, 'GONE-canary-id', 'GONE-canary'), (2, 'bob', 'KEPT-canary'); INSERT INTO notes VALUES (1, 'GONE-canary'), (1, 'GONE-canary'), (2, '')`)
 	s.run("run", "--once")
-	s.sql(
-		`UPDATE users SET id = 'GONE-canary-id2' WHERE id <> 'bob'; UPDATE users SET email = 'GONE-canary-ann' WHERE id <> 'bob';
-		INSERT INTO orders VALUES (11, 'GONE-canary-id2', 'GONE-canary'); UPDATE orders SET address = address || '!'`,
-	)
+	s.sql(`UPDATE users SET id = 'GONE-canary-id2' WHERE id <> 'bob'; UPDATE users SET email = 'GONE-canary-ann' WHERE id <> 'bob';
+		INSERT INTO orders VALUES (11, 'GONE-canary-id2', 'GONE-canary'); UPDATE orders SET address = address || '!'`)
 	s.run("run", "--once")
-	s.sql(
-		"DELETE FROM users WHERE id <> 'bob'; DELETE FROM orders WHERE id <> 2; DELETE FROM notes WHERE order_id = 1; INSERT INTO orders VALUES (1, 'bob', 'a key that is used again')",
-	)
+	s.sql("DELETE FROM users WHERE id <> 'bob'; DELETE FROM orders WHERE id <> 2; DELETE FROM notes WHERE order_id = 1; INSERT INTO orders VALUES (1, 'bob', 'a key that is used again')")
 	s.run("stream", "--once")
-}
-
-func TestErasedValuesAppearNowhere(t *testing.T) {
-	s := newSite(t)
-	endpoint, folder := testenv.StartVersioned(t)
-	s.onS3(endpoint).fillShop()
-	equal(t, "the canary is there at first", findCanary(decodeAll(t, folder), "GONE-canary") != "", true)
-	objects := fmt.Sprint(s.objects(""))
-	s.expect(
-		0,
-		append(eraseAnn, "--dry-run"),
-		"public.users: 1 rows, 4 changes",
-		"public.orders: 2 rows, 6 changes",
-		"public.notes: 2 rows, 4 changes",
-		"nothing was erased",
-	)
-	equal(t, "objects after a dry run", fmt.Sprint(s.objects("")), objects)
-	s.refused(1, args("erase", "--table", "users", "--where", "email=gone-canary-ANN"), "only in letter case")
-	s.refused(2, args("erase", "--table", "users"), "--where is missing")
-	s.expect(0, args("hold", "Case-1", "--table", "orders"), "case-1 holds")
-	s.refused(1, eraseAnn, "legal hold case-1 covers public.orders")
-	s.expect(0, args("hold", "--release", "case-1"), "no legal hold")
-
-	archiver := s.startStreaming("run", "--compact-interval", "300ms")
-	erased := s.run(append(eraseAnn, "--json")...)
-	s.sql("UPDATE users SET email = 'KEPT-canary-2'")
-	s.stop(archiver)
-	checkCanaries(t, folder, erased.stdout, erased.stderr, archiver.Log())
-
-	var result struct{ Receipts []erase.Receipt }
-	require.NoError(t, json.Unmarshal([]byte(erased.stdout), &result))
-	seal, err := manifests.ParseSeal([]byte(result.Receipts[0].Seal))
-	require.NoError(t, err)
-	signed, err := manifests.Read(t.Context(), s.store(), seal.Manifest)
-	require.NoError(t, err)
-	equal(
-		t,
-		"the receipt is what was signed",
-		signed.SHA256 == seal.ManifestSHA256 && manifests.SameJSON(*signed.Erasure, result.Receipts[0].Erasure),
-		true,
-	)
-
-	s.run("run", "--once")
-	s.pinKey()
-	s.expect(0, args("verify", "--public-key", s.publicKey(), "--report", "-"), "OK: ", result.Receipts[0].ID)
-	s.checkRestore()
-	s.checkWarehouse()
-	contains(t, s.timeline("orders", "2"), "KEPT-canary → KEPT-canary!")
-	s.expect(0, eraseAnn, "no row of the archive matches")
 }
 
 func TestErasureIsKilledAndRunAgain(t *testing.T) { killErasures(t, 19) }
@@ -115,12 +61,9 @@ func killErasures(t *testing.T, stride int) {
 			again := s.run(eraseAnn...)
 			checkCanaries(t, s.archive, again.stdout, again.stderr)
 			s.expect(0, args("verify", "--json"), `"finished":`)
-			equal(
-				t,
-				"what is left",
+			equal(t, "what is left",
 				s.query("SELECT (SELECT count(*) FROM orders_history) AS n, address FROM orders WHERE id = 2"),
-				lines("n,address", "3,KEPT-canary!"),
-			)
+				lines("n,address", "3,KEPT-canary!"))
 		})
 		finished = finished || t.Failed()
 	}
@@ -156,10 +99,8 @@ func (s *site) killAtWrite(count int, words []string) (finished bool) {
 func TestErasingRowsThatStillLive(t *testing.T) {
 	s := newSite(t)
 	s.configure("tables: {users: {columns: {id: hash}}, orders: {links: {user_id: users.id}}}")
-	s.sql(
-		`CREATE TABLE users (id int PRIMARY KEY, name text); CREATE TABLE orders (id int PRIMARY KEY, user_id bigint, body text);
-		INSERT INTO users VALUES (1, 'GONE-canary'), (2, 'GONE-canary'), (3, 'KEPT-canary'); INSERT INTO orders SELECT id, id, name FROM users`,
-	)
+	s.sql(`CREATE TABLE users (id int PRIMARY KEY, name text); CREATE TABLE orders (id int PRIMARY KEY, user_id bigint, body text);
+		INSERT INTO users VALUES (1, 'GONE-canary'), (2, 'GONE-canary'), (3, 'KEPT-canary'); INSERT INTO orders SELECT id, id, name FROM users`)
 	archiver := s.startStreaming("run", "--compact-interval", "50ms", "--flush-interval", "50ms")
 	testenv.Eventually(t, "the rows are copied", func() bool {
 		return strings.Count(s.try("erase", "--table", "users", "--where", "id=1", "--dry-run").stdout, "1 rows") == 2
@@ -188,88 +129,13 @@ func TestAnErasureThatTakesMoreGetsNoSeal(t *testing.T) {
 	require.NoError(t, err)
 	builder, err := history.NewBuilder(catalog, archive, archive)
 	require.NoError(t, err)
-	require.NoError(
-		t,
-		builder.Merge(
-			t.Context(),
-			[][]manifests.File{catalog.Files[2][:1]},
-			1,
-			func(c *change.Change) bool { return string(c.After[0].Text) == "bob" },
-		),
-	)
+	require.NoError(t, builder.Merge(t.Context(), [][]manifests.File{catalog.Files[2][:1]}, 1,
+		func(c *change.Change) bool { return string(c.After[0].Text) == "bob" }))
 	require.NoError(t, builder.Commit(t.Context(), archive))
 	s.refused(1, eraseAnn, "gets no seal", "does not leave out exactly")
 	_, err = compact.New(archive, compact.Options{Logger: quiet}).Run(t.Context())
 	require.NoError(t, err)
 	equal(t, "the file with the other row", findCanary(decodeAll(t, s.path("history/2")), "KEPT-canary") != "", true)
-}
-
-func TestRetentionKeepsTheStateFromItsHorizonOn(t *testing.T) {
-	s := newSite(t)
-	s.configure("tables: {users: {retention: 2s}}\nkeep_merged: 1ms")
-	s.sql(
-		"CREATE TABLE users (id int PRIMARY KEY, name text); CREATE TABLE plans AS SELECT 1 AS n; INSERT INTO users VALUES (1, 'GONE-canary'), (2, 'KEPT-canary'), (3, 'GONE-canary')",
-	)
-	s.run("run", "--once")
-	early := s.sql("SELECT now()")
-	s.sql("UPDATE users SET name = 'new' WHERE id = 1; DELETE FROM users WHERE id = 3")
-	s.run("hold", "case-1")
-	archiver := s.startStreaming("run", "--compact-interval", "50ms", "--flush-interval", "50ms")
-	testenv.Eventually(
-		t,
-		"a new base is copied",
-		func() bool { return s.duck("SELECT count(*) FROM raw WHERE op = 'e' AND table_name = 'users'") == "2" },
-	)
-	later := s.sql("SELECT now()")
-	rows := s.db.Rows(t)
-	time.Sleep(2500 * time.Millisecond)
-	s.stop(archiver)
-	s.run("run", "--once")
-	contains(t, s.timeline("users", "1"), "GONE-canary")
-	s.run("hold", "--release", "case-1")
-	s.sql("INSERT INTO users VALUES (4, 'later')")
-	s.run("run", "--once")
-	equal(
-		t,
-		"history",
-		s.query("SELECT id, _op, name FROM users_history ORDER BY id"),
-		lines("id,_op,name", "1,r,new", "2,r,KEPT-canary", "4,c,later"),
-	)
-	s.restoreEquals(s.db.EmptyCopy(t), rows, "--at", later)
-	s.refused(1, args("restore", "--to", s.db.EmptyCopy(t).URL(), "--at", early), "have expired")
-	s.checkRestore()
-	s.checkWarehouse()
-	s.expect(
-		0,
-		args("verify", "--report", "-"),
-		"OK: ",
-		"RETENTION (the changes are gone)\ntable         before\npublic.users",
-	)
-}
-
-func TestDroppedPartitionsMayStayInTheCurrentTable(t *testing.T) {
-	s := newSite(t)
-	s.configure("tables: {kept: {keep_dropped_partitions: true}}")
-	both := func(sql string) {
-		s.sql(strings.ReplaceAll(sql, "$t", "kept") + ";" + strings.ReplaceAll(sql, "$t", "lost"))
-	}
-	both(
-		`CREATE TABLE $t (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE $t_1 PARTITION OF $t FOR VALUES IN (1, 3); CREATE TABLE $t_2 PARTITION OF $t FOR VALUES IN (2);
-		INSERT INTO $t VALUES (1), (2)`,
-	)
-	s.run("run", "--once")
-	both("INSERT INTO $t VALUES (3); DROP TABLE $t_1")
-	s.run("run", "--once")
-	files := s.pyIceberg(s.metadataOf("kept"), s.metadataOf("lost"))
-	equal(
-		t,
-		"rows",
-		testenv.DuckDB(
-			t,
-			fmt.Sprintf("SELECT (SELECT sum(n) FROM '%s'), (SELECT sum(n) FROM '%s')", files[0], files[1]),
-		),
-		"6|2",
-	)
 }
 
 func TestErasureRefusesWhereItMayMissVersions(t *testing.T) {
@@ -292,11 +158,7 @@ func TestErasureRefusesWhereItMayMissVersions(t *testing.T) {
 	s.run("run", "--once")
 	target := s.db.NewDatabase(t)
 	s.run("restore", "--to", target.URL())
-	equal(
-		t,
-		"rows with half their values",
-		target.SQL(t, "SELECT count(*) FROM docs")+s.query("SELECT count(*) AS n FROM docs"),
-		"0n\n0",
-	)
+	equal(t, "rows with half their values",
+		target.SQL(t, "SELECT count(*) FROM docs")+s.query("SELECT count(*) AS n FROM docs"), "0n\n0")
 	s.expect(0, args("erase", "--table", "users", "--where", "id=1"), "public.docs: 1 rows, 1 changes")
 }

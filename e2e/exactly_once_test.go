@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -38,20 +40,10 @@ func (s *site) checkPgbench() {
 	equal(s.t, "inserts, their sum and their transactions",
 		s.duck("SELECT count(*), sum(after['delta']::int), count(DISTINCT tx_id) FROM raw WHERE op = 'c'"),
 		s.sql("SELECT count(*), sum(delta), count(*) FROM pgbench_history"))
-	equal(
-		s.t,
-		"updates of each of the three tables",
-		s.duck("SELECT DISTINCT count(*) FROM raw WHERE op = 'u' GROUP BY table_name"),
-		transactions,
-	)
-	equal(
-		s.t,
-		"changes out of commit order",
-		s.duck(
-			"SELECT count(*) FROM (SELECT lsn < lag(lsn) OVER (ORDER BY seq) AS back FROM raw WHERE op IN ('c', 'u')) WHERE back",
-		),
-		"0",
-	)
+	equal(s.t, "updates of each of the three tables",
+		s.duck("SELECT DISTINCT count(*) FROM raw WHERE op = 'u' GROUP BY table_name"), transactions)
+	equal(s.t, "changes out of commit order", s.duck("SELECT count(*) FROM (SELECT lsn < lag(lsn) OVER (ORDER BY seq) AS back FROM raw WHERE op IN ('c', 'u')) WHERE back"),
+		"0")
 
 	// The state is the pieces of the last finished copy, each as of the seq that its end marker names, and every change from the first of those.
 	const state = `CREATE VIEW state AS
@@ -82,11 +74,8 @@ func TestFiftyKillsDuringASnapshot(t *testing.T) {
 			streamer := s.start("stream", "--flush-interval", "40ms", "--batch-size", "128KiB", "--copy-rate", "2MB")
 			// On a slow machine the other kills could all come before a copy.
 			if kill == 0 {
-				testenv.Eventually(
-					t,
-					"a copy is under way",
-					func() bool { return strings.Contains(streamer.Log(), "msg=copying") && s.copiedRows() > 1000 },
-				)
+				testenv.Eventually(t, "a copy is under way",
+					func() bool { return strings.Contains(streamer.Log(), "msg=copying") && s.copiedRows() > 1000 })
 			}
 			time.Sleep(time.Duration(random.IntN(700)) * time.Millisecond)
 			if !streamer.Running() {
@@ -98,18 +87,14 @@ func TestFiftyKillsDuringASnapshot(t *testing.T) {
 		stopPgbench()
 		s.run("stream", "--once")
 		s.checkPgbench()
-		equal(
-			t,
-			"some kills cut a copy short",
+		equal(t, "some kills cut a copy short",
 			s.duck("SELECT count(*) FILTER (op = 'b') > count(*) FILTER (op = 'e' AND after['more'] IS NULL) FROM raw"),
-			"true",
-		)
+			"true")
 	})
 }
 
 func TestTwoStreamersAtOnce(t *testing.T) {
 	onEachStore(t, func(_ *testing.T, s *site) { s.raceTwoStreamers() })
-	t.Run("versitygw", func(t *testing.T) { newSite(t).onS3(testenv.StartVersity(t)).raceTwoStreamers() })
 }
 
 // raceTwoStreamers freezes one streamer with a batch in hand, lets another take the slot, and wakes the first.
@@ -177,12 +162,8 @@ func TestKilledInsideATransaction(t *testing.T) {
 				testenv.Eventually(t, "an upload is refused", func() bool { return held.Load() > 0 })
 				streamer.Stop(os.Kill)
 			}
-			equal(
-				t,
-				"the archive ends inside the transaction",
-				s.duck("SELECT count(*) BETWEEN 1 AND 29999 FROM raw WHERE op = 'c'"),
-				"true",
-			)
+			equal(t, "the archive ends inside the transaction",
+				s.duck("SELECT count(*) BETWEEN 1 AND 29999 FROM raw WHERE op = 'c'"), "true")
 			allowed.Store(1000)
 			s.run("stream", "--once")
 			s.checkSeq()
@@ -202,11 +183,8 @@ func TestServerRestarts(t *testing.T) {
 		s.db.Restart(t, signal)
 	}
 	s.sql("INSERT INTO tick VALUES (301)")
-	testenv.Eventually(
-		t,
-		"the streamer has reconnected",
-		func() bool { return s.duck("SELECT count(*) >= 301 FROM raw WHERE op = 'c'") == "true" },
-	)
+	testenv.Eventually(t, "the streamer has reconnected",
+		func() bool { return s.duck("SELECT count(*) >= 301 FROM raw WHERE op = 'c'") == "true" })
 	s.stop(streamer)
 	s.checkSeq()
 	equal(t, "inserts", s.duck("SELECT count(*), sum(after['n']::int) FROM raw WHERE op = 'c'"), "301|45451")
@@ -218,11 +196,8 @@ func TestSIGTERMFlushes(t *testing.T) {
 	s.run("stream", "--once")
 	streamer := s.startStreaming("stream", "--flush-interval", "1h")
 	end := s.sql("INSERT INTO tick VALUES (1); SELECT pg_current_wal_lsn()")
-	testenv.Eventually(
-		t,
-		"the change is sent",
-		func() bool { return s.sql("SELECT sent_lsn >= '"+end+"' FROM pg_stat_replication") == "t" },
-	)
+	testenv.Eventually(t, "the change is sent",
+		func() bool { return s.sql("SELECT sent_lsn >= '"+end+"' FROM pg_stat_replication") == "t" })
 	time.Sleep(300 * time.Millisecond)
 	s.stop(streamer)
 	equal(t, "inserts", s.duck("SELECT count(*) FROM raw WHERE op = 'c'"), "1")
@@ -232,16 +207,11 @@ func TestLostSlotIsARecordedGap(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE tick (n int PRIMARY KEY); INSERT INTO tick VALUES (1)")
 	s.run("stream", "--once")
-	s.sql(
-		"INSERT INTO tick VALUES (2); SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots",
-	)
+	s.sql("INSERT INTO tick VALUES (2); SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots")
 	s.expect(0, args("stream", "--once"), "GAP", "ahead of the archive")
 	s.sql("INSERT INTO tick VALUES (3); SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
 	s.expect(0, args("stream", "--once"), "GAP", "was dropped")
-	equal(
-		t,
-		"gaps and copied rows",
+	equal(t, "gaps and copied rows",
 		s.duck("SELECT string_agg(op || coalesce(after['n'], ''), ' ' ORDER BY seq) FROM raw WHERE op IN ('g', 'r')"),
-		"r1 g r1 r2 g r1 r2 r3",
-	)
+		"r1 g r1 r2 g r1 r2 r3")
 }

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -40,12 +42,8 @@ func TestPromotionWithAMultiHostURL(t *testing.T) {
 	s.run("stream", "--once")
 	standby := s.syncedStandby(true)
 	copies := s.copies()
-	both := fmt.Sprintf(
-		"postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable",
-		standby.Port,
-		s.db.Port,
-		s.db.Name,
-	)
+	both := fmt.Sprintf("postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable", standby.Port, s.db.Port,
+		s.db.Name)
 	if s.db.Version >= 17 {
 		s.expect(0, args("doctor", "--source", both), "ok    failover: a standby has the slot")
 	} else {
@@ -108,48 +106,6 @@ func TestStreamingAndCopyingFromAStandby(t *testing.T) {
 	equal(t, "copies after its promotion", s.copies(), copies)
 }
 
-func TestHandoverToANewServer(t *testing.T) {
-	s := newSite(t)
-	s.openShop()
-	s.sql("ALTER TABLE orders ADD rush bool DEFAULT true")
-	blue := s.db
-	green := s.dumpTo()
-	copies := s.copies()
-	handover := args("handover", "--previous", blue.URL(), "--source", green.URL())
-
-	s.trade(2)
-	s.expect(1, handover, "public.log_1: 0 missing from the archive, 1 extra", `extra     at="2"`, "hand over again")
-	equal(t, "slots left on the new server", green.SQL(t, "SELECT count(*) FROM pg_replication_slots"), "0")
-	s.db = green
-	s.trade(2)
-	s.expect(0, handover, "EQUAL", "handed over")
-
-	s.expect(1, args("stream", "--once", "--source", blue.URL()), "has moved on from this server")
-	s.trade(3)
-	s.sql(
-		"ALTER TABLE orders ADD later text; ALTER TABLE log ADD later text; UPDATE orders SET later = 'x' WHERE id = 5; INSERT INTO log VALUES (4, 'y', 'z')",
-	)
-	s.checkClean(0)
-	s.checkRestore()
-	s.checkWarehouse()
-	equal(t, "copies", s.copies(), copies)
-	equal(
-		t,
-		"one history, in the same columns",
-		s.query(
-			"SELECT string_agg(total::int::text, ' ' ORDER BY _seq) AS totals FROM public.orders_history WHERE _op = 'u' AND id < 5",
-		),
-		lines("totals", "1 2 3"),
-	)
-	s.expect(0, args("verify", "--report", "-", "--public-key", s.publicKey()), "the old server had no further change")
-
-	// The way back, to a server that has fallen behind.
-	s.db = blue
-	s.expect(1, args("handover"), "NOT EQUAL")
-	s.expect(0, args("handover", "--force"), "a gap is recorded")
-	s.checkClean(1)
-}
-
 func TestHandoverSkipsNoInsert(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE note (line text); INSERT INTO note VALUES ('a'), ('b')")
@@ -171,16 +127,11 @@ func TestAnOldPrimaryThatComesBackIsPassedOver(t *testing.T) {
 	promoted.Promote(t)
 	s.db = promoted
 	s.trade(2)
-	s.run(
-		"stream",
-		"--once",
-		"--source",
-		fmt.Sprintf(
-			"postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable",
-			old.Port,
-			promoted.Port,
-			old.Name,
-		),
-	)
+	s.run("stream", "--once", "--source", fmt.Sprintf(
+		"postgres://postgres@127.0.0.1:%d,127.0.0.1:%d/%s?sslmode=disable",
+		old.Port,
+		promoted.Port,
+		old.Name,
+	))
 	s.expect(0, args("diff"), "EQUAL")
 }

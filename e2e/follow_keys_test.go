@@ -1,12 +1,12 @@
+//go:build integration
+
 package e2e
 
 import "testing"
 
 func TestFollowADeferrableKey(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		"CREATE TABLE seats (n int PRIMARY KEY DEFERRABLE, guest text); ALTER TABLE seats REPLICA IDENTITY FULL; INSERT INTO seats VALUES (1, 'a'), (2, 'b')",
-	)
+	s.sql("CREATE TABLE seats (n int PRIMARY KEY DEFERRABLE, guest text); ALTER TABLE seats REPLICA IDENTITY FULL; INSERT INTO seats VALUES (1, 'a'), (2, 'b')")
 	target := s.db.NewDatabase(t)
 	// The update has two rows with one key for a moment.
 	for _, sql := range []string{"SELECT", "UPDATE seats SET n = n + 1"} {

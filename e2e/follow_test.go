@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -17,15 +19,8 @@ func TestFollowIsExactlyOnceUnderKills(t *testing.T) {
 	s.run("run", "--once")
 	target := s.db.EmptyCopy(t)
 	follow := args("restore", "--to", target.URL(), "--follow")
-	archiver := s.startStreaming(
-		"run",
-		"--flush-interval",
-		"50ms",
-		"--batch-size",
-		"32KiB",
-		"--compact-interval",
-		"700ms",
-	)
+	archiver := s.startStreaming("run", "--flush-interval", "50ms", "--batch-size", "32KiB",
+		"--compact-interval", "700ms")
 	stop := s.startPgbench()
 	for round := range 5 {
 		first := s.start(follow...)
@@ -33,19 +28,14 @@ func TestFollowIsExactlyOnceUnderKills(t *testing.T) {
 		s.awaitLog(first, "msg=following")
 		time.Sleep(time.Duration(200+170*round) * time.Millisecond)
 		if round == 2 {
-			target.SQL(
-				t,
-				"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'waltrail'",
-			)
+			target.SQL(t, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'waltrail'")
 			s.awaitLog(first, "goes on shortly")
 		}
 		equal(
 			t,
 			"the target shows whole transactions",
-			target.SQL(
-				t,
-				"SELECT (SELECT sum(bbalance) FROM pgbench_branches) = (SELECT sum(abalance) FROM pgbench_accounts)",
-			),
+			target.SQL(t,
+				"SELECT (SELECT sum(bbalance) FROM pgbench_branches) = (SELECT sum(abalance) FROM pgbench_accounts)"),
 			"t",
 		)
 		first.Stop(os.Kill)
@@ -81,20 +71,14 @@ func TestFollowOneTenant(t *testing.T) {
 		equal(t, "filled afresh after "+sql, strings.Contains(log, "afresh"), afresh)
 	}
 	check("SELECT", false)
-	check(
-		"UPDATE plan SET n = 2; UPDATE doc SET plan = NULL; UPDATE bag SET j = '2' WHERE ctid = '(0,1)'; INSERT INTO doc (tenant, body) VALUES (7, ''), (8, '')",
-		false,
-	)
-	check(
-		"UPDATE doc SET tenant = 8 WHERE id = 2; UPDATE doc SET tenant = 7 WHERE id = 6; DELETE FROM doc WHERE id = 3; UPDATE doc SET id = DEFAULT WHERE id = 4",
-		false,
-	)
+	check("UPDATE plan SET n = 2; UPDATE doc SET plan = NULL; UPDATE bag SET j = '2' WHERE ctid = '(0,1)'; INSERT INTO doc (tenant, body) VALUES (7, ''), (8, '')",
+		false)
+	check("UPDATE doc SET tenant = 8 WHERE id = 2; UPDATE doc SET tenant = 7 WHERE id = 6; DELETE FROM doc WHERE id = 3; UPDATE doc SET id = DEFAULT WHERE id = 4",
+		false)
 	equal(t, "the next id", target.SQL(t, "SELECT nextval('doc_id_seq')"), "8")
 	check("UPDATE doc SET tenant = 7 WHERE id = 1", true)
-	check(
-		"BEGIN; CREATE TABLE bag_8 PARTITION OF bag FOR VALUES IN (8); INSERT INTO bag VALUES (8, '8'); COMMIT",
-		false,
-	)
+	check("BEGIN; CREATE TABLE bag_8 PARTITION OF bag FOR VALUES IN (8); INSERT INTO bag VALUES (8, '8'); COMMIT",
+		false)
 	check("TRUNCATE bag; INSERT INTO bag VALUES (7, '3')", true)
 
 	s.sql("ALTER TABLE plan ADD note text DEFAULT 'x'")

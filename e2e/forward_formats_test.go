@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -131,14 +133,10 @@ func TestForwardEncodesAsDebezium(t *testing.T) {
 		columns = columns + fmt.Sprintf(", c%d %s", i, e[0])
 		values = values + ", " + e[1]
 	}
-	s.sql(
-		`CREATE TABLE "odd one" (id int PRIMARY KEY, "2 big" text` + columns + `); ALTER TABLE "odd one" ALTER "2 big" SET STORAGE EXTERNAL`,
-	)
+	s.sql(`CREATE TABLE "odd one" (id int PRIMARY KEY, "2 big" text` + columns + `); ALTER TABLE "odd one" ALTER "2 big" SET STORAGE EXTERNAL`)
 	s.run("stream", "--once")
-	s.sql(
-		`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO "odd one" VALUES (1, repeat('x', 3000)` + values + `); UPDATE "odd one" SET c0 = false; COMMIT;
-		UPDATE "odd one" SET id = 2; DELETE FROM "odd one"; SELECT pg_logical_emit_message(false, 'note', 'hi'); TRUNCATE "odd one"; DROP TABLE "odd one"`,
-	)
+	s.sql(`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO "odd one" VALUES (1, repeat('x', 3000)` + values + `); UPDATE "odd one" SET c0 = false; COMMIT;
+		UPDATE "odd one" SET id = 2; DELETE FROM "odd one"; SELECT pg_logical_emit_message(false, 'note', 'hi'); TRUNCATE "odd one"; DROP TABLE "odd one"`)
 	s.run("stream", "--once")
 
 	printed := s.run("forward", "--to", "-").stdout
@@ -151,36 +149,19 @@ func TestForwardEncodesAsDebezium(t *testing.T) {
 	equal(t, "operations", ops, "scudcdmtst")
 	for i, e := range encodings {
 		name := fmt.Sprint("c", i)
-		equal(
-			t,
-			e[0]+" "+e[1],
-			string(events[1].After[name])+" "+string(readable[1].After[name]),
-			e[2]+" "+cmp.Or(e[3], e[2]),
-		)
+		equal(t, e[0]+" "+e[1], string(events[1].After[name])+" "+string(readable[1].After[name]),
+			e[2]+" "+cmp.Or(e[3], e[2]))
 	}
 	equal(t, "what does not fit", fmt.Sprint(events[1].Source.Exact), "map[c10:NaN c13:infinity c35:{{1},{2}}]")
-	equal(
-		t,
-		"an unsent value",
+	equal(t, "an unsent value",
 		string(events[2].After["2 big"])+fmt.Sprint(events[2].Source.Unchanged, events[2].Before == nil),
-		`"__debezium_unavailable_value"[2 big] true`,
-	)
+		`"__debezium_unavailable_value"[2 big] true`)
 	equal(t, "a large value under a new key", len(events[4].After["2 big"]), 3002)
-	contains(
-		t,
-		strings.Split(printed, "\n")[2],
-		`"connector":"postgresql"`,
-		`"snapshot":"false"`,
-		`"db":"`+s.db.Name,
-		`"context":{"actor":"ann"}`,
-		`"total_order":2,"data_collection_order":2`,
-	)
+	contains(t, strings.Split(printed, "\n")[2], `"connector":"postgresql"`, `"snapshot":"false"`, `"db":"`+s.db.Name,
+		`"context":{"actor":"ann"}`, `"total_order":2,"data_collection_order":2`)
 	contains(t, printed, `"message":{"prefix":"note","content":"aGk="}`, `"type":"DROP"`, `"ddl":"DROP TABLE`)
-	contains(
-		t,
-		s.run("replay", "--to", "-", "--format", "flat", "--column", "id", "--operation", "deletes").stdout,
-		`{"id":2,"__op":"d","__deleted":"true","__schema":"public","__table":"odd one","__source_ts_ms":`,
-	)
+	contains(t, s.run("replay", "--to", "-", "--format", "flat", "--column", "id", "--operation", "deletes").stdout,
+		`{"id":2,"__op":"d","__deleted":"true","__schema":"public","__table":"odd one","__source_ts_ms":`)
 	for _, format := range args("debezium", "flat") {
 		for line := range strings.Lines(s.run("replay", "--to", "-", "--schemas", "--format", format).stdout) {
 			both := decode[map[string]map[string]any](t, []byte(line))
@@ -192,24 +173,15 @@ func TestForwardEncodesAsDebezium(t *testing.T) {
 	s.db.DemandTLS(t)
 	s.write("../ca.pem", []byte(s.db.Certificate(t)))
 	certificate := s.db.KeyPair(t)
-	_, kafka := testenv.StartKafka(
-		t,
-		&tls.Config{Certificates: []tls.Certificate{certificate}},
-		kfake.EnableSASL(),
-		kfake.Superuser("SCRAM-SHA-512", "ann", "GONE/canary"),
-		kfake.DefaultNumPartitions(1),
-	)
+	_, kafka := testenv.StartKafka(t, &tls.Config{Certificates: []tls.Certificate{certificate}}, kfake.EnableSASL(),
+		kfake.Superuser("SCRAM-SHA-512", "ann", "GONE/canary"), kfake.DefaultNumPartitions(1))
 	secured := kafka.URL
 	registry := srfake.New()
 	defer registry.Close()
 	address := "kafka://ann:GONE%2Fcanary@" + secured + "?sasl=SCRAM-SHA-512&ca=ca.pem"
 	log := s.run("forward", "--to", address, "--registry", registry.URL())
-	equal(
-		t,
-		"the password is shown",
-		strings.Contains(log.stdout+log.stderr+fmt.Sprint(s.objects("sinks/")), "GONE"),
-		false,
-	)
+	equal(t, "the password is shown", strings.Contains(log.stdout+log.stderr+fmt.Sprint(s.objects("sinks/")), "GONE"),
+		false)
 	schemas, err := sr.NewClient(sr.URLs(registry.URL()))
 	require.NoError(t, err)
 	read := func(content []byte) (value map[string]any) {
@@ -231,52 +203,20 @@ func TestForwardEncodesAsDebezium(t *testing.T) {
 	var seen []string
 	for _, record := range records(t, secured, "^cdc", kgo.DialTLSConfig(&tls.Config{RootCAs: roots}), kgo.SASL(scram.Auth{User: "ann", Pass: "GONE/canary"}.AsSha512Mechanism())) {
 		value := read(record.Value)
-		seen = append(
-			seen,
-			fmt.Sprint(
-				strings.Replace(record.Topic, s.db.Name, "db", 1),
-				" ",
-				read(record.Key)["id"],
-				" ",
-				value["op"],
-				" ",
-				record.Headers[len(record.Headers)-1].Key,
-			),
-		)
+		seen = append(seen, fmt.Sprint(strings.Replace(record.Topic, s.db.Name, "db", 1), " ", read(record.Key)["id"],
+			" ", value["op"], " ", record.Headers[len(record.Headers)-1].Key))
 		if after, _ := value["after"].(map[string]any); len(seen) == 4 {
 			equal(
 				t,
 				"values",
-				fmt.Sprintf(
-					"%v %v %v %v %v %v %v",
-					after["c0"],
-					after["c2"],
-					after["c3"],
-					after["c6"],
-					after["c9"],
-					after["c33"],
-					len(after["_2_u0020big"].(string)),
-				),
+				fmt.Sprintf("%v %v %v %v %v %v %v", after["c0"], after["c2"], after["c3"], after["c6"], after["c9"],
+					after["c33"], len(after["_2_u0020big"].(string))),
 				"true 9007199254740993 NaN 617/50 map[scale:2 value:[0 150]] [a b <nil> NULL] 3000",
 			)
 		}
 	}
 	const topic = "cdc.db.public.odd_u0020one "
-	equal(
-		t,
-		"records",
-		lines(seen...),
-		lines(
-			"cdc.db <nil> s step",
-			"cdc.db <nil> s step",
-			"cdc.db.message <nil> m step",
-			topic+"1 c step",
-			topic+"1 u step",
-			topic+"1 d __debezium.newkey",
-			topic+"1 <nil> step",
-			topic+"2 c __debezium.oldkey",
-			topic+"2 d step",
-			topic+"2 <nil> step",
-		),
-	)
+	equal(t, "records", lines(seen...), lines("cdc.db <nil> s step", "cdc.db <nil> s step",
+		"cdc.db.message <nil> m step", topic+"1 c step", topic+"1 u step", topic+"1 d __debezium.newkey",
+		topic+"1 <nil> step", topic+"2 c __debezium.oldkey", topic+"2 d step", topic+"2 <nil> step"))
 }

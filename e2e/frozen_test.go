@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -31,23 +33,19 @@ func frozenSite(t *testing.T) *site {
 
 // writeFrozen makes an archive with every kind of object, and stores it with its public key and its rows.
 func (s *site) writeFrozen(path string) {
-	s.sql(
-		`CREATE TABLE users (id int PRIMARY KEY, email text); INSERT INTO users VALUES (1, 'ann@example.com'), (2, 'bob@example.com'), (3, 'cy@example.com');
+	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email text); INSERT INTO users VALUES (1, 'ann@example.com'), (2, 'bob@example.com'), (3, 'cy@example.com');
 CREATE TABLE orders (id int PRIMARY KEY, total numeric, at timestamptz, tags text[], note text); ALTER TABLE orders ALTER note SET STORAGE EXTERNAL;
-INSERT INTO orders VALUES (1, 'NaN', 'infinity', '{a,NULL}', repeat('x', 3000)); CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL`,
-	)
+INSERT INTO orders VALUES (1, 'NaN', 'infinity', '{a,NULL}', repeat('x', 3000)); CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL`)
 	s.run("run", "--once")
 	s.run("erase", "--table", "users", "--where", "id=3")
 	s.sql("DELETE FROM users WHERE id = 3; ALTER TABLE orders ADD paid boolean DEFAULT false")
 	// The twentieth manifest has a checkpoint.
 	for n := 2; len(s.objects("manifests/")) <= 20; n++ {
-		s.sql(
-			fmt.Sprintf(
-				`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO orders (id, total) VALUES (%d, 1.50);
+		s.sql(fmt.Sprintf(
+			`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "ann"}'); INSERT INTO orders (id, total) VALUES (%d, 1.50);
 UPDATE orders SET total = %[1]d WHERE id = 1; INSERT INTO log VALUES ('twice'); COMMIT`,
-				n,
-			),
-		)
+			n,
+		))
 		s.run("stream", "--once")
 		s.run("compact")
 	}
@@ -129,9 +127,7 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 
 	s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
 	asJSON("handover")
-	s.sql(
-		"DELETE FROM users WHERE id = 2; INSERT INTO users VALUES (4, 'di@example.com'); DELETE FROM orders WHERE id > 2",
-	)
+	s.sql("DELETE FROM users WHERE id = 2; INSERT INTO users VALUES (4, 'di@example.com'); DELETE FROM orders WHERE id > 2")
 	s.run("stream", "--once")
 	asJSON("compact")
 	asJSON("audit")
@@ -147,12 +143,8 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	asJSON("init", "--print")
 	asJSON("query", "--print-views")
 	asJSON("erase", "--table", "users", "--where", "id=4", "--force")
-	equal(
-		t,
-		"the warehouse",
-		s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"),
-		"id,size,paid\n1,3000,false\n2,NULL,false",
-	)
+	equal(t, "the warehouse", s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"),
+		"id,size,paid\n1,3000,false\n2,NULL,false")
 	require.NoError(t, os.WriteFile(s.publicKey()+"2", []byte(s.run("public-key").stdout), 0o600))
 	s.run("verify", "--public-key", s.publicKey(), "--public-key", s.publicKey()+"2")
 	testenv.KeepPromises(t, "testdata/json-fields.txt", fields)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -16,14 +18,8 @@ func (s *site) checkClean(gaps int) {
 	s.expect(0, args("diff"), "EQUAL")
 	s.pinKey()
 	s.run("verify", "--public-key", s.publicKey())
-	equal(
-		s.t,
-		"gaps, missing and doubled seqs",
-		s.query(
-			`SELECT count(*) FILTER (op = 'g') AS g, max(seq) - min(seq) + 1 - count(DISTINCT seq) AS m, count(*) - count(DISTINCT seq) AS d FROM changes`,
-		),
-		lines("g,m,d", fmt.Sprint(gaps, ",0,0")),
-	)
+	equal(s.t, "gaps, missing and doubled seqs", s.query(`SELECT count(*) FILTER (op = 'g') AS g, max(seq) - min(seq) + 1 - count(DISTINCT seq) AS m, count(*) - count(DISTINCT seq) AS d FROM changes`),
+		lines("g,m,d", fmt.Sprint(gaps, ",0,0")))
 }
 
 // shop has a dropped column, so that a dump numbers the others differently.
@@ -38,12 +34,8 @@ const shop = `CREATE TABLE orders (gone int, id int PRIMARY KEY, note text, tota
 // trade makes a transaction that differs with n.
 func (s *site) trade(n int) {
 	s.t.Helper()
-	s.sql(
-		fmt.Sprintf(
-			"BEGIN; UPDATE orders SET total = %d WHERE id = 1 + %[1]d %% 100; INSERT INTO log VALUES (%[1]d, 'trade'); COMMIT",
-			n,
-		),
-	)
+	s.sql(fmt.Sprintf("BEGIN; UPDATE orders SET total = %d WHERE id = 1 + %[1]d %% 100; INSERT INTO log VALUES (%[1]d, 'trade'); COMMIT",
+		n))
 }
 
 func (s *site) openShop() {
@@ -146,18 +138,12 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 			s.checkRestore()
 			equal(t, "epoch", s.status().Epoch, 2)
 			s.expect(0, args("status"), "WARN  gap: changes from")
-			equal(
-				t,
-				"one history, before and after",
+			equal(t, "one history, before and after",
 				s.query("SELECT \"at\" FROM public.log_history WHERE _op = 'c' AND \"at\" IN (1, 1000) ORDER BY _seq"),
-				lines("at", "1", "1000"),
-			)
-			equal(
-				t,
-				"inserts that are there twice",
+				lines("at", "1", "1000"))
+			equal(t, "inserts that are there twice",
 				s.duck("SELECT count(*) - count(DISTINCT after['at']) FROM raw WHERE op = 'c' AND table_name = 'log'"),
-				"0",
-			)
+				"0")
 		})
 	}
 }

@@ -1,11 +1,14 @@
-// Package e2e tests the waltrail program against real servers, and reads its files with DuckDB and psql.
+//go:build integration
+
 package e2e
 
 import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,25 +21,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/waltrail/waltrail/cli/status"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
-
-var binary string
-
-func TestMain(m *testing.M) {
-	testenv.Isolate()
-	folder, err := os.MkdirTemp("", "waltrail-e2e-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(folder)
-	binary = filepath.Join(folder, "waltrail")
-	if output, err := exec.Command("go", "build", "-o", binary, "../cmd/waltrail").CombinedOutput(); err != nil {
-		panic(string(output))
-	}
-	m.Run()
-}
 
 // site is one user's set-up: a database, an archive and a home folder.
 type site struct {
@@ -172,13 +160,10 @@ func (s *site) duck(sql string) string {
 	if s.endpoint != "" {
 		access = testenv.DuckDBSecret(s.endpoint)
 	}
-	return testenv.DuckDB(
-		s.t,
-		access+fmt.Sprintf(
-			"CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n",
-			s.archive,
-		)+sql,
-	)
+	return testenv.DuckDB(s.t, access+fmt.Sprintf(
+		"CREATE VIEW raw AS FROM read_parquet('%s/batches/*/*.parquet', filename = true);\n",
+		s.archive,
+	)+sql)
 }
 
 // query runs `waltrail query`, and returns the CSV with its header.
@@ -192,14 +177,9 @@ func (s *site) query(sql string) string {
 // checkSeq demands the numbers 1, 2, 3, … once each, and no recorded gap.
 func (s *site) checkSeq() {
 	s.t.Helper()
-	equal(
-		s.t,
-		"lowest seq, missing, doubled, gaps",
-		s.duck(
-			"SELECT min(seq), max(seq) - count(DISTINCT seq), count(*) - count(DISTINCT seq), count(*) FILTER (op = 'g') FROM raw",
-		),
-		"1|0|0|0",
-	)
+	equal(s.t, "lowest seq, missing, doubled, gaps",
+		s.duck("SELECT min(seq), max(seq) - count(DISTINCT seq), count(*) - count(DISTINCT seq), count(*) FILTER (op = 'g') FROM raw"),
+		"1|0|0|0")
 }
 
 func (s *site) batchCount() int {
@@ -209,9 +189,7 @@ func (s *site) batchCount() int {
 
 func (s *site) confirmedLSN() string {
 	s.t.Helper()
-	return s.sql(
-		"SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE NOT temporary AND database = current_database()",
-	)
+	return s.sql("SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE NOT temporary AND database = current_database()")
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -294,4 +272,34 @@ func (s *site) publicKey() string { return filepath.Join(s.home, "waltrail.pub")
 func (s *site) pinKey(flags ...string) {
 	s.t.Helper()
 	require.NoError(s.t, os.WriteFile(s.publicKey(), []byte(s.run(append(args("public-key"), flags...)...).stdout), 0o600))
+}
+
+func (s *site) status() (seen status.Status) {
+	s.t.Helper()
+	require.NoError(s.t, json.Unmarshal([]byte(s.run("status", "--json").stdout), &seen))
+	return seen
+}
+
+func pick[T any](random *rand.Rand, from ...T) (chosen T) {
+	if len(from) > 0 {
+		chosen = from[random.IntN(len(from))]
+	}
+	return chosen
+}
+
+func siteAt(t *testing.T, url string) *site {
+	s := siteFor(t, testenv.Database{})
+	s.env = append(s.env, "WALTRAIL_SOURCE="+url)
+	return s
+}
+
+func sameLines(t *testing.T, got, want []string) {
+	t.Helper()
+	for i := range min(len(got), len(want)) {
+		if got[i] != want[i] {
+			t.Fatalf("row %d:\n got %.3000s\nwant %.3000s", i, got[i], want[i])
+		}
+	}
+	equal(t, "rows", len(got), len(want))
+	equal(t, "there are rows", len(want) > 0 && len(want[0]) > 1, true)
 }

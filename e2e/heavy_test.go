@@ -33,35 +33,26 @@ func TestHeavyTwoGigabyteTransaction(t *testing.T) {
 	s := newSite(t, "max_wal_size=8GB")
 	s.sql("CREATE TABLE blob (id int PRIMARY KEY, body text)")
 	s.run("stream", "--once")
-	s.sql(
-		"INSERT INTO blob SELECT g, (SELECT string_agg(md5(g || '.' || i), '') FROM generate_series(1, 32) i) FROM generate_series(1, 2100000) g",
-	)
+	s.sql("INSERT INTO blob SELECT g, (SELECT string_agg(md5(g || '.' || i), '') FROM generate_series(1, 32) i) FROM generate_series(1, 2100000) g")
 	s.program = imageProgram(t)
 	equal(t, "the container's streamer stays under 128 MiB", s.peakMiB("stream", "--once") < 128, true)
 	s.checkSeq()
-	equal(
-		t,
-		"rows, bytes, transactions",
+	equal(t, "rows, bytes, transactions",
 		s.duck("SELECT count(*), sum(strlen(after['body'])), count(DISTINCT tx_id) FROM raw WHERE op = 'c'"),
-		"2100000|2150400000|1",
-	)
+		"2100000|2150400000|1")
 }
 
 func TestHeavyFiveThousandTables(t *testing.T) {
 	s := newSite(t, "max_locks_per_transaction=1024")
-	s.sql(
-		`SELECT format('CREATE TABLE t%s (id int PRIMARY KEY, a text, b numeric, c timestamptz, d int[], e bool, f float8, g text)', g) FROM generate_series(1, 5000) g \gexec`,
-	)
+	s.sql(`SELECT format('CREATE TABLE t%s (id int PRIMARY KEY, a text, b numeric, c timestamptz, d int[], e bool, f float8, g text)', g) FROM generate_series(1, 5000) g \gexec`)
 	s.run("stream", "--once")
 	for round := range 9 {
-		s.sql(
-			fmt.Sprintf(
-				`SELECT format('INSERT INTO t%%s SELECT g, md5(g::text), g * 1.5, now(), ARRAY[g], true, g, repeat(md5(g::text), 8) FROM generate_series(%d, %d) g', t)
+		s.sql(fmt.Sprintf(
+			`SELECT format('INSERT INTO t%%s SELECT g, md5(g::text), g * 1.5, now(), ARRAY[g], true, g, repeat(md5(g::text), 8) FROM generate_series(%d, %d) g', t)
 			FROM generate_series(1, 5000) t \gexec`,
-				round*round*10,
-				(round+1)*(round+1)*10-1,
-			),
-		)
+			round*round*10,
+			(round+1)*(round+1)*10-1,
+		))
 		s.run("stream", "--once")
 		equal(t, "compact stays under 1 GiB", s.peakMiB("compact") < 1024, true)
 		equal(t, "audit stays under 1 GiB", s.peakMiB("audit") < 1024, true)
@@ -75,9 +66,7 @@ func TestHeavyBacklogAndRestore(t *testing.T) {
 	s.sql(`CREATE TABLE big (id int PRIMARY KEY, n int, body text);
 		INSERT INTO big SELECT g, 0, repeat(md5(g::text), 16) FROM generate_series(1, 5000000) g`)
 	s.run("stream", "--once")
-	s.sql(
-		"UPDATE big SET n = 1 WHERE id % 10 = 0; UPDATE big SET id = -id WHERE id % 50 = 1; DELETE FROM big WHERE id % 50 = 2",
-	)
+	s.sql("UPDATE big SET n = 1 WHERE id % 10 = 0; UPDATE big SET id = -id WHERE id % 50 = 1; DELETE FROM big WHERE id % 50 = 2")
 	s.run("stream", "--once")
 	equal(t, "compact stays under 1 GiB", s.peakMiB("compact") < 1024, true)
 	equal(t, "audit stays under 1 GiB", s.peakMiB("audit") < 1024, true)
@@ -101,9 +90,7 @@ func TestHeavyAThousandSmallLoads(t *testing.T) {
 
 func TestHeavyFewUpdatesOfALargeTable(t *testing.T) {
 	s := newSite(t, "max_wal_size=8GB")
-	s.sql(
-		"CREATE TABLE big AS SELECT g::bigint AS id, g % 1000 AS n, md5(g::text) AS body FROM generate_series(1, 10000000) g; ALTER TABLE big ADD PRIMARY KEY (id)",
-	)
+	s.sql("CREATE TABLE big AS SELECT g::bigint AS id, g % 1000 AS n, md5(g::text) AS body FROM generate_series(1, 10000000) g; ALTER TABLE big ADD PRIMARY KEY (id)")
 	s.run("stream", "--once")
 	s.run("compact")
 	equal(t, "the first load stays under 1 GiB", s.peakMiB("load") < 1024, true)
@@ -115,20 +102,14 @@ func TestHeavyFewUpdatesOfALargeTable(t *testing.T) {
 		return bytes
 	}
 	before := size()
-	s.sql(
-		"SELECT setseed(0); UPDATE big SET n = -1 WHERE id = ANY (ARRAY(SELECT (random() * 1e7)::bigint FROM generate_series(1, 10000)))",
-	)
+	s.sql("SELECT setseed(0); UPDATE big SET n = -1 WHERE id = ANY (ARRAY(SELECT (random() * 1e7)::bigint FROM generate_series(1, 10000)))")
 	s.run("stream", "--once")
 	s.run("compact")
 	equal(t, "the load stays under 1 GiB", s.peakMiB("load") < 1024, true)
 	t.Logf("it wrote %d bytes to a table of %d", size()-before, before)
 	equal(t, "it writes under 5%", 20*(size()-before) < before, true)
-	equal(
-		t,
-		"rows",
-		testenv.DuckDB(t, "SELECT count(*), sum(n * id) FROM '"+s.pyIceberg(s.metadataOf("big"))[0]+"'"),
-		s.sql("SELECT count(*), sum(n * id) FROM big"),
-	)
+	equal(t, "rows", testenv.DuckDB(t, "SELECT count(*), sum(n * id) FROM '"+s.pyIceberg(s.metadataOf("big"))[0]+"'"),
+		s.sql("SELECT count(*), sum(n * id) FROM big"))
 }
 
 func TestHeavyLoadSurvivesAFaultAtEachRequest(t *testing.T) {
@@ -156,9 +137,8 @@ func TestHeavyLoadSurvivesAFaultAtEachRequest(t *testing.T) {
 
 func TestHeavyCases(t *testing.T) {
 	t.Parallel()
-	runCases(t, true, false)
-	runCases(t, false, true)
-	runCases(t, false, false)
+	runCases(t, caseRun{live: true, check: (*site).checkWarehouse})
+	runCases(t, caseRun{})
 }
 
 func TestHeavyHandoverAfterPgUpgrade(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -20,83 +22,40 @@ func TestTypesNeedNoCast(t *testing.T) {
 			INSERT INTO typed VALUES (1, true, 9007199254740993, 0.5, 0.1, 19.90, 1.50, '2024-02-29', '2024-02-29 01:02:03.000004', '2024-02-29 01:00+01',
 				'\x00ff', '{1,NULL}', '{infinity}', '00000000-0000-0000-0000-000000000001')`)
 		s.run("run", "--once")
-		s.sql(
-			`INSERT INTO typed (id, cost, free, d, ts, tz, ns) VALUES (2, 'NaN', 2.125, 'infinity', 'infinity', 'infinity', '{{1},{2}}'),
-			(3, 0.10, -1, '5874897-12-31', '294276-12-31 23:59:59', '294276-12-31 23:59:59+00', '{}')`,
-		)
+		s.sql(`INSERT INTO typed (id, cost, free, d, ts, tz, ns) VALUES (2, 'NaN', 2.125, 'infinity', 'infinity', 'infinity', '{{1},{2}}'),
+			(3, 0.10, -1, '5874897-12-31', '294276-12-31 23:59:59', '294276-12-31 23:59:59+00', '{}')`)
 		s.run("stream", "--once")
-		equal(
-			t,
-			"types",
-			s.query(
-				"SELECT string_agg(column_type, ' ') AS types FROM (DESCRIBE SELECT id, ok, big, f4, f8, cost, free, d, ts, tz, raw, ns, tzs, u FROM typed_history)",
-			),
-			lines(
-				"types",
-				`"INTEGER BOOLEAN BIGINT FLOAT DOUBLE DECIMAL(8,2) DECIMAL(38,12) DATE TIMESTAMP TIMESTAMP WITH TIME ZONE BLOB INTEGER[] TIMESTAMP WITH TIME ZONE[] VARCHAR"`,
-			),
-		)
+		equal(t, "types", s.query("SELECT string_agg(column_type, ' ') AS types FROM (DESCRIBE SELECT id, ok, big, f4, f8, cost, free, d, ts, tz, raw, ns, tzs, u FROM typed_history)"),
+			lines("types", `"INTEGER BOOLEAN BIGINT FLOAT DOUBLE DECIMAL(8,2) DECIMAL(38,12) DATE TIMESTAMP TIMESTAMP WITH TIME ZONE BLOB INTEGER[] TIMESTAMP WITH TIME ZONE[] VARCHAR"`))
 		equal(
 			t,
 			"values",
-			s.query(
-				`SELECT ok AND big = 9007199254740993 AND f4 = 0.5 AND f8 = 0.1 AND d = '2024-02-29' AND ts = '2024-02-29 01:02:03.000004'
-			AND epoch(tz) = 1709164800 AND raw = '\x00\xFF'::BLOB AND ns[1] = 1 AND ns[2] IS NULL AND isinf(tzs[1]) AS same FROM typed_history WHERE id = 1`,
-			),
+			s.query(`SELECT ok AND big = 9007199254740993 AND f4 = 0.5 AND f8 = 0.1 AND d = '2024-02-29' AND ts = '2024-02-29 01:02:03.000004'
+			AND epoch(tz) = 1709164800 AND raw = '\x00\xFF'::BLOB AND ns[1] = 1 AND ns[2] IS NULL AND isinf(tzs[1]) AS same FROM typed_history WHERE id = 1`),
 			lines("same", "true"),
 		)
-		equal(
-			t,
-			"sums and latest",
-			s.query(
-				"SELECT sum(cost) c, sum(free) = 2.625 f, arg_max(id, d) d, arg_max(id, ts) ts, arg_max(id, tz) tz, isinf(max(tz)) inf FROM typed_history",
-			),
-			lines("c,f,d,ts,tz,inf", "20.00,true,2,2,2,true"),
-		)
-		equal(
-			t,
-			"exact text",
-			s.query(
-				"SELECT id, array_to_string(map_keys(_exact), ' ') k, _exact['free'] f, _exact['cost'] c, _exact['ns'] ns FROM typed_history ORDER BY id",
-			),
-			lines(
-				"id,k,f,c,ns",
-				"1,free tzs,1.50,NULL,NULL",
-				`2,cost d ts tz ns,NULL,NaN,"{{1},{2}}"`,
-				"3,ts tz,NULL,NULL,NULL",
-			),
-		)
+		equal(t, "sums and latest", s.query("SELECT sum(cost) c, sum(free) = 2.625 f, arg_max(id, d) d, arg_max(id, ts) ts, arg_max(id, tz) tz, isinf(max(tz)) inf FROM typed_history"),
+			lines("c,f,d,ts,tz,inf", "20.00,true,2,2,2,true"))
+		equal(t, "exact text", s.query("SELECT id, array_to_string(map_keys(_exact), ' ') k, _exact['free'] f, _exact['cost'] c, _exact['ns'] ns FROM typed_history ORDER BY id"),
+			lines("id,k,f,c,ns", "1,free tzs,1.50,NULL,NULL", `2,cost d ts tz ns,NULL,NaN,"{{1},{2}}"`,
+				"3,ts tz,NULL,NULL,NULL"))
 		s.checkRestore()
 	})
 }
 
 func TestOrdinaryValuesNeedNoExactText(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		`SELECT setseed(0.5); CREATE TABLE mixed AS SELECT g, ((random() - 0.5) * 10 ^ (g % 60 - 30))::real f4, (random() - 0.5) * 10 ^ (g % 600 - 300) f8,
+	s.sql(`SELECT setseed(0.5); CREATE TABLE mixed AS SELECT g, ((random() - 0.5) * 10 ^ (g % 60 - 30))::real f4, (random() - 0.5) * 10 ^ (g % 600 - 300) f8,
 		(10 ^ (g % 30 - 10))::real p4, 10 ^ (g % 30 - 10) p8,
 		((random() - 0.5) * 10 ^ (g % 6))::numeric(9,3) small, ((random() - 0.5) * 10 ^ (g % 14))::numeric(18,4) middle, ((random() - 0.5) * 10 ^ (g % 29))::numeric(38,10) wide,
 		date '2000-01-01' + (random() * 4e6 - 2e6)::int d, timestamp '2000-01-01' + (random() - 0.5) * interval '8000 years' ts, to_timestamp(random() * 4e9 - 2e9) tz,
-		ARRAY[md5(g::text), NULL, 'a b', '', 'null'] texts, ARRAY[sha256(g::text::bytea)] raws FROM generate_series(1, 20000) g`,
-	)
+		ARRAY[md5(g::text), NULL, 'a b', '', 'null'] texts, ARRAY[sha256(g::text::bytea)] raws FROM generate_series(1, 20000) g`)
 	s.run("run", "--once")
 	// A float that lies exactly halfway between two shorter spellings is the one thing that PostgreSQL prints in its own way.
-	equal(
-		t,
-		"rows with exact text",
-		s.query(
-			"SELECT count(*) FILTER (len(list_filter(map_keys(_exact), lambda k: k NOT IN ('f4', 'f8'))) > 0) n, count(_exact) < 200 few FROM mixed_history",
-		),
-		lines("n,few", "0,true"),
-	)
-	equal(
-		t,
-		"sums",
-		s.query(
-			"SELECT sum(small) || '|' || sum(middle) || '|' || min(wide) || '|' || sum(d - date '2000-01-01') || '|' || max(ts) AS v FROM mixed_history",
-		),
-		lines("v", s.sql("SELECT sum(small), sum(middle), min(wide), sum(d - date '2000-01-01'), max(ts) FROM mixed")),
-	)
+	equal(t, "rows with exact text", s.query("SELECT count(*) FILTER (len(list_filter(map_keys(_exact), lambda k: k NOT IN ('f4', 'f8'))) > 0) n, count(_exact) < 200 few FROM mixed_history"),
+		lines("n,few", "0,true"))
+	equal(t, "sums", s.query("SELECT sum(small) || '|' || sum(middle) || '|' || min(wide) || '|' || sum(d - date '2000-01-01') || '|' || max(ts) AS v FROM mixed_history"),
+		lines("v", s.sql("SELECT sum(small), sum(middle), min(wide), sum(d - date '2000-01-01'), max(ts) FROM mixed")))
 	s.checkRestore()
 }
 
@@ -135,19 +94,11 @@ func TestHistoryShowsEachChangeOnceAndNoPartOfATransaction(t *testing.T) {
 func TestOddNamesCanBeQueried(t *testing.T) {
 	s := newSite(t)
 	s.archive += " [it's] *=1"
-	s.sql(
-		`CREATE TABLE "Item" AS SELECT 1 AS "Key", 2 AS key, 3 AS "a b", 4 AS "9th", 5 AS "名", 6 AS "x'); --"; CREATE TABLE item AS SELECT 7 AS n;
-		CREATE TABLE item_history AS SELECT 8 AS n; CREATE SCHEMA "x.y"; CREATE TABLE "x.y"."select" AS SELECT 9 AS "select"`,
-	)
+	s.sql(`CREATE TABLE "Item" AS SELECT 1 AS "Key", 2 AS key, 3 AS "a b", 4 AS "9th", 5 AS "名", 6 AS "x'); --"; CREATE TABLE item AS SELECT 7 AS n;
+		CREATE TABLE item_history AS SELECT 8 AS n; CREATE SCHEMA "x.y"; CREATE TABLE "x.y"."select" AS SELECT 9 AS "select"`)
 	s.run("run", "--once")
-	equal(
-		t,
-		"names",
-		s.query(
-			`SELECT key_2, key, a_b, _9th, _u540d, x______, a.n, b.n AS m, "select" FROM item_2_history, item_history a, item_history_2_history b, x_y.select_history`,
-		),
-		lines("key_2,key,a_b,_9th,_u540d,x______,n,m,select", "1,2,3,4,5,6,7,8,9"),
-	)
+	equal(t, "names", s.query(`SELECT key_2, key, a_b, _9th, _u540d, x______, a.n, b.n AS m, "select" FROM item_2_history, item_history a, item_history_2_history b, x_y.select_history`),
+		lines("key_2,key,a_b,_9th,_u540d,x______,n,m,select", "1,2,3,4,5,6,7,8,9"))
 	contains(t, s.query("SELECT name FROM (SHOW ALL TABLES)"), "changes", "schema_changes", "item_2_history")
 }
 
@@ -167,12 +118,8 @@ func TestSmallFilesMergeAndSealedBatchesExpire(t *testing.T) {
 		s.expect(0, args("compact", "--json"), `"files_deleted":0,"batches_deleted":0`)
 		s.run(soon...)
 		s.run(soon...)
-		equal(
-			t,
-			"rows in batches, while only the first manifest is sealed",
-			s.duck("SELECT count(*) FROM raw WHERE op = 'c'"),
-			"24",
-		)
+		equal(t, "rows in batches, while only the first manifest is sealed",
+			s.duck("SELECT count(*) FROM raw WHERE op = 'c'"), "24")
 		files := len(s.objects("history/"))
 		for range 3 {
 			s.run("audit")
@@ -185,14 +132,8 @@ func TestSmallFilesMergeAndSealedBatchesExpire(t *testing.T) {
 
 		s.sql("INSERT INTO tick VALUES (24)")
 		s.run("run", "--once")
-		equal(
-			t,
-			"history",
-			s.query(
-				"SELECT count(*) AS n, sum(n) AS total, (SELECT count(*) FROM changes WHERE op = 'c') AS raw FROM tick_history",
-			),
-			lines("n,total,raw", "25,300,2"),
-		)
+		equal(t, "history", s.query("SELECT count(*) AS n, sum(n) AS total, (SELECT count(*) FROM changes WHERE op = 'c') AS raw FROM tick_history"),
+			lines("n,total,raw", "25,300,2"))
 		s.checkRestore()
 	})
 }

@@ -1,11 +1,10 @@
+//go:build integration
+
 package e2e
 
 import (
 	"fmt"
-	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -24,97 +23,53 @@ func TestMaskedValuesAppearNowhere(t *testing.T) {
 	for _, trigger := range []bool{true, false} {
 		t.Run(fmt.Sprint("trigger=", trigger), func(t *testing.T) {
 			s := newSite(t)
-			s.configure(
-				maskedUsers + fmt.Sprintf(
-					"event_trigger: %t\nlog_level: debug\nencryption_key: %s",
-					trigger,
-					s.newKeyFile("key"),
-				),
-			)
-			s.sql(
-				`CREATE TABLE users (email text PRIMARY KEY, ssn text, name text, phone text, plan text, loud text GENERATED ALWAYS AS (ssn || '!') STORED);
+			s.configure(maskedUsers + fmt.Sprintf("event_trigger: %t\nlog_level: debug\nencryption_key: %s", trigger,
+				s.newKeyFile("key")))
+			s.sql(`CREATE TABLE users (email text PRIMARY KEY, ssn text, name text, phone text, plan text, loud text GENERATED ALWAYS AS (ssn || '!') STORED);
 				ALTER TABLE users REPLICA IDENTITY FULL;
 				CREATE TABLE visits (n int, email text, PRIMARY KEY (n, email)) PARTITION BY LIST (n); CREATE TABLE visits_1 PARTITION OF visits FOR VALUES IN (1);
-				INSERT INTO users VALUES ('GONE-canary-1', 'GONE-canary-2', 'GONE-canary-3', 'GONE-canary-4', 'KEPT-canary'); INSERT INTO visits VALUES (1, 'GONE-canary-1')`,
-			)
+				INSERT INTO users VALUES ('GONE-canary-1', 'GONE-canary-2', 'GONE-canary-3', 'GONE-canary-4', 'KEPT-canary'); INSERT INTO visits VALUES (1, 'GONE-canary-1')`)
 			logs := s.run("run", "--once").stderr
 			archiver := s.startStreaming("run", "--flush-interval", "50ms")
-			s.sql(
-				`UPDATE users SET email = 'GONE-canary-5', phone = 'GONE-canary-6'; INSERT INTO users (email) VALUES ('GONE-canary-1');
+			s.sql(`UPDATE users SET email = 'GONE-canary-5', phone = 'GONE-canary-6'; INSERT INTO users (email) VALUES ('GONE-canary-1');
 				ALTER TABLE users RENAME ssn TO tax; ALTER TABLE users RENAME email TO login; ALTER TABLE users RENAME TO members;
 				ALTER TABLE members ALTER name SET DEFAULT 'GONE-canary-7', ADD note text DEFAULT 'GONE-canary-8', ADD CHECK (tax <> 'GONE-canary-9');
 				INSERT INTO members (login, tax) VALUES ('GONE-canary-10', 'GONE-canary-11');
 				CREATE TABLE visits_2 (email text NOT NULL, n int NOT NULL); ALTER TABLE visits ATTACH PARTITION visits_2 FOR VALUES IN (2); INSERT INTO visits VALUES (2, 'GONE-canary-5');
-				ALTER TABLE visits DETACH PARTITION visits_1; INSERT INTO visits_1 VALUES (1, 'GONE-canary-12')`,
-			)
+				ALTER TABLE visits DETACH PARTITION visits_1; INSERT INTO visits_1 VALUES (1, 'GONE-canary-12')`)
 			s.stop(archiver)
-			s.sql(
-				"ALTER TABLE members ALTER phone TYPE text USING phone || $x$GONE-canary-13$x$; DELETE FROM members WHERE login = 'GONE-canary-10'",
-			)
+			s.sql("ALTER TABLE members ALTER phone TYPE text USING phone || $x$GONE-canary-13$x$; DELETE FROM members WHERE login = 'GONE-canary-10'")
 			logs += archiver.Log() + s.run("run", "--once").stderr
-			equal(
-				t,
-				"a join on hashes",
-				s.query("SELECT plan, name FROM members JOIN visits ON login = email"),
-				lines("plan,name", "KEPT-canary,[redacted]"),
-			)
-			contains(
-				t,
-				s.query("SELECT what FROM schema_changes"),
-				"rule for column ssn: drop",
-				"rule for column note: withhold",
-			)
+			equal(t, "a join on hashes", s.query("SELECT plan, name FROM members JOIN visits ON login = email"),
+				lines("plan,name", "KEPT-canary,[redacted]"))
+			contains(t, s.query("SELECT what FROM schema_changes"), "rule for column ssn: drop",
+				"rule for column note: withhold")
 
 			s.secretly("UPDATE members SET phone = 'GONE-canary-14' WHERE plan IS NULL")
 			streamer := s.startStreaming("stream")
 			differing := s.expect(1, args("diff", "--repair"), "public.members: ", "NOT EQUAL: 1 of 3")
 			testenv.Eventually(t, "the row is repaired", func() bool { return s.try("diff").status == 0 })
 			s.stop(streamer)
-			checkCanaries(
-				t,
-				s.archive,
-				logs,
-				streamer.Log(),
-				differing.stdout,
-				differing.stderr,
-				s.run("run", "--once").stderr,
-				s.run("status").stdout,
-			)
+			checkCanaries(t, s.archive, logs, streamer.Log(), differing.stdout, differing.stderr,
+				s.run("run", "--once").stderr, s.run("status").stdout)
 
-			contains(
-				t,
-				s.timeline("members", "GONE-canary-5"),
-				"phone: GONE-canary-4 → GONE-canary-6",
-				" (hash)",
-				"name: [redacted] (redact)",
-			)
+			contains(t, s.timeline("members", "GONE-canary-5"), "phone: GONE-canary-4 → GONE-canary-6", " (hash)",
+				"name: [redacted] (redact)")
 			target := s.db.NewDatabase(t)
-			s.refused(
-				1,
-				args("restore", "--to", target.URL(), "--encryption-key", s.newKeyFile("wrong")),
-				"not the one that the archive was written with",
-			)
+			s.refused(1, args("restore", "--to", target.URL(), "--encryption-key", s.newKeyFile("wrong")),
+				"not the one that the archive was written with")
 			s.run("restore", "--to", target.URL())
-			equal(
-				t,
-				"restored",
-				target.SQL(t, "SELECT length(login), name, phone FROM members WHERE plan IS NOT NULL"),
-				"64|[redacted]|GONE-canary-6GONE-canary-13",
-			)
-			s.refused(
-				1,
-				args("stream", "--once", "--mask-key", "another key of some length"),
-				"not the one that the archive was written with",
-			)
+			equal(t, "restored", target.SQL(t, "SELECT length(login), name, phone FROM members WHERE plan IS NOT NULL"),
+				"64|[redacted]|GONE-canary-6GONE-canary-13")
+			s.refused(1, args("stream", "--once", "--mask-key", "another key of some length"),
+				"not the one that the archive was written with")
 		})
 	}
 }
 
 func TestRulesFailClosed(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		"CREATE TABLE users (id int PRIMARY KEY, email text, tenant int, bio text); INSERT INTO users VALUES (1, 'GONE-canary', 1, 'KEPT-canary')",
-	)
+	s.sql("CREATE TABLE users (id int PRIMARY KEY, email text, tenant int, bio text); INSERT INTO users VALUES (1, 'GONE-canary', 1, 'KEPT-canary')")
 	with := func(tables string) []string { return args("run", "--once", "--tables", tables) }
 	s.refused(1, with("{users: {columns: {emial: drop}}}"), "emial", "matches nothing")
 	s.refused(1, with("{usres: {columns: {email: drop}}}"), "usres", "matches nothing")
@@ -126,12 +81,9 @@ func TestRulesFailClosed(t *testing.T) {
 
 	s.expect(0, args("doctor"), "look personal: email")
 	s.expect(1, args("doctor", "--tables", "{users: {columns: {bio: keep}}}"), "look personal: email")
-	equal(
-		t,
-		"doctor flags a classified column",
+	equal(t, "doctor flags a classified column",
 		strings.Contains(s.run("doctor", "--tables", "{users: {columns: {email: drop}}}").stdout, "look personal"),
-		false,
-	)
+		false)
 
 	s.run(with("{users: {columns: {email: drop}}}")...)
 	s.sql("UPDATE users SET tenant = 2")
@@ -146,95 +98,19 @@ func TestRulesFailClosed(t *testing.T) {
 func TestRowFilter(t *testing.T) {
 	s := newSite(t)
 	s.configure("tables: {orders: {rows: {tenant: [7, 08]}}}")
-	s.sql(
-		`CREATE TABLE orders (id int PRIMARY KEY, tenant int NOT NULL, body text); ALTER TABLE orders ALTER body SET STORAGE EXTERNAL;
+	s.sql(`CREATE TABLE orders (id int PRIMARY KEY, tenant int NOT NULL, body text); ALTER TABLE orders ALTER body SET STORAGE EXTERNAL;
 		CREATE UNIQUE INDEX identity ON orders (id, tenant); ALTER TABLE orders REPLICA IDENTITY USING INDEX identity;
-		INSERT INTO orders VALUES (1, 7, 'KEPT-canary'), (2, 9, 'GONE-canary'), (3, 8, ''), (4, 9, repeat('x', 9000))`,
-	)
+		INSERT INTO orders VALUES (1, 7, 'KEPT-canary'), (2, 9, 'GONE-canary'), (3, 8, ''), (4, 9, repeat('x', 9000))`)
 	s.run("run", "--once")
-	s.sql(
-		`INSERT INTO orders VALUES (5, 9, 'GONE-canary'), (6, 8, ''); UPDATE orders SET tenant = 9, body = 'GONE-canary' WHERE id = 3;
-		UPDATE orders SET tenant = 7 WHERE id = 4; DELETE FROM orders WHERE id = 2`,
-	)
+	s.sql(`INSERT INTO orders VALUES (5, 9, 'GONE-canary'), (6, 8, ''); UPDATE orders SET tenant = 9, body = 'GONE-canary' WHERE id = 3;
+		UPDATE orders SET tenant = 7 WHERE id = 4; DELETE FROM orders WHERE id = 2`)
 	s.run("run", "--once")
 	checkCanaries(t, s.archive)
-	equal(
-		t,
-		"rows",
-		s.query("SELECT id, length(body) AS n FROM orders ORDER BY id"),
-		lines("id,n", "1,11", "4,9000", "6,0"),
-	)
+	equal(t, "rows", s.query("SELECT id, length(body) AS n FROM orders ORDER BY id"),
+		lines("id,n", "1,11", "4,9000", "6,0"))
 	streamer := s.startStreaming("stream")
 	s.expect(0, args("diff"), "EQUAL: 1 tables, 3 rows")
 	s.stop(streamer)
-}
-
-func TestEncryptionUnderKMSAndUndo(t *testing.T) {
-	s := newSite(t)
-	moto := testenv.StartMoto(t)
-	s.configure(
-		"tables: {users: {columns: {born: encrypt, email: hash}}}\nencryption_key: kms:" + testenv.NewEncryptionKey(
-			t,
-			moto,
-		),
-	)
-	s.env = append(s.env, "AWS_ENDPOINT_URL_KMS="+moto)
-	s.sql(
-		"CREATE TABLE users (id int PRIMARY KEY, born date, email text); INSERT INTO users VALUES (1, '1999-12-31', 'a')",
-	)
-	s.run("run", "--once")
-	want := s.db.Rows(t)
-	dated := s.transact("UPDATE users SET born = '2001-01-01'")
-	s.run("run", "--once")
-	equal(t, "the date in the archive", findCanary(decodeAll(t, s.archive), "1999-12-31"), "")
-	contains(t, s.timeline("users", "born=31 Dec 1999"), "born: 1999-12-31 → 2001-01-01")
-	equal(t, "psql's output", s.tryUndo(dated), "")
-	sameRows(t, s.db.Rows(t), want)
-	hashed := s.transact("UPDATE users SET email = 'b'")
-	s.run("run", "--once")
-	s.refused(1, args("undo", "--tx", hashed), `a rule hides column "email"`)
-	target := s.db.EmptyCopy(t)
-	s.refused(1, args("restore", "--to", target.URL(), "--encryption-key", ""), "--encryption-key", "--force")
-	s.run("restore", "--to", target.URL(), "--where", "email=b")
-	equal(t, "restored", target.SQL(t, "SELECT born FROM users"), "1999-12-31")
-}
-
-func TestTiersHaveTheirOwnPrefixAndKey(t *testing.T) {
-	var keys sync.Map
-	s := newSite(t).onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if r.Method == http.MethodPut {
-			keys.Store(r.URL.Path, r.Header.Get("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id"))
-		}
-		server.ServeHTTP(w, r)
-	}))
-	s.sql(
-		"CREATE TABLE users (id int PRIMARY KEY); CREATE TABLE plans (id int PRIMARY KEY); INSERT INTO users VALUES (1); INSERT INTO plans VALUES (1)",
-	)
-	s.run("run", "--once")
-	s.configure("tables: {users: {tier: PII}}\ntier_key: [pii=alias/personal]\nkeep_merged: 1ms")
-	s.sql("INSERT INTO users VALUES (2)")
-	for range 4 {
-		s.run("run", "--once")
-	}
-	s.checkWarehouse()
-	s.run("verify")
-	var folders []string
-	for _, key := range append(s.objects("history/"), s.objects("warehouse/")...) {
-		sent, _ := keys.Load("/" + testenv.Bucket + "/" + s.db.Name + "/" + key)
-		equal(t, "the KMS key of "+key, sent == "alias/personal", strings.Contains(key, "/tier-pii/"))
-		if folder, _, found := strings.Cut(key, "/users"); found {
-			folders = append(folders, folder)
-		} else if strings.HasPrefix(key, "history/") {
-			folders = append(folders, key[:strings.LastIndex(key, "/")])
-		}
-	}
-	slices.Sort(folders)
-	equal(
-		t,
-		"folders",
-		strings.Join(slices.Compact(folders), " "),
-		"history/0 history/2 history/tier-pii/1 warehouse/tier-pii/public",
-	)
 }
 
 func TestRulesHoldWhileTheStreamerIsAway(t *testing.T) {
@@ -244,12 +120,8 @@ func TestRulesHoldWhileTheStreamerIsAway(t *testing.T) {
 		CREATE TABLE visits (n int PRIMARY KEY, email text) PARTITION BY LIST (n); CREATE TABLE visits_1 PARTITION OF visits FOR VALUES IN (1); INSERT INTO visits VALUES (1);
 		CREATE TABLE loose (n int PRIMARY KEY, email text)`)
 	s.refused(1, args("run", "--once", "--tables", "{visits_1: {rows: {n: 1}}}"), "is a partition")
-	s.run(
-		"run",
-		"--once",
-		"--tables",
-		"{users: {new_columns: withhold}, visits: {columns: {email: drop}}, loose: {rows: {n: 3}}}",
-	)
+	s.run("run", "--once",
+		"--tables", "{users: {new_columns: withhold}, visits: {columns: {email: drop}}, loose: {rows: {n: 3}}}")
 	s.sql(
 		`ALTER TABLE users RENAME TO members; ALTER TABLE members ADD ssn text; UPDATE members SET ssn = 'GONE-canary';
 		CREATE TABLE visits_2 PARTITION OF visits FOR VALUES IN (2); INSERT INTO visits VALUES (2, 'GONE-canary'); DROP TABLE visits_2;

@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -42,19 +44,13 @@ func TestDistImageIsSmallStaticAndPushed(t *testing.T) {
 	defer file.Close()
 	equal(t, "static", file.Section(".interp") == nil, true)
 	modules := testenv.Output(t, exec.Command("go", "version", "-m", program))
-	equal(
-		t,
-		"code of Iceberg, Arrow or a sink",
-		regexp.MustCompile(`apache|franz-go|redis|google.com|grpc|kinesis|sns|sqs|pebble`).FindString(modules),
-		"",
-	)
+	equal(t, "code of Iceberg, Arrow or a sink",
+		regexp.MustCompile(`apache|franz-go|redis|google.com|grpc|kinesis|sns|sqs|pebble`).FindString(modules), "")
 
 	// One file serves every program.
 	config := filepath.Join(t.TempDir(), "waltrail.yaml")
-	require.NoError(
-		t,
-		os.WriteFile(config, []byte("keep_batches: 30d\nsource: postgres://archiver@127.0.0.1/shop\n"), 0o600),
-	)
+	require.NoError(t,
+		os.WriteFile(config, []byte("keep_batches: 30d\nsource: postgres://archiver@127.0.0.1/shop\n"), 0o600))
 	contains(t, testenv.Output(t, exec.Command(program, "init", "--print", "--config", config)), "waltrail_shop")
 
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
@@ -68,12 +64,8 @@ func TestDistImageIsSmallStaticAndPushed(t *testing.T) {
 	require.NoError(t, validate.Image(image))
 	settings, err := image.ConfigFile()
 	require.NoError(t, err)
-	equal(
-		t,
-		"user and health check",
-		settings.Config.User+" "+strings.Join(settings.Config.Healthcheck.Test, " "),
-		"65532:65532 CMD /waltrail-streamer health",
-	)
+	equal(t, "user and health check", settings.Config.User+" "+strings.Join(settings.Config.Healthcheck.Test, " "),
+		"65532:65532 CMD /waltrail-streamer health")
 }
 
 func TestSourceCertificateIsVerified(t *testing.T) {
@@ -82,14 +74,8 @@ func TestSourceCertificateIsVerified(t *testing.T) {
 	s.run("stream", "--once", "--source-ca", s.db.Certificate(t))
 	s.expect(
 		1,
-		args(
-			"stream",
-			"--once",
-			"--source-ca",
-			s.db.Certificate(t),
-			"--source",
-			strings.Replace(s.db.URL(), "127.0.0.1", "localhost", 1),
-		),
+		args("stream", "--once", "--source-ca", s.db.Certificate(t),
+			"--source", strings.Replace(s.db.URL(), "127.0.0.1", "localhost", 1)),
 		"certificate",
 	)
 	s.write("old.pem", []byte(strings.ReplaceAll(s.db.Certificate(t), "\n", "\r\n")))

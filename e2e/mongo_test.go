@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -84,59 +86,37 @@ func TestMongoDB(t *testing.T) {
 			_, err := server.Database("values").Collection(collection).InsertMany(t.Context(), documents)
 			require.NoError(t, err)
 		}
-		run(
-			`{"create": "copied", "collation": {"locale": "en", "strength": 2}}`,
-			`{"create": "clustered", "clusteredIndex": {"key": {"_id": 1}, "unique": true}}`,
-		)
+		run(`{"create": "copied", "collation": {"locale": "en", "strength": 2}}`,
+			`{"create": "clustered", "clusteredIndex": {"key": {"_id": 1}, "unique": true}}`)
 		fill("copied")
 		fill("clustered")
 		s.run("stream", "--once")
 		fill("streamed")
 		// With both images, the event is larger than a document may be.
-		run(
-			`{"create": "large", "changeStreamPreAndPostImages": {"enabled": true}}`,
+		run(`{"create": "large", "changeStreamPreAndPostImages": {"enabled": true}}`,
 			`{"insert": "large", "documents": [{"_id": 1, "v": "`+strings.Repeat("x", 9<<20)+`"}]}`,
 			`{"update": "large", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
-			`{"update": "streamed", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
-		)
+			`{"update": "streamed", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`)
 		checkEqual()
-		equal(
-			t,
-			"rows, and different ones among copies and stream",
+		equal(t, "rows, and different ones among copies and stream",
 			s.duck("SELECT count(*), count(DISTINCT after) FROM raw WHERE op IN ('r', 'c') AND table_name <> 'large'"),
-			"3645|1215",
-		)
-		equal(
-			t,
-			"a document",
-			s.duck("SELECT DISTINCT after['document'] FROM raw WHERE after['_id'] = '\"1\"'"),
-			`{"v":{"$numberLong":"-9223372036854775808"}}`,
-		)
-		equal(
-			t,
-			"the pre-image",
-			s.duck("SELECT length(before['document']) > 9e6 FROM raw WHERE op = 'u' AND table_name = 'large'"),
-			"true",
-		)
+			"3645|1215")
+		equal(t, "a document", s.duck("SELECT DISTINCT after['document'] FROM raw WHERE after['_id'] = '\"1\"'"),
+			`{"v":{"$numberLong":"-9223372036854775808"}}`)
+		equal(t, "the pre-image",
+			s.duck("SELECT length(before['document']) > 9e6 FROM raw WHERE op = 'u' AND table_name = 'large'"), "true")
 		s.expect(1, args("restore", "--to", server.URL("restored")), "not empty")
 		s.run("diff", "--sample", "20%")
 	})
 
 	part("names", func(t *testing.T, s *site, run func(...string), checkEqual func()) {
-		run(
-			`{"insert": "a", "documents": [{"_id": 1}]}`,
-			`{"insert": "b", "documents": [{"_id": 2}]}`,
-			`{"insert": "c", "documents": [{"_id": 3}]}`,
-		)
+		run(`{"insert": "a", "documents": [{"_id": 1}]}`, `{"insert": "b", "documents": [{"_id": 2}]}`,
+			`{"insert": "c", "documents": [{"_id": 3}]}`)
 		s.expect(0, args("doctor"), "names.a has no post-images")
 		s.run("stream", "--once")
 		server.Run(t, "admin", `{"renameCollection": "names.a", "to": "names.b", "dropTarget": true}`)
-		run(
-			`{"insert": "b", "documents": [{"_id": 4}]}`,
-			`{"drop": "c"}`,
-			`{"insert": "c", "documents": [{"_id": 5}]}`,
-			`{"aggregate": "b", "pipeline": [{"$out": "d"}], "cursor": {}}`,
-		)
+		run(`{"insert": "b", "documents": [{"_id": 4}]}`, `{"drop": "c"}`, `{"insert": "c", "documents": [{"_id": 5}]}`,
+			`{"aggregate": "b", "pipeline": [{"$out": "d"}], "cursor": {}}`)
 		checkEqual()
 		equal(t, "copied rows", s.duck("SELECT count(*) FROM raw WHERE op = 'r' AND table_name <> 'd'"), "3")
 		run(`{"update": "b", "updates": [{"q": {"_id": 4}, "u": {"_id": {"$numberLong": "4"}, "v": 2}}]}`)
@@ -156,12 +136,8 @@ func TestMongoDB(t *testing.T) {
 		checkEqual()
 		run(`{"cloneCollectionAsCapped": "b", "toCollection": "clone", "size": 4096}`)
 		s.run("stream", "--once")
-		equal(
-			t,
-			"the clone's rows",
-			s.duck("SELECT count(*) FROM raw WHERE table_name = 'clone' AND op IN ('r', 'c')"),
-			"1",
-		)
+		equal(t, "the clone's rows", s.duck("SELECT count(*) FROM raw WHERE table_name = 'clone' AND op IN ('r', 'c')"),
+			"1")
 	})
 
 	// Batches end all through the transaction, and the server's token for each such place would hold an id.
@@ -171,24 +147,18 @@ func TestMongoDB(t *testing.T) {
 		s.run("stream", "--once")
 		var documents []string
 		for n := range 9 {
-			documents = append(
-				documents,
-				fmt.Sprintf(`{"_id": "GONE-canary %d", "name": "%s"}`, n, strings.Repeat("x", 600)),
-			)
+			documents = append(documents,
+				fmt.Sprintf(`{"_id": "GONE-canary %d", "name": "%s"}`, n, strings.Repeat("x", 600)))
 		}
-		run(
-			`{"insert": "users", "documents": [`+strings.Join(documents, ",")+`]}`,
-			`{"insert": "secrets", "documents": [{"_id": "GONE-canary"}]}`,
-		)
+		run(`{"insert": "users", "documents": [`+strings.Join(documents, ",")+`]}`,
+			`{"insert": "secrets", "documents": [{"_id": "GONE-canary"}]}`)
 		logs := s.run("stream", "--once", "--batch-size", "1KiB").stderr
 		s.run("diff")
 		checkCanaries(t, s.archive, logs)
 	})
 
 	part("erase", func(t *testing.T, s *site, run func(...string), _ func()) {
-		run(
-			`{"insert": "users", "documents": [{"_id": 1, "email": "GONE-canary"}, {"_id": 2, "name": "KEPT-canary"}, {"_id": 3, "email": ["a@example.com"]}]}`,
-		)
+		run(`{"insert": "users", "documents": [{"_id": 1, "email": "GONE-canary"}, {"_id": 2, "name": "KEPT-canary"}, {"_id": 3, "email": ["a@example.com"]}]}`)
 		s.run("run", "--once")
 		run(`{"delete": "users", "deletes": [{"q": {"_id": 1}, "limit": 1}]}`)
 		s.configure("tables:\n\tusers: {columns: {email: keep, ssn: drop}}\n")
@@ -197,39 +167,22 @@ func TestMongoDB(t *testing.T) {
 		s.expect(1, args("erase", "--table", "users", "--where", "email=a@example.com", "--dry-run"))
 		s.expect(0, args("erase", "--table", "users", "--where", "email=GONE-canary", "--dry-run"), "1 rows")
 		server.Run(t, "admin", `{"renameCollection": "erase.next", "to": "erase.users", "dropTarget": true}`)
-		run(
-			`{"insert": "users", "documents": [{"_id": 4, "ssn": "hidden"}]}`,
-			`{"aggregate": "users", "pipeline": [{"$out": "users"}], "cursor": {}}`,
-		)
+		run(`{"insert": "users", "documents": [{"_id": 4, "ssn": "hidden"}]}`,
+			`{"aggregate": "users", "pipeline": [{"$out": "users"}], "cursor": {}}`)
 		s.run("stream", "--once")
-		equal(
-			t,
-			"rows with the dropped field",
-			s.duck("SELECT count(*) FROM raw WHERE after::text LIKE '%hidden%'"),
-			"0",
-		)
+		equal(t, "rows with the dropped field", s.duck("SELECT count(*) FROM raw WHERE after::text LIKE '%hidden%'"),
+			"0")
 	})
 
 	part("masks", func(t *testing.T, s *site, run func(...string), checkEqual func()) {
 		const user = `{"_id": %d, "tenant": 7, "name": "KEPT-canary", "Email": "GONE-canary", "cards": [{"number": "GONE-canary"}, {"number": {"x": "GONE-canary"}}], "cards.number": "GONE-canary"}`
-		run(
-			`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`,
-			`{"insert": "users", "documents": [`+fmt.Sprintf(user, 1)+`]}`,
-		)
-		s.configure(
-			"encryption-key: " + s.newKeyFile(
-				"key",
-			) + "\ntables:\n\tusers:\n\t\tcolumns: {email: encrypt, cards.number: encrypt, mial: drop}\n\t\trows: {tenant: 7}\n",
-		)
+		run(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`,
+			`{"insert": "users", "documents": [`+fmt.Sprintf(user, 1)+`]}`)
+		s.configure("encryption-key: " + s.newKeyFile("key") + "\ntables:\n\tusers:\n\t\tcolumns: {email: encrypt, cards.number: encrypt, mial: drop}\n\t\trows: {tenant: 7}\n")
 		s.expect(0, args("doctor"), "with the field mial")
 		logs := s.run("run", "--once").stderr
-		run(
-			`{"insert": "users", "documents": [`+fmt.Sprintf(
-				user,
-				2,
-			)+`, {"_id": 3, "tenant": 8, "name": "GONE-canary"}]}`,
-			`{"delete": "users", "deletes": [{"q": {"_id": 3}, "limit": 1}]}`,
-		)
+		run(`{"insert": "users", "documents": [`+fmt.Sprintf(user, 2)+`, {"_id": 3, "tenant": 8, "name": "GONE-canary"}]}`,
+			`{"delete": "users", "deletes": [{"q": {"_id": 3}, "limit": 1}]}`)
 		server.Run(t, "admin", `{"renameCollection": "masks.users", "to": "masks.people"}`)
 		run(`{"update": "people", "updates": [{"q": {}, "u": {"$set": {"Email": "GONE-canary 2"}}}]}`)
 		logs += s.run("run", "--once").stderr
@@ -242,25 +195,14 @@ func TestMongoDBLosesItsPast(t *testing.T) {
 	t.Parallel()
 	other := testenv.StartMongo(t)
 	other.Run(t, "shop", `{"insert": "a", "documents": [{"_id": 9}]}`)
-	server := testenv.StartMongo(
-		t,
-		"--oplogSize",
-		"1",
-		"--syncdelay",
-		"1",
-		"--setParameter",
-		"minSnapshotHistoryWindowInSeconds=0",
-	)
+	server := testenv.StartMongo(t, "--oplogSize", "1", "--syncdelay", "1",
+		"--setParameter", "minSnapshotHistoryWindowInSeconds=0")
 	s := siteAt(t, server.URL("shop"))
 	server.Run(t, "shop", `{"insert": "a", "documents": [{"_id": 1}]}`)
 	s.run("stream", "--once")
-	server.Run(
-		t,
-		"shop",
-		`{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
+	server.Run(t, "shop", `{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
 		`{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 2}}}], "writeConcern": {"w": "majority"}}`,
-		`{"insert": "a", "documents": [{"_id": 2}], "writeConcern": {"w": "majority"}}`,
-	)
+		`{"insert": "a", "documents": [{"_id": 2}], "writeConcern": {"w": "majority"}}`)
 	s.expect(0, args("stream", "--once"), "no longer to be had")
 	server.Run(t, "shop", `{"insert": "a", "documents": [{"_id": 3}]}`)
 	testenv.Eventually(t, "the oplog has lost the insert", func() bool {
@@ -273,11 +215,8 @@ func TestMongoDBLosesItsPast(t *testing.T) {
 
 	server.Run(t, "shop", `{"insert": "a", "documents": [{"_id": 4}]}`)
 	s.run("stream", "--once")
-	s.expect(
-		1,
-		args("stream", "--once", "--on-gap", "stop", "--source", other.URL("shop")),
-		"lacks the archive's last change",
-	)
+	s.expect(1, args("stream", "--once", "--on-gap", "stop", "--source", other.URL("shop")),
+		"lacks the archive's last change")
 	s.run("stream", "--once", "--source", other.URL("shop"))
 	s.run("diff", "--source", other.URL("shop"))
 	equal(t, "gaps", s.duck("SELECT count(*) FROM raw WHERE op = 'g'"), "2")
@@ -296,11 +235,8 @@ func TestDiffWaitsForTheEndOfAMongoDBTransaction(t *testing.T) {
 		s.run("diff")
 		id++
 		before := s.batchCount()
-		server.Run(
-			t,
-			"shop",
-			fmt.Sprintf(`{"insert": "a", "documents": [{"_id": %d, "v": "%s"}]}`, id, strings.Repeat("x", 2000)),
-		)
+		server.Run(t, "shop",
+			fmt.Sprintf(`{"insert": "a", "documents": [{"_id": %d, "v": "%s"}]}`, id, strings.Repeat("x", 2000)))
 		for process.Running() && s.batchCount() == before {
 			time.Sleep(time.Millisecond)
 		}
@@ -327,25 +263,16 @@ func TestMongoDBWithALogin(t *testing.T) {
 	// The test's own client has no login, which this mode allows. One that signs in has only its roles.
 	server := testenv.StartMongo(t, "--keyFile", keyFile, "--transitionToAuth")
 	server.Run(t, "admin", `{"createUser": "ann", "pwd": "GONE/canary", "roles": [{"role": "read", "db": "shop"}]}`)
-	server.Run(
-		t,
-		"shop",
-		`{"create": "a", "changeStreamPreAndPostImages": {"enabled": true}}`,
-		`{"insert": "a", "documents": [{"_id": 1}]}`,
-		`{"insert": "b", "documents": [{"_id": 1}]}`,
-	)
+	server.Run(t, "shop", `{"create": "a", "changeStreamPreAndPostImages": {"enabled": true}}`,
+		`{"insert": "a", "documents": [{"_id": 1}]}`, `{"insert": "b", "documents": [{"_id": 1}]}`)
 	as := func(password, database string) string {
 		return strings.Replace(server.URL(database), "//", "//ann:"+password+"@", 1) + "?authSource=admin"
 	}
 	s := siteAt(t, as("GONE%2Fcanary", "shop"))
 	s.run("doctor")
 	s.run("stream", "--once")
-	server.Run(
-		t,
-		"shop",
-		`{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
-		`{"update": "b", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
-	)
+	server.Run(t, "shop", `{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
+		`{"update": "b", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`)
 	s.run("stream", "--once")
 	equal(t, "whole updates", s.duck("SELECT count(after['document']) FROM raw WHERE op = 'u'"), "2")
 	logs := s.expect(1, args("stream", "--once", "--source", as("GONE-other", "shop")), "the login").stderr

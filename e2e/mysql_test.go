@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -66,9 +68,7 @@ func (s mysqlSite) checkEqual() {
 }
 
 func (s mysqlSite) staleTables() string {
-	return s.duck(
-		"SELECT coalesce(string_agg(DISTINCT table_name, ' ' ORDER BY table_name), '') FROM raw WHERE op = 's' AND after['stale'] <> 'it has not been copied yet'",
-	)
+	return s.duck("SELECT coalesce(string_agg(DISTINCT table_name, ' ' ORDER BY table_name), '') FROM raw WHERE op = 's' AND after['stale'] <> 'it has not been copied yet'")
 }
 
 func mysqlValues(t *testing.T, s mysqlSite) {
@@ -166,26 +166,19 @@ func mysqlValues(t *testing.T, s mysqlSite) {
 		{"point", "POINT(1, 2)", `\x000000000101000000000000000000f03f0000000000000040`},
 	}
 	if s.server.MariaDB {
-		cases = append(
-			cases,
-			[]string{"json", `'{"b":1.0,  "a":[]}'`, `{"b":1.0,  "a":[]}`},
+		cases = append(cases, []string{"json", `'{"b":1.0,  "a":[]}'`, `{"b":1.0,  "a":[]}`},
 			[]string{"inet6", "'::1'", `\x00000000000000000000000000000001`},
-			[]string{"uuid", "'123e4567-e89b-12d3-a456-426655440000'", `\x123e4567e89b12d3a456426655440000`},
-		)
+			[]string{"uuid", "'123e4567-e89b-12d3-a456-426655440000'", `\x123e4567e89b12d3a456426655440000`})
 	} else {
-		cases = append(
-			cases,
-			[]string{"varchar(9) CHARACTER SET gb18030", "'中🙂'", "中🙂"},
-			[]string{
-				"json",
-				`'{"bb":1.0,"a":["<&>\\u2028\\\\u003c, \\"",1e100,18446744073709551615,null]}'`,
-				"{\"a\": [\"<&>\u2028\\\\u003c, \\\"\", 1e100, 18446744073709551615, null], \"bb\": 1.0}",
-				"JSON_ARRAY(DATE '2026-01-02', 1.5)",
-				`["2026-01-02", 1.5]`,
-				`'"s"'`,
-				`"s"`,
-			},
-		)
+		cases = append(cases, []string{"varchar(9) CHARACTER SET gb18030", "'中🙂'", "中🙂"}, []string{
+			"json",
+			`'{"bb":1.0,"a":["<&>\\u2028\\\\u003c, \\"",1e100,18446744073709551615,null]}'`,
+			"{\"a\": [\"<&>\u2028\\\\u003c, \\\"\", 1e100, 18446744073709551615, null], \"bb\": 1.0}",
+			"JSON_ARRAY(DATE '2026-01-02', 1.5)",
+			`["2026-01-02", 1.5]`,
+			`'"s"'`,
+			`"s"`,
+		})
 	}
 	var columns, inserts, want []string
 	for i, c := range cases {
@@ -203,28 +196,19 @@ func mysqlValues(t *testing.T, s mysqlSite) {
 	for _, op := range []string{"r", "c"} {
 		sameLines(
 			t,
-			strings.Split(
-				s.duck(
-					`SELECT e.key || '=' || e.value FROM (SELECT seq, unnest(map_entries(after)) AS e FROM raw WHERE op = '`+op+`') WHERE e.key <> 'id' AND e.value IS NOT NULL ORDER BY seq`,
-				),
-				"\n",
-			),
+			strings.Split(s.duck(`SELECT e.key || '=' || e.value FROM (SELECT seq, unnest(map_entries(after)) AS e FROM raw WHERE op = '`+op+`') WHERE e.key <> 'id' AND e.value IS NOT NULL ORDER BY seq`),
+				"\n"),
 			want,
 		)
 	}
-	s.sql(
-		map[bool]string{false: "SET binlog_transaction_compression = ON; SET gtid_next = 'AUTOMATIC:tagged';", true: "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10; SET gtid_domain_id = 7; SET gtid_seq_no = 50;"}[s.server.MariaDB] + insert,
-	)
+	s.sql(map[bool]string{false: "SET binlog_transaction_compression = ON; SET gtid_next = 'AUTOMATIC:tagged';", true: "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10; SET gtid_domain_id = 7; SET gtid_seq_no = 50;"}[s.server.MariaDB] + insert)
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "")
 	s.run("run", "--once")
 	s.run("verify")
-	equal(
-		t,
-		"typed values",
+	equal(t, "typed values",
 		s.query("SELECT max(c06) AS u, max(c15)::text AS latest, count(c14) AS dates FROM types.o_dd_t"),
-		"u,latest,dates\n18446744073709551615,9999-12-31 23:59:59.12,0",
-	)
+		"u,latest,dates\n18446744073709551615,9999-12-31 23:59:59.12,0")
 	s.sql("SET sql_mode = 'ALLOW_INVALID_DATES'; DELETE FROM `o'dd``t` WHERE id % 5 = 0; UPDATE `o'dd``t` SET id = -id")
 	s.checkEqual()
 
@@ -261,53 +245,35 @@ func mysqlKeys(t *testing.T, s mysqlSite) {
 	}
 	var deletes string
 	for i, table := range tables {
-		script += fmt.Sprintf(
-			"CREATE TABLE t%d (%s); INSERT INTO t%[1]d %[3]s FROM n;",
-			i,
-			table[0],
-			map[bool]string{true: "(a) SELECT i / 4", false: "SELECT " + table[1]}[table[1] == ""],
-		)
+		script += fmt.Sprintf("CREATE TABLE t%d (%s); INSERT INTO t%[1]d %[3]s FROM n;", i, table[0],
+			map[bool]string{true: "(a) SELECT i / 4", false: "SELECT " + table[1]}[table[1] == ""])
 		deletes += fmt.Sprintf("DELETE FROM t%d LIMIT 3;", i)
 	}
 	s.sql(script)
 	s.run("stream", "--once")
-	equal(
-		t,
-		"copied rows",
+	equal(t, "copied rows",
 		s.duck("SELECT DISTINCT count(*), count(DISTINCT after) FROM raw WHERE op = 'r' GROUP BY table_name"),
-		"2500|2500",
-	)
+		"2500|2500")
 	s.sql(deletes + "UPDATE t5 SET a = -a; UPDATE n SET i = -i")
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "")
 }
 
 func mysqlStatements(t *testing.T, s mysqlSite) {
-	s.sql(
-		`CREATE TABLE a (id int PRIMARY KEY, x int, y int); INSERT INTO a VALUES (1, 8, 1); CREATE TABLE gone (id int); CREATE TABLE swap LIKE a; INSERT INTO swap VALUES (5, 5, 5);
+	s.sql(`CREATE TABLE a (id int PRIMARY KEY, x int, y int); INSERT INTO a VALUES (1, 8, 1); CREATE TABLE gone (id int); CREATE TABLE swap LIKE a; INSERT INTO swap VALUES (5, 5, 5);
 CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (5), PARTITION p1 VALUES LESS THAN MAXVALUE); INSERT INTO parts VALUES (1), (9);
-CREATE TABLE filled LIKE a; INSERT INTO filled VALUES (1, 1, 1); CREATE TABLE narrowed (v varchar(9)); INSERT INTO narrowed VALUES ('abcdef');`,
-	)
+CREATE TABLE filled LIKE a; INSERT INTO filled VALUES (1, 1, 1); CREATE TABLE narrowed (v varchar(9)); INSERT INTO narrowed VALUES ('abcdef');`)
 	s.run("stream", "--once")
-	s.sql(
-		"/* why */ alter table `a` add z text, RENAME COLUMN x TO y, RENAME COLUMN y TO x, ADD INDEX (id); INSERT INTO a VALUES (2, 3, 4, 'z'); ALTER TABLE a DROP y;" + `
+	s.sql("/* why */ alter table `a` add z text, RENAME COLUMN x TO y, RENAME COLUMN y TO x, ADD INDEX (id); INSERT INTO a VALUES (2, 3, 4, 'z'); ALTER TABLE a DROP y;" + `
 RENAME TABLE a TO tmp, swap TO a, tmp TO swap; UPDATE swap SET x = 7 WHERE id = 2; DROP TABLE gone;
 CREATE TABLE made AS SELECT 1 AS n; CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1); TRUNCATE b; INSERT INTO b VALUES (2);
 SET sql_mode = 'ANSI_QUOTES'; ALTER TABLE "b" RENAME "é b"; BEGIN; INSERT INTO a VALUES (6, 6, 6); SAVEPOINT s; DELETE FROM a; ROLLBACK TO s; COMMIT;
-CREATE TEMPORARY TABLE a (id int); DROP TEMPORARY TABLE a;`,
-	)
+CREATE TEMPORARY TABLE a (id int); DROP TEMPORARY TABLE a;`)
 	s.checkEqual()
 	equal(t, "stale tables, and copies", s.staleTables()+s.duck("SELECT count(*) FROM raw WHERE op = 'r'"), "6")
-	contains(
-		t,
-		s.duck("SELECT after['what'], after['ddl'] FROM raw WHERE op = 's'"),
-		"x to y",
-		"alter table `a` add z text",
-		"drop table",
-	)
-	s.sql(
-		"SET sql_mode = ''; ALTER TABLE parts DROP PARTITION p0; ALTER TABLE filled ADD f int NOT NULL DEFAULT 7; ALTER TABLE narrowed MODIFY v varchar(2)",
-	)
+	contains(t, s.duck("SELECT after['what'], after['ddl'] FROM raw WHERE op = 's'"), "x to y",
+		"alter table `a` add z text", "drop table")
+	s.sql("SET sql_mode = ''; ALTER TABLE parts DROP PARTITION p0; ALTER TABLE filled ADD f int NOT NULL DEFAULT 7; ALTER TABLE narrowed MODIFY v varchar(2)")
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "filled narrowed parts")
 	s.run("run", "--once")
@@ -323,31 +289,21 @@ SET sql_mode = 'MSSQL'; TRUNCATE [u]; INSERT INTO u VALUES (NEXTVAL(ids)); ALTER
 	)
 	s.run("stream", "--once")
 	s.run("diff")
-	equal(
-		t,
-		"changes",
-		s.duck("SELECT table_name, op FROM raw WHERE op IN ('s', 'r', 'c', 't') ORDER BY seq"),
-		lines("t|s", "t|r", "u|s", "u|t", "u|c", "a]b|s"),
-	)
+	equal(t, "changes", s.duck("SELECT table_name, op FROM raw WHERE op IN ('s', 'r', 'c', 't') ORDER BY seq"),
+		lines("t|s", "t|r", "u|s", "u|t", "u|c", "a]b|s"))
 }
 
 func mysqlDoubts(t *testing.T, s mysqlSite) {
-	s.sql(
-		`CREATE TABLE parent (id int PRIMARY KEY, x int); CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
+	s.sql(`CREATE TABLE parent (id int PRIMARY KEY, x int); CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
 CREATE TABLE part LIKE parent; CREATE TABLE xa LIKE parent; CREATE TABLE spared LIKE parent;
-INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2); INSERT INTO part VALUES (1, 1);`,
-	)
+INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2); INSERT INTO part VALUES (1, 1);`)
 	s.expect(0, args("doctor"), "cascade to doubts.child")
 	s.run("stream", "--once")
-	s.sql(
-		"UPDATE parent SET x = 5; XA START 'one'; INSERT INTO xa VALUES (1, 1); XA END 'one'; XA COMMIT 'one' ONE PHASE",
-	)
+	s.sql("UPDATE parent SET x = 5; XA START 'one'; INSERT INTO xa VALUES (1, 1); XA END 'one'; XA COMMIT 'one' ONE PHASE")
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "")
-	s.sql(
-		`DELETE FROM parent WHERE id = 1; XA START 'x'; INSERT INTO xa VALUES (2, 2); XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x';
-SET binlog_row_image = MINIMAL; UPDATE part SET x = 9`,
-	)
+	s.sql(`DELETE FROM parent WHERE id = 1; XA START 'x'; INSERT INTO xa VALUES (2, 2); XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x';
+SET binlog_row_image = MINIMAL; UPDATE part SET x = 9`)
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "child part xa")
 	s.sql("XA START 'y'; INSERT INTO xa VALUES (3, 3); XA END 'y'; XA PREPARE 'y'")
@@ -361,19 +317,15 @@ SET binlog_row_image = MINIMAL; UPDATE part SET x = 9`,
 }
 
 func mysqlMasks(t *testing.T, s mysqlSite) {
-	s.sql(
-		`CREATE TABLE users (id int PRIMARY KEY, email varchar(50), ssn text, name text, loud text AS (concat(ssn, '!')) STORED);
-INSERT INTO users (id, email, ssn, name) VALUES (1, 'GONE-canary', 'GONE-canary', 'KEPT-canary')`,
-	)
+	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email varchar(50), ssn text, name text, loud text AS (concat(ssn, '!')) STORED);
+INSERT INTO users (id, email, ssn, name) VALUES (1, 'GONE-canary', 'GONE-canary', 'KEPT-canary')`)
 	s.configure("tables:\n\tusers:\n\t\tcolumns: {email: hash, ssn: drop}\n")
 	logs := s.run("run", "--once").stderr
 	// The second part is how tools change a table online.
 	s.sql(`ALTER TABLE users ALTER email SET DEFAULT 'GONE-canary'; UPDATE users SET ssn = 'GONE-canary 2';
 CREATE TABLE _new LIKE users; INSERT INTO _new (id, email, ssn, name) SELECT id, email, ssn, name FROM users; RENAME TABLE users TO _old, _new TO users; DROP TABLE _old; INSERT INTO users (id) VALUES (2)`)
 	logs += s.run("run", "--once", "--exclude", "_*").stderr
-	s.sql(
-		"ALTER TABLE users RENAME COLUMN email TO mail; RENAME TABLE users TO people; INSERT INTO people (id) VALUES (3)",
-	)
+	s.sql("ALTER TABLE users RENAME COLUMN email TO mail; RENAME TABLE users TO people; INSERT INTO people (id) VALUES (3)")
 	logs += s.run("run", "--once").stderr
 	s.run("diff")
 	checkCanaries(t, s.archive, logs)
@@ -383,32 +335,22 @@ CREATE TABLE _new LIKE users; INSERT INTO _new (id, email, ssn, name) SELECT id,
 func mysqlUnloggedRows(t *testing.T, s mysqlSite) {
 	s.env = append(s.env, "WALTRAIL_EXCLUDE=middle")
 	s.sql("DROP DATABASE IF EXISTS restored; CREATE DATABASE restored")
-	s.sql(
-		`CREATE TABLE top (id int PRIMARY KEY); CREATE TABLE middle (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE);
+	s.sql(`CREATE TABLE top (id int PRIMARY KEY); CREATE TABLE middle (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE);
 CREATE TABLE leaf (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES middle (id) ON DELETE CASCADE); INSERT INTO top VALUES (1), (2); INSERT INTO middle VALUES (1); INSERT INTO leaf VALUES (1);
 CREATE TABLE listed (id int PRIMARY KEY) PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2)); INSERT INTO listed VALUES (1), (2);
-CREATE TABLE swapped (a int, b int, e enum('a', '👎'), j json); INSERT INTO swapped VALUES (1, 2, 2, JSON_ARRAY(1.50)); CREATE TABLE shadowed (id int); INSERT INTO shadowed VALUES (1)`,
-	)
+CREATE TABLE swapped (a int, b int, e enum('a', '👎'), j json); INSERT INTO swapped VALUES (1, 2, 2, JSON_ARRAY(1.50)); CREATE TABLE shadowed (id int); INSERT INTO shadowed VALUES (1)`)
 	s.run("stream", "--once")
-	s.sql(
-		`CREATE TABLE converted (id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO converted VALUES (1); DELETE FROM top WHERE id = 1;
-ALTER TABLE listed REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1)); INSERT INTO swapped (j) VALUES (JSON_ARRAY(CAST(REPEAT('a', 114) AS BINARY), CAST(REPEAT('a', 100) AS BINARY)))`,
-	)
+	s.sql(`CREATE TABLE converted (id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO converted VALUES (1); DELETE FROM top WHERE id = 1;
+ALTER TABLE listed REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1)); INSERT INTO swapped (j) VALUES (JSON_ARRAY(CAST(REPEAT('a', 114) AS BINARY), CAST(REPEAT('a', 100) AS BINARY)))`)
 	s.run("stream", "--once")
-	s.sql(
-		`ALTER TABLE converted ENGINE = InnoDB; CREATE TABLE brief (id int PRIMARY KEY, CONSTRAINT f FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE);
+	s.sql(`ALTER TABLE converted ENGINE = InnoDB; CREATE TABLE brief (id int PRIMARY KEY, CONSTRAINT f FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE);
 INSERT INTO brief VALUES (2); DELETE FROM top; ALTER TABLE brief DROP FOREIGN KEY f; /*M! SET binlog_alter_two_phase = 1 */;
-ALTER TABLE swapped RENAME COLUMN a TO b, RENAME COLUMN b TO a, FORCE; SET binlog_format = MIXED; CREATE TEMPORARY TABLE shadowed (id int); TRUNCATE shadowed`,
-	)
+ALTER TABLE swapped RENAME COLUMN a TO b, RENAME COLUMN b TO a, FORCE; SET binlog_format = MIXED; CREATE TEMPORARY TABLE shadowed (id int); TRUNCATE shadowed`)
 	s.run("stream", "--once")
 	s.run("diff")
 	s.run("restore", "--to", s.server.URL("restored"))
-	equal(
-		t,
-		"a restored row",
-		s.sql("SELECT a, b, e, JSON_EXTRACT(j, '$[0]') = 1.5 FROM restored.swapped WHERE a = 2"),
-		"2\t1\t"+s.sql("SELECT e FROM swapped WHERE a = 2")+"\t1",
-	)
+	equal(t, "a restored row", s.sql("SELECT a, b, e, JSON_EXTRACT(j, '$[0]') = 1.5 FROM restored.swapped WHERE a = 2"),
+		"2\t1\t"+s.sql("SELECT e FROM swapped WHERE a = 2")+"\t1")
 }
 
 func mysqlMasksInABacklog(t *testing.T, s mysqlSite) {
@@ -424,25 +366,15 @@ func mysqlMasksInABacklog(t *testing.T, s mysqlSite) {
 		"CREATE TABLE _n LIKE u; INSERT INTO _n SELECT * FROM u; RENAME TABLE u TO _o, _n TO u; DROP TABLE _o; %s",
 		"CREATE DATABASE away; RENAME TABLE u TO away.u; ALTER TABLE away.u RENAME COLUMN fiscal TO other; RENAME TABLE away.u TO u; %s",
 	} {
-		s.sql(
-			fmt.Sprintf(
-				script,
-				fmt.Sprintf(
-					"INSERT INTO u (id, %s) VALUES (%d, 'GONE-canary')",
-					[]string{"ssn", "tax", "fiscal", "fiscal", "other"}[i],
-					i+2,
-				),
-			),
-		)
+		s.sql(fmt.Sprintf(script, fmt.Sprintf("INSERT INTO u (id, %s) VALUES (%d, 'GONE-canary')",
+			[]string{"ssn", "tax", "fiscal", "fiscal", "other"}[i], i+2)))
 		logs += s.run("stream", "--once").stderr
 		checkCanaries(t, s.archive, logs)
 	}
 }
 
 func mysqlGiveWay(t *testing.T, s mysqlSite) {
-	s.sql(
-		"CREATE TABLE big (v longtext); INSERT INTO big WITH RECURSIVE d (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM d WHERE i < 299) SELECT REPEAT('x', 100000) FROM d",
-	)
+	s.sql("CREATE TABLE big (v longtext); INSERT INTO big WITH RECURSIVE d (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM d WHERE i < 299) SELECT REPEAT('x', 100000) FROM d")
 	for _, statement := range []string{"FLUSH TABLES WITH READ LOCK", "ALTER TABLE big ADD n int"} {
 		process := s.start("stream", "--copy-rate", "1KB")
 		reading := func() string {
@@ -458,17 +390,10 @@ func mysqlGiveWay(t *testing.T, s mysqlSite) {
 }
 
 func mysqlDoctor(t *testing.T, s mysqlSite) {
-	s.sql(
-		`CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE old (id int) ENGINE = MyISAM; CREATE USER ann@'127.0.0.1' IDENTIFIED BY 'GONE/canary';
-GRANT SELECT, LOCK TABLES ON doctor.* TO ann@'127.0.0.1'; SET GLOBAL binlog_row_metadata = MINIMAL, GLOBAL binlog_row_image = NOBLOB`,
-	)
-	s.expect(
-		1,
-		args("doctor"),
-		"binlog_row_metadata is MINIMAL",
-		"binlog_row_image is NOBLOB",
-		"old has the engine MyISAM",
-	)
+	s.sql(`CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE old (id int) ENGINE = MyISAM; CREATE USER ann@'127.0.0.1' IDENTIFIED BY 'GONE/canary';
+GRANT SELECT, LOCK TABLES ON doctor.* TO ann@'127.0.0.1'; SET GLOBAL binlog_row_metadata = MINIMAL, GLOBAL binlog_row_image = NOBLOB`)
+	s.expect(1, args("doctor"), "binlog_row_metadata is MINIMAL", "binlog_row_image is NOBLOB",
+		"old has the engine MyISAM")
 	s.expect(1, args("stream", "--once"), "set binlog_row_image = 'FULL'")
 	s.sql("SET GLOBAL binlog_row_metadata = FULL, GLOBAL binlog_row_image = FULL; DROP TABLE old")
 	ann := "MySQL://ann:GONE%2Fcanary@" + s.server.Address() + "/doctor"
@@ -477,17 +402,11 @@ GRANT SELECT, LOCK TABLES ON doctor.* TO ann@'127.0.0.1'; SET GLOBAL binlog_row_
 	s.run("doctor", "--source", ann)
 	s.run("stream", "--once", "--source", ann)
 	s.run("diff", "--source", ann)
-	wrong := s.expect(
-		1,
-		args("stream", "--once", "--source", strings.Replace(ann, "canary", "other", 1)),
-		"Access denied",
-	)
+	wrong := s.expect(1, args("stream", "--once", "--source", strings.Replace(ann, "canary", "other", 1)),
+		"Access denied")
 	equal(t, "the password is shown", strings.Contains(wrong.stderr, "GONE"), false)
-	s.expect(
-		1,
-		args("stream", "--once", "--source", ann+"?tls=true"),
-		map[bool]string{true: "does not support TLS", false: "certificate"}[s.server.MariaDB],
-	)
+	s.expect(1, args("stream", "--once", "--source", ann+"?tls=true"),
+		map[bool]string{true: "does not support TLS", false: "certificate"}[s.server.MariaDB])
 	s.expect(2, args("stream", "--source", "mysql://ann@"+s.server.Address()), "names no database")
 }
 
@@ -574,11 +493,8 @@ func mysqlFailover(t *testing.T, s mysqlSite) {
 	primary.Stop(os.Kill)
 	s.server = replica
 	s.sql("STOP REPLICA; SET GLOBAL read_only = OFF; INSERT INTO t VALUES (3)")
-	testenv.Eventually(
-		t,
-		"the new primary's change is archived",
-		func() bool { return s.duck("SELECT count(*) FROM raw WHERE op = 'c'") == "3" },
-	)
+	testenv.Eventually(t, "the new primary's change is archived",
+		func() bool { return s.duck("SELECT count(*) FROM raw WHERE op = 'c'") == "3" })
 	s.stop(process)
 	s.checkEqual()
 	s.checkSeq()

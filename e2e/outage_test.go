@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -165,15 +167,7 @@ func TestAPausedStreamerWakesAfterItsBatchHasExpired(t *testing.T) {
 		n++
 		s.trade(n)
 		// Changing every table's description moves the state's base along.
-		s.sql(
-			"ALTER TABLE orders ADD c" + strings.Repeat(
-				"x",
-				n,
-			) + " int; ALTER TABLE log ADD c" + strings.Repeat(
-				"x",
-				n,
-			) + " int",
-		)
+		s.sql("ALTER TABLE orders ADD c" + strings.Repeat("x", n) + " int; ALTER TABLE log ADD c" + strings.Repeat("x", n) + " int")
 		s.run("run", "--once", "--keep-batches", "1ms")
 		return s.objects("batches/")[0] > store.Batches.Key(next)
 	})
@@ -185,10 +179,6 @@ func TestAPausedStreamerWakesAfterItsBatchHasExpired(t *testing.T) {
 	s.stop(sleeper)
 	s.run("run", "--once", "--keep-batches", "1ms")
 	s.checkClean(0)
-	equal(
-		t,
-		"inserts",
-		s.query("SELECT count(*) AS n FROM public.log_history WHERE _op = 'c'"),
-		lines("n", s.sql("SELECT max(at) FROM log")),
-	)
+	equal(t, "inserts", s.query("SELECT count(*) AS n FROM public.log_history WHERE _op = 'c'"),
+		lines("n", s.sql("SELECT max(at) FROM log")))
 }

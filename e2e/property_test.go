@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -48,13 +50,6 @@ var sampleTypes = []string{
 	"mood",
 }
 
-func pick[T any](random *rand.Rand, from ...T) (chosen T) {
-	if len(from) > 0 {
-		chosen = from[random.IntN(len(from))]
-	}
-	return chosen
-}
-
 func (w *workload) list(query string, args ...any) []string {
 	rows, _ := w.conn.Query(w.t.Context(), query, args...)
 	found, err := pgx.CollectRows(rows, pgx.RowTo[string])
@@ -63,8 +58,7 @@ func (w *workload) list(query string, args ...any) []string {
 }
 
 func (w *workload) table() string {
-	return pick(
-		w.random,
+	return pick(w.random,
 		w.list("SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p') AND oid >= 16384 ORDER BY oid")...)
 }
 
@@ -100,14 +94,8 @@ func (w *workload) write() string {
 	column, typeName := w.column(table)
 	return pick(
 		w.random,
-		fmt.Sprintf(
-			"INSERT INTO %s (id, %s) SELECT g, %s FROM generate_series(%d, %d) g ON CONFLICT DO NOTHING",
-			table,
-			column,
-			w.value(typeName),
-			id,
-			id+w.random.IntN(12),
-		),
+		fmt.Sprintf("INSERT INTO %s (id, %s) SELECT g, %s FROM generate_series(%d, %d) g ON CONFLICT DO NOTHING", table,
+			column, w.value(typeName), id, id+w.random.IntN(12)),
 		fmt.Sprintf("INSERT INTO %s (id) VALUES (%d), (%[2]d) ON CONFLICT DO NOTHING", table, id),
 		fmt.Sprintf("UPDATE %s SET %s = %s WHERE id %% 4 = %d", table, column, w.value(typeName), id%4),
 		fmt.Sprintf("UPDATE %s SET id = (id + %d) %% 60 WHERE id %% 9 = %d", table, 1+w.random.IntN(59), id%9),
@@ -133,12 +121,10 @@ func (w *workload) alter() string {
 		alter+"SET SCHEMA "+pick(w.random, "public", "attic"),
 		alter+"REPLICA IDENTITY FULL",
 		alter+"REPLICA IDENTITY FULL; "+alter+"ADD PRIMARY KEY (id); "+alter+"REPLICA IDENTITY DEFAULT",
-		alter+"REPLICA IDENTITY FULL; "+alter+"DROP CONSTRAINT "+pick(
-			w.random,
-			w.list(
-				"SELECT conname FROM pg_constraint WHERE contype = 'p' AND conrelid = $1::text::regclass",
-				table,
-			)...),
+		alter+"REPLICA IDENTITY FULL; "+alter+"DROP CONSTRAINT "+pick(w.random, w.list(
+			"SELECT conname FROM pg_constraint WHERE contype = 'p' AND conrelid = $1::text::regclass",
+			table,
+		)...),
 		alter+"DETACH PARTITION "+other,
 		"CREATE TABLE "+name+" (LIKE sale INCLUDING ALL); INSERT INTO "+name+" (id) VALUES (41), (42); ALTER TABLE sale ATTACH PARTITION "+name+" FOR VALUES FROM (40) TO (50)",
 		"CREATE TABLE "+name+" PARTITION OF sale FOR VALUES FROM (50) TO (60)",
@@ -175,12 +161,8 @@ func TestRandomWorkloadRestoresAtEveryMoment(t *testing.T) {
 func randomWorkload(t *testing.T, seed uint64) {
 	s := newSite(t)
 	trigger := seed%2 == 0
-	s.env = append(
-		s.env,
-		fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger),
-		"WALTRAIL_KEEP_MERGED=1ms",
-		"WALTRAIL_KEEP_BATCHES=1ms",
-	)
+	s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger), "WALTRAIL_KEEP_MERGED=1ms",
+		"WALTRAIL_KEEP_BATCHES=1ms")
 	s.sql(`CREATE SCHEMA attic; CREATE TYPE mood AS ENUM ('sad', 'glad');
 		CREATE TABLE keyed (id int PRIMARY KEY, body text, amount numeric, m mood);
 		CREATE TABLE keyless (id int, body text); ALTER TABLE keyless REPLICA IDENTITY FULL;
@@ -195,11 +177,9 @@ func randomWorkload(t *testing.T, seed uint64) {
 
 	defer func() {
 		if t.Failed() {
-			t.Log(
-				s.query(
-					"SELECT seq, lsn, table_id, table_name, what, stale, since, ddl FROM schema_changes ORDER BY seq",
-				),
-			)
+			t.Log(s.query(
+				"SELECT seq, lsn, table_id, table_name, what, stale, since, ddl FROM schema_changes ORDER BY seq",
+			))
 		}
 	}()
 
@@ -207,17 +187,9 @@ func randomWorkload(t *testing.T, seed uint64) {
 	for round := range 10 {
 		var archiver *testenv.Process
 		if random.IntN(4) > 0 {
-			archiver = s.start(
-				"run",
-				"--flush-interval",
-				"10ms",
-				"--batch-size",
-				fmt.Sprint(1<<(10+random.IntN(8))),
-				"--compact-interval",
-				fmt.Sprint(1+random.IntN(80), "ms"),
-				"--file-size",
-				fmt.Sprint(1<<(14+random.IntN(6))),
-			)
+			archiver = s.start("run", "--flush-interval", "10ms", "--batch-size", fmt.Sprint(1<<(10+random.IntN(8))),
+				"--compact-interval", fmt.Sprint(1+random.IntN(80), "ms"),
+				"--file-size", fmt.Sprint(1<<(14+random.IntN(6))))
 		}
 		for range 25 {
 			switch random.IntN(8) {
@@ -258,14 +230,9 @@ func randomWorkload(t *testing.T, seed uint64) {
 	_, warning, _ := strings.Cut(s.db.Log(), "WARNING:  waltrail")
 	equal(t, "the event trigger's warning", warning[:min(len(warning), 300)], "")
 	if trigger {
-		equal(
-			t,
-			"changes that the trigger missed",
-			s.query(
-				"SELECT what FROM schema_changes WHERE ddl IS NULL AND what <> 'create table' AND lsn > (SELECT min(lsn) FROM schema_changes)",
-			),
-			"what",
-		)
+		equal(t, "changes that the trigger missed",
+			s.query("SELECT what FROM schema_changes WHERE ddl IS NULL AND what <> 'create table' AND lsn > (SELECT min(lsn) FROM schema_changes)"),
+			"what")
 	}
 	for _, m := range moments {
 		got := s.try("restore", "--to", m.target.URL(), "--at", m.at)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -25,22 +27,13 @@ func TestRestoreAsAPlainOwner(t *testing.T) {
 	s.run("run", "--once")
 	target := s.db.EmptyCopy(t)
 	before := target.Schema(t)
-	s.refused(
-		1,
-		args("restore", "--to", target.As("app:pw").URL(), "--table", "b"),
-		"b_a_fkey",
-		"restore the table that they refer to",
-		"nothing was restored",
-	)
+	s.refused(1, args("restore", "--to", target.As("app:pw").URL(), "--table", "b"), "b_a_fkey",
+		"restore the table that they refer to", "nothing was restored")
 	s.run("restore", "--to", target.As("app:pw").URL())
 	sameRows(t, target.Rows(t), s.db.Rows(t))
 	equal(t, "the target's schema", target.Schema(t), before)
-	equal(
-		t,
-		"the next ids",
-		target.SQL(t, "SELECT nextval('a_id_seq'), nextval('b_id_seq'), nextval('down')"),
-		"3|3|-3",
-	)
+	equal(t, "the next ids", target.SQL(t, "SELECT nextval('a_id_seq'), nextval('b_id_seq'), nextval('down')"),
+		"3|3|-3")
 	s.refused(1, args("restore", "--to", target.As("app:pw").URL(), "--table", "a"), "table public.a is not empty")
 }
 
@@ -54,22 +47,14 @@ func TestRestoreCreatesMissingTables(t *testing.T) {
 	s.sql("INSERT INTO nothing DEFAULT VALUES")
 	s.run("run", "--once")
 	target := s.db.NewDatabase(t)
-	s.expect(
-		0,
-		args("restore", "--to", target.URL(), "--json"),
-		`"created":true`,
-		"the target lacks a type",
-		"insert-only",
-	)
+	s.expect(0, args("restore", "--to", target.URL(), "--json"), `"created":true`, "the target lacks a type",
+		"insert-only")
 	sameRows(t, target.Rows(t), s.db.Rows(t))
 	equal(
 		t,
 		"types and keys",
-		target.SQL(
-			t,
-			`SELECT string_agg(format_type(atttypid, atttypmod), ' ' ORDER BY attnum) FROM pg_attribute JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
-		WHERE attnum > 0 AND attrelid > 16383`,
-		),
+		target.SQL(t, `SELECT string_agg(format_type(atttypid, atttypmod), ' ' ORDER BY attnum) FROM pg_attribute JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
+		WHERE attnum > 0 AND attrelid > 16383`),
 		"integer text text[] numeric(6,2) character(3) integer",
 	)
 }
@@ -77,9 +62,7 @@ func TestRestoreCreatesMissingTables(t *testing.T) {
 func TestRestoreAtAMoment(t *testing.T) {
 	s := newSite(t)
 	s.env = append(s.env, "TZ=Asia/Tokyo")
-	s.sql(
-		"CREATE TABLE word (id int PRIMARY KEY, w text); INSERT INTO word VALUES (1, 'hunter2'); CREATE TABLE other (n int PRIMARY KEY)",
-	)
+	s.sql("CREATE TABLE word (id int PRIMARY KEY, w text); INSERT INTO word VALUES (1, 'hunter2'); CREATE TABLE other (n int PRIMARY KEY)")
 	s.run("run", "--once")
 	s.sql("INSERT INTO word VALUES (2, 'two')")
 	rows := s.db.Rows(t)
@@ -130,9 +113,7 @@ func TestRestoreDoesNotRound(t *testing.T) {
 func TestAPartitionThatCannotBeCapturedMakesItsTableStale(t *testing.T) {
 	s := newSite(t)
 	admin := s.asOwner()
-	s.sql(
-		"CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE sale_1 PARTITION OF sale FOR VALUES IN (1); INSERT INTO sale VALUES (1)",
-	)
+	s.sql("CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE sale_1 PARTITION OF sale FOR VALUES IN (1); INSERT INTO sale VALUES (1)")
 	s.run("run", "--once")
 	admin.SQL(t, "CREATE TABLE sale_2 PARTITION OF sale FOR VALUES IN (2); INSERT INTO sale VALUES (2)")
 	s.refused(1, args("run", "--once"), "may not publish public.sale_2")
@@ -169,9 +150,7 @@ func TestRestoreRefusesAMomentInAGap(t *testing.T) {
 func TestBytesThatAreNotUTF8ComeBack(t *testing.T) {
 	s := newSite(t)
 	s.db = s.db.NewDatabase(t, "ENCODING SQL_ASCII")
-	s.sql(
-		`CREATE TABLE word (w text PRIMARY KEY, ws text[]); INSERT INTO word SELECT w, ARRAY[w] FROM convert_from('\x636166e9', 'SQL_ASCII') w`,
-	)
+	s.sql(`CREATE TABLE word (w text PRIMARY KEY, ws text[]); INSERT INTO word SELECT w, ARRAY[w] FROM convert_from('\x636166e9', 'SQL_ASCII') w`)
 	s.run("run", "--once")
 	s.restoreEquals(s.db.EmptyCopy(t, "ENCODING SQL_ASCII"), s.db.Rows(t))
 	s.refused(1, args("restore", "--to", s.db.EmptyCopy(t).URL()), "type or encoding")

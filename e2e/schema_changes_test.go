@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -59,13 +61,11 @@ func TestSchemaChangesAreEvents(t *testing.T) {
 				s.sql(step.ddl)
 				s.run("run", "--once")
 				equal(t, "copies after "+step.ddl, s.copiesAfter(start), step.copied)
-				events := s.query(
-					fmt.Sprintf(
-						"SELECT what, ddl, commit_time BETWEEN '%s' AND now() AS timely FROM schema_changes WHERE seq > %s",
-						began,
-						start,
-					),
-				)
+				events := s.query(fmt.Sprintf(
+					"SELECT what, ddl, commit_time BETWEEN '%s' AND now() AS timely FROM schema_changes WHERE seq > %s",
+					began,
+					start,
+				))
 				switch {
 				case step.what == "":
 					equal(t, "events of "+step.ddl, events, "what,ddl,timely")
@@ -93,9 +93,7 @@ func TestARowCannotOvertakeItsSchemaChange(t *testing.T) {
 
 func TestATableLeavesAndComesBack(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		"CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)",
-	)
+	s.sql("CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)")
 	s.run("run", "--once")
 	s.run("run", "--once", "--exclude", "b")
 	s.sql("UPDATE b SET n = 2")
@@ -114,47 +112,31 @@ func TestATableLeavesAndComesBack(t *testing.T) {
 
 func TestHistoryFollowsTheSchema(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		"CREATE TABLE fee (id int PRIMARY KEY, old text, gone text, amount text); INSERT INTO fee VALUES (1, 'o', 'g', '7')",
-	)
+	s.sql("CREATE TABLE fee (id int PRIMARY KEY, old text, gone text, amount text); INSERT INTO fee VALUES (1, 'o', 'g', '7')")
 	s.run("run", "--once")
-	s.sql(
-		`ALTER TABLE fee RENAME old TO new; ALTER TABLE fee DROP gone; ALTER TABLE fee ALTER id TYPE bigint, ALTER amount TYPE int USING amount::int;
-		ALTER TABLE fee ADD "Gone" bool, ADD _op text; INSERT INTO fee VALUES (5000000000, 'n', 8, true, 'mine')`,
-	)
+	s.sql(`ALTER TABLE fee RENAME old TO new; ALTER TABLE fee DROP gone; ALTER TABLE fee ALTER id TYPE bigint, ALTER amount TYPE int USING amount::int;
+		ALTER TABLE fee ADD "Gone" bool, ADD _op text; INSERT INTO fee VALUES (5000000000, 'n', 8, true, 'mine')`)
 	s.run("stream", "--once")
 	const sql = "SELECT id, new, gone__104, amount__106, amount, gone, _op_2, _op FROM public.fee_history WHERE _seq IN (SELECT min(_seq) FROM fee_history GROUP BY id) ORDER BY _seq"
-	want := lines(
-		"id,new,gone__104,amount__106,amount,gone,_op_2,_op",
-		"1,o,g,7,NULL,NULL,NULL,r",
-		"5000000000,n,NULL,NULL,8,true,mine,c",
-	)
+	want := lines("id,new,gone__104,amount__106,amount,gone,_op_2,_op", "1,o,g,7,NULL,NULL,NULL,r",
+		"5000000000,n,NULL,NULL,8,true,mine,c")
 	equal(t, "before compaction", s.query(sql), want)
 	s.run("compact")
 	equal(t, "after compaction", s.query(sql), want)
-	equal(
-		t,
-		"a key in files of both widths",
-		s.query("SELECT count(*) AS n FROM fee_history WHERE id = 1"),
-		lines("n", "2"),
-	)
+	equal(t, "a key in files of both widths", s.query("SELECT count(*) AS n FROM fee_history WHERE id = 1"),
+		lines("n", "2"))
 
 	s.sql("DROP TABLE fee; CREATE TABLE fee (id int PRIMARY KEY); INSERT INTO fee VALUES (9)")
 	s.run("run", "--once")
-	equal(
-		t,
-		"the new table and the dropped one",
+	equal(t, "the new table and the dropped one",
 		s.query("SELECT (SELECT max(id) FROM fee_history) AS new, (SELECT max(id) FROM fee__1_history) AS old"),
-		lines("new,old", "9,5000000000"),
-	)
+		lines("new,old", "9,5000000000"))
 }
 
 func TestOneQueryOfManyStatements(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		`CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE loose (n int PRIMARY KEY); INSERT INTO loose VALUES (0);
-		SELECT format('CREATE TABLE sale_%s PARTITION OF sale FOR VALUES IN (%1$s)', g) FROM generate_series(1, 100) g \gexec`,
-	)
+	s.sql(`CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE loose (n int PRIMARY KEY); INSERT INTO loose VALUES (0);
+		SELECT format('CREATE TABLE sale_%s PARTITION OF sale FOR VALUES IN (%1$s)', g) FROM generate_series(1, 100) g \gexec`)
 	s.run("run", "--once")
 	wal := func(sql string) string {
 		start := s.sql("SELECT pg_current_wal_insert_lsn()")
@@ -162,42 +144,22 @@ func TestOneQueryOfManyStatements(t *testing.T) {
 		require.NoError(t, err)
 		return s.sql("SELECT pg_current_wal_insert_lsn() - '" + start + "' < 100000")
 	}
-	equal(
-		t,
-		"little WAL for one partition among many",
-		wal("ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0); ALTER TABLE sale DETACH PARTITION sale_7"),
-		"t",
-	)
-	equal(
-		t,
-		"the query is sent once",
-		wal(
-			"CREATE TABLE a (n int); CREATE TABLE b (n int); CREATE TABLE c (n int) /*"+strings.Repeat(" ", 40000)+"*/",
-		),
-		"t",
-	)
+	equal(t, "little WAL for one partition among many",
+		wal("ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0); ALTER TABLE sale DETACH PARTITION sale_7"), "t")
+	equal(t, "the query is sent once", wal("CREATE TABLE a (n int); CREATE TABLE b (n int); CREATE TABLE c (n int) /*"+strings.Repeat(" ", 40000)+"*/"),
+		"t")
 	s.run("run", "--once")
-	equal(
-		t,
-		"events",
-		s.query("SELECT ddl FROM schema_changes WHERE ddl IS NOT NULL AND table_name <> 'c' ORDER BY seq"),
-		lines(
-			"ddl",
-			"ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0)",
-			"ALTER TABLE sale DETACH PARTITION sale_7",
-			"CREATE TABLE a (n int)",
-			"CREATE TABLE b (n int)",
-		),
-	)
+	equal(t, "events",
+		s.query("SELECT ddl FROM schema_changes WHERE ddl IS NOT NULL AND table_name <> 'c' ORDER BY seq"), lines("ddl",
+			"ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0)", "ALTER TABLE sale DETACH PARTITION sale_7",
+			"CREATE TABLE a (n int)", "CREATE TABLE b (n int)"))
 	s.checkRestore()
 }
 
 func TestAColumnSeenOnlyInADroppedPartition(t *testing.T) {
 	s := newSite(t)
 	s.env = append(s.env, "WALTRAIL_EVENT_TRIGGER=false")
-	s.sql(
-		"CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE a PARTITION OF sale FOR VALUES IN (1); CREATE TABLE b PARTITION OF sale DEFAULT",
-	)
+	s.sql("CREATE TABLE sale (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE a PARTITION OF sale FOR VALUES IN (1); CREATE TABLE b PARTITION OF sale DEFAULT")
 	s.run("run", "--once")
 	s.sql("ALTER TABLE sale ADD amount int; INSERT INTO sale VALUES (1, 10), (2, 5); DROP TABLE a")
 	s.run("run", "--once")

@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -55,9 +57,7 @@ func TestPlainOwner(t *testing.T) {
 func TestPrintedScriptServesARoleThatOwnsNothing(t *testing.T) {
 	s := newSite(t)
 	admin := s.db
-	s.sql(
-		"CREATE ROLE archiver LOGIN REPLICATION PASSWORD 'pw' IN ROLE pg_read_all_data; CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)",
-	)
+	s.sql("CREATE ROLE archiver LOGIN REPLICATION PASSWORD 'pw' IN ROLE pg_read_all_data; CREATE TABLE old (n int PRIMARY KEY); INSERT INTO old VALUES (1)")
 	s.db = s.db.As("archiver:pw")
 	script := s.run("init", "--print").stdout
 	equal(t, "objects after --print", admin.SQL(t, waltrailObjects), "0|0|0|0")
@@ -79,26 +79,16 @@ func TestTablesWithNoReplicaIdentity(t *testing.T) {
 			}
 			s.sql(`CREATE TABLE log (line text); CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
 				CREATE TABLE computed (a int, b int GENERATED ALWAYS AS (a) STORED); ALTER TABLE computed REPLICA IDENTITY FULL`)
-			s.expect(
-				0,
-				args("stream", "--once"),
-				"INSERT-ONLY",
-				"table=public.log",
-				`ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`,
-				"table=public.deferred",
-			)
+			s.expect(0, args("stream", "--once"), "INSERT-ONLY", "table=public.log",
+				`ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`, "table=public.deferred")
 			s.sql(`CREATE TABLE later (line text);
 				INSERT INTO log VALUES ('a'); UPDATE log SET line = 'b'; DELETE FROM log;
 				INSERT INTO deferred VALUES (1); UPDATE deferred SET n = 2;
 				INSERT INTO computed VALUES (1); UPDATE computed SET a = 2;
 				INSERT INTO later VALUES ('c'); UPDATE later SET line = 'c'`)
 			s.expect(0, args("stream", "--once"), "table=public.later")
-			equal(
-				t,
-				"lines",
-				s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"),
-				"true",
-			)
+			equal(t, "lines", s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"),
+				"true")
 
 			s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
 			s.run("stream", "--once")
@@ -141,10 +131,8 @@ func TestConfigurationFile(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT 2 n")
 	file := filepath.Join(s.home, "waltrail.yaml")
-	require.NoError(
-		t,
-		os.WriteFile(file, []byte("\uFEFFOnce: Yes\r\n\r\nexclude:\r\n  - b\r\nflush_interval: 2 Seconds\r\n"), 0o600),
-	)
+	require.NoError(t,
+		os.WriteFile(file, []byte("\uFEFFOnce: Yes\r\n\r\nexclude:\r\n  - b\r\nflush_interval: 2 Seconds\r\n"), 0o600))
 	s.expect(0, args("stream", "--config", file, "--json"), `"msg":"table copied"`)
 	equal(t, "tables", s.duck("SELECT DISTINCT table_name FROM raw"), "a")
 	require.NoError(t, os.WriteFile(file, []byte("once: true\nflush_intervall: 1s\n"), 0o600))
@@ -168,10 +156,31 @@ func TestATableThatCannotBePublishedIsAFinding(t *testing.T) {
 
 func TestInitWhileTablesAreCreated(t *testing.T) {
 	s := newSite(t)
-	s.write("../ddl.sql", []byte("BEGIN; CREATE TEMP TABLE t (n int) ON COMMIT DROP; SELECT pg_sleep(0.01); COMMIT;"))
-	testenv.Start(t, s.db.Client("pgbench", "-n", "-c", "3", "-T", "120", "-f", filepath.Join(s.home, "ddl.sql")))
+	s.sql("CREATE TABLE made (id serial PRIMARY KEY)")
+	s.write("../ddl.sql", []byte(`BEGIN;
+		CREATE TEMP TABLE t (n int) ON COMMIT DROP;
+		INSERT INTO made DEFAULT VALUES;
+		SELECT pg_sleep(0.01);
+		COMMIT;`))
+	script := filepath.Join(s.home, "ddl.sql")
+	load := testenv.Start(t, s.db.Client("pgbench", "-n", "-c", "3", "-T", "1200", "-f", script))
+
+	awaitAnotherTable := func() {
+		before := s.sql("SELECT count(*) FROM made")
+		testenv.Eventually(t, "the load commits another table", func() bool {
+			require.True(t, load.Running(), "the load has ended:\n%s", load.Log())
+			return s.sql("SELECT count(*) FROM made") != before
+		})
+	}
 	for range 5 {
+		awaitAnotherTable()
 		s.run("init")
+		awaitAnotherTable()
 		s.run("teardown")
 	}
+	awaitAnotherTable()
+
+	// pgbench reports a client whose statement fails, and goes on with the others.
+	require.NotContains(t, load.Log(), "error")
+	equal(t, "clients", s.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"), "3")
 }

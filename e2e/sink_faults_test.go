@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -13,9 +15,7 @@ func TestRedisSaysWhyItRefusesAndGetsNothingTwice(t *testing.T) {
 	s := newSite(t)
 	address := testenv.StartValkey(t)
 	client := redisClient(t, address, "")
-	s.sql(
-		"CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)",
-	)
+	s.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)")
 	s.run("stream", "--once")
 	forward := args("forward", "--to", "redis://"+address, "--topic", "{table}", "--operation", "read")
 
@@ -30,10 +30,6 @@ func TestRedisSaysWhyItRefusesAndGetsNothingTwice(t *testing.T) {
 	s.awaitLog(blocked, "the server answers WRONGTYPE")
 	client.Del(t.Context(), "a")
 	<-blocked.Done()
-	equal(
-		t,
-		"entries",
-		[2]int64{client.XLen(t.Context(), "a").Val(), client.XLen(t.Context(), "b").Val()},
-		[2]int64{1, 1},
-	)
+	equal(t, "entries", [2]int64{client.XLen(t.Context(), "a").Val(), client.XLen(t.Context(), "b").Val()},
+		[2]int64{1, 1})
 }

@@ -21,8 +21,7 @@ import (
 
 // throttled has a cluster refuse some actions of each bulk request.
 func throttled(t *testing.T, cluster string) *testenv.Proxy {
-	return testenv.StartProxy(
-		t,
+	return testenv.StartProxy(t,
 		testenv.Intercept(t, cluster, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			body, err := io.ReadAll(r.Body)
 			var kept []byte
@@ -47,21 +46,14 @@ func throttled(t *testing.T, cluster string) *testenv.Proxy {
 			var answer map[string]any
 			if json.Unmarshal(recorded.Body.Bytes(), &answer) == nil && recorded.Code == http.StatusOK {
 				for _, i := range refused {
-					answer["items"] = slices.Insert(
-						answer["items"].([]any),
-						i,
-						any(
-							json.RawMessage(
-								`{"index": {"status": 429, "error": {"type": "rejected_execution_exception"}}}`,
-							),
-						),
-					)
+					answer["items"] = slices.Insert(answer["items"].([]any), i, any(json.RawMessage(
+						`{"index": {"status": 429, "error": {"type": "rejected_execution_exception"}}}`,
+					)))
 				}
 			}
 			w.WriteHeader(recorded.Code)
 			_ = json.NewEncoder(w).Encode(answer)
-		}),
-	)
+		}))
 }
 
 func TestHeavyOpenSearch(t *testing.T) {
@@ -74,60 +66,34 @@ func TestHeavyOpenSearch(t *testing.T) {
 	}
 	hits := func(indexes string) []hit {
 		fetch(cluster + "/_refresh")
-		return decode[struct{ Hits struct{ Hits []hit } }](
-			t,
-			[]byte(fetch(cluster+"/"+indexes+"/_search?size=1000")),
-		).Hits.Hits
+		return decode[struct{ Hits struct{ Hits []hit } }](t, []byte(fetch(cluster+"/"+indexes+"/_search?size=1000"))).Hits.Hits
 	}
 	rows := func() (rows []string) {
 		for _, h := range hits("cdc*") {
-			rows = append(
-				rows,
-				fmt.Sprintf(
-					"%s %s %s %d",
-					h.Index[strings.LastIndex(h.Index, ".")+1:],
-					h.ID,
-					h.Source["n"],
-					len(h.Source["body"])-2,
-				),
-			)
+			rows = append(rows, fmt.Sprintf("%s %s %s %d", h.Index[strings.LastIndex(h.Index, ".")+1:], h.ID,
+				h.Source["n"], len(h.Source["body"])-2))
 		}
 		return sorted(rows)
 	}
-	testenv.Eventually(
-		t,
-		"it is up",
-		func() bool { return strings.Contains(fetch(cluster+"/_cluster/health"), "green") },
-	)
+	testenv.Eventually(t, "it is up",
+		func() bool { return strings.Contains(fetch(cluster+"/_cluster/health"), "green") })
 	proxy := throttled(t, cluster)
 	to := args("--to", strings.Replace(proxy.URL, "http", "opensearch", 1))
 	accept(t, source, service{flags: to, proxy: proxy, rows: rows})
 
 	want := rows()
-	source.run(
-		append(
-			args(
-				"replay",
-				"--operation",
-				"insert,update,read",
-				"--table",
-				"item",
-				"--where",
-				"id=7",
-				"--until",
-				source.duck("SELECT min(seq) FROM raw WHERE op = 'g'"),
-			),
-			to...)...)
+	source.run(append(
+		args("replay", "--operation", "insert,update,read", "--table", "item", "--where", "id=7",
+			"--until", source.duck("SELECT min(seq) FROM raw WHERE op = 'g'")),
+		to...)...)
 	sameRows(t, rows(), want)
 
 	// A document follows its table's columns, and one that the mapping refuses can be sent again.
 	s := source
 	to = append(to, "--table", "Note", "--topic", "{table}")
-	s.sql(
-		`CREATE TABLE "Note" (a int, b text, body text, price numeric, day text, _id int, PRIMARY KEY (a, b)); ALTER TABLE "Note" ALTER body SET STORAGE EXTERNAL;
+	s.sql(`CREATE TABLE "Note" (a int, b text, body text, price numeric, day text, _id int, PRIMARY KEY (a, b)); ALTER TABLE "Note" ALTER body SET STORAGE EXTERNAL;
 		INSERT INTO "Note" VALUES (1, 'x', repeat('x', 3000), 2, '2026-03-04'); ALTER TABLE "Note" RENAME body TO text; UPDATE "Note" SET price = 1.50;
-		INSERT INTO "Note" VALUES (2, 'y', repeat('y', 4000), 0, 'GONE-canary'); UPDATE "Note" SET day = NULL WHERE a = 2`,
-	)
+		INSERT INTO "Note" VALUES (2, 'y', repeat('y', 4000), 0, 'GONE-canary'); UPDATE "Note" SET day = NULL WHERE a = 2`)
 	s.run("stream", "--once")
 	s.expect(1, append(args("forward"), to...), "rejected 2 events")
 	listed := s.expect(0, args("dead-letters"), "mapper_parsing_exception for field [day] of type [date]")
@@ -135,10 +101,8 @@ func TestHeavyOpenSearch(t *testing.T) {
 	s.run(append(args("dead-letters", "--resend", "--exclude-column", "day"), to...)...)
 	var notes []string
 	for _, h := range hits("note") {
-		notes = append(
-			notes,
-			fmt.Sprintf("%s %s %d %d", h.ID, h.Source["price"], len(h.Source["body"]), len(h.Source["text"])),
-		)
+		notes = append(notes,
+			fmt.Sprintf("%s %s %d %d", h.ID, h.Source["price"], len(h.Source["body"]), len(h.Source["text"])))
 	}
 	sameRows(t, sorted(notes), args(`["1","x"] 1.50 0 3002`, `["2","y"] 0.0 0 4002`))
 }
@@ -168,40 +132,20 @@ public class Job {
 
 func TestHeavyFlinkComputesRowsAndWindows(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		`CREATE TABLE sale (id int PRIMARY KEY, amount numeric(10,2), at timestamptz, note text); ALTER TABLE sale ALTER note SET STORAGE EXTERNAL;
+	s.sql(`CREATE TABLE sale (id int PRIMARY KEY, amount numeric(10,2), at timestamptz, note text); ALTER TABLE sale ALTER note SET STORAGE EXTERNAL;
 		CREATE PROCEDURE fill(first int) BEGIN ATOMIC INSERT INTO sale SELECT g, g * 1.25, timestamptz '2026-03-04 00:00Z' + g * interval '7 min', repeat('n', 100 * (g % 40)) FROM generate_series(first, first + 99) g; END;
-		CALL fill(1)`,
-	)
+		CALL fill(1)`)
 	s.run("stream", "--once")
-	s.sql(
-		"UPDATE sale SET amount = 0 WHERE id < 9; TRUNCATE sale; CALL fill(50); UPDATE sale SET amount = -amount WHERE id % 3 = 0; UPDATE sale SET id = id + 1000 WHERE id % 7 = 0; DELETE FROM sale WHERE id % 5 = 0",
-	)
+	s.sql("UPDATE sale SET amount = 0 WHERE id < 9; TRUNCATE sale; CALL fill(50); UPDATE sale SET amount = -amount WHERE id % 3 = 0; UPDATE sale SET id = id + 1000 WHERE id % 7 = 0; DELETE FROM sale WHERE id % 5 = 0")
 	s.run("stream", "--once")
-	s.sql(
-		"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; DELETE FROM sale WHERE id % 11 = 0; UPDATE sale SET at = at + interval '1 hour' WHERE id % 4 = 0; CALL fill(2000)",
-	)
+	s.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; DELETE FROM sale WHERE id % 11 = 0; UPDATE sale SET at = at + interval '1 hour' WHERE id % 4 = 0; CALL fill(2000)")
 	s.run("stream", "--once")
 	want := s.sql(`SELECT concat_ws(' ', id, amount, length(note)) FROM sale
 		UNION ALL SELECT concat_ws(' ', to_char(at AT TIME ZONE 'UTC', 'MM-DD HH24:00'), count(*), sum(amount)) FROM sale GROUP BY to_char(at AT TIME ZONE 'UTC', 'MM-DD HH24:00')`)
 	s.write("../Job.java", []byte(flinkJob))
 	for _, schemas := range args("false", "true") {
-		s.write(
-			"../events.json",
-			[]byte(
-				s.run(
-					"replay",
-					"--to",
-					"-",
-					"--operation",
-					"insert,update,delete,read",
-					"--complete-rows",
-					"--decimals",
-					"string",
-					"--schemas="+schemas,
-				).stdout+"\n",
-			),
-		)
+		s.write("../events.json", []byte(s.run("replay", "--to", "-", "--operation", "insert,update,delete,read",
+			"--complete-rows", "--decimals", "string", "--schemas="+schemas).stdout+"\n"))
 		job := exec.Command(
 			testenv.Program(t, "java"),
 			"-XX:TieredStopAtLevel=1",

@@ -1,20 +1,19 @@
+//go:build services
+
 package e2e
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"cloud.google.com/go/pubsub/v2/pstest"
@@ -28,59 +27,10 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/waltrail/waltrail/internal/testenv"
 )
-
-// records returns all that the topics which match have, by topic, partition and offset.
-func records(t *testing.T, address, topics string, options ...kgo.Opt) (all []*kgo.Record) {
-	client, err := kgo.NewClient(
-		append(
-			options,
-			kgo.SeedBrokers(address),
-			kgo.ConsumeRegex(),
-			kgo.ConsumeTopics(topics),
-			kgo.FetchMaxWait(50*time.Millisecond),
-		)...)
-	require.NoError(t, err)
-	defer client.Close()
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client)
-	require.NoError(t, err)
-	ends := kmsg.NewPtrListOffsetsRequest()
-	count := 0
-	for _, topic := range metadata.Topics {
-		asked := kmsg.ListOffsetsRequestTopic{Topic: *topic.Topic}
-		for _, partition := range topic.Partitions {
-			asked.Partitions = append(
-				asked.Partitions,
-				kmsg.ListOffsetsRequestTopicPartition{
-					Partition:          partition.Partition,
-					Timestamp:          -1,
-					CurrentLeaderEpoch: -1,
-				},
-			)
-		}
-		if regexp.MustCompile(topics).MatchString(asked.Topic) {
-			ends.Topics = append(ends.Topics, asked)
-		}
-	}
-	offsets, err := ends.RequestWith(t.Context(), client)
-	require.NoError(t, err)
-	for _, topic := range offsets.Topics {
-		for _, partition := range topic.Partitions {
-			count += int(partition.Offset)
-		}
-	}
-	for len(all) < count {
-		all = append(all, client.PollFetches(t.Context()).Records()...)
-	}
-	slices.SortStableFunc(all, func(a, b *kgo.Record) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
-	return all
-}
 
 func kafkaService(t *testing.T) service {
 	cluster, proxy := testenv.StartKafka(t, nil)
@@ -95,13 +45,10 @@ func kafkaService(t *testing.T) service {
 		for _, topic := range request.(*kmsg.ProduceRequest).Topics {
 			answer := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 			for _, partition := range topic.Partitions {
-				answer.Partitions = append(
-					answer.Partitions,
-					kmsg.ProduceResponseTopicPartition{
-						Partition: partition.Partition,
-						ErrorCode: kerr.TopicAuthorizationFailed.Code,
-					},
-				)
+				answer.Partitions = append(answer.Partitions, kmsg.ProduceResponseTopicPartition{
+					Partition: partition.Partition,
+					ErrorCode: kerr.TopicAuthorizationFailed.Code,
+				})
 			}
 			response.Topics = append(response.Topics, answer)
 		}
@@ -150,12 +97,9 @@ func pubsubService(t *testing.T) service {
 		received: func() (events []envelope) {
 			for _, message := range server.Messages() {
 				events = append(events, decode[envelope](t, message.Data))
-				equal(
-					t,
-					"it has an ordering key, and its seq",
+				equal(t, "it has an ordering key, and its seq",
 					message.OrderingKey != "" && message.Attributes["seq"] == fmt.Sprint(events[len(events)-1].Seq),
-					true,
-				)
+					true)
 			}
 			return events
 		},
@@ -229,20 +173,11 @@ func kinesisService(t *testing.T, moto string) service {
 	name := new("changes")
 	_, err := client.CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: name, ShardCount: new(int32(2))})
 	require.NoError(t, err)
-	proxy := failingSome(
-		t,
-		moto,
-		"PutRecords",
-		"Records",
-		500,
+	proxy := failingSome(t, moto, "PutRecords", "Records", 500,
 		func(answer map[string]any, place int, _ map[string]any) {
-			answer["Records"] = slices.Insert(
-				answer["Records"].([]any),
-				place,
-				any(map[string]any{"ErrorCode": "ProvisionedThroughputExceededException"}),
-			)
-		},
-	)
+			answer["Records"] = slices.Insert(answer["Records"].([]any), place,
+				any(map[string]any{"ErrorCode": "ProvisionedThroughputExceededException"}))
+		})
 	return service{
 		flags: args("--to", "kinesis://changes"),
 		env:   args("AWS_ENDPOINT_URL=" + proxy.URL),
@@ -251,19 +186,14 @@ func kinesisService(t *testing.T, moto string) service {
 			shards, err := client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: name})
 			require.NoError(t, err)
 			for _, shard := range shards.Shards {
-				start, err := client.GetShardIterator(
-					t.Context(),
-					&kinesis.GetShardIteratorInput{
-						StreamName:        name,
-						ShardId:           shard.ShardId,
-						ShardIteratorType: kinesistypes.ShardIteratorTypeTrimHorizon,
-					},
-				)
+				start, err := client.GetShardIterator(t.Context(), &kinesis.GetShardIteratorInput{
+					StreamName:        name,
+					ShardId:           shard.ShardId,
+					ShardIteratorType: kinesistypes.ShardIteratorTypeTrimHorizon,
+				})
 				require.NoError(t, err)
-				page, err := client.GetRecords(
-					t.Context(),
-					&kinesis.GetRecordsInput{ShardIterator: start.ShardIterator, Limit: new(int32(10000))},
-				)
+				page, err := client.GetRecords(t.Context(),
+					&kinesis.GetRecordsInput{ShardIterator: start.ShardIterator, Limit: new(int32(10000))})
 				require.NoError(t, err)
 				for _, record := range page.Records {
 					events = append(events, decode[envelope](t, record.Data))
@@ -277,10 +207,8 @@ func kinesisService(t *testing.T, moto string) service {
 // drainQueue takes every message out of a queue.
 func drainQueue(t *testing.T, client *sqs.Client, queue *string) (bodies []string) {
 	for {
-		received, err := client.ReceiveMessage(
-			t.Context(),
-			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: 10},
-		)
+		received, err := client.ReceiveMessage(t.Context(),
+			&sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: 10})
 		require.NoError(t, err)
 		if len(received.Messages) == 0 {
 			return bodies
@@ -288,10 +216,8 @@ func drainQueue(t *testing.T, client *sqs.Client, queue *string) (bodies []strin
 		done := &sqs.DeleteMessageBatchInput{QueueUrl: queue}
 		for _, message := range received.Messages {
 			bodies = append(bodies, *message.Body)
-			done.Entries = append(
-				done.Entries,
-				sqstypes.DeleteMessageBatchRequestEntry{Id: message.MessageId, ReceiptHandle: message.ReceiptHandle},
-			)
+			done.Entries = append(done.Entries,
+				sqstypes.DeleteMessageBatchRequestEntry{Id: message.MessageId, ReceiptHandle: message.ReceiptHandle})
 		}
 		_, err = client.DeleteMessageBatch(t.Context(), done)
 		require.NoError(t, err)
@@ -302,45 +228,30 @@ func drainQueue(t *testing.T, client *sqs.Client, queue *string) (bodies []strin
 func queueService(t *testing.T, moto string, viaTopic bool) service {
 	client := sqs.NewFromConfig(awsOn(moto))
 	name := fmt.Sprintf("changes-%t.fifo", viaTopic)
-	queue, err := client.CreateQueue(
-		t.Context(),
-		&sqs.CreateQueueInput{QueueName: &name, Attributes: map[string]string{"FifoQueue": "true"}},
-	)
+	queue, err := client.CreateQueue(t.Context(),
+		&sqs.CreateQueueInput{QueueName: &name, Attributes: map[string]string{"FifoQueue": "true"}})
 	require.NoError(t, err)
 	address := "arn:aws:sqs:us-east-1:123456789012:" + name
 	if viaTopic {
 		topics := sns.NewFromConfig(awsOn(moto))
-		topic, err := topics.CreateTopic(
-			t.Context(),
-			&sns.CreateTopicInput{Name: &name, Attributes: map[string]string{"FifoTopic": "true"}},
-		)
+		topic, err := topics.CreateTopic(t.Context(),
+			&sns.CreateTopicInput{Name: &name, Attributes: map[string]string{"FifoTopic": "true"}})
 		require.NoError(t, err)
-		_, err = topics.Subscribe(
-			t.Context(),
-			&sns.SubscribeInput{
-				TopicArn:   topic.TopicArn,
-				Protocol:   new("sqs"),
-				Endpoint:   &address,
-				Attributes: map[string]string{"RawMessageDelivery": "true"},
-			},
-		)
+		_, err = topics.Subscribe(t.Context(), &sns.SubscribeInput{
+			TopicArn:   topic.TopicArn,
+			Protocol:   new("sqs"),
+			Endpoint:   &address,
+			Attributes: map[string]string{"RawMessageDelivery": "true"},
+		})
 		require.NoError(t, err)
 		address = "sns://" + name
 	}
-	proxy := failingSome(
-		t,
-		moto,
-		"SendMessageBatch",
-		"Entries",
-		10,
+	proxy := failingSome(t, moto, "SendMessageBatch", "Entries", 10,
 		func(answer map[string]any, _ int, entry map[string]any) {
 			failed, _ := answer["Failed"].([]any)
-			answer["Failed"] = append(
-				failed,
-				map[string]any{"Id": entry["Id"], "Code": "InternalError", "SenderFault": false},
-			)
-		},
-	)
+			answer["Failed"] = append(failed,
+				map[string]any{"Id": entry["Id"], "Code": "InternalError", "SenderFault": false})
+		})
 	return service{
 		flags: args("--to", address),
 		env:   args("AWS_ENDPOINT_URL=" + proxy.URL),

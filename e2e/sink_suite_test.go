@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -41,19 +43,11 @@ func suiteArchive(t *testing.T) *site {
 	write := func(count int) {
 		for range count {
 			// Those that break a constraint change nothing.
-			_, _ = conn.Exec(
-				t.Context(),
-				strings.NewReplacer("$t", pick(random, "item", "item", "sale"), "$1", fmt.Sprint(random.IntN(50)), "$2", fmt.Sprint(random.IntN(50))).
-					Replace(pick(
-						random,
-						"UPDATE $t SET n = n + 1 WHERE id IN ($1, 7)",
-						"UPDATE $t SET n = n + 1 WHERE id = $1",
-						"UPDATE $t SET id = $2 WHERE id = $1",
-						"UPDATE $t SET body = repeat('y', 2200 + $2) WHERE id = $1",
-						"DELETE FROM $t WHERE id = $1",
-						"INSERT INTO $t VALUES ($1, $2, '')",
-					)),
-			)
+			_, _ = conn.Exec(t.Context(), strings.NewReplacer("$t", pick(random, "item", "item", "sale"), "$1", fmt.Sprint(random.IntN(50)), "$2", fmt.Sprint(random.IntN(50))).
+				Replace(pick(random, "UPDATE $t SET n = n + 1 WHERE id IN ($1, 7)",
+					"UPDATE $t SET n = n + 1 WHERE id = $1", "UPDATE $t SET id = $2 WHERE id = $1",
+					"UPDATE $t SET body = repeat('y', 2200 + $2) WHERE id = $1", "DELETE FROM $t WHERE id = $1",
+					"INSERT INTO $t VALUES ($1, $2, '')")))
 			time.Sleep(15 * time.Millisecond)
 		}
 	}

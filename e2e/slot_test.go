@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -87,9 +89,7 @@ func TestWritesToAnotherDatabaseMoveTheSlot(t *testing.T) {
 
 func TestSlotAdvancesDuringTheSnapshot(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		"CREATE TABLE big AS SELECT g, repeat('x', 100) FROM generate_series(1, 100000) g; CREATE TABLE tick (n int PRIMARY KEY)",
-	)
+	s.sql("CREATE TABLE big AS SELECT g, repeat('x', 100) FROM generate_series(1, 100000) g; CREATE TABLE tick (n int PRIMARY KEY)")
 	streamer := s.start("stream", "--flush-interval", "50ms", "--copy-rate", "200KB")
 	s.awaitLog(streamer, "msg=copying")
 	end := s.sql("INSERT INTO tick VALUES (1); SELECT pg_current_wal_lsn()")
@@ -111,36 +111,25 @@ func TestAThousandTablesCostNoMorePutsThanOne(t *testing.T) {
 	server := testenv.StartPostgres(t)
 	puts := func(tables int) int64 {
 		var count atomic.Int64
-		s := siteFor(
-			t,
-			server.NewDatabase(t),
-		).onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		s := siteFor(t, server.NewDatabase(t)).onS3(testenv.StartS3(t, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			if r.Method == http.MethodPut {
 				count.Add(1)
 			}
 			server.ServeHTTP(w, r)
 		}))
-		s.sql(
-			fmt.Sprintf(
-				`SELECT format('CREATE TABLE t%%s (n int PRIMARY KEY)', g) FROM generate_series(0, %d) g \gexec`,
-				tables-1,
-			),
-		)
+		s.sql(fmt.Sprintf(
+			`SELECT format('CREATE TABLE t%%s (n int PRIMARY KEY)', g) FROM generate_series(0, %d) g \gexec`,
+			tables-1,
+		))
 		s.run("stream", "--once")
-		s.sql(
-			fmt.Sprintf(
-				`SELECT format('INSERT INTO t%%s VALUES (%%s)', g %% %d, g) FROM generate_series(1, 3000) g \gexec`,
-				tables,
-			),
-		)
+		s.sql(fmt.Sprintf(
+			`SELECT format('INSERT INTO t%%s VALUES (%%s)', g %% %d, g) FROM generate_series(1, 3000) g \gexec`,
+			tables,
+		))
 		count.Store(0)
 		s.run("stream", "--once", "--flush-interval", "1h")
-		equal(
-			t,
-			"inserts and their tables",
-			s.duck("SELECT count(*), count(DISTINCT table_id) FROM raw WHERE op = 'c'"),
-			fmt.Sprintf("3000|%d", tables),
-		)
+		equal(t, "inserts and their tables",
+			s.duck("SELECT count(*), count(DISTINCT table_id) FROM raw WHERE op = 'c'"), fmt.Sprintf("3000|%d", tables))
 		return count.Load()
 	}
 	equal(t, "PUTs for 1,000 tables and for one", puts(1000), puts(1))

@@ -1,3 +1,5 @@
+//go:build services
+
 package e2e
 
 import (
@@ -33,33 +35,13 @@ type subject struct {
 
 const accountCount = 6000
 
-func siteAt(t *testing.T, url string) *site {
-	s := siteFor(t, testenv.Database{})
-	s.env = append(s.env, "WALTRAIL_SOURCE="+url)
-	return s
-}
-
-func sameLines(t *testing.T, got, want []string) {
-	t.Helper()
-	for i := range min(len(got), len(want)) {
-		if got[i] != want[i] {
-			t.Fatalf("row %d:\n got %.3000s\nwant %.3000s", i, got[i], want[i])
-		}
-	}
-	equal(t, "rows", len(got), len(want))
-	equal(t, "there are rows", len(want) > 0 && len(want[0]) > 1, true)
-}
-
 func sqlSchema() string {
 	var values []string
 	for id := range accountCount {
 		values = append(values, fmt.Sprintf("(%d, 0, repeat('x', 100))", 2*id))
 	}
 	return `CREATE TABLE accounts (id int PRIMARY KEY, version int NOT NULL, note text); CREATE TABLE ledger (id int PRIMARY KEY); CREATE TABLE loose (n int);
-INSERT INTO accounts VALUES ` + strings.Join(
-		values,
-		",",
-	) + `; INSERT INTO loose VALUES (1), (1), (2);`
+INSERT INTO accounts VALUES ` + strings.Join(values, ",") + `; INSERT INTO loose VALUES (1), (1), (2);`
 }
 
 // sqlWriter now and then writes more than a batch holds.
@@ -118,24 +100,16 @@ func mysqlSubject(mariaDB bool) func(*testing.T) subject {
 
 func mongoSubject(t *testing.T) subject {
 	server := testenv.StartMongo(t)
-	server.Run(
-		t,
-		"shop",
-		`{"create": "accounts", "changeStreamPreAndPostImages": {"enabled": true}}`,
-		`{"create": "ledger"}`,
-		`{"insert": "loose", "documents": [{"_id": 0, "n": 0}]}`,
-	)
+	server.Run(t, "shop", `{"create": "accounts", "changeStreamPreAndPostImages": {"enabled": true}}`,
+		`{"create": "ledger"}`, `{"insert": "loose", "documents": [{"_id": 0, "n": 0}]}`)
 	db := server.Database("shop")
 	documents := []bson.D{}
 	for id := range accountCount {
-		documents = append(
-			documents,
-			bson.D{
-				{Key: "_id", Value: 2 * id},
-				{Key: "version", Value: 0},
-				{Key: "note", Value: strings.Repeat("x", 100)},
-			},
-		)
+		documents = append(documents, bson.D{
+			{Key: "_id", Value: 2 * id},
+			{Key: "version", Value: 0},
+			{Key: "note", Value: strings.Repeat("x", 100)},
+		})
 	}
 	_, err := db.Collection("accounts").InsertMany(t.Context(), documents)
 	require.NoError(t, err)
@@ -196,15 +170,8 @@ func TestEverySourceUnderLoadAndKills(t *testing.T) {
 				written <- err
 			}()
 			for range 8 {
-				process := s.startStreaming(
-					"stream",
-					"--flush-interval",
-					"30ms",
-					"--batch-size",
-					"16KiB",
-					"--copy-rate",
-					"400KB",
-				)
+				process := s.startStreaming("stream", "--flush-interval", "30ms", "--batch-size", "16KiB",
+					"--copy-rate", "400KB")
 				time.Sleep(time.Duration(random.IntN(900)) * time.Millisecond)
 				equal(t, "it runs:\n"+process.Log(), process.Running(), true)
 				process.Stop(os.Kill)
@@ -229,18 +196,11 @@ func TestEverySourceUnderLoadAndKills(t *testing.T) {
 FROM (SELECT coalesce(after['id'], after['_id'])::int AS id FROM raw WHERE table_name = 'ledger' AND op = 'c')`),
 				fmt.Sprint("0|0|", commits),
 			)
-			equal(
-				t,
-				"updates that are doubled",
+			equal(t, "updates that are doubled",
 				s.duck(`SELECT count(*) - count(DISTINCT after) FROM raw WHERE table_name = 'accounts' AND op = 'u'`),
-				"0",
-			)
-			want := len(
-				slices.DeleteFunc(
-					db.rows(false),
-					func(row string) bool { return !strings.Contains(row[:min(20, len(row))], "accounts") },
-				),
-			)
+				"0")
+			want := len(slices.DeleteFunc(db.rows(false),
+				func(row string) bool { return !strings.Contains(row[:min(20, len(row))], "accounts") }))
 			equal(
 				t,
 				"the warehouse",

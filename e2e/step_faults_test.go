@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -141,17 +143,8 @@ func TestVerifyFindsNothingWhileTheStepsRun(t *testing.T) {
 	s.initPgbench()
 	s.run("run", "--once")
 	defer s.startPgbench()()
-	archiver := s.startStreaming(
-		"run",
-		"--flush-interval",
-		"5ms",
-		"--compact-interval",
-		"5ms",
-		"--keep-batches",
-		"1ms",
-		"--keep-merged",
-		"1ms",
-	)
+	archiver := s.startStreaming("run", "--flush-interval", "5ms", "--compact-interval", "5ms", "--keep-batches", "1ms",
+		"--keep-merged", "1ms")
 	for range 20 {
 		s.run("verify")
 		time.Sleep(100 * time.Millisecond)
@@ -163,9 +156,7 @@ func TestVerifyFindsNothingWhileTheStepsRun(t *testing.T) {
 func TestAFaultyCompactorGetsNoSeal(t *testing.T) {
 	t.Parallel()
 	sample := siteFor(t, testenv.StartPostgres(t).NewDatabase(t))
-	sample.sql(
-		"CREATE TABLE tick (n int PRIMARY KEY, price numeric); INSERT INTO tick SELECT g, 1.50 FROM generate_series(1, 5) g",
-	)
+	sample.sql("CREATE TABLE tick (n int PRIMARY KEY, price numeric); INSERT INTO tick SELECT g, 1.50 FROM generate_series(1, 5) g")
 	sample.run("stream", "--once")
 	sample.run("public-key")
 	const differs = "history of public.tick does not hold exactly"

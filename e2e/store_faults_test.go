@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -61,10 +63,8 @@ func TestStreamerSurvivesAFaultAtEachRequest(t *testing.T) {
 		equal(
 			t,
 			"seq and rows",
-			s.duck(
-				`SELECT max(seq) = count(*), count(DISTINCT seq) = count(*), count(*) FILTER (op = 'g'), count(after['n']), sum(after['n']::int)
-			FROM raw`,
-			),
+			s.duck(`SELECT max(seq) = count(*), count(DISTINCT seq) = count(*), count(*) FILTER (op = 'g'), count(after['n']), sum(after['n']::int)
+			FROM raw`),
 			"true|true|0|301|45451",
 		)
 		require.NoError(t, source.Teardown(t.Context()))

@@ -1,9 +1,10 @@
+//go:build integration
+
 package e2e
 
 import (
 	"bytes"
 	"cmp"
-	"crypto/tls"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -29,34 +30,21 @@ func TestTopicsTakeBackWhatForwardSends(t *testing.T) {
 	_, kafka := testenv.StartKafka(t, nil)
 	registry := srfake.New()
 	defer registry.Close()
-	s.sql(
-		`CREATE TABLE things (id int PRIMARY KEY, flag boolean, big bigint, ratio double precision, small real, price numeric, cost numeric(9,2), day date, at timestamp, zoned timestamptz, blob bytea, note text, tags text[], counts integer[]);
+	s.sql(`CREATE TABLE things (id int PRIMARY KEY, flag boolean, big bigint, ratio double precision, small real, price numeric, cost numeric(9,2), day date, at timestamp, zoned timestamptz, blob bytea, note text, tags text[], counts integer[]);
 ALTER TABLE things ALTER note SET STORAGE EXTERNAL; CREATE TABLE plain (id int PRIMARY KEY, note text); CREATE TABLE loose (n int); ALTER TABLE loose REPLICA IDENTITY FULL;
 INSERT INTO things VALUES (1, true, 9007199254740993, 'NaN', 1.1, -0.050, -1.28, '0044-03-15 BC', 'infinity', '12026-01-02 03:04:05.678+00', '\x00ff', U&'\FFFDbase64:"', '{a,NULL,"b c"}', '{{1},{2}}'),
 (2, NULL, NULL, 1e-300, '-Infinity', 'NaN', 0, 'infinity', '1969-12-31 23:59:59.999999', '0044-01-01 BC', '', repeat('large', 1000), '{}', '{-1}');
-INSERT INTO plain SELECT n, 'n' || n FROM generate_series(1, 3000) n; INSERT INTO loose VALUES (1), (1), (2)`,
-	)
+INSERT INTO plain SELECT n, 'n' || n FROM generate_series(1, 3000) n; INSERT INTO loose VALUES (1), (1), (2)`)
 	s.run("stream", "--once")
-	s.sql(
-		`UPDATE things SET big = 7 WHERE id = 2; INSERT INTO things (id) VALUES (3); UPDATE things SET id = 4 WHERE id = 1; DELETE FROM plain WHERE id % 3 = 0; UPDATE plain SET id = -id WHERE id % 7 = 0;
-DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`,
-	)
+	s.sql(`UPDATE things SET big = 7 WHERE id = 2; INSERT INTO things (id) VALUES (3); UPDATE things SET id = 4 WHERE id = 1; DELETE FROM plain WHERE id % 3 = 0; UPDATE plain SET id = -id WHERE id % 7 = 0;
+DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`)
 	s.run("stream", "--once")
 	for prefix, flags := range map[string][]string{"json": {"--schemas"}, "avro": {"--registry", registry.URL()}, "bare": {"--table", "plain"}} {
 		t.Run(prefix, func(t *testing.T) {
 			s := s.clone(t)
-			s.run(
-				append(
-					args(
-						"forward",
-						"--sink",
-						prefix,
-						"--to",
-						"kafka://"+kafka.URL,
-						"--topic",
-						prefix+".{schema}.{table}",
-					),
-					flags...)...)
+			s.run(append(
+				args("forward", "--sink", prefix, "--to", "kafka://"+kafka.URL, "--topic", prefix+".{schema}.{table}"),
+				flags...)...)
 			back := siteAt(t, "kafka://"+kafka.URL+"/"+prefix)
 			back.env = append(back.env, "WALTRAIL_SOURCE_REGISTRY="+registry.URL())
 			back.run("doctor")
@@ -68,14 +56,9 @@ DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`,
 			back.run("run", "--once")
 			back.checkSeq()
 			back.run("verify")
-			equal(
-				t,
-				"offsets that are doubled, and unreadable records",
-				back.duck(
-					`SELECT count(*) - count(DISTINCT source), count(*) FILTER (table_name = 'unreadable') FROM raw WHERE op IN ('c', 'u', 'd')`,
-				),
-				"0|0",
-			)
+			equal(t, "offsets that are doubled, and unreadable records",
+				back.duck(`SELECT count(*) - count(DISTINCT source), count(*) FILTER (table_name = 'unreadable') FROM raw WHERE op IN ('c', 'u', 'd')`),
+				"0|0")
 			equal(t, "deletes", back.duck("SELECT count(*) FROM raw WHERE op = 'd' AND table_name = 'plain'"), "1286")
 			restored := s.db.NewDatabase(t)
 			want := s.db.Rows(t)
@@ -87,34 +70,6 @@ DELETE FROM loose WHERE n = 2; UPDATE loose SET n = 5`,
 			equal(t, "the warehouse", back.query("SELECT count(*) AS n FROM public.plain"), "n\n2000")
 		})
 	}
-}
-
-func TestTopicsAreReadOverTLSWithALogin(t *testing.T) {
-	s := newSite(t)
-	s.db.DemandTLS(t)
-	s.write("../ca.pem", []byte(s.db.Certificate(t)))
-	_, kafka := testenv.StartKafka(
-		t,
-		&tls.Config{Certificates: []tls.Certificate{s.db.KeyPair(t)}},
-		kfake.EnableSASL(),
-		kfake.Superuser("SCRAM-SHA-256", "ann", "GONE-canary"),
-	)
-	s.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
-	s.run("stream", "--once")
-	brokers := kafka.URL + "," + kafka.URL
-	ca := s.path("../ca.pem")
-	s.run("forward", "--to", "kafka://ann:GONE-canary@"+brokers+"?sasl=scram-sha-256&ca="+ca)
-
-	back := siteAt(t, "kafka://ann:GONE-canary@"+brokers+"/cdc?sasl=scram-sha-256")
-	logs := back.expect(1, args("doctor"), "certificate").stdout
-	logs += back.expect(
-		1,
-		args("doctor", "--source-ca", ca, "--source", "kafka://ann:GONE-canary2@"+brokers+"/cdc?sasl=scram-sha-256"),
-		"the login",
-	).stdout
-	logs += back.run("stream", "--once", "--source-ca", ca).stderr
-	equal(t, "rows", back.query("SELECT id FROM public.t ORDER BY id"), "id\n1\n2")
-	equal(t, "the password is shown", strings.Contains(logs, "GONE"), false)
 }
 
 type topicSite struct {
@@ -141,18 +96,15 @@ func (k topicSite) send(records ...*kgo.Record) {
 func sqlServerEvent(op string, lsn, serial, id int, name string) *kgo.Record {
 	row := fmt.Sprintf(`{"id": %d, "name": %q}`, id, name)
 	images := map[bool]string{true: `"before": ` + row + `, "after": null`, false: `"before": null, "after": ` + row}[op == "d"]
-	return kgo.KeyStringRecord(
-		fmt.Sprintf(`{"id": %d}`, id),
-		fmt.Sprintf(
-			`{%s, "op": %q, "ts_ms": 1, "source": {"connector": "sqlserver", "name": "shop", "db": "erp", "schema": "dbo", "table": "t", "ts_ms": %d,
+	return kgo.KeyStringRecord(fmt.Sprintf(`{"id": %d}`, id), fmt.Sprintf(
+		`{%s, "op": %q, "ts_ms": 1, "source": {"connector": "sqlserver", "name": "shop", "db": "erp", "schema": "dbo", "table": "t", "ts_ms": %d,
 "commit_lsn": "00000027:%08x:0009", "change_lsn": "00000027:%08[4]x:0002", "event_serial_no": %d}}`,
-			images,
-			op,
-			1700000000000+lsn,
-			lsn,
-			serial,
-		),
-	)
+		images,
+		op,
+		1700000000000+lsn,
+		lsn,
+		serial,
+	))
 }
 
 func TestTopicsOfSQLServer(t *testing.T) {
@@ -164,13 +116,7 @@ func TestTopicsOfSQLServer(t *testing.T) {
 			sqlServerEvent("c", 9, 1, 1, "a"),
 			sqlServerEvent("c", 10, 1, 2, "b"),
 			sqlServerEvent("u", 11, 2, 1, "c"),
-			sqlServerEvent(
-				"d",
-				16,
-				1,
-				2,
-				"b",
-			),
+			sqlServerEvent("d", 16, 1, 2, "b"),
 			tombstone(2),
 			sqlServerEvent("c", 16, 2, 3, "b"),
 			sqlServerEvent("c", 17, 1, 2, "again"),
@@ -181,33 +127,17 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	k.run("stream", "--once")
 	// The connector has crashed and sends some again. Compaction has left only a tombstone of row 4's delete.
 	k.send(events()[:5]...)
-	k.send(
-		kgo.StringRecord("\xffKEPT-canary"),
-		kgo.StringRecord(`{"op": "c"}`),
-		kgo.StringRecord("\x00\x00\x00\x00\x07avro"),
-		tombstone(4),
-		sqlServerEvent("u", 19, 2, 3, "last"),
-	)
-	k.send(
-		&kgo.Record{Topic: "shop.transaction", Value: []byte(`{"status": "BEGIN", "id": "1"}`)},
-		&kgo.Record{Topic: "shopping", Value: []byte("another prefix")},
-	)
+	k.send(kgo.StringRecord("\xffKEPT-canary"), kgo.StringRecord(`{"op": "c"}`),
+		kgo.StringRecord("\x00\x00\x00\x00\x07avro"), tombstone(4), sqlServerEvent("u", 19, 2, 3, "last"))
+	k.send(&kgo.Record{Topic: "shop.transaction", Value: []byte(`{"status": "BEGIN", "id": "1"}`)},
+		&kgo.Record{Topic: "shopping", Value: []byte("another prefix")})
 	k.expect(0, args("run", "--once"), "archived as it is")
-	equal(
-		t,
-		"changes",
-		k.duck(
-			"SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE table_name = 't' AND op <> 's'",
-		),
-		"c1 c2 u1 d2 c3 c2 c4 d4 u3",
-	)
+	equal(t, "changes", k.duck("SELECT string_agg(op || coalesce(after['id'], before['id']), ' ' ORDER BY seq) FROM raw WHERE table_name = 't' AND op <> 's'"),
+		"c1 c2 u1 d2 c3 c2 c4 d4 u3")
 	equal(t, "rows", k.query("SELECT id, name FROM dbo.t ORDER BY id"), "id,name\n1,c\n2,again\n3,last")
-	equal(
-		t,
-		"raw records",
+	equal(t, "raw records",
 		k.query(`SELECT count(*) AS n, min(hex(value)) FILTER ("offset" = 13) AS first FROM waltrail.unreadable`),
-		"n,first\n3,FF4B4550542D63616E617279",
-	)
+		"n,first\n3,FF4B4550542D63616E617279")
 	k.expect(0, args("status"), "19 records; 4 duplicates", "3 unreadable")
 	k.expect(0, args("history", "dbo.t", "1"), "update")
 	k.expect(2, args("diff"), "no rows to compare")
@@ -234,18 +164,12 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	}
 	badKey := sqlServerEvent("u", 40, 2, 8, "b")
 	badKey.Key = []byte("Struct{id=8}")
-	k.send(
-		edited(sqlServerEvent("d", 30, 1, 7, "a"), `"name"`, `"note": null, "name"`),
+	k.send(edited(sqlServerEvent("d", 30, 1, 7, "a"), `"name"`, `"note": null, "name"`),
 		edited(sqlServerEvent("c", 30, 1, 8, "a"), `"name"`, `"note": "new", "name"`),
-		edited(sqlServerEvent("c", 31, 1, 9, "GONE-canary"), "erp", "erp2"),
-	)
+		edited(sqlServerEvent("c", 31, 1, 9, "GONE-canary"), "erp", "erp2"))
 	k.run("run", "--once")
-	equal(
-		t,
-		"a create at its delete's position, with a new column",
-		k.query("SELECT id, note FROM dbo.t"),
-		"id,note\n8,new",
-	)
+	equal(t, "a create at its delete's position, with a new column", k.query("SELECT id, note FROM dbo.t"),
+		"id,note\n8,new")
 	checkCanaries(t, k.archive)
 	k.send(badKey)
 	k.run("run", "--once")
@@ -280,12 +204,8 @@ func TestTopicsThatGainPartitionsMakeTheirTablesStale(t *testing.T) {
 	k := newTopicSite(t, 1)
 	event := func(topic, table string, lsn int) *kgo.Record {
 		record := sqlServerEvent("c", lsn, 1, lsn, "a")
-		record.Topic, record.Value = topic, bytes.Replace(
-			record.Value,
-			[]byte(`"table": "t"`),
-			fmt.Appendf(nil, `"table": %q`, table),
-			1,
-		)
+		record.Topic, record.Value = topic, bytes.Replace(record.Value, []byte(`"table": "t"`),
+			fmt.Appendf(nil, `"table": %q`, table), 1)
 		return record
 	}
 	grow := func(topic string) {
@@ -336,12 +256,9 @@ func TestTopicsThatAreReplacedLeaveAGap(t *testing.T) {
 	k.client.PurgeTopicsFromClient("shop.t")
 	k.send(sqlServerEvent("c", 2, 1, 2, "new"), sqlServerEvent("c", 3, 1, 3, "new"))
 	k.expect(0, args("stream", "--once"), "has been replaced")
-	equal(
-		t,
-		"changes",
+	equal(t, "changes",
 		k.duck("SELECT string_agg(op || coalesce(after['id'], ''), ' ' ORDER BY seq) FROM raw WHERE op <> 's'"),
-		"c1 g c2 c3",
-	)
+		"c1 g c2 c3")
 }
 
 func TestTopicsOfCassandra(t *testing.T) {
@@ -376,23 +293,15 @@ func TestTopicsOfCassandra(t *testing.T) {
 			last := cluster + random.IntN(5)
 			open := random.IntN(2)
 			bound := func(method string, value int) string {
-				return fmt.Sprintf(
-					`{"method": %q, "values": [{"name": "c", "value": "%d", "type": "org.apache.cassandra.db.marshal.Int32Type"}]}`,
-					method,
-					value,
-				)
+				return fmt.Sprintf(`{"method": %q, "values": [{"name": "c", "value": "%d", "type": "org.apache.cassandra.db.marshal.Int32Type"}]}`,
+					method, value)
 			}
 			op, fields["c"], fields["_range_start"], fields["_range_end"] = "r", "null", bound(
 				[]string{"INCL_START_BOUND", "EXCL_START_BOUND"}[open],
 				cluster,
-			), bound(
-				"EXCL_END_BOUND",
-				last,
-			)
-			maps.DeleteFunc(
-				model,
-				func(key [2]int, _ *row) bool { return key[0] == part && key[1] >= cluster+open && key[1] < last },
-			)
+			), bound("EXCL_END_BOUND", last)
+			maps.DeleteFunc(model,
+				func(key [2]int, _ *row) bool { return key[0] == part && key[1] >= cluster+open && key[1] < last })
 		case kind < 8:
 			delete(model, [2]int{part, cluster})
 		default:
@@ -401,12 +310,7 @@ func TestTopicsOfCassandra(t *testing.T) {
 			model[[2]int{part, cluster}] = r
 			name := []string{"a", "b"}[random.IntN(2)]
 			r.inserted, r.cells[name], fields[name] = r.inserted ||
-				op == "i", fmt.Sprint(
-				"v",
-				n,
-			), cell(
-				fmt.Sprintf(`"v%d"`, n),
-			)
+				op == "i", fmt.Sprint("v", n), cell(fmt.Sprintf(`"v%d"`, n))
 			if random.IntN(4) == 0 {
 				fields[name] = cell("null")
 				delete(r.cells, name)
@@ -419,21 +323,10 @@ func TestTopicsOfCassandra(t *testing.T) {
 		for node := range 3 {
 			records = append(records, &kgo.Record{
 				Headers: []kgo.RecordHeader{{Key: "node", Value: fmt.Append(nil, "node", node)}},
-				Key: fmt.Appendf(
-					nil,
-					`{"p": %d, "c": %s}`,
-					part,
-					map[bool]string{true: "null", false: strconv.Itoa(cluster)}[fields["c"] == "null"],
-				),
-				Value: fmt.Appendf(
-					nil,
-					`{"op": %q, "ts_ms": 1, "source": {"connector": "cassandra", "cluster": "one", "file": "CommitLog-7-%d.log", "pos": %d, "keyspace": "shop", "table": "t", "ts_ms": %d}, "after": {%s}}`,
-					op,
-					node,
-					random.IntN(1e6),
-					1700000000000000+n,
-					strings.Join(after, ", "),
-				),
+				Key: fmt.Appendf(nil, `{"p": %d, "c": %s}`, part,
+					map[bool]string{true: "null", false: strconv.Itoa(cluster)}[fields["c"] == "null"]),
+				Value: fmt.Appendf(nil, `{"op": %q, "ts_ms": 1, "source": {"connector": "cassandra", "cluster": "one", "file": "CommitLog-7-%d.log", "pos": %d, "keyspace": "shop", "table": "t", "ts_ms": %d}, "after": {%s}}`,
+					op, node, random.IntN(1e6), 1700000000000000+n, strings.Join(after, ", ")),
 			})
 		}
 	}
@@ -445,29 +338,21 @@ func TestTopicsOfCassandra(t *testing.T) {
 	want := []string{"p,c,a,b"}
 	for _, key := range slices.SortedFunc(maps.Keys(model), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
 		if r := model[key]; r.inserted || len(r.cells) > 0 {
-			want = append(
-				want,
-				fmt.Sprintf("%d,%d,%s,%s", key[0], key[1], cmp.Or(r.cells["a"], "NULL"), cmp.Or(r.cells["b"], "NULL")),
-			)
+			want = append(want,
+				fmt.Sprintf("%d,%d,%s,%s", key[0], key[1], cmp.Or(r.cells["a"], "NULL"), cmp.Or(r.cells["b"], "NULL")))
 		}
 	}
 	equal(t, "rows", k.query("SELECT p, c, a, b FROM shop.t ORDER BY p::int, c::int"), lines(want...))
-	equal(
-		t,
-		"mutations",
-		k.duck("SELECT count(*), count(*) FILTER (op = 'x') > 30 FROM raw WHERE op <> 's'"),
-		fmt.Sprint(mutations, "|true"),
-	)
+	equal(t, "mutations", k.duck("SELECT count(*), count(*) FILTER (op = 'x') > 30 FROM raw WHERE op <> 's'"),
+		fmt.Sprint(mutations, "|true"))
 	k.expect(0, args("status"), "1200 duplicates (66.7%)", "node     node2", "node behind")
 	k.run("verify")
 	k.expect(0, args("history", "t", "3", "4"), "insert")
 	equal(
 		t,
 		"forwarded mutations",
-		strings.Count(
-			k.run("forward", "--to", "-", "--operation", "insert,update,delete,delete-range").stdout,
-			`"table":"t"`,
-		),
+		strings.Count(k.run("forward", "--to", "-", "--operation", "insert,update,delete,delete-range").stdout,
+			`"table":"t"`),
 		mutations,
 	)
 	equal(t, "replayed rows", strings.Count(k.run("replay", "--to", "-", "--snapshot").stdout, `"op":"r"`), len(want)-1)
@@ -476,13 +361,9 @@ func TestTopicsOfCassandra(t *testing.T) {
 func TestTopicsOfCassandraAreErased(t *testing.T) {
 	k := newTopicSite(t, 1)
 	send := func(op, cluster string, at int64, more string) {
-		k.send(
-			kgo.KeyStringRecord(
-				`{"p": 1, "c": `+cluster+`}`,
-				fmt.Sprintf(`{"op": %q, "source": {"keyspace": "shop", "table": "t", "ts_ms": %d, "snapshot": true},
-"after": {"p": {"value": 1, "set": true}, "c": {"value": %s, "set": true}%s}}`, op, at, cluster, more),
-			),
-		)
+		k.send(kgo.KeyStringRecord(`{"p": 1, "c": `+cluster+`}`,
+			fmt.Sprintf(`{"op": %q, "source": {"keyspace": "shop", "table": "t", "ts_ms": %d, "snapshot": true},
+"after": {"p": {"value": 1, "set": true}, "c": {"value": %s, "set": true}%s}}`, op, at, cluster, more)))
 	}
 	bound := func(name string, value int) string {
 		return fmt.Sprintf(

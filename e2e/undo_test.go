@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -37,9 +39,7 @@ func TestUndoRestoresTheRowsExactly(t *testing.T) {
 		INSERT INTO parent SELECT FROM generate_series(1, 3); INSERT INTO child VALUES (1, 1), (2, 1), (3, 2);
 		INSERT INTO bag VALUES ('1', 1.0, NULL, ''), ('1', 1.0, NULL, ''), ('1', 1.00, ROW(NULL, NULL), NULL)`)
 	s.run("run", "--once")
-	s.sql(
-		"ALTER DATABASE " + s.db.Name + " SET standard_conforming_strings = off; ALTER DATABASE " + s.db.Name + " SET IntervalStyle = sql_standard; ALTER DATABASE " + s.db.Name + " SET DateStyle = 'SQL, DMY'",
-	)
+	s.sql("ALTER DATABASE " + s.db.Name + " SET standard_conforming_strings = off; ALTER DATABASE " + s.db.Name + " SET IntervalStyle = sql_standard; ALTER DATABASE " + s.db.Name + " SET DateStyle = 'SQL, DMY'")
 	want := s.db.Rows(t)
 	for _, statements := range []string{
 		"UPDATE " + odd + " SET j = NULL, f = 'NaN', n = 1.5, at = now(), span = '1 year', b = '', list = '{}', p = NULL, body = ''",
@@ -57,29 +57,15 @@ func TestUndoRestoresTheRowsExactly(t *testing.T) {
 
 func TestUndoLeavesLaterEditsAlone(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		`CREATE TABLE item (id int PRIMARY KEY, price int, note text); INSERT INTO item SELECT g, g, '' FROM generate_series(1, 6) g;
-		CREATE TABLE line (id int PRIMARY KEY, item int REFERENCES item)`,
-	)
+	s.sql(`CREATE TABLE item (id int PRIMARY KEY, price int, note text); INSERT INTO item SELECT g, g, '' FROM generate_series(1, 6) g;
+		CREATE TABLE line (id int PRIMARY KEY, item int REFERENCES item)`)
 	s.run("run", "--once")
-	tx := s.transact(
-		"UPDATE item SET price = 0 WHERE id < 5; DELETE FROM item WHERE id >= 5; INSERT INTO item VALUES (7, 7, ''), (8, 8, '')",
-	)
-	s.sql(
-		`UPDATE item SET note = 'seen' WHERE id IN (2, 7); UPDATE item SET price = 33 WHERE id = 3; DELETE FROM item WHERE id = 4; INSERT INTO item VALUES (5, 55, '');
-		ALTER TABLE item RENAME price TO cost; ALTER TABLE item RENAME TO article; ALTER TABLE article ADD extra int DEFAULT 1; INSERT INTO line VALUES (1, 8)`,
-	)
+	tx := s.transact("UPDATE item SET price = 0 WHERE id < 5; DELETE FROM item WHERE id >= 5; INSERT INTO item VALUES (7, 7, ''), (8, 8, '')")
+	s.sql(`UPDATE item SET note = 'seen' WHERE id IN (2, 7); UPDATE item SET price = 33 WHERE id = 3; DELETE FROM item WHERE id = 4; INSERT INTO item VALUES (5, 55, '');
+		ALTER TABLE item RENAME price TO cost; ALTER TABLE item RENAME TO article; ALTER TABLE article ADD extra int DEFAULT 1; INSERT INTO line VALUES (1, 8)`)
 	s.run("run", "--once")
-	s.expect(
-		0,
-		args("undo", "--tx", tx),
-		`"id" = '2': changed in other columns`,
-		`"id" = '3': changed again`,
-		`"id" = '4': deleted by`,
-		`"id" = '5': its key now has a row`,
-		`"id" = '7': changed again`,
-		"edited_since=5",
-	)
+	s.expect(0, args("undo", "--tx", tx), `"id" = '2': changed in other columns`, `"id" = '3': changed again`,
+		`"id" = '4': deleted by`, `"id" = '5': its key now has a row`, `"id" = '7': changed again`, "edited_since=5")
 	untouched := s.db.Rows(t)
 	contains(t, s.tryUndo(tx), "would break foreign key line_item_fkey")
 	sameRows(t, s.db.Rows(t), untouched)
@@ -87,22 +73,16 @@ func TestUndoLeavesLaterEditsAlone(t *testing.T) {
 	contains(t, s.tryUndo(tx), "query returned no rows")
 	s.sql("UPDATE article SET cost = 0 WHERE id = 1")
 	equal(t, "psql's output", s.tryUndo(tx), "")
-	equal(
-		t,
-		"rows",
-		s.sql("SELECT string_agg(concat(id, ':', cost, note), ' ' ORDER BY id) FROM article"),
-		"1:1 2:2seen 3:33 5:55 6:6 7:7seen",
-	)
+	equal(t, "rows", s.sql("SELECT string_agg(concat(id, ':', cost, note), ' ' ORDER BY id) FROM article"),
+		"1:1 2:2seen 3:33 5:55 6:6 7:7seen")
 	s.refused(1, args("undo", "--tx", "3"), "no row changes of transaction 3")
 	s.refused(2, args("undo", "--tx", "last"), "not a transaction's id")
 }
 
 func TestUndoingRandomTransactionsBackwardsGivesEachEarlierState(t *testing.T) {
 	s := newSite(t)
-	s.sql(
-		`CREATE TABLE keyed (id int PRIMARY KEY, n int, body text); ALTER TABLE keyed ALTER body SET STORAGE EXTERNAL; CREATE TABLE bag (id int, n int, body text); ALTER TABLE bag REPLICA IDENTITY FULL;
-		INSERT INTO keyed SELECT g, 0, repeat(g::text, 3000) FROM generate_series(0, 5) g; INSERT INTO bag SELECT id % 2, n, '' FROM keyed`,
-	)
+	s.sql(`CREATE TABLE keyed (id int PRIMARY KEY, n int, body text); ALTER TABLE keyed ALTER body SET STORAGE EXTERNAL; CREATE TABLE bag (id int, n int, body text); ALTER TABLE bag REPLICA IDENTITY FULL;
+		INSERT INTO keyed SELECT g, 0, repeat(g::text, 3000) FROM generate_series(0, 5) g; INSERT INTO bag SELECT id % 2, n, '' FROM keyed`)
 	s.run("run", "--once")
 	random := rand.New(rand.NewPCG(8, 8))
 	var scripts []string
@@ -111,13 +91,9 @@ func TestUndoingRandomTransactionsBackwardsGivesEachEarlierState(t *testing.T) {
 		statements := "INSERT INTO bag VALUES (9, 9, '');"
 		for range 8 {
 			statements += "DO $$ BEGIN " + strings.NewReplacer("$t", pick(random, "keyed", "bag"), "$a", fmt.Sprint(random.IntN(8)), "$b", fmt.Sprint(random.IntN(8))).
-				Replace(pick(
-					random,
-					"INSERT INTO $t VALUES ($a, $b, repeat('$b', 3000))",
-					"UPDATE $t SET n = $b WHERE id >= $a",
-					"UPDATE $t SET id = $b WHERE id = $a",
-					"DELETE FROM $t WHERE id = $a",
-				)) +
+				Replace(pick(random, "INSERT INTO $t VALUES ($a, $b, repeat('$b', 3000))",
+					"UPDATE $t SET n = $b WHERE id >= $a", "UPDATE $t SET id = $b WHERE id = $a",
+					"DELETE FROM $t WHERE id = $a")) +
 				"; EXCEPTION WHEN unique_violation THEN END $$;"
 		}
 		states = append(states, s.db.Rows(t))

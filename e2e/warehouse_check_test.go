@@ -1,7 +1,8 @@
+//go:build services
+
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/waltrail/waltrail/cli/status"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -18,12 +18,6 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/viewsql"
 )
-
-func (s *site) status() (seen status.Status) {
-	s.t.Helper()
-	require.NoError(s.t, json.Unmarshal([]byte(s.run("status", "--json").stdout), &seen))
-	return seen
-}
 
 // pyIceberg reads tables by their metadata files, and returns a Parquet file of each one's rows.
 func (s *site) pyIceberg(metadata ...string) (files []string) {
@@ -42,16 +36,10 @@ func (s *site) pyIceberg(metadata ...string) (files []string) {
 func asText(value string, column change.Column, t change.Type) string {
 	if t.List {
 		t.List = false
-		element := fmt.Sprintf(
-			`coalesce('"' || replace(replace(%s, '\', '\\'), '"', '\"') || '"', 'NULL')`,
-			asText("_op", column, t),
-		)
-		return fmt.Sprintf(
-			"'{' || array_to_string([%s FOR _op IN %s], '%.1s') || '}'",
-			element,
-			value,
-			column.Type.Delimiter+",",
-		)
+		element := fmt.Sprintf(`coalesce('"' || replace(replace(%s, '\', '\\'), '"', '\"') || '"', 'NULL')`,
+			asText("_op", column, t))
+		return fmt.Sprintf("'{' || array_to_string([%s FOR _op IN %s], '%.1s') || '}'", element, value,
+			column.Type.Delimiter+",")
 	}
 	switch t.Kind {
 	case change.Bytes:
@@ -79,14 +67,7 @@ func (s *site) checkWarehouse() {
 	catalog, err := manifests.Open(s.t.Context(), s.store())
 	require.NoError(s.t, err)
 	tables := state.Plan(catalog, state.Cut{Seq: catalog.Head.CompleteSeq})
-	equal(
-		s.t,
-		"tables",
-		fmt.Sprint(len(tables)),
-		s.sql(
-			"SELECT count(*) FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence = 'p' AND oid > 16383",
-		),
-	)
+	equal(s.t, "tables", fmt.Sprint(len(tables)), s.sql("SELECT count(*) FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence = 'p' AND oid > 16383"))
 	var metadata []string
 	for _, table := range s.status().Tables {
 		metadata = append(metadata, table.Metadata)
@@ -104,27 +85,18 @@ func (s *site) checkWarehouse() {
 				}
 			}
 			column := table.Columns[table.Position(field.Column)]
-			texts = append(
-				texts,
-				asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))),
-			)
+			texts = append(texts,
+				asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))))
 			columns = append(columns, pgconnect.Identifier(column.Name))
 			if field.Type == (change.Type{Kind: change.TimestampTZ}) {
-				name = fmt.Sprintf(
-					"CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00:00+00'",
-					name,
-					parquet.InstantInfinity,
-				)
+				name = fmt.Sprintf("CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00:00+00'",
+					name, parquet.InstantInfinity)
 			}
 			typed = append(typed, name)
 		}
 		scope := map[bool]string{false: "ONLY "}[table.Partitioned] + pgconnect.Table(table.Name)
-		fmt.Fprintf(
-			&export,
-			`COPY (SELECT %s FROM '%s') TO '%[2]s.tsv' (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N');`,
-			strings.Join(texts, ", "),
-			file,
-		)
+		fmt.Fprintf(&export, `COPY (SELECT %s FROM '%s') TO '%[2]s.tsv' (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N');`,
+			strings.Join(texts, ", "), file)
 		fmt.Fprintf(&reload, `CREATE TEMP TABLE got AS SELECT %s FROM %s WITH NO DATA;
 			\copy got FROM '%s.tsv'
 			WITH a AS (SELECT got::text AS r FROM got), b AS (SELECT ROW(%[1]s)::text FROM %[2]s)
@@ -138,22 +110,12 @@ func (s *site) checkWarehouse() {
 			views = append(views, fmt.Sprintf("%s.%s_versions WHERE valid_to IS NULL", name.Schema, name.Name))
 		}
 		for _, view := range views {
-			fmt.Fprintf(
-				&compare,
-				" UNION ALL (WITH a AS (SELECT %s FROM '%s'), b AS (SELECT %[1]s FROM %[3]s) SELECT %[4]s FROM ((FROM a EXCEPT ALL FROM b) UNION ALL (FROM b EXCEPT ALL FROM a)))",
-				strings.Join(typed, ", "),
-				file,
-				view,
-				viewsql.Literal(view),
-			)
+			fmt.Fprintf(&compare, " UNION ALL (WITH a AS (SELECT %s FROM '%s'), b AS (SELECT %[1]s FROM %[3]s) SELECT %[4]s FROM ((FROM a EXCEPT ALL FROM b) UNION ALL (FROM b EXCEPT ALL FROM a)))",
+				strings.Join(typed, ", "), file, view, viewsql.Literal(view))
 		}
 	}
 	testenv.DuckDB(s.t, export.String())
 	equal(s.t, "rows in which PyIceberg and the source differ", s.sql("SET TimeZone = UTC;\n"+reload.String()), "")
-	equal(
-		s.t,
-		"views in which query and PyIceberg differ",
-		s.query("SELECT 'none' AS differing"+compare.String()),
-		lines("differing", "none"),
-	)
+	equal(s.t, "views in which query and PyIceberg differ", s.query("SELECT 'none' AS differing"+compare.String()),
+		lines("differing", "none"))
 }

@@ -21,7 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// StartGlue starts moto behind a proxy that refuses an update of an outdated version, which Glue does and moto does not.
+// StartGlue starts moto behind a proxy that refuses an update of an outdated table version.
+// Glue does that, and moto does not.
 func StartGlue(t testing.TB, intercept Interceptor) string {
 	t.Helper()
 	moto, err := url.Parse(StartMoto(t))
@@ -49,11 +50,8 @@ func StartGlue(t testing.TB, intercept Interceptor) string {
 		if json.Unmarshal(body, &update) == nil && update.VersionID != "" {
 			var stored struct{ Table struct{ VersionID string } }
 			reply := httptest.NewRecorder()
-			send(
-				reply,
-				"AWSGlue.GetTable",
-				fmt.Appendf(nil, `{"DatabaseName": %q, "Name": %q}`, update.DatabaseName, update.TableInput.Name),
-			)
+			send(reply, "AWSGlue.GetTable",
+				fmt.Appendf(nil, `{"DatabaseName": %q, "Name": %q}`, update.DatabaseName, update.TableInput.Name))
 			if json.Unmarshal(reply.Body.Bytes(), &stored) != nil || stored.Table.VersionID != update.VersionID {
 				http.Error(w, `{"__type": "ConcurrentModificationException"}`, http.StatusBadRequest)
 				return
@@ -63,8 +61,8 @@ func StartGlue(t testing.TB, intercept Interceptor) string {
 	}))
 }
 
-// restCatalog is the part of Iceberg's REST protocol that a writer uses, for tables in a directory.
-type restCatalog struct {
+// restServer is the part of Iceberg's REST protocol that a writer uses, for tables in a directory.
+type restServer struct {
 	lock       sync.Mutex
 	namespaces map[string]bool
 	tables     map[string]*restTable
@@ -78,7 +76,7 @@ type restTable struct {
 
 // StartREST starts a stand-in for an Iceberg REST catalog, which wants this bearer token.
 func StartREST(t testing.TB, token string, intercept Interceptor) string {
-	c := &restCatalog{namespaces: map[string]bool{}, tables: map[string]*restTable{}}
+	c := &restServer{namespaces: map[string]bool{}, tables: map[string]*restTable{}}
 	return startHTTP(t, intercept, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.lock.Lock()
 		defer c.lock.Unlock()
@@ -96,7 +94,7 @@ func restError(kind string, cause error) []byte {
 	return fmt.Appendf(nil, `{"error": {"type": %q, "message": %q}}`, kind, fmt.Sprint(kind, cause))
 }
 
-func (c *restCatalog) serve(r *http.Request) (status int, reply []byte) {
+func (c *restServer) serve(r *http.Request) (status int, reply []byte) {
 	var body struct {
 		Namespace      []string
 		Name, Location string
@@ -145,7 +143,7 @@ func (c *restCatalog) serve(r *http.Request) (status int, reply []byte) {
 	return http.StatusOK, reply
 }
 
-func (c *restCatalog) store(path string, metadata table.Metadata, err error) (status int, reply []byte) {
+func (c *restServer) store(path string, metadata table.Metadata, err error) (status int, reply []byte) {
 	if err != nil {
 		return http.StatusBadRequest, restError("BadRequestException", err)
 	}

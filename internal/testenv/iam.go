@@ -35,7 +35,7 @@ type Recorder struct {
 
 var credential = regexp.MustCompile(`Credential=([^/]+)/\d+/[^/]+/([^/]+)/`)
 
-// StartRecorder takes the emulator's endpoint and account.
+// StartRecorder starts a Recorder in front of an emulator's endpoint. The account goes into the calls' ARNs.
 func StartRecorder(t testing.TB, emulator, account string) *Recorder {
 	target, err := url.Parse(emulator)
 	require.NoError(t, err)

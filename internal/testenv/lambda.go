@@ -24,7 +24,7 @@ type Function struct {
 	busy sync.Mutex
 }
 
-// StartFunction gives it these variables and no others.
+// StartFunction runs a function's zip with these environment variables and no others.
 func StartFunction(t testing.TB, zipFile string, environment []string) *Function {
 	t.Helper()
 	archive, err := zip.OpenReader(zipFile)
@@ -33,16 +33,10 @@ func StartFunction(t testing.TB, zipFile string, environment []string) *Function
 	folder := t.TempDir()
 	port := FreePort()
 	require.NoError(t, os.CopyFS(folder, archive))
-	command := exec.Command(
-		Program(t, "aws-lambda-rie"),
-		"--runtime-interface-emulator-address",
-		"127.0.0.1:"+strconv.Itoa(port),
-		"--runtime-api-address",
-		"127.0.0.1:"+strconv.Itoa(FreePort()),
-		"--log-level",
-		"error",
-		filepath.Join(folder, "bootstrap"),
-	)
+	command := exec.Command(Program(t, "aws-lambda-rie"),
+		"--runtime-interface-emulator-address", "127.0.0.1:"+strconv.Itoa(port),
+		"--runtime-api-address", "127.0.0.1:"+strconv.Itoa(FreePort()), "--log-level", "error",
+		filepath.Join(folder, "bootstrap"))
 	command.Dir = folder
 	command.Env = environment
 	process, address := listen(t, port, command)
@@ -51,7 +45,7 @@ func StartFunction(t testing.TB, zipFile string, environment []string) *Function
 	return &Function{Process: process, url: address + "/2015-03-31/functions/function/invocations"}
 }
 
-// Invoke fails if the handler does.
+// Invoke sends an event, and returns the handler's error.
 func (f *Function) Invoke(event []byte) error {
 	f.busy.Lock()
 	defer f.busy.Unlock()

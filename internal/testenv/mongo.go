@@ -21,7 +21,7 @@ type Mongo struct {
 	address string
 }
 
-// StartMongo takes further flags of mongod.
+// StartMongo starts a server, with further flags of mongod, and waits until it takes writes.
 func StartMongo(t testing.TB, flags ...string) *Mongo {
 	t.Helper()
 	port := FreePort()
@@ -46,11 +46,8 @@ func StartMongo(t testing.TB, flags ...string) *Mongo {
 	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
 	m := &Mongo{client, address}
 	m.Run(t, "admin", `{"replSetInitiate": {"_id": "rs0", "members": [{"_id": 0, "host": "`+address+`"}]}}`)
-	Eventually(
-		t,
-		"MongoDB takes writes",
-		func() bool { return m.Run(t, "admin", `{"hello": 1}`).Lookup("isWritablePrimary").Boolean() },
-	)
+	Eventually(t, "MongoDB takes writes",
+		func() bool { return m.Run(t, "admin", `{"hello": 1}`).Lookup("isWritablePrimary").Boolean() })
 	return m
 }
 

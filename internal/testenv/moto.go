@@ -27,23 +27,17 @@ moto.server.main()`
 func StartMoto(t testing.TB) string {
 	t.Helper()
 	port := FreePort()
-	return serve(
-		t,
-		port,
-		exec.Command(Program(t, "moto-python"), "-c", motoServer, "-H", "127.0.0.1", "-p", strconv.Itoa(port)),
-	)
+	return serve(t, port,
+		exec.Command(Program(t, "moto-python"), "-c", motoServer, "-H", "127.0.0.1", "-p", strconv.Itoa(port)))
 }
 
 // NewSigningKey makes a KMS key and returns its id.
 func NewSigningKey(t testing.TB, endpoint string) string {
-	return newKey(
-		t,
-		endpoint,
-		&kms.CreateKeyInput{KeySpec: types.KeySpecEccNistP256, KeyUsage: types.KeyUsageTypeSignVerify},
-	)
+	return newKey(t, endpoint,
+		&kms.CreateKeyInput{KeySpec: types.KeySpecEccNistP256, KeyUsage: types.KeyUsageTypeSignVerify})
 }
 
-// NewEncryptionKey is NewSigningKey for a symmetric key.
+// NewEncryptionKey makes a symmetric KMS key and returns its id.
 func NewEncryptionKey(t testing.TB, endpoint string) string {
 	return newKey(t, endpoint, &kms.CreateKeyInput{})
 }

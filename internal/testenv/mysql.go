@@ -44,20 +44,11 @@ func StartMySQL(t testing.TB, mariaDB bool, settings ...string) *MySQL {
 	own := []string{"--gtid-strict-mode=ON", "--log-slave-updates=ON", "--binlog-format=ROW"}
 	if mariaDB {
 		common = append(common, "--basedir="+os.Getenv("MARIADB_TOOL"), "--innodb-log-file-size=16M")
-		Output(
-			t,
-			m.command(
-				t,
-				"bin/mariadb-install-db",
-				append(common, "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve")...),
-		)
+		Output(t, m.command(t, "bin/mariadb-install-db",
+			append(common, "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve")...))
 	} else {
-		common = append(
-			common,
-			"--innodb-redo-log-capacity=32M",
-			"--innodb-doublewrite=OFF",
-			"--innodb-flush-method=nosync",
-		)
+		common = append(common, "--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF",
+			"--innodb-flush-method=nosync")
 		Output(t, m.command(t, "mysqld", append(common, "--initialize-insecure")...))
 		own = []string{"--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"}
 	}
@@ -78,7 +69,7 @@ func StartMySQL(t testing.TB, mariaDB bool, settings ...string) *MySQL {
 	return m
 }
 
-// command reads no option file.
+// command returns a call of one of the server's programs, which reads no option file.
 func (m *MySQL) command(t testing.TB, program string, args ...string) *exec.Cmd {
 	args = append([]string{"--no-defaults"}, args...)
 	if !m.MariaDB {
@@ -86,7 +77,7 @@ func (m *MySQL) command(t testing.TB, program string, args ...string) *exec.Cmd 
 	}
 	tool := os.Getenv("MARIADB_TOOL")
 	if tool == "" {
-		t.Fatal("MARIADB_TOOL is not set; run the tests with `make test`")
+		t.Fatal("MARIADB_TOOL is not set; run the tests with `make test-services`")
 	}
 	libraries, _ := filepath.Glob(tool + "/lib/*-linux-gnu")
 	command := exec.Command(filepath.Join(tool, program), args...)
@@ -97,10 +88,8 @@ func (m *MySQL) command(t testing.TB, program string, args ...string) *exec.Cmd 
 // Start starts a server that is stopped.
 func (m *MySQL) Start(t testing.TB) {
 	t.Helper()
-	m.process = Start(
-		t,
-		m.command(t, map[bool]string{true: "sbin/mariadbd", false: "mysqld"}[m.MariaDB], m.settings...),
-	)
+	m.process = Start(t,
+		m.command(t, m.program("mysqld", "sbin/mariadbd"), m.settings...))
 	Eventually(t, "MySQL is up", func() bool {
 		if !m.process.Running() {
 			t.Fatalf("MySQL ended:\n%s", m.process.Log())
@@ -121,18 +110,9 @@ func (m *MySQL) URL(database string) string { return "mysql://root@" + m.Address
 // SQL runs a script with the server's own client, and returns its rows with tabs between columns.
 func (m *MySQL) SQL(t testing.TB, script string) string {
 	t.Helper()
-	command := m.command(
-		t,
-		map[bool]string{true: "bin/mariadb", false: "mysql"}[m.MariaDB],
-		"-h127.0.0.1",
-		fmt.Sprint("-P", m.Port),
-		"-uroot",
-		"--batch",
-		"--skip-column-names",
-		"--comments",
-		"--default-character-set=utf8mb4",
-		"--max-allowed-packet=64M",
-	)
+	command := m.command(t, m.program("mysql", "bin/mariadb"),
+		"-h127.0.0.1", fmt.Sprint("-P", m.Port), "-uroot", "--batch", "--skip-column-names", "--comments",
+		"--default-character-set=utf8mb4", "--max-allowed-packet=64M")
 	command.Stdin = strings.NewReader(script)
 	return Output(t, command)
 }
@@ -149,34 +129,32 @@ func (m *MySQL) Connect(t testing.TB, database string) *client.Conn {
 // Rows returns the bytes of every value of a database's tables, as sorted lines.
 func (m *MySQL) Rows(t testing.TB, database string) []string {
 	t.Helper()
-	queries := m.SQL(
-		t,
-		"SET group_concat_max_len = 1000000; SELECT CONCAT('SELECT ''', REPLACE(TABLE_NAME, '''', ''), ''', ', GROUP_CONCAT(CONCAT('HEX(CAST(`', COLUMN_NAME, '`', "+
-			"IF(DATA_TYPE = 'float', ' * 1e0', ''), ' AS BINARY))') ORDER BY COLUMN_NAME), ' FROM `', REPLACE(TABLE_NAME, '`', '``'), '`;') "+
-			"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = '"+database+"' GROUP BY TABLE_NAME",
-	)
+	// This writes one query for each table. A float is widened first, so that all its digits show.
+	queries := m.SQL(t, "SET group_concat_max_len = 1000000; "+
+		"SELECT CONCAT('SELECT ''', REPLACE(TABLE_NAME, '''', ''), ''', ', "+
+		"GROUP_CONCAT(CONCAT('HEX(CAST(`', COLUMN_NAME, '`', IF(DATA_TYPE = 'float', ' * 1e0', ''), ' AS BINARY))') "+
+		"ORDER BY COLUMN_NAME), ' FROM `', REPLACE(TABLE_NAME, '`', '``'), '`;') "+
+		"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = '"+database+"' GROUP BY TABLE_NAME")
 	return slices.Sorted(strings.Lines(m.SQL(t, "USE `"+database+"`;"+queries) + "\n"))
 }
 
 // Follow makes the server a replica of another.
 func (m *MySQL) Follow(t testing.TB, source *MySQL) {
 	t.Helper()
+	script := `CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, SOURCE_USER = 'root',
+		SOURCE_AUTO_POSITION = 1; START REPLICA`
 	if m.MariaDB {
-		m.SQL(
-			t,
-			fmt.Sprintf(
-				"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos; START SLAVE",
-				source.Port,
-			),
-		)
-	} else {
-		m.SQL(
-			t,
-			fmt.Sprintf(
-				"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %d, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1; START REPLICA",
-				source.Port,
-			),
-		)
+		script = `CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %d, MASTER_USER = 'root',
+			MASTER_USE_GTID = slave_pos; START SLAVE`
 	}
+	m.SQL(t, fmt.Sprintf(script, source.Port))
 	m.SQL(t, "SET GLOBAL read_only = ON")
+}
+
+// program chooses between MySQL's and MariaDB's name for a program.
+func (m *MySQL) program(mysql, mariaDB string) string {
+	if m.MariaDB {
+		return mariaDB
+	}
+	return mysql
 }

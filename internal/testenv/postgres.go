@@ -34,9 +34,15 @@ type Postgres struct {
 	databases   atomic.Int64
 }
 
+// nobody is the user that servers run as when the tests run as root.
 const nobody = 65534
 
-const access = "local all postgres trust\nhost all postgres 127.0.0.1/32 trust\nhost replication postgres 127.0.0.1/32 trust\n%s all all 127.0.0.1/32 scram-sha-256\n"
+// accessRules is pg_hba.conf. The connection type of the last rule is filled in: host, or hostssl to demand TLS.
+const accessRules = `local all postgres trust
+host all postgres 127.0.0.1/32 trust
+host replication postgres 127.0.0.1/32 trust
+%s all all 127.0.0.1/32 scram-sha-256
+`
 
 // StartPostgres starts a server that is ready for logical replication, with further name=value settings.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
@@ -68,27 +74,17 @@ func newPostgres(t testing.TB, bin string, settings []string) *Postgres {
 }
 
 func (p *Postgres) initdb(t testing.TB) {
-	Output(
-		t,
-		p.asServer(
-			"initdb",
-			"-D",
-			"data",
-			"-U",
-			"postgres",
-			"-A",
-			"trust",
-			"-E",
-			"UTF8",
-			"--locale=C",
-			"--no-sync",
-			"--data-checksums",
-		),
-	)
-	require.NoError(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "host"), 0o600))
+	Output(t, p.asServer("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C",
+		"--no-sync", "--data-checksums"))
+	p.writeAccessRules(t, "host")
 	version, err := os.ReadFile(filepath.Join(p.folder, "data", "PG_VERSION"))
 	require.NoError(t, err)
 	p.Version, _ = strconv.Atoi(strings.TrimSpace(string(version)))
+}
+
+func (p *Postgres) writeAccessRules(t testing.TB, connectionType string) {
+	rules := fmt.Appendf(nil, accessRules, connectionType)
+	require.NoError(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), rules, 0o600))
 }
 
 // asServer runs as another user under root, which PostgreSQL refuses.
@@ -135,45 +131,26 @@ func (p *Postgres) DemandTLS(t testing.TB) {
 	t.Helper()
 	certificate := filepath.Join(p.folder, "data", "server.crt")
 	key := filepath.Join(p.folder, "data", "server.key")
-	Output(
-		t,
-		exec.Command(
-			Program(t, "openssl"),
-			"req",
-			"-x509",
-			"-newkey",
-			"rsa:2048",
-			"-nodes",
-			"-subj",
-			"/CN=test",
-			"-addext",
-			"subjectAltName=IP:127.0.0.1",
-			"-out",
-			certificate,
-			"-keyout",
-			key,
-		),
-	)
+	Output(t, exec.Command(Program(t, "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test",
+		"-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key))
 	require.NoError(t, os.Chmod(key, 0o600))
 	if os.Getuid() == 0 {
 		require.NoError(t, os.Chown(key, nobody, nobody))
 	}
-	require.NoError(t, os.WriteFile(filepath.Join(p.folder, "data", "pg_hba.conf"), fmt.Appendf(nil, access, "hostssl"), 0o600))
+	p.writeAccessRules(t, "hostssl")
 	p.settings = append(p.settings, "ssl=on")
 	p.Restart(t, syscall.SIGINT)
 }
 
-// KeyPair returns that certificate with its key, for another server.
+// KeyPair returns the certificate of DemandTLS with its key, for another server.
 func (p *Postgres) KeyPair(t testing.TB) tls.Certificate {
-	pair, err := tls.LoadX509KeyPair(
-		filepath.Join(p.folder, "data", "server.crt"),
-		filepath.Join(p.folder, "data", "server.key"),
-	)
+	pair, err := tls.LoadX509KeyPair(filepath.Join(p.folder, "data", "server.crt"),
+		filepath.Join(p.folder, "data", "server.key"))
 	require.NoError(t, err)
 	return pair
 }
 
-// Certificate returns that certificate as PEM.
+// Certificate returns the certificate of DemandTLS as PEM.
 func (p *Postgres) Certificate(t testing.TB) string {
 	pem, err := os.ReadFile(filepath.Join(p.folder, "data", "server.crt"))
 	require.NoError(t, err)
@@ -206,10 +183,7 @@ func (p *Postgres) NewDatabase(t testing.TB, options ...string) Database {
 		p,
 		"postgres",
 		"postgres",
-	}.SQL(
-		t,
-		"CREATE DATABASE "+db.Name+" TEMPLATE template0 "+strings.Join(options, " "),
-	)
+	}.SQL(t, "CREATE DATABASE "+db.Name+" TEMPLATE template0 "+strings.Join(options, " "))
 	return db
 }
 
@@ -248,14 +222,13 @@ func (d Database) Connect(t testing.TB) *pgx.Conn {
 // Rows returns every row of every table as sorted lines of text, whatever the database's own settings.
 func (d Database) Rows(t testing.TB) []string {
 	t.Helper()
-	text := d.SQL(
-		t,
+	text := d.SQL(t,
 		`SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET bytea_output = hex;
 SET extra_float_digits = 3; SET search_path = pg_catalog;
 SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SET client_encoding = SQL_ASCII' END \gexec
 SELECT format('SELECT %L || to_json(whole::text) FROM ONLY %s whole', oid::regclass, oid::regclass) FROM pg_class
-WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 AND relnamespace::regnamespace::text <> 'waltrail_restore' \gexec`,
-	)
+WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384
+AND relnamespace::regnamespace::text <> 'waltrail_restore' \gexec`)
 	return slices.Sorted(strings.Lines(text + "\n"))
 }
 

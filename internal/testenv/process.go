@@ -1,5 +1,6 @@
 // Package testenv starts the real servers and readers that tests need, on loopback only.
-// A missing program fails the test: `make test` installs them all.
+// The tests tagged integration or services call it. Its main types are Postgres and Process.
+// A missing program fails the test; the Makefile's targets install what they need.
 package testenv
 
 import (
@@ -26,8 +27,13 @@ func Isolate() {
 		}
 	}
 	for name, value := range map[string]string{
-		"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "testtest", "AWS_REGION": "us-east-1",
-		"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+		"AWS_EC2_METADATA_DISABLED":   "true",
+		"AWS_ACCESS_KEY_ID":           "test",
+		"AWS_SECRET_ACCESS_KEY":       "testtest",
+		"AWS_REGION":                  "us-east-1",
+		"AWS_ENDPOINT_URL":            "http://127.0.0.1:1",
+		"AWS_CONFIG_FILE":             os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	} {
 		_ = os.Setenv(name, value)
 	}
@@ -38,7 +44,7 @@ func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
-		t.Fatalf("%v; run the tests with `make test`, which installs it", err)
+		t.Fatalf("%v; run the tests with `make test` or `make test-services`, which install it", err)
 	}
 	return path
 }
@@ -119,7 +125,8 @@ func (p *Process) Stop(signal os.Signal) int {
 
 var highWater = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-// PeakMiB returns the most memory that a running process has held. It asks /proc, since a child's rusage starts from its parent's.
+// PeakMiB returns the most memory that a running process has held.
+// It asks /proc, since a child's rusage starts from its parent's.
 func (p *Process) PeakMiB() int {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Process.Pid))
 	var kib int
@@ -151,20 +158,17 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	}
 }
 
-// givenPorts may not be in use yet.
+// givenPorts holds the ports that FreePort has handed out, whose servers may not be listening yet.
 var givenPorts sync.Map
 
-// FreePort stays below the ports that the system gives to outgoing connections.
+// FreePort returns an unused port, below those that the system gives to outgoing connections.
 func FreePort() int {
 	for {
 		port := 15000 + rand.IntN(15000)
 		if _, given := givenPorts.LoadOrStore(port, true); given {
 			continue
 		}
-		if listener, err := net.Listen(
-			"tcp",
-			fmt.Sprintf("127.0.0.1:%d", port),
-		); err == nil &&
+		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil &&
 			listener.Close() == nil {
 			return port
 		}

@@ -18,7 +18,7 @@ type Proxy struct {
 	proxy *toxiproxy.Proxy
 }
 
-// StartProxy passes everything on until it is told otherwise.
+// StartProxy starts a proxy for the database, which passes everything on until it is told otherwise.
 func (d Database) StartProxy(t testing.TB) *Proxy {
 	t.Helper()
 	return StartProxy(t, d.URL())
@@ -26,17 +26,13 @@ func (d Database) StartProxy(t testing.TB) *Proxy {
 
 var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 
-// StartProxy is for any server, given a text that has its address.
+// StartProxy starts a proxy for any server, given a URL or other text that holds its address.
 func StartProxy(t testing.TB, url string) *Proxy {
 	t.Helper()
 	listen := fmt.Sprint("127.0.0.1:", FreePort())
 	upstream := loopback.FindString(url)
-	proxy := toxiproxy.NewProxy(
-		toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()),
-		"server",
-		listen,
-		upstream,
-	)
+	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), "server",
+		listen, upstream)
 	require.NoError(t, proxy.Start())
 	t.Cleanup(proxy.Stop)
 	return &Proxy{URL: strings.Replace(url, upstream, listen, 1), proxy: proxy}

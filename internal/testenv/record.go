@@ -12,7 +12,8 @@ import (
 
 var record = flag.Bool("record", false, "add what is new to the lists of promises")
 
-// KeepPromises fails if a line of a file is not among the present ones, or one of those is not in the file. The flag -record only ever adds lines.
+// KeepPromises compares the names that a file promises with the present ones. It fails if a promised name is gone,
+// or a present one is not in the file. The flag -record adds the new names, and never removes one.
 func KeepPromises(t testing.TB, path string, present []string) {
 	t.Helper()
 	content, _ := os.ReadFile(path)
@@ -26,10 +27,7 @@ func KeepPromises(t testing.TB, path string, present []string) {
 	if *record {
 		require.NoError(t, os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o666))
 	} else if len(all) > len(promised) {
-		t.Errorf(
-			"%s lacks %.500q; run `make promises`",
-			path,
-			slices.DeleteFunc(all, func(line string) bool { return slices.Contains(promised, line) }),
-		)
+		t.Errorf("%s lacks %.500q; run `make promises`", path,
+			slices.DeleteFunc(all, func(line string) bool { return slices.Contains(promised, line) }))
 	}
 }

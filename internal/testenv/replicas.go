@@ -14,14 +14,8 @@ const StandbySlot = "standby"
 // Standby starts a streaming standby of the database's server.
 func (d Database) Standby(t testing.TB, settings ...string) Database {
 	t.Helper()
-	standby := d.backUp(
-		t,
-		append(settings, "hot_standby_feedback=on"),
-		"--write-recovery-conf",
-		"--create-slot",
-		"--slot",
-		StandbySlot,
-	)
+	standby := d.backUp(t, append(settings, "hot_standby_feedback=on"), "--write-recovery-conf", "--create-slot",
+		"--slot", StandbySlot)
 	standby.Start(t)
 	return standby
 }
@@ -36,10 +30,8 @@ func (d Database) backUp(t testing.TB, settings []string, options ...string) Dat
 	p := newPostgres(t, d.bin, settings)
 	p.Version = d.Version
 	p.databases.Store(d.databases.Load())
-	Output(
-		t,
-		p.asServer("pg_basebackup", append(options, "-D", "data", "--checkpoint=fast", "--no-sync", "-d", d.URL())...),
-	)
+	Output(t,
+		p.asServer("pg_basebackup", append(options, "-D", "data", "--checkpoint=fast", "--no-sync", "-d", d.URL())...))
 	return Database{p, d.Name, d.User}
 }
 
@@ -86,31 +78,9 @@ func (d Database) Upgrade(t testing.TB) Database {
 	p.initdb(t)
 	p.databases.Store(d.databases.Load())
 	d.Stop(syscall.SIGINT)
-	Output(
-		t,
-		p.asServer(
-			"pg_upgrade",
-			"-b",
-			d.bin,
-			"-B",
-			p.bin,
-			"-d",
-			filepath.Join(d.folder, "data"),
-			"-D",
-			"data",
-			"-U",
-			"postgres",
-			"--no-sync",
-			"-p",
-			fmt.Sprint(d.Port),
-			"-P",
-			fmt.Sprint(p.Port),
-			"-o",
-			"-c wal_level=logical",
-			"-O",
-			"-c wal_level=logical",
-		),
-	)
+	Output(t, p.asServer("pg_upgrade", "-b", d.bin, "-B", p.bin, "-d", filepath.Join(d.folder, "data"), "-D", "data",
+		"-U", "postgres", "--no-sync", "-p", fmt.Sprint(d.Port), "-P", fmt.Sprint(p.Port), "-o", "-c wal_level=logical",
+		"-O", "-c wal_level=logical"))
 	p.Start(t)
 	return Database{p, d.Name, d.User}
 }

@@ -72,19 +72,9 @@ func startVersity(t testing.TB, folder string, flags ...string) string {
 	root := filepath.Join(folder, "objects")
 	port := FreePort()
 	require.NoError(t, os.MkdirAll(filepath.Join(root, Bucket), 0o700))
-	command := exec.Command(
-		Program(t, "versitygw"),
-		"--port",
-		fmt.Sprint("127.0.0.1:", port),
-		"--quiet",
-		"--access",
-		os.Getenv("AWS_ACCESS_KEY_ID"),
-		"--secret",
-		os.Getenv("AWS_SECRET_ACCESS_KEY"),
-		"posix",
-		"--sidecar",
-		t.TempDir(),
-	)
+	command := exec.Command(Program(t, "versitygw"), "--port", fmt.Sprint("127.0.0.1:", port), "--quiet",
+		"--access", os.Getenv("AWS_ACCESS_KEY_ID"), "--secret", os.Getenv("AWS_SECRET_ACCESS_KEY"), "posix",
+		"--sidecar", t.TempDir())
 	command.Args = append(append(command.Args, flags...), root)
 	return serve(t, port, command)
 }

@@ -23,11 +23,9 @@ import (
 func StartValkey(t testing.TB, flags ...string) string {
 	t.Helper()
 	port := FreePort()
-	command := exec.Command(
-		Program(t, "valkey-server"),
-		append(
-			[]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", t.TempDir()},
-			flags...)...)
+	command := exec.Command(Program(t, "valkey-server"), append(
+		[]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", t.TempDir()},
+		flags...)...)
 	return strings.TrimPrefix(serve(t, port, command), "http://")
 }
 
@@ -39,27 +37,27 @@ type proxied struct {
 
 func (p proxied) Addr() net.Addr { return p.address }
 
-// StartKafka starts kfake with one broker, which is reached only through the proxy. That one's URL is a bare address. Secure may be nil.
+// StartKafka starts kfake with one broker, which is reached only through the returned proxy.
+// The proxy's URL is a bare host:port. With a nil secure, the broker has no TLS.
 func StartKafka(t testing.TB, secure *tls.Config, options ...kfake.Opt) (cluster *kfake.Cluster, proxy *Proxy) {
 	t.Helper()
-	cluster, err := kfake.NewCluster(
-		append(
-			[]kfake.Opt{
-				kfake.NumBrokers(1),
-				kfake.AllowAutoTopicCreation(),
-				kfake.DefaultNumPartitions(3),
-				kfake.ListenFn(func(network, _ string) (net.Listener, error) {
-					listener, err := net.Listen(network, "127.0.0.1:0")
-					require.NoError(t, err)
-					proxy = StartProxy(t, listener.Addr().String())
-					if secure != nil {
-						listener = tls.NewListener(listener, secure)
-					}
-					address, err := net.ResolveTCPAddr(network, proxy.URL)
-					return proxied{listener, address}, err
-				}),
-			},
-			options...)...)
+	cluster, err := kfake.NewCluster(append(
+		[]kfake.Opt{
+			kfake.NumBrokers(1),
+			kfake.AllowAutoTopicCreation(),
+			kfake.DefaultNumPartitions(3),
+			kfake.ListenFn(func(network, _ string) (net.Listener, error) {
+				listener, err := net.Listen(network, "127.0.0.1:0")
+				require.NoError(t, err)
+				proxy = StartProxy(t, listener.Addr().String())
+				if secure != nil {
+					listener = tls.NewListener(listener, secure)
+				}
+				address, err := net.ResolveTCPAddr(network, proxy.URL)
+				return proxied{listener, address}, err
+			}),
+		},
+		options...)...)
 	require.NoError(t, err)
 	t.Cleanup(cluster.Close)
 	return cluster, proxy
@@ -78,36 +76,21 @@ func StartOpenSearch(t testing.TB) string {
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	home := filepath.Join(tool, "libexec", "opensearch")
 	require.NoError(t, os.CopyFS(folder, os.DirFS(filepath.Join(home, "config"))))
-	require.NoError(
-		t,
-		os.WriteFile(
-			filepath.Join(folder, "jvm.options"),
-			fmt.Appendf(
-				nil,
-				"-Xms512m\n-Xmx512m\n-XX:TieredStopAtLevel=1\n-Djava.io.tmpdir=%s\n-javaagent:%s/agent/opensearch-agent.jar\n--add-modules=jdk.incubator.vector\n",
-				folder,
-				home,
-			),
-			0o666,
-		),
-	)
-	command := exec.Command(
-		filepath.Join(home, "bin", "opensearch"),
-		"-Ediscovery.type=single-node",
-		"-Enetwork.host=127.0.0.1",
-		fmt.Sprint("-Ehttp.port=", port),
-		fmt.Sprint("-Etransport.port=", FreePort()),
-		"-Epath.data="+folder+"/data",
-		"-Epath.logs="+folder+"/logs",
-		"-Ecluster.routing.allocation.disk.threshold_enabled=false",
-	)
+	jvmOptions := fmt.Appendf(nil, `-Xms512m
+-Xmx512m
+-XX:TieredStopAtLevel=1
+-Djava.io.tmpdir=%s
+-javaagent:%s/agent/opensearch-agent.jar
+--add-modules=jdk.incubator.vector
+`, folder, home)
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "jvm.options"), jvmOptions, 0o666))
+	command := exec.Command(filepath.Join(home, "bin", "opensearch"), "-Ediscovery.type=single-node",
+		"-Enetwork.host=127.0.0.1", fmt.Sprint("-Ehttp.port=", port), fmt.Sprint("-Etransport.port=", FreePort()),
+		"-Epath.data="+folder+"/data", "-Epath.logs="+folder+"/logs",
+		"-Ecluster.routing.allocation.disk.threshold_enabled=false")
 	command.Dir = folder
-	command.Env = append(
-		os.Environ(),
-		"OPENSEARCH_PATH_CONF="+folder,
-		"OPENSEARCH_JAVA_HOME="+filepath.Join(tool, "lib", "jvm"),
-		"OPENSEARCH_TMPDIR="+folder,
-	)
+	command.Env = append(os.Environ(), "OPENSEARCH_PATH_CONF="+folder,
+		"OPENSEARCH_JAVA_HOME="+filepath.Join(tool, "lib", "jvm"), "OPENSEARCH_TMPDIR="+folder)
 	if os.Getuid() == 0 {
 		Output(t, exec.Command("chown", "-R", strconv.Itoa(nobody), folder))
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}

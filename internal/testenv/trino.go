@@ -24,7 +24,7 @@ func StartTrino(t testing.TB, glue, s3 string) Trino {
 	folder := t.TempDir()
 	port := FreePort()
 	if home == "" {
-		t.Fatal("TRINO_HOME is not set; run this test with `make test`")
+		t.Fatal("TRINO_HOME is not set; run this test with `make test-services`")
 	}
 	aws := fmt.Sprintf(`hive.metastore.glue.endpoint-url=%s
 hive.metastore.glue.region=us-east-1
@@ -36,34 +36,37 @@ hive.s3.path-style-access=true
 hive.s3.aws-access-key=test
 hive.s3.aws-secret-key=testtest
 `, glue, s3)
+	server := fmt.Sprintf(`coordinator=true
+node.environment=test
+node.id=one
+node.bind-ip=127.0.0.1
+node.internal-address=127.0.0.1
+http-server.http.port=%d
+discovery.uri=http://127.0.0.1:%[1]d
+`, port)
+	const hive = `connector.name=hive
+hive.metastore=glue
+hive.iceberg-catalog-name=iceberg
+hive.table-statistics-enabled=false
+hive.partition-projection-enabled=true
+`
 	for name, content := range map[string]string{
-		"etc/config.properties": fmt.Sprintf("coordinator=true\nnode.environment=test\nnode.id=one\nnode.bind-ip=127.0.0.1\nnode.internal-address=127.0.0.1\n"+
-			"http-server.http.port=%d\ndiscovery.uri=http://127.0.0.1:%[1]d\n", port),
-		"etc/catalog/iceberg.properties": "connector.name=iceberg\niceberg.catalog.type=glue\n" + aws,
-		"etc/catalog/awsdatacatalog.properties": "connector.name=hive\nhive.metastore=glue\nhive.iceberg-catalog-name=iceberg\nhive.table-statistics-enabled=false\n" +
-			"hive.partition-projection-enabled=true\n" + aws,
+		"etc/config.properties":                 server,
+		"etc/catalog/iceberg.properties":        "connector.name=iceberg\niceberg.catalog.type=glue\n" + aws,
+		"etc/catalog/awsdatacatalog.properties": hive + aws,
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
 	}
 	require.NoError(t, os.Mkdir(filepath.Join(folder, "plugin"), 0o700))
 	for _, plugin := range []string{"hive", "iceberg"} {
-		require.NoError(
-			t,
-			os.Symlink(filepath.Join(home, "opt/trino-server/plugin", plugin), filepath.Join(folder, "plugin", plugin)),
-		)
+		require.NoError(t,
+			os.Symlink(filepath.Join(home, "opt/trino-server/plugin", plugin), filepath.Join(folder, "plugin", plugin)))
 	}
-	command := exec.Command(
-		filepath.Join(home, "bin/java"),
-		"-Xmx2G",
-		"-XX:TieredStopAtLevel=1",
-		"-Dcom.amazonaws.sdk.disableEc2Metadata=true",
-		"-Djdk.attach.allowAttachSelf=true",
-		"-Dconfig=etc/config.properties",
-		"-cp",
-		filepath.Join(home, "opt/trino-server/lib/*"),
-		"io.trino.server.TrinoServer",
-	)
+	command := exec.Command(filepath.Join(home, "bin/java"), "-Xmx2G", "-XX:TieredStopAtLevel=1",
+		"-Dcom.amazonaws.sdk.disableEc2Metadata=true", "-Djdk.attach.allowAttachSelf=true",
+		"-Dconfig=etc/config.properties", "-cp", filepath.Join(home, "opt/trino-server/lib/*"),
+		"io.trino.server.TrinoServer")
 	command.Dir = folder
 	trino := Trino{serve(t, port, command)}
 	Eventually(t, "Trino answers", func() bool {
@@ -84,9 +87,7 @@ func (tr Trino) Try(sql string) (string, error) {
 			Error   *struct{ Message string }
 		}
 		request.Header = http.Header{
-			"X-Trino-User": {
-				"test",
-			},
+			"X-Trino-User":                {"test"},
 			"X-Trino-Catalog":             {"awsdatacatalog"},
 			"X-Trino-Time-Zone":           {"UTC"},
 			"X-Trino-Client-Capabilities": {"PARAMETRIC_DATETIME"},
