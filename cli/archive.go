@@ -14,46 +14,37 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
+// objectLock holds --object-lock and --object-lock-mode.
 type objectLock struct {
 	period config.Duration
 	mode   string
 }
 
-// AddLock defines the flags of a command that writes manifests or seals.
+// AddLock defines the S3 Object Lock flags, for a command that writes manifests or seals. OpenStore applies them.
 func (a *App) AddLock(flags *pflag.FlagSet) {
-	flags.Var(
-		&a.lock.period,
-		"object-lock",
-		"how long S3 Object Lock keeps each new manifest and seal (default no lock)",
-	)
+	flags.Var(&a.lock.period, "object-lock",
+		"how long S3 Object Lock keeps each new manifest and seal (default no lock)")
 	a.lock.mode = "governance"
-	flags.Var(
-		config.OneOf(&a.lock.mode, "governance", "compliance"),
-		"object-lock-mode",
-		"governance, or compliance, which nobody can lift",
-	)
+	flags.Var(config.OneOf(&a.lock.mode, "governance", "compliance"), "object-lock-mode",
+		"governance, or compliance, which nobody can lift")
 }
 
 func (l objectLock) apply(archive store.Store) error {
-	bucket, onS3 := archive.Bucket()
-	switch {
-	case l.period == 0:
-	case !onS3:
-		return problem.Newf("keep the archive on S3, or leave --object-lock out", "a directory has no Object Lock")
-	default:
-		bucket.Lock(time.Duration(l.period), l.mode == "compliance")
+	if l.period == 0 {
+		return nil
 	}
+	bucket, onS3 := archive.Bucket()
+	if !onS3 {
+		return problem.Newf("keep the archive on S3, or leave --object-lock out", "a directory has no Object Lock")
+	}
+	bucket.Lock(time.Duration(l.period), l.mode == "compliance")
 	return nil
 }
 
-// AddTierKeys defines the flag of a command that writes history or the warehouse.
+// AddTierKeys defines --tier-key, for a command that writes history or the warehouse. OpenStore applies it.
 func (a *App) AddTierKeys(flags *pflag.FlagSet) {
-	flags.StringSliceVar(
-		&a.tierKeys,
-		"tier-key",
-		nil,
-		"the KMS key that S3 encrypts a tier's files with, as `TIER=ARN`",
-	)
+	flags.StringSliceVar(&a.tierKeys, "tier-key", nil,
+		"the KMS key that S3 encrypts a tier's files with, as `TIER=ARN`")
 }
 
 func (a *App) applyTierKeys(archive store.Store) error {
@@ -67,6 +58,7 @@ func (a *App) applyTierKeys(archive store.Store) error {
 		}
 		keys[tier], _ = awsconfig.KMSKey(key)
 	}
+
 	if bucket, onS3 := archive.Bucket(); onS3 {
 		bucket.EncryptTiers(keys)
 	} else if len(keys) > 0 {
@@ -75,26 +67,29 @@ func (a *App) applyTierKeys(archive store.Store) error {
 	return nil
 }
 
-// OpenStore opens --archive.
+// OpenStore opens the directory or S3 prefix that --archive names. It need not hold an archive yet.
 func (a *App) OpenStore(ctx context.Context) (store.Store, error) {
 	if err := Required("archive", a.Archive, "./archive"); err != nil {
 		return nil, err
 	}
-	s, err := store.Open(ctx, a.Archive)
-	if err == nil {
-		err = errors.Join(a.lock.apply(s), a.applyTierKeys(s))
-	}
+	archive, err := store.Open(ctx, a.Archive)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, Usage(err)
 	}
-	return s, nil
+
+	lockErr := a.lock.apply(archive)
+	tierErr := a.applyTierKeys(archive)
+	if err := errors.Join(lockErr, tierErr); err != nil {
+		return nil, Usage(err)
+	}
+	return archive, nil
 }
 
 // OpenArchive is OpenStore for commands that need the archive to exist.
 func (a *App) OpenArchive(ctx context.Context) (store.Store, error) {
-	s, err := a.OpenStore(ctx)
+	archive, err := a.OpenStore(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s, store.CheckArchive(ctx, s)
+	return archive, store.CheckArchive(ctx, archive)
 }

@@ -9,29 +9,23 @@ import (
 	"github.com/waltrail/waltrail/internal/connect/secrets"
 )
 
-// KeyFlags give the keys of masked columns.
+// KeyFlags are the flags that give the keys of hashed and encrypted columns.
 type KeyFlags struct {
-	maskKey, maskSecret, encryption string
+	maskKey       string
+	maskSecret    string
+	encryptionKey string
 }
 
 // Add defines the flags.
 func (f *KeyFlags) Add(flags *pflag.FlagSet) {
-	flags.StringVar(
-		&f.maskKey,
-		"mask-key",
-		"",
-		"the `key` of hashed columns; give it as WALTRAIL_MASK_KEY, which other users cannot see",
-	)
-	flags.StringVar(
-		&f.maskSecret,
-		"mask-key-secret",
-		"",
-		"the name or `ARN` of the secret in Secrets Manager that has that key",
-	)
-	flags.StringVar(&f.encryption, "encryption-key", "", "the key of encrypted columns: a file, or kms:`KEY`")
+	flags.StringVar(&f.maskKey, "mask-key", "",
+		"the `key` of hashed columns; give it as WALTRAIL_MASK_KEY, which other users cannot see")
+	flags.StringVar(&f.maskSecret, "mask-key-secret", "",
+		"the name or `ARN` of the secret in Secrets Manager that has that key")
+	flags.StringVar(&f.encryptionKey, "encryption-key", "", "the key of encrypted columns: a file, or kms:`KEY`")
 }
 
-// Open reads the keys.
+// Open returns a keyring with the keys that the flags give, which may be none.
 func (f KeyFlags) Open(ctx context.Context) (_ *mask.Keyring, err error) {
 	if f.maskKey != "" && f.maskSecret != "" {
 		return nil, Usagef("choose one", "--mask-key and --mask-key-secret are both given")
@@ -41,7 +35,7 @@ func (f KeyFlags) Open(ctx context.Context) (_ *mask.Keyring, err error) {
 			return nil, err
 		}
 	}
-	keys, err := mask.NewKeyring(f.maskKey, f.encryption)
+	keys, err := mask.NewKeyring(f.maskKey, f.encryptionKey)
 	if err != nil {
 		return nil, Usage(err)
 	}

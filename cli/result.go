@@ -7,11 +7,12 @@ import (
 	"strings"
 )
 
-// Script is a result that is SQL.
+// Script is the result of a command that prints SQL.
 type Script struct {
 	SQL string `json:"sql"`
 }
 
+// String returns the SQL.
 func (s Script) String() string { return s.SQL }
 
 // PrintResult writes a command's result to standard output, as JSON or as text.

@@ -1,6 +1,7 @@
 package cli
 
-// Settings are the keys of a configuration file. One file serves every program, also those that link only some commands.
+// Settings are the keys that a configuration file may have. They are listed here, and not gathered from the commands,
+// because one file serves every program, also those that link only some commands. A test keeps the list complete.
 var Settings = []string{
 	"actor",
 	"archive",
@@ -107,5 +108,6 @@ var Settings = []string{
 	"where-file",
 }
 
-// NotInFile are the flags that choose what one command does. In a file they would also reach the others, and turn a sink's filter into an erasure.
+// NotInFile are the flags that a configuration file may not set, because they choose what one command acts on.
+// In a file they would reach every command: a "where" that was meant for a sink would choose rows to erase.
 var NotInFile = []string{"force", "from", "table", "to", "until", "where", "whole"}

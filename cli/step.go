@@ -12,16 +12,13 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// TimeLimit is the flag of a step that can stop early.
+// TimeLimit is the value of --time-limit, for a function that can stop before it has caught up. Zero means no limit.
 type TimeLimit config.Duration
 
-// Add defines it.
+// Add defines the flag.
 func (l *TimeLimit) Add(flags *pflag.FlagSet) {
-	flags.Var(
-		(*config.Duration)(l),
-		"time-limit",
-		"commit what is done and stop before this much time has passed (default no limit)",
-	)
+	flags.Var((*config.Duration)(l), "time-limit",
+		"commit what is done and stop before this much time has passed (default no limit)")
 }
 
 // Apply returns a context that ends with the limit, if there is one.
@@ -32,7 +29,8 @@ func (l TimeLimit) Apply(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeout(ctx, time.Duration(l))
 }
 
-// StepCommand completes a command that runs one step until it has caught up.
+// StepCommand makes command run one function, such as compact, on the archive and print its result.
+// It adds --time-limit, and returns command.
 func StepCommand[Result fmt.Stringer](
 	a *App,
 	command *cobra.Command,
@@ -49,7 +47,7 @@ func StepCommand[Result fmt.Stringer](
 			return err
 		}
 		result, err := job(ctx, archive)
-		// What was committed before a stop stays, and the next run goes on from there.
+		// Being stopped is no failure: what was committed stays, and the next run goes on from there.
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
@@ -60,15 +58,11 @@ func StepCommand[Result fmt.Stringer](
 
 // AddCloudWatch defines the flag that turns CloudWatch metrics on.
 func AddCloudWatch(flags *pflag.FlagSet, name *string) {
-	flags.StringVar(
-		name,
-		"cloudwatch",
-		"",
-		"print metrics in CloudWatch's embedded format, with this `name` for the archive",
-	)
+	flags.StringVar(name, "cloudwatch", "",
+		"print metrics in CloudWatch's embedded format, with this `name` for the archive")
 }
 
-// StoppedEarly ends the text of a step's result.
+// StoppedEarly returns the words that end a function's result if it has not caught up, and otherwise "".
 func StoppedEarly(caughtUp bool) string {
 	if caughtUp {
 		return ""

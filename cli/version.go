@@ -10,7 +10,7 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// Version is the build's.
+// Version returns the module version that this program was built from, or "(devel)".
 func Version() string {
 	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
 		return build.Main.Version
@@ -35,7 +35,7 @@ func (a *App) versionCommand() *cobra.Command {
 		Example: "  waltrail version --json",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return PrintResult(a, versionResult{Version(), store.Format, runtime.Version()})
+			return PrintResult(a, versionResult{Version: Version(), Format: store.Format, Go: runtime.Version()})
 		},
 	}
 }

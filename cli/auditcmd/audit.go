@@ -1,4 +1,5 @@
-// Package auditcmd has the flags and the command of audit.
+// Package auditcmd has the commands audit and public-key, and audit's Flags.
+// The commands run and erase, and cmd/lambda-audit, use those flags to make an auditor of their own.
 package auditcmd
 
 import (
@@ -16,37 +17,26 @@ import (
 
 // Flags are those of a command that audits.
 type Flags struct {
-	signingKey, sealCopies string
-	previousKeys           []string
+	signingKey   string
+	sealCopies   string
+	previousKeys []string
 }
 
-func (f *Flags) addKey(flags *pflag.FlagSet) {
-	flags.StringVar(
-		&f.signingKey,
-		"signing-key",
-		"",
-		"a PEM file, or kms:`KEY` (default a file made in your configuration folder)",
-	)
+func (f *Flags) addSigningKey(flags *pflag.FlagSet) {
+	flags.StringVar(&f.signingKey, "signing-key", "",
+		"a PEM file, or kms:`KEY` (default a file made in your configuration folder)")
 }
 
 // Add defines the flags.
 func (f *Flags) Add(flags *pflag.FlagSet) {
-	f.addKey(flags)
-	flags.StringArrayVar(
-		&f.previousKeys,
-		"previous-key",
-		nil,
-		"the public `key` (file or fingerprint) that the signing key replaces",
-	)
-	flags.StringVar(
-		&f.sealCopies,
-		"seal-copies",
-		"",
-		"a second `place` for the seals: a directory, or s3://bucket/prefix",
-	)
+	f.addSigningKey(flags)
+	flags.StringArrayVar(&f.previousKeys, "previous-key", nil,
+		"the public `key` (file or fingerprint) that the signing key replaces")
+	flags.StringVar(&f.sealCopies, "seal-copies", "",
+		"a second `place` for the seals: a directory, or s3://bucket/prefix")
 }
 
-// New returns the step as the flags describe it.
+// New opens the signing key, and returns the auditor that the flags describe.
 func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (_ *audit.Auditor, err error) {
 	options := audit.Options{Logger: a.Logger}
 	if options.PreviousKeys, err = signing.Fingerprints(f.previousKeys); err != nil {
@@ -57,19 +47,17 @@ func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (_ *audi
 			return nil, cli.Usage(err)
 		}
 	}
-	options.Signer, err = signing.Open(ctx, f.signingKey, archive.Location(""), a.Logger)
-	return audit.New(archive, options), err
+	if options.Signer, err = signing.Open(ctx, f.signingKey, archive.Location(""), a.Logger); err != nil {
+		return nil, err
+	}
+	return audit.New(archive, options), nil
 }
 
 type auditResult audit.Result
 
 func (r auditResult) String() string {
-	return fmt.Sprintf(
-		"sealed %d manifests; the archive is sealed up to manifest %d%s",
-		r.Sealed,
-		r.Newest,
-		cli.StoppedEarly(r.CaughtUp),
-	)
+	text := fmt.Sprintf("sealed %d manifests; the archive is sealed up to manifest %d", r.Sealed, r.Newest)
+	return text + cli.StoppedEarly(r.CaughtUp)
 }
 
 // Command returns the command audit.
@@ -100,8 +88,8 @@ type publicKeyResult struct {
 
 func (r publicKeyResult) String() string { return r.PEM }
 
-// PublicKey returns the command public-key.
-func PublicKey(a *cli.App) *cobra.Command {
+// PublicKeyCommand returns the command public-key.
+func PublicKeyCommand(a *cli.App) *cobra.Command {
 	var flags Flags
 	command := &cobra.Command{
 		Use:     "public-key",
@@ -117,9 +105,9 @@ func PublicKey(a *cli.App) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cli.PrintResult(a, publicKeyResult{string(signing.PEM(key)), key.Fingerprint()})
+			return cli.PrintResult(a, publicKeyResult{PEM: string(signing.PEM(key)), Fingerprint: key.Fingerprint()})
 		},
 	}
-	flags.addKey(command.Flags())
+	flags.addSigningKey(command.Flags())
 	return command
 }

@@ -1,7 +1,11 @@
-// Package commands has the commands that read an archive or join several steps, and lists them all.
+// Package commands defines the commands that read an archive, or that join the streamer and the functions.
+// It parses their flags and prints their results; the work itself is done in the other packages under cli.
+// cmd/waltrail passes All, which lists every command, to cli.Main.
 package commands
 
 import (
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -13,15 +17,63 @@ import (
 	"github.com/waltrail/waltrail/cli/loadcmd"
 	"github.com/waltrail/waltrail/cli/sources"
 	"github.com/waltrail/waltrail/cli/streamcmd"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/tables/history"
 )
 
-// All returns every command of the waltrail program.
+// byteOrderMark is what some editors put at the start of a text file.
+const byteOrderMark = "\uFEFF"
+
+// All returns every command of the waltrail program. The first one supplies the example in the program's help.
 func All(a *cli.App) []*cobra.Command {
-	a.Sources = sources.Others
-	return slices.Concat([]*cobra.Command{
-		runCommand(a), compactcmd.Command(a), auditcmd.Command(a), auditcmd.PublicKey(a), loadcmd.Command(a),
-		statusCommand(a), queryCommand(a), restoreCommand(a), verifyCommand(a),
-		historyCommand(a), transactionsCommand(a), undoCommand(a), eraseCommand(a), holdCommand(a),
-		diffCommand(a), copyCommand(a), doctorCommand(a), handoverCommand(a),
-	}, forwardcmd.All(a), streamcmd.All(a))
+	commands := []*cobra.Command{
+		runCommand(a),
+		compactcmd.Command(a),
+		auditcmd.Command(a),
+		auditcmd.PublicKeyCommand(a),
+		loadcmd.Command(a),
+		statusCommand(a),
+		queryCommand(a),
+		restoreCommand(a),
+		verifyCommand(a),
+		historyCommand(a),
+		transactionsCommand(a),
+		undoCommand(a),
+		eraseCommand(a),
+		holdCommand(a),
+		diffCommand(a),
+		copyCommand(a),
+		doctorCommand(a),
+		handoverCommand(a),
+	}
+	return slices.Concat(commands, forwardcmd.All(a), streamcmd.All(a, sources.Others))
+}
+
+// newSourceFlags returns the flags of a command that can open every kind of source.
+func newSourceFlags() streamcmd.SourceFlags {
+	return streamcmd.SourceFlags{OtherSources: sources.Others}
+}
+
+// printFromHistory opens the archive's whole history, with the batches that are not compacted yet, and prints the
+// result that read makes of it.
+func printFromHistory[Result fmt.Stringer](
+	ctx context.Context,
+	a *cli.App,
+	read func(store.Store, *history.View) (Result, error),
+) error {
+	archive, err := a.OpenArchive(ctx)
+	if err != nil {
+		return err
+	}
+	view, removeView, err := history.OpenComplete(ctx, archive)
+	if err != nil {
+		return err
+	}
+	defer removeView()
+
+	result, err := read(archive, view)
+	if err != nil {
+		return err
+	}
+	return cli.PrintResult(a, result)
 }

@@ -18,16 +18,14 @@ import (
 )
 
 type copyResult struct {
+	// Request is the key of the object that asks the streamer for the copies.
 	Request string        `json:"request"`
 	Tables  []change.Name `json:"tables"`
 }
 
 func (r copyResult) String() string {
-	return fmt.Sprintf(
-		"asked for a copy of %d tables in %s; a running streamer starts within a minute, and `waltrail status` shows its progress",
-		len(r.Tables),
-		r.Request,
-	)
+	const next = "a running streamer starts within a minute, and `waltrail status` shows its progress"
+	return fmt.Sprintf("asked for a copy of %d tables in %s; %s", len(r.Tables), r.Request, next)
 }
 
 func copyCommand(a *cli.App) *cobra.Command {
@@ -51,6 +49,7 @@ The tables stay usable meanwhile.`,
 	}
 }
 
+// askForCopies sends a request for the tables and partitions that match. A partitioned table stands for its partitions.
 func askForCopies(
 	ctx context.Context,
 	archive store.Store,
@@ -68,6 +67,7 @@ func askForCopies(
 			}
 		}
 	}
+
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(names, pattern.Matches) {
 			return result, problem.Newf("`waltrail status` lists the tables", "no captured table matches %q", pattern)

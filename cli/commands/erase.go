@@ -23,8 +23,9 @@ import (
 
 type eraseResult struct {
 	DryRun bool `json:"dry_run"`
+	// Plan is nil with --resume.
 	*erase.Plan
-	// Receipts also has those of earlier erasures that were finished first.
+	// Receipts has this erasure's receipt, and those of earlier erasures that were finished first.
 	Receipts []erase.Receipt `json:"receipts"`
 }
 
@@ -34,15 +35,8 @@ func (r eraseResult) String() string {
 		lines = r.planLines()
 	}
 	for _, receipt := range r.Receipts {
-		lines = append(
-			lines,
-			fmt.Sprintf(
-				"erasure %s is finished; its receipt is %s, signed in %s",
-				receipt.ID,
-				receipt.Manifest,
-				store.Seals.Key(receipt.Finished),
-			),
-		)
+		const format = "erasure %s is finished; its receipt is %s, signed in %s"
+		lines = append(lines, fmt.Sprintf(format, receipt.ID, receipt.Manifest, store.Seals.Key(receipt.Finished)))
 	}
 	if len(lines) == 0 {
 		return "no erasure is waiting"
@@ -54,13 +48,8 @@ func (r eraseResult) planLines() (lines []string) {
 	for _, t := range r.Tables {
 		lines = append(lines, fmt.Sprintf("%s: %d rows, %d changes", t.Name, t.Rows, t.Changes))
 		if t.Live > 0 {
-			lines = append(
-				lines,
-				fmt.Sprintf(
-					"  %d still live in the source, and will return: delete them there, and erase them by their own or their parent's key",
-					t.Live,
-				),
-			)
+			const next = "delete them there, and erase them by their own or their parent's key"
+			lines = append(lines, fmt.Sprintf("  %d still live in the source, and will return: %s", t.Live, next))
 		}
 	}
 	for _, note := range r.Notes {
@@ -76,9 +65,13 @@ func (r eraseResult) planLines() (lines []string) {
 }
 
 type eraseFlags struct {
-	tables, where                 []string
-	whereFile                     string
-	dryRun, remote, resume, force bool
+	tables    []string
+	where     []string
+	whereFile string
+	dryRun    bool
+	remote    bool
+	resume    bool
+	force     bool
 
 	keys       cli.KeyFlags
 	compacting compactcmd.Flags
@@ -91,9 +84,11 @@ func eraseCommand(a *cli.App) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "erase",
 		Short: "Remove every version of some rows from the archive, with a signed receipt",
-		Long: `Remove every version of some rows, and of those that link to them, from history, batches, the warehouse and old S3 versions.
-Delete them in the source first. Values of one column are alternatives, and different columns must all match.
-It runs compact, audit and load itself, so give it the same configuration as those, or add --remote.`,
+		Long: "Remove every version of some rows, and of those that link to them, " +
+			"from history, batches, the warehouse and old S3 versions.\n" +
+			"Delete them in the source first. " +
+			"Values of one column are alternatives, and different columns must all match.\n" +
+			"It runs compact, audit and load itself, so give it the same configuration as those, or add --remote.",
 		Example: `  waltrail erase --config waltrail.yaml --table users --where email=ann@example.com --dry-run
   waltrail erase --config waltrail.yaml --table users --where id=7 --where id=8 --json > receipt.json`,
 		Args: cobra.NoArgs,
@@ -116,40 +111,71 @@ It runs compact, audit and load itself, so give it the same configuration as tho
 	return command
 }
 
-func (f *eraseFlags) subjects(ctx context.Context) (s erase.Subjects, err error) {
-	conditions := f.where
-	if f.whereFile != "" {
-		content, err := os.ReadFile(f.whereFile)
-		if err != nil {
-			return s, cli.Usage(problem.New("check --where-file", err))
-		}
-		for line := range strings.Lines(strings.TrimPrefix(string(content), "\uFEFF")) {
-			if strings.TrimSpace(line) != "" {
-				conditions = append(conditions, line)
-			}
-		}
+func (f *eraseFlags) run(ctx context.Context, a *cli.App) error {
+	subjects, err := f.subjects(ctx)
+	if err != nil {
+		return err
 	}
-	if s.Tables, err = tablefilter.Parse(f.tables); err == nil {
-		s.Where, err = rowfilter.Parse(conditions)
+	archive, err := a.OpenArchive(ctx)
+	if err != nil {
+		return err
 	}
+	result, err := f.eraseRows(ctx, a, archive, subjects)
+	if err != nil {
+		return err
+	}
+	return cli.PrintResult(a, result)
+}
+
+// subjects checks the flags, and returns the rows that they choose.
+func (f *eraseFlags) subjects(ctx context.Context) (erase.Subjects, error) {
+	subjects := erase.Subjects{Settings: f.loading.Tables, Force: f.force}
+	conditions, err := f.conditions()
+	if err != nil {
+		return subjects, cli.Usage(err)
+	}
+	if subjects.Tables, err = tablefilter.Parse(f.tables); err != nil {
+		return subjects, cli.Usage(err)
+	}
+	if subjects.Where, err = rowfilter.Parse(conditions); err != nil {
+		return subjects, cli.Usage(err)
+	}
+
 	switch {
-	case err != nil:
-		return s, cli.Usage(err)
-	case f.resume && (len(s.Where) > 0 || f.dryRun):
-		return s, cli.Usagef(
+	case f.resume && (len(subjects.Where) > 0 || f.dryRun):
+		return subjects, cli.Usagef(
 			"leave it out: a new erasure finishes the earlier ones too",
 			"--resume takes no --where and no --dry-run",
 		)
-	case !f.resume && (len(s.Tables) == 0 || len(s.Where) == 0):
-		return s, cli.Usagef("give both, such as --table users --where id=7", "--table or --where is missing")
+	case !f.resume && (len(subjects.Tables) == 0 || len(subjects.Where) == 0):
+		return subjects, cli.Usagef("give both, such as --table users --where id=7", "--table or --where is missing")
 	}
-	s.Settings = f.loading.Tables
-	s.Force = f.force
-	s.Keys, err = f.keys.Open(ctx)
-	return s, err
+
+	subjects.Keys, err = f.keys.Open(ctx)
+	return subjects, err
 }
 
-func (f *eraseFlags) steps(ctx context.Context, a *cli.App, archive store.Store) (*erase.Steps, error) {
+// conditions returns the values of --where, and the lines of --where-file that are not blank.
+func (f *eraseFlags) conditions() ([]string, error) {
+	if f.whereFile == "" {
+		return f.where, nil
+	}
+	content, err := os.ReadFile(f.whereFile)
+	if err != nil {
+		return nil, problem.New("check --where-file", err)
+	}
+
+	conditions := slices.Clone(f.where)
+	for line := range strings.Lines(strings.TrimPrefix(string(content), byteOrderMark)) {
+		if strings.TrimSpace(line) != "" {
+			conditions = append(conditions, line)
+		}
+	}
+	return conditions, nil
+}
+
+// localFunctions returns compact, audit and load for the erasure to run, or nil if this process is not to run them.
+func (f *eraseFlags) localFunctions(ctx context.Context, a *cli.App, archive store.Store) (*erase.Steps, error) {
 	if f.remote || f.dryRun {
 		return nil, nil
 	}
@@ -162,47 +188,67 @@ func (f *eraseFlags) steps(ctx context.Context, a *cli.App, archive store.Store)
 		return nil, err
 	}
 	loader, err := loadcmd.New(a, archive, &f.loading)
-	return &erase.Steps{
-		Compact: compactor.Run,
-		Audit:   step("audit", auditor.Run).Run,
-		Load: func(ctx context.Context) error {
-			exists, err := warehouse.Exists(ctx, archive)
-			if exists {
-				_, err = loader.Run(ctx)
-			}
-			return err
-		},
-	}, err
+	if err != nil {
+		return nil, err
+	}
+
+	// An archive that has no warehouse does not get one from an erasure.
+	loadIfPresent := func(ctx context.Context) error {
+		exists, err := warehouse.Exists(ctx, archive)
+		if exists {
+			_, err = loader.Run(ctx)
+		}
+		return err
+	}
+	return &erase.Steps{Compact: compactor.Run, Audit: withoutResult(auditor.Run), Load: loadIfPresent}, nil
 }
 
-func (f *eraseFlags) run(ctx context.Context, a *cli.App) error {
-	subjects, err := f.subjects(ctx)
-	if err != nil {
-		return err
-	}
-	archive, err := a.OpenArchive(ctx)
-	if err != nil {
-		return err
-	}
-	steps, err := f.steps(ctx, a, archive)
+// eraseRows finishes the earlier erasures, and then finds and erases the subjects.
+// --resume does only the first, and --dry-run only finds them.
+func (f *eraseFlags) eraseRows(
+	ctx context.Context,
+	a *cli.App,
+	archive store.Store,
+	subjects erase.Subjects,
+) (eraseResult, error) {
 	result := eraseResult{DryRun: f.dryRun, Receipts: []erase.Receipt{}}
-	if err == nil && !f.dryRun {
-		result.Receipts, err = erase.Finish(ctx, archive, steps, a.Logger)
-	}
-	if err == nil && !f.resume {
-		result.Plan, err = erase.Search(ctx, archive, subjects)
-	}
-	if err == nil && !f.resume && !f.dryRun && len(result.Tables) > 0 {
-		var receipts []erase.Receipt
-		if err = result.Send(ctx, archive); err == nil {
-			receipts, err = erase.Finish(ctx, archive, steps, a.Logger)
-		}
-		result.Receipts = append(slices.DeleteFunc(result.Receipts, func(earlier erase.Receipt) bool {
-			return slices.ContainsFunc(receipts, func(r erase.Receipt) bool { return r.ID == earlier.ID })
-		}), receipts...)
-	}
+	functions, err := f.localFunctions(ctx, a, archive)
 	if err != nil {
-		return err
+		return result, err
 	}
-	return cli.PrintResult(a, result)
+	if !f.dryRun {
+		if result.Receipts, err = erase.Finish(ctx, archive, functions, a.Logger); err != nil {
+			return result, err
+		}
+	}
+	if f.resume {
+		return result, nil
+	}
+
+	if result.Plan, err = erase.Search(ctx, archive, subjects); err != nil {
+		return result, err
+	}
+	if f.dryRun || len(result.Tables) == 0 {
+		return result, nil
+	}
+
+	if err := result.Plan.Send(ctx, archive); err != nil {
+		return result, err
+	}
+	receipts, err := erase.Finish(ctx, archive, functions, a.Logger)
+	if err != nil {
+		return result, err
+	}
+	result.Receipts = mergeReceipts(result.Receipts, receipts)
+	return result, nil
+}
+
+// mergeReceipts appends the later receipts to the earlier ones. Of an erasure that both have, the later one stays.
+func mergeReceipts(earlier, later []erase.Receipt) []erase.Receipt {
+	repeated := map[string]bool{}
+	for _, receipt := range later {
+		repeated[receipt.ID] = true
+	}
+	earlier = slices.DeleteFunc(earlier, func(receipt erase.Receipt) bool { return repeated[receipt.ID] })
+	return append(earlier, later...)
 }

@@ -1,9 +1,6 @@
 package commands
 
 import (
-	"context"
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/waltrail/waltrail/cli"
@@ -12,28 +9,6 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
 )
-
-// printFromHistory prints what read makes of the whole history.
-func printFromHistory[Result fmt.Stringer](
-	ctx context.Context,
-	a *cli.App,
-	read func(store.Store, *history.View) (Result, error),
-) error {
-	archive, err := a.OpenArchive(ctx)
-	if err != nil {
-		return err
-	}
-	view, remove, err := history.OpenComplete(ctx, archive)
-	if err != nil {
-		return err
-	}
-	defer remove()
-	result, err := read(archive, view)
-	if err != nil {
-		return err
-	}
-	return cli.PrintResult(a, result)
-}
 
 type historyResult struct{ timeline.Result }
 
@@ -50,18 +25,15 @@ KEY is the values of the primary key, or COLUMN=VALUE for any columns, which rea
   waltrail history --archive ./archive users email=ann@example.com --json`,
 		Args: cobra.MinimumNArgs(2),
 		RunE: func(command *cobra.Command, args []string) error {
-			keys, err := keyFlags.Open(command.Context())
+			ctx := command.Context()
+			keys, err := keyFlags.Open(ctx)
 			if err != nil {
 				return err
 			}
-			return printFromHistory(
-				command.Context(),
-				a,
-				func(_ store.Store, view *history.View) (historyResult, error) {
-					result, err := timeline.Read(command.Context(), view, args[0], args[1:], keys)
-					return historyResult{result}, err
-				},
-			)
+			return printFromHistory(ctx, a, func(_ store.Store, view *history.View) (historyResult, error) {
+				result, err := timeline.Read(ctx, view, args[0], args[1:], keys)
+				return historyResult{Result: result}, err
+			})
 		},
 	}
 	keyFlags.Add(command.Flags())

@@ -51,17 +51,20 @@ func holdCommand(a *cli.App) *cobra.Command {
 				return cli.Usagef("`waltrail hold` lists them", "--release needs a hold's name")
 			}
 			archive, err := a.OpenArchive(ctx)
-			if err == nil && len(args) > 0 {
-				err = changeHold(ctx, archive, args[0], tables, release)
-			}
-			var result holdResult
-			if err == nil {
-				result.Holds, err = legalhold.List(ctx, archive)
-			}
 			if err != nil {
 				return err
 			}
-			return cli.PrintResult(a, result)
+			if len(args) > 0 {
+				if err := changeHold(ctx, archive, args[0], tables, release); err != nil {
+					return err
+				}
+			}
+
+			holds, err := legalhold.List(ctx, archive)
+			if err != nil {
+				return err
+			}
+			return cli.PrintResult(a, holdResult{Holds: holds})
 		},
 	}
 	command.Flags().StringArrayVar(&tables, "table", nil, "hold only tables that match a `pattern`")
@@ -69,33 +72,45 @@ func holdCommand(a *cli.App) *cobra.Command {
 	return command
 }
 
-func changeHold(ctx context.Context, archive store.Store, typed string, tables []string, release bool) error {
-	name, err := legalhold.CheckName(typed)
+// changeHold releases a legal hold, or places one on the tables that match. With no patterns it covers every table.
+func changeHold(ctx context.Context, archive store.Store, typedName string, tables []string, release bool) error {
+	name, err := legalhold.CheckName(typedName)
 	if err != nil {
 		return cli.Usage(err)
 	}
 	patterns, err := tablefilter.Parse(tables)
-	switch {
-	case err != nil:
+	if err != nil {
 		return cli.Usage(err)
-	case release:
+	}
+	if release {
 		return legalhold.Release(ctx, archive, name)
-	case len(patterns) == 0:
-		return legalhold.Place(ctx, archive, name, nil)
 	}
-	view, remove, err := history.OpenComplete(ctx, archive)
-	if err != nil {
-		return err
+
+	var ids []int64
+	if len(patterns) > 0 {
+		if ids, err = tablesToHold(ctx, archive, patterns); err != nil {
+			return err
+		}
 	}
-	defer remove()
-	held, err := view.TablesMatching(patterns)
+	return legalhold.Place(ctx, archive, name, ids)
+}
+
+// tablesToHold returns the sorted ids of the tables that match, and of the other tables that have had their rows.
+func tablesToHold(ctx context.Context, archive store.Store, patterns tablefilter.Patterns) ([]int64, error) {
+	view, removeView, err := history.OpenComplete(ctx, archive)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	defer removeView()
+
+	tables, err := view.TablesMatching(patterns)
+	if err != nil {
+		return nil, err
 	}
 	var ids []int64
-	for _, table := range held {
+	for _, table := range tables {
 		ids = append(ids, rowhistory.Family(view, table.ID)...)
 	}
 	slices.Sort(ids)
-	return legalhold.Place(ctx, archive, name, slices.Compact(ids))
+	return slices.Compact(ids), nil
 }

@@ -1,3 +1,5 @@
+//go:build integration
+
 package commands
 
 import (
@@ -13,34 +15,48 @@ import (
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
+// moduleName matches the start of a Terraform input or output, or else an attribute of an input's type.
+var moduleName = regexp.MustCompile(
+	`(?m)^(variable|output) "(\w+)"|(\w+) += (?:optional\(|string$|number$|bool$|list\(string\)$)`,
+)
+
 func TestPromisedNamesStay(t *testing.T) {
 	var present []string
 	for _, command := range sortedCommands() {
-		present = append(present, "command "+command.Name())
-		command.Flags().
-			VisitAll(func(flag *pflag.Flag) { present = append(present, "command "+command.Name()+" --"+flag.Name) })
+		name := "command " + command.Name()
+		present = append(present, name)
+		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			present = append(present, name+" --"+flag.Name)
+		})
 	}
 	for _, key := range cli.Settings {
 		present = append(present, "setting "+key)
 	}
-	modules, _ := filepath.Glob(root + "infra/*.tf")
-	for _, path := range modules {
+	present = append(present, terraformNames(t)...)
+	testenv.KeepPromises(t, "testdata/promises.txt", present)
+}
+
+// terraformNames lists the Terraform module's inputs, their attributes, and its outputs.
+func terraformNames(t *testing.T) []string {
+	paths, err := filepath.Glob(root + "infra/*.tf")
+	require.NoError(t, err)
+
+	var names []string
+	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
 		var block string
 		for _, match := range moduleName.FindAllStringSubmatch(string(content), -1) {
-			if match[1] != "" {
-				block = "module " + match[1] + " " + match[2]
-				present = append(present, block)
-			} else if match[3] != "type" {
-				present = append(present, block+" "+match[3])
+			blockKind := match[1]
+			blockName := match[2]
+			attribute := match[3]
+			if blockKind != "" {
+				block = "module " + blockKind + " " + blockName
+				names = append(names, block)
+			} else if attribute != "type" {
+				names = append(names, block+" "+attribute)
 			}
 		}
 	}
-	testenv.KeepPromises(t, "testdata/promises.txt", present)
+	return names
 }
-
-// moduleName matches an input or an output, or an attribute of an input's type.
-var moduleName = regexp.MustCompile(
-	`(?m)^(variable|output) "(\w+)"|(\w+) += (?:optional\(|string$|number$|bool$|list\(string\)$)`,
-)

@@ -30,10 +30,11 @@ func (r restoreResult) String() string {
 		}
 		text.WriteByte('\n')
 	}
-	return fmt.Sprintf("%srestored %d tables as of %s (seq %d)", &text, len(r.Tables), r.At, r.Seq)
+	fmt.Fprintf(&text, "restored %d tables as of %s (seq %d)", len(r.Tables), r.At, r.Seq)
+	return text.String()
 }
 
-// loaders are the targets other than PostgreSQL, by their URLs' schemes.
+// loaders opens each target other than PostgreSQL, by its cli.Scheme.
 var loaders = map[string]func(ctx context.Context, url string, force bool) (restore.Loader, error){
 	"mysql": func(ctx context.Context, url string, force bool) (restore.Loader, error) {
 		return mysqldb.OpenTarget(ctx, url, force)
@@ -43,14 +44,20 @@ var loaders = map[string]func(ctx context.Context, url string, force bool) (rest
 	},
 }
 
+type restoreFlags struct {
+	to     string
+	at     string
+	tables []string
+	where  []string
+	whole  []string
+	follow bool
+	once   bool
+	force  bool
+	keys   cli.KeyFlags
+}
+
 func restoreCommand(a *cli.App) *cobra.Command {
-	var (
-		to, at               string
-		tables, where, whole []string
-		follow, once         bool
-		keys                 cli.KeyFlags
-		options              restore.Options
-	)
+	var f restoreFlags
 	command := &cobra.Command{
 		Use:   "restore",
 		Short: "Fill empty tables with the rows that the source held at a moment",
@@ -60,75 +67,85 @@ After an error the target is as it was. A time with no zone is in this machine's
   waltrail restore --archive ./archive --to postgres://user@localhost/scratch --table orders --at "2026-03-04 15:00 UTC"
   waltrail restore --archive ./archive --to postgres://user@new/shop --where tenant_id=7 --whole plans --follow`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if err := cli.Required("to", to, "postgres://user@localhost/shop_copy"); err != nil {
-				return err
-			}
-			openLoader := loaders[cli.Scheme(to)]
-			if openLoader != nil && follow {
-				return cli.Usagef("leave it out, or use `waltrail forward`", "--follow is for PostgreSQL")
-			} else if openLoader == nil {
-				if options.Target, err = pgconnect.Parse(to, "--to"); err != nil {
-					return cli.Usage(err)
-				}
-			}
-			if options.Tables, err = tablefilter.Parse(tables); err != nil {
-				return cli.Usage(err)
-			}
-			if options.Whole, err = tablefilter.Parse(whole); err != nil {
-				return cli.Usage(err)
-			}
-			if options.Where, err = rowfilter.Parse(where); err != nil {
-				return cli.Usage(err)
-			}
-			if options.At, err = parseAt(at); err != nil {
-				return err
-			}
-			if follow && at != "" {
-				return cli.Usagef("choose one", "--follow and --at are both given")
-			}
-			if options.Keys, err = keys.Open(command.Context()); err != nil {
-				return err
-			}
-			archive, err := a.OpenArchive(command.Context())
-			if err != nil {
-				return err
-			}
-			options.Logger = a.Logger
-			var result restore.Result
-			switch {
-			case openLoader != nil:
-				var loader restore.Loader
-				if loader, err = openLoader(command.Context(), to, options.Force); err == nil {
-					defer loader.Close()
-					result, err = restore.Load(command.Context(), archive, loader, options)
-				}
-			case follow:
-				a.EndProgress()
-				result, err = restore.Follow(command.Context(), archive, options, once)
-			default:
-				result, err = restore.Run(command.Context(), archive, options)
-			}
-			if err != nil {
-				return err
-			}
-			return cli.PrintResult(a, restoreResult{options.At.String(), result})
-		},
+		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), a) },
 	}
 	flags := command.Flags()
-	flags.StringVar(&to, "to", "", "the target database's `URL`")
-	flags.StringVar(&at, "at", "", "a time or an LSN (default the archive's end)")
-	flags.StringArrayVar(&tables, "table", nil, "restore only tables that match a `pattern`")
-	flags.StringArrayVar(&where, "where", nil, "restore only rows with `COLUMN=VALUE`")
-	flags.StringArrayVar(&whole, "whole", nil, "spare tables that match a `pattern` from --where")
-	flags.BoolVar(&follow, "follow", false, "then keep the target up to date, and go on from there when started again")
-	flags.BoolVar(&once, "once", false, "with --follow: catch up with the archive, then exit")
-	flags.BoolVar(
-		&options.Force,
-		"force",
-		false,
-		"accept rows that may be wrong: of stale tables, still encrypted, or in columns of other types",
-	)
-	keys.Add(flags)
+	flags.StringVar(&f.to, "to", "", "the target database's `URL`")
+	flags.StringVar(&f.at, "at", "", "a time or an LSN (default the archive's end)")
+	flags.StringArrayVar(&f.tables, "table", nil, "restore only tables that match a `pattern`")
+	flags.StringArrayVar(&f.where, "where", nil, "restore only rows with `COLUMN=VALUE`")
+	flags.StringArrayVar(&f.whole, "whole", nil, "spare tables that match a `pattern` from --where")
+	flags.BoolVar(&f.follow, "follow", false,
+		"then keep the target up to date, and go on from there when started again")
+	flags.BoolVar(&f.once, "once", false, "with --follow: catch up with the archive, then exit")
+	flags.BoolVar(&f.force, "force", false,
+		"accept rows that may be wrong: of stale tables, still encrypted, or in columns of other types")
+	f.keys.Add(flags)
 	return command
+}
+
+func (f *restoreFlags) run(ctx context.Context, a *cli.App) error {
+	options, err := f.options(ctx, a)
+	if err != nil {
+		return err
+	}
+	archive, err := a.OpenArchive(ctx)
+	if err != nil {
+		return err
+	}
+
+	var result restore.Result
+	switch openLoader := loaders[cli.Scheme(f.to)]; {
+	case openLoader != nil:
+		var loader restore.Loader
+		if loader, err = openLoader(ctx, f.to, f.force); err != nil {
+			return err
+		}
+		defer loader.Close()
+		result, err = restore.Load(ctx, archive, loader, options)
+	case f.follow:
+		a.EndProgress()
+		result, err = restore.Follow(ctx, archive, options, f.once)
+	default:
+		result, err = restore.Run(ctx, archive, options)
+	}
+	if err != nil {
+		return err
+	}
+	return cli.PrintResult(a, restoreResult{At: options.At.String(), Result: result})
+}
+
+// options checks and parses the flags.
+func (f *restoreFlags) options(ctx context.Context, a *cli.App) (options restore.Options, err error) {
+	options = restore.Options{Force: f.force, Logger: a.Logger}
+	if err := cli.Required("to", f.to, "postgres://user@localhost/shop_copy"); err != nil {
+		return options, err
+	}
+	toPostgres := loaders[cli.Scheme(f.to)] == nil
+	if toPostgres {
+		if options.Target, err = pgconnect.Parse(f.to, "--to"); err != nil {
+			return options, cli.Usage(err)
+		}
+	} else if f.follow {
+		return options, cli.Usagef("leave it out, or use `waltrail forward`", "--follow is for PostgreSQL")
+	}
+
+	if options.Tables, err = tablefilter.Parse(f.tables); err != nil {
+		return options, cli.Usage(err)
+	}
+	if options.Whole, err = tablefilter.Parse(f.whole); err != nil {
+		return options, cli.Usage(err)
+	}
+	if options.Where, err = rowfilter.Parse(f.where); err != nil {
+		return options, cli.Usage(err)
+	}
+	if options.At, err = parseAt(f.at); err != nil {
+		return options, err
+	}
+	if f.follow && f.at != "" {
+		return options, cli.Usagef("choose one", "--follow and --at are both given")
+	}
+
+	options.Keys, err = f.keys.Open(ctx)
+	return options, err
 }

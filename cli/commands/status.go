@@ -18,38 +18,50 @@ type statusResult struct{ status.Status }
 
 func (r statusResult) String() string { return output.Status(r.Status) }
 
+type statusFlags struct {
+	warehouse loadcmd.WarehouseFlags
+	source    streamcmd.SourceFlags
+}
+
 func statusCommand(a *cli.App) *cobra.Command {
-	var flags loadcmd.WarehouseFlags
-	var source streamcmd.SourceFlags
+	f := &statusFlags{source: newSourceFlags()}
 	command := &cobra.Command{
-		Use:     "status",
-		Short:   "Show how far each step has got, what is wrong, and what to do next",
-		Long:    "Show how far each step has got, what is wrong, and what to do next. It needs only the archive; with --source it also asks for the slot's state now.",
+		Use:   "status",
+		Short: "Show how far each step has got, what is wrong, and what to do next",
+		Long: "Show how far each step has got, what is wrong, and what to do next. " +
+			"It needs only the archive; with --source it also asks for the slot's state now.",
 		Example: "  waltrail status --archive ./archive",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			archive, err := a.OpenArchive(command.Context())
-			if err != nil {
-				return err
-			}
-			options := status.Options{Catalog: flags.Catalog}
-			if source.URL != "" && cli.Scheme(source.URL) == "" {
-				options.Slot = func(ctx context.Context) (slot vitals.Slot, err error) {
-					err = source.WithPostgres(ctx, a, func(source *postgres.Source) (err error) {
-						slot, err = source.Slot(ctx)
-						return err
-					})
-					return slot, err
-				}
-			}
-			seen, err := status.Read(command.Context(), archive, options)
-			if err != nil {
-				return err
-			}
-			return cli.PrintResult(a, statusResult{seen})
-		},
+		RunE:    func(command *cobra.Command, _ []string) error { return f.run(command.Context(), a) },
 	}
-	flags.AddCatalog(command.Flags())
-	source.AddConnection(command.Flags())
+	f.warehouse.AddCatalog(command.Flags())
+	f.source.AddConnection(command.Flags())
 	return command
+}
+
+func (f *statusFlags) run(ctx context.Context, a *cli.App) error {
+	archive, err := a.OpenArchive(ctx)
+	if err != nil {
+		return err
+	}
+
+	options := status.Options{Catalog: f.warehouse.Catalog}
+	// Only PostgreSQL has a slot.
+	if f.source.URL != "" && cli.Scheme(f.source.URL) == "" {
+		options.Slot = func(ctx context.Context) (vitals.Slot, error) { return f.readSlot(ctx, a) }
+	}
+	current, err := status.Read(ctx, archive, options)
+	if err != nil {
+		return err
+	}
+	return cli.PrintResult(a, statusResult{Status: current})
+}
+
+func (f *statusFlags) readSlot(ctx context.Context, a *cli.App) (vitals.Slot, error) {
+	var slot vitals.Slot
+	err := f.source.WithPostgres(ctx, a, func(source *postgres.Source) (err error) {
+		slot, err = source.Slot(ctx)
+		return err
+	})
+	return slot, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/waltrail/waltrail/internal/filter/moment"
 )
 
+// parseAt parses --at. If that is empty, it returns the zero moment, which stands for the archive's end.
 func parseAt(text string) (moment.Moment, error) {
 	if text == "" {
 		return moment.Moment{}, nil
@@ -22,30 +23,39 @@ func parseAt(text string) (moment.Moment, error) {
 	return at, nil
 }
 
-// period is --from and --until, of which either may be empty.
-type period struct{ from, until, to string }
+// periodFlags are --from and --until. Either may be empty, which leaves that end of the period open.
+type periodFlags struct {
+	from  string
+	until string
+	// to is a hidden alias of until.
+	to string
+}
 
-func (p *period) add(flags *pflag.FlagSet) {
+func (p *periodFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&p.from, "from", "", "the earliest `time`")
 	flags.StringVar(&p.until, "until", "", "the latest `time`; a bare date means that day's end")
-	// People type this after --from. It has no variable, since elsewhere it is an address.
+	// People type --to after --from. Being hidden, it ignores WALTRAIL_TO, which is the target of restore.
 	flags.StringVar(&p.to, "to", "", "")
 	flags.Lookup("to").Hidden = true
 }
 
-func (p period) parse() (first, last time.Time, err error) {
+// parse returns the period's first and last moment. An open end is the zero time.
+func (p periodFlags) parse() (first, last time.Time, err error) {
 	if p.from != "" {
 		if first, _, err = moment.ParseTime(p.from, time.Now()); err != nil {
 			return first, last, cli.Usage(fmt.Errorf("--from: %w", err))
 		}
 	}
-	if p.until = cmp.Or(p.to, p.until); p.until != "" {
-		if _, last, err = moment.ParseTime(p.until, time.Now()); err != nil {
-			return first, last, cli.Usage(fmt.Errorf("--until: %w", err))
-		}
-		if last.Before(first) {
-			return first, last, cli.Usagef("swap them", "--until is before --from")
-		}
+
+	until := cmp.Or(p.to, p.until)
+	if until == "" {
+		return first, last, nil
+	}
+	if _, last, err = moment.ParseTime(until, time.Now()); err != nil {
+		return first, last, cli.Usage(fmt.Errorf("--until: %w", err))
+	}
+	if last.Before(first) {
+		return first, last, cli.Usagef("swap them", "--until is before --from")
 	}
 	return first, last, nil
 }

@@ -18,18 +18,24 @@ type undoResult struct{ undo.Result }
 
 func (r undoResult) String() string { return r.SQL }
 
+// parseTransaction parses --tx, which is ID or ID@LSN. Without an LSN, lsn is 0.
 func parseTransaction(text string) (id, lsn int64, err error) {
 	if err := cli.Required("tx", text, "4711"); err != nil {
 		return 0, 0, err
 	}
-	number, position, placed := strings.Cut(text, "@")
-	id, err = strconv.ParseInt(strings.TrimSpace(number), 10, 64)
-	var at moment.Moment
-	if err == nil && placed {
-		at, err = moment.Parse("lsn:"+position, time.Now())
-	}
+	invalid := cli.Usagef("give an id from `waltrail transactions`", "--tx %.40q is not a transaction's id", text)
+
+	idText, lsnText, hasLSN := strings.Cut(text, "@")
+	id, err = strconv.ParseInt(strings.TrimSpace(idText), 10, 64)
 	if err != nil || id <= 0 {
-		return 0, 0, cli.Usagef("give an id from `waltrail transactions`", "--tx %.40q is not a transaction's id", text)
+		return 0, 0, invalid
+	}
+	if !hasLSN {
+		return id, 0, nil
+	}
+	at, err := moment.Parse("lsn:"+lsnText, time.Now())
+	if err != nil {
+		return 0, 0, invalid
 	}
 	return id, at.LSN, nil
 }
@@ -47,26 +53,22 @@ It runs nothing. Read it, and then give it to psql.`,
   psql -v ON_ERROR_STOP=1 -f undo.sql shop`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
+			ctx := command.Context()
 			if options.ID, options.LSN, err = parseTransaction(tx); err != nil {
 				return err
 			}
-			if options.Keys, err = keyFlags.Open(command.Context()); err != nil {
+			if options.Keys, err = keyFlags.Open(ctx); err != nil {
 				return err
 			}
-			return printFromHistory(command.Context(), a, func(_ store.Store, view *history.View) (undoResult, error) {
-				result, err := undo.Write(command.Context(), view, options)
+			return printFromHistory(ctx, a, func(_ store.Store, view *history.View) (undoResult, error) {
+				result, err := undo.Write(ctx, view, options)
 				if len(result.EditedSince)+len(result.Irreversible)+len(result.Notes) > 0 {
-					a.Logger.Warn(
-						"read the top of the script",
-						"edited_since",
-						len(result.EditedSince),
-						"irreversible",
-						len(result.Irreversible),
-						"notes",
-						len(result.Notes),
-					)
+					a.Logger.Warn("read the top of the script",
+						"edited_since", len(result.EditedSince),
+						"irreversible", len(result.Irreversible),
+						"notes", len(result.Notes))
 				}
-				return undoResult{result}, err
+				return undoResult{Result: result}, err
 			})
 		},
 	}

@@ -1,4 +1,5 @@
-// Package compactcmd has the flags and the command of compact.
+// Package compactcmd has the command compact, and its Flags.
+// The commands run and erase, and cmd/lambda-compact, use those flags to make a compactor of their own.
 package compactcmd
 
 import (
@@ -23,20 +24,14 @@ func (f *Flags) Add(flags *pflag.FlagSet) {
 	f.KeepBatches = compact.DefaultKeepBatches
 	f.KeepMerged = compact.DefaultKeepMerged
 	f.FileSize = compact.DefaultFileSize
-	flags.Var(
-		(*config.Duration)(&f.KeepBatches),
-		"keep-batches",
-		"how long batches stay; they go only once history is proved to hold them",
-	)
-	flags.Var(
-		(*config.Duration)(&f.KeepMerged),
-		"keep-merged",
-		"how long history files stay after a merge, for readers under way",
-	)
+	flags.Var((*config.Duration)(&f.KeepBatches), "keep-batches",
+		"how long batches stay; they go only once history is proved to hold them")
+	flags.Var((*config.Duration)(&f.KeepMerged), "keep-merged",
+		"how long history files stay after a merge, for readers under way")
 	flags.Var((*config.Size)(&f.FileSize), "file-size", "the size that merges of history files aim for")
 }
 
-// New returns the step as the flags describe it.
+// New checks the flags, and returns the compactor that they describe.
 func New(a *cli.App, archive store.Store, f Flags) (*compact.Compactor, error) {
 	switch {
 	case f.KeepBatches < time.Millisecond || f.KeepMerged < time.Millisecond:
@@ -54,17 +49,10 @@ func New(a *cli.App, archive store.Store, f Flags) (*compact.Compactor, error) {
 type compactResult compact.Result
 
 func (r compactResult) String() string {
-	return fmt.Sprintf(
-		"compacted %d changes from %d batches in %d manifests: %d files added, %d merged, %d deleted, %d batches expired%s",
-		r.Changes,
-		r.Batches,
-		r.Manifests,
-		r.FilesAdded,
-		r.FilesMerged,
-		r.FilesDeleted,
-		r.BatchesDeleted,
-		cli.StoppedEarly(r.CaughtUp),
-	)
+	read := fmt.Sprintf("compacted %d changes from %d batches in %d manifests", r.Changes, r.Batches, r.Manifests)
+	files := fmt.Sprintf("%d files added, %d merged, %d deleted, %d batches expired",
+		r.FilesAdded, r.FilesMerged, r.FilesDeleted, r.BatchesDeleted)
+	return read + ": " + files + cli.StoppedEarly(r.CaughtUp)
 }
 
 // Command returns the command compact.

@@ -1,12 +1,15 @@
-// Package lambda runs a step as a Lambda function.
+// Package lambda runs compact, audit, load or forward on AWS Lambda. Each program cmd/lambda-* implements Function,
+// and passes that to Main.
 //
-// A message only wakes a step, which finds its work in the archive. So their content, order and number do not matter.
-// No function wakes itself, which would trip Lambda's recursion guard: a schedule keeps a backlog draining.
+// An SQS message only wakes a function, which finds its work in the archive. So messages may come late, twice or in
+// any order. No function wakes itself to go on with a backlog, since that would trip Lambda's recursion guard:
+// a schedule does so.
 package lambda
 
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"time"
 
@@ -20,83 +23,107 @@ import (
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
-// Step does some work, given the bodies of the messages that woke it. It can return figures and an error.
-type Step func(ctx context.Context, messages []string) ([]emf.Value, error)
-
-// Function describes one.
-type Function struct {
-	// Flags defines the settings, which come from WALTRAIL_* variables.
-	Flags func(*cli.App, *pflag.FlagSet)
-	// New is called once the archive exists.
-	New func(context.Context, *cli.App, store.Store) (Step, error)
+// Function is one of waltrail's Lambda functions.
+type Function interface {
+	// AddFlags defines the function's settings. Their values come from WALTRAIL_* variables.
+	AddFlags(a *cli.App, flags *pflag.FlagSet)
+	// NewHandler is called by the first invocation that finds an archive, and again by the next if it fails.
+	NewHandler(ctx context.Context, a *cli.App, archive store.Store) (Handler, error)
 }
 
-// Main serves invocations, and returns an exit status only if it cannot.
-func Main(f Function) int {
+// Handler does the work of one invocation, given the bodies of the SQS messages that caused it.
+// The metrics that it returns are published even if it also returns an error.
+type Handler func(ctx context.Context, messages []string) ([]emf.Value, error)
+
+// maxReserve is the most time that is kept back from a Handler, so that it can report before Lambda kills it.
+const maxReserve = 10 * time.Second
+
+// Main serves invocations. It returns, with an exit status, only if it cannot start.
+func Main(function Function) int {
 	return cli.Main("bootstrap", []string{"serve", "--json"}, func(a *cli.App) []*cobra.Command {
-		h := &handler{Function: f, app: a}
-		command := &cobra.Command{Use: "serve", RunE: func(command *cobra.Command, _ []string) (err error) {
-			if h.archive, err = a.OpenStore(command.Context()); err == nil {
-				awslambda.Start(h.invoke)
-			}
-			return err
-		}}
-		f.Flags(a, command.Flags())
-		cli.AddCloudWatch(command.Flags(), &h.cloudWatch)
+		s := &server{function: function, app: a, metricsLog: os.Stdout}
+		command := &cobra.Command{Use: "serve", RunE: s.serve}
+		function.AddFlags(a, command.Flags())
+		cli.AddCloudWatch(command.Flags(), &s.cloudWatchName)
 		return []*cobra.Command{command}
 	})
 }
 
-type handler struct {
-	Function
-	app        *cli.App
-	archive    store.Store
-	cloudWatch string
-	step       Step
+// server is what one Lambda instance keeps between invocations.
+type server struct {
+	function Function
+	app      *cli.App
+	archive  store.Store
+	// handler is nil until the archive exists.
+	handler Handler
+
+	// metricsLog takes the metrics, in CloudWatch's embedded format. cloudWatchName is the archive's name in them.
+	metricsLog     io.Writer
+	cloudWatchName string
 }
 
-func (h *handler) invoke(ctx context.Context, event json.RawMessage) error {
-	// The step ends early enough to report, where Lambda would kill it.
-	if deadline, set := ctx.Deadline(); set {
+func (s *server) serve(command *cobra.Command, _ []string) error {
+	archive, err := s.app.OpenStore(command.Context())
+	if err != nil {
+		return err
+	}
+	s.archive = archive
+	awslambda.Start(s.invoke)
+	return nil
+}
+
+func (s *server) invoke(ctx context.Context, event json.RawMessage) error {
+	if deadline, hasDeadline := ctx.Deadline(); hasDeadline {
+		reserve := min(maxReserve, time.Until(deadline)/10)
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)-min(10*time.Second, time.Until(deadline)/10))
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-reserve))
 		defer cancel()
 	}
-	if h.step == nil {
-		// S3's test event and the schedule come before the streamer's first write.
-		if exists, err := h.archive.Exists(ctx, store.LabelKey); err != nil || !exists {
-			return err
-		}
-		if err := store.CheckArchive(ctx, h.archive); err != nil {
-			return err
-		}
-		step, err := h.New(ctx, h.app, h.archive)
+
+	if s.handler == nil {
+		exists, err := s.archive.Exists(ctx, store.LabelKey)
 		if err != nil {
 			return err
 		}
-		h.step = step
+		if !exists {
+			// S3's test event and the schedule come before the streamer's first write.
+			return nil
+		}
+		if err := store.CheckArchive(ctx, s.archive); err != nil {
+			return err
+		}
+		handler, err := s.function.NewHandler(ctx, s.app, s.archive)
+		if err != nil {
+			return err
+		}
+		s.handler = handler
 	}
-	figures, err := h.step(ctx, bodies(event))
-	if len(figures) > 0 {
-		_ = emf.Write(os.Stdout, h.cloudWatch, figures...)
+
+	metrics, err := s.handler(ctx, messageBodies(event))
+	if len(metrics) > 0 {
+		_ = emf.Write(s.metricsLog, s.cloudWatchName, metrics...)
 	}
 	return err
 }
 
-// bodies finds none in an event that is not from SQS, such as the console's test event.
-func bodies(event json.RawMessage) (all []string) {
-	var batch struct{ Records []struct{ Body string } }
-	_ = json.Unmarshal(event, &batch)
-	for _, record := range batch.Records {
-		all = append(all, record.Body)
+// messageBodies returns the bodies of an SQS event's messages. An event such as the console's test event has none.
+func messageBodies(event json.RawMessage) []string {
+	var batch struct {
+		Records []struct{ Body string }
 	}
-	return all
+	_ = json.Unmarshal(event, &batch)
+
+	var bodies []string
+	for _, record := range batch.Records {
+		bodies = append(bodies, record.Body)
+	}
+	return bodies
 }
 
-// Lag returns a step's lag as figures.
-func Lag(step string, behind lag.Lag) []emf.Value {
+// LagMetrics returns a function's lag as metrics whose names start with prefix, such as CompactLagSeconds.
+func LagMetrics(prefix string, behind lag.Lag) []emf.Value {
 	return []emf.Value{
-		{Name: step + "LagSeconds", Unit: emf.Seconds, Value: behind.Seconds},
-		{Name: step + "LagBytes", Unit: emf.Bytes, Value: float64(behind.Bytes), Detail: true},
+		{Name: prefix + "LagSeconds", Unit: emf.Seconds, Value: behind.Seconds},
+		{Name: prefix + "LagBytes", Unit: emf.Bytes, Value: float64(behind.Bytes), Detail: true},
 	}
 }

@@ -1,4 +1,5 @@
-// Package loadcmd has the flags and the command of load.
+// Package loadcmd has the command load, and its Flags. The commands run and erase, and cmd/lambda-load, use those
+// flags to make a loader of their own. The commands query and status only need WarehouseFlags.
 package loadcmd
 
 import (
@@ -17,22 +18,23 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-// WarehouseFlags are for every command that looks at the warehouse.
+// WarehouseFlags are the flags of every command that looks at the warehouse.
 type WarehouseFlags struct {
-	Catalog  warehouse.Options
+	Catalog warehouse.Options
+	// Tables has the settings that --tables gives to single tables, and defaults those of all others.
 	Tables   *tableconfig.Settings
 	defaults tableconfig.Warehouse
 }
 
-// Of returns a table's settings.
-func (f *WarehouseFlags) Of(name change.Name) load.TableOptions {
-	w := f.Tables.Warehouse(name, f.defaults)
+// TableOptions returns how one table is to be loaded.
+func (f *WarehouseFlags) TableOptions(name change.Name) load.TableOptions {
+	settings := f.Tables.Warehouse(name, f.defaults)
 	return load.TableOptions{
-		Current:               load.Form(w.Current),
-		Interval:              w.Interval,
-		KeepDeleted:           w.KeepDeleted,
-		SoftDelete:            w.SoftDelete,
-		KeepDroppedPartitions: w.KeepDroppedPartitions,
+		Current:               load.Form(settings.Current),
+		Interval:              settings.Interval,
+		KeepDeleted:           settings.KeepDeleted,
+		SoftDelete:            settings.SoftDelete,
+		KeepDroppedPartitions: settings.KeepDroppedPartitions,
 	}
 }
 
@@ -43,15 +45,11 @@ func (f *WarehouseFlags) Add(flags *pflag.FlagSet) {
 	f.Tables = tableconfig.Flag(flags)
 }
 
-// AddCatalog defines those that choose the catalog.
+// AddCatalog defines only the flags that choose the Iceberg catalog.
 func (f *WarehouseFlags) AddCatalog(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Catalog.Catalog, "catalog", "none", "the Iceberg catalog: none, glue, or a REST catalog's URL")
-	flags.StringVar(
-		&f.Catalog.Namespace,
-		"namespace",
-		"",
-		"the catalog's database for the schema public (default the source database's `name`)",
-	)
+	flags.StringVar(&f.Catalog.Namespace, "namespace", "",
+		"the catalog's database for the schema public (default the source database's `name`)")
 	flags.StringVar(&f.Catalog.Token, "catalog-token", "", "a REST catalog's bearer `token`")
 	flags.StringVar(&f.Catalog.Credential, "catalog-credential", "", "a REST catalog's OAuth `client_id:secret`")
 	flags.StringVar(&f.Catalog.Name, "catalog-warehouse", "", "a REST catalog's `name` for the warehouse")
@@ -69,14 +67,11 @@ type Flags struct {
 func (f *Flags) Add(flags *pflag.FlagSet) {
 	f.WarehouseFlags.Add(flags)
 	f.options.Piece = load.DefaultPiece
-	flags.Var(
-		(*config.Duration)(&f.options.Piece),
-		"load-piece",
-		"how long a table is loaded before that is committed and the others get their turn",
-	)
+	flags.Var((*config.Duration)(&f.options.Piece), "load-piece",
+		"how long a table is loaded before that is committed and the others get their turn")
 }
 
-// New returns the step as the flags describe it.
+// New checks the flags, and returns the loader that they describe.
 func New(a *cli.App, archive store.Store, f *Flags) (*load.Loader, error) {
 	if err := f.Catalog.Check(archive); err != nil {
 		return nil, cli.Usage(err)
@@ -85,7 +80,7 @@ func New(a *cli.App, archive store.Store, f *Flags) (*load.Loader, error) {
 	options.Catalog = f.Catalog
 	options.Logger = a.Logger
 	options.Tables = func(name change.Name) load.TableOptions {
-		settings := f.Of(name)
+		settings := f.TableOptions(name)
 		if f.Now {
 			settings.Interval = 0
 		}
@@ -97,12 +92,8 @@ func New(a *cli.App, archive store.Store, f *Flags) (*load.Loader, error) {
 type loadResult load.Result
 
 func (r loadResult) String() string {
-	return fmt.Sprintf(
-		"loaded the warehouse up to seq %d in %d commits%s",
-		r.Seq,
-		r.Commits,
-		cli.StoppedEarly(r.CaughtUp),
-	)
+	text := fmt.Sprintf("loaded the warehouse up to seq %d in %d commits", r.Seq, r.Commits)
+	return text + cli.StoppedEarly(r.CaughtUp)
 }
 
 // Command returns the command load.

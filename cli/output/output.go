@@ -1,4 +1,8 @@
-// Package output writes what verify saw as text for people.
+// Package output turns the results of verify, status, doctor, diff, history and transactions into text for people.
+// cli/commands calls one function for each result. With --json the results are written as they are, without it.
+//
+// Names and values come from the source, where anyone may have chosen them. They go through printable, so that a
+// line break or a terminal's escape code in one cannot forge a line of the output.
 package output
 
 import (
@@ -10,168 +14,53 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/waltrail/waltrail/internal/filter/moment"
-	"github.com/waltrail/waltrail/manifests"
 )
 
-// Summary has the findings, what is left open, and the verdict.
-func Summary(r *manifests.Report) string {
-	var text strings.Builder
-	for _, f := range r.Findings {
-		fmt.Fprintf(&text, "%s %s: %s\n", strings.ToUpper(string(f.Problem)), plain(f.Object), plain(f.Detail))
-	}
-	for _, key := range r.Unlisted {
-		fmt.Fprintf(&text, "not checked: %s, whose manifest is not written yet or not readable\n", key)
-	}
-	for _, open := range r.Unproved {
-		fmt.Fprintf(&text, "not proved: %s\n", open)
-	}
-	verdict := "OK"
-	if !r.OK {
-		verdict = fmt.Sprintf("FAILED (findings: %d)", len(r.Findings))
-	}
-	fmt.Fprintf(
-		&text,
-		"%s: %d manifests, %d seals, %d data files (%s)\n",
-		verdict,
-		r.Manifests,
-		r.Sealed,
-		r.Objects,
-		humanize.Bytes(uint64(r.Bytes)),
-	)
-	return text.String()
+// section collects the rows of a table that has a title.
+type section struct {
+	title  string
+	header []string
+	rows   []string
 }
 
-// Document is the whole report, for an auditor.
-func Document(r *manifests.Report) string {
-	var text strings.Builder
-	fmt.Fprintf(
-		&text,
-		"waltrail verification report\n\nArchive:  %s at %s\nSource:   %s database %s (%s)\nPeriod:   %s to %s\nChecked:  %s\n\nRESULT\n%s",
-		plain(
-			r.Archive,
-		),
-		plain(r.Location),
-		plain(r.Source.Kind),
-		plain(r.Source.Name),
-		plain(r.Source.ID),
-		when(r.Since, "the start"),
-		when(r.Until, "the end"),
-		when(r.Time, ""),
-		Summary(r),
-	)
-
-	section(&text, "TABLES COVERED", "table\tchanges\tnote", r.Tables, func(t manifests.TableCoverage) []string {
-		note := t.Gone
-		if t.InsertOnly {
-			note = strings.TrimSpace(note + " insert-only at times: updates and deletes were not captured then")
-		}
-		return []string{t.Name.String(), number(t.Changes), note}
-	})
-	section(
-		&text,
-		"LSN CONTINUITY (in each line, every batch starts where the one before ended)",
-		"epoch\tbatches\tLSN\tseq",
-		r.Epochs,
-		func(e manifests.Epoch) []string {
-			return []string{
-				number(e.Epoch),
-				span(e.FirstBatch, e.LastBatch),
-				moment.FormatLSN(e.StartLSN) + " to " + moment.FormatLSN(e.EndLSN),
-				span(e.FirstSeq, e.LastSeq),
-			}
-		},
-	)
-	section(&text, "GAPS", "from\tto\tLSN\tcause", r.Gaps, func(e manifests.Event) []string {
-		return []string{
-			when(e.SinceTime, "?"),
-			when(e.Time, ""),
-			moment.FormatLSN(e.SinceLSN) + " to " + moment.FormatLSN(e.LSN),
-			e.Stale,
-		}
-	})
-	section(&text, "HANDOVERS", "time\tLSN\twhat was proved", r.Handovers, func(e manifests.Event) []string {
-		return []string{when(e.Time, ""), moment.FormatLSN(e.SinceLSN) + " to " + moment.FormatLSN(e.LSN), e.What}
-	})
-	section(
-		&text,
-		"SCHEMA CHANGES",
-		"time\ttable\tchange\tcopied again because\tstatement",
-		r.SchemaChanges,
-		func(c manifests.SchemaChange) []string {
-			return []string{when(c.Time, ""), c.Table.String(), c.What, c.Stale, c.DDL}
-		},
-	)
-	section(
-		&text,
-		"EXPIRIES (history keeps every change of these)",
-		"time\tmanifest\tbatches up to\tmerged files",
-		r.Expiries,
-		func(e manifests.Expiry) []string {
-			return []string{when(e.Time, ""), number(e.Manifest), number(max(0, e.Floor-1)), strconv.Itoa(e.Files)}
-		},
-	)
-	section(
-		&text,
-		"ERASURES (the changes are gone)",
-		"id\tmanifests\ttables\trows\tchanges\tfinished",
-		r.Erasures,
-		func(e manifests.Erasure) []string {
-			var rows, changes int64
-			for _, table := range e.Tables {
-				rows += table.Rows
-				changes += table.Changes
-			}
-			return []string{
-				e.ID,
-				span(e.Begun, max(e.Begun, e.Removed, e.Finished)),
-				strconv.Itoa(len(e.Tables)),
-				number(rows),
-				number(changes),
-				strconv.FormatBool(e.Finished != 0),
-			}
-		},
-	)
-	section(
-		&text,
-		"RETENTION (the changes are gone)",
-		"table\tbefore",
-		r.Expired,
-		func(e manifests.Expired) []string { return []string{e.Name.String(), when(e.Before, "")} },
-	)
-	section(&text, "SIGNING KEYS", "since\tmanifests\tkey\tpinned", r.Keys, func(k manifests.KeyUse) []string {
-		return []string{
-			when(k.FirstTime, ""),
-			span(k.FirstManifest, k.LastManifest),
-			k.Fingerprint,
-			strconv.FormatBool(k.Pinned),
-		}
-	})
-	return text.String()
+func newSection(title string, header ...string) *section {
+	return &section{title: title, header: header}
 }
 
-func section[T any](text *strings.Builder, title, header string, rows []T, cells func(T) []string) {
-	fmt.Fprintf(text, "\n%s\n", title)
-	if len(rows) == 0 {
-		text.WriteString("none\n")
-		return
+func (s *section) addRow(cells ...string) {
+	safe := make([]string, len(cells))
+	for i, cell := range cells {
+		safe[i] = printable(cell)
 	}
-	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, header)
+	s.rows = append(s.rows, strings.Join(safe, "\t"))
+}
+
+// String returns an empty line, the title, and then the aligned table, or "none" if it has no rows.
+func (s *section) String() string {
+	if len(s.rows) == 0 {
+		return "\n" + s.title + "\nnone\n"
+	}
+	return "\n" + s.title + "\n" + alignColumns(s.header, s.rows)
+}
+
+// alignColumns lays out a header, and rows whose cells are separated by tabs.
+func alignColumns(header, rows []string) string {
+	const padding = 2
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, padding, ' ', 0)
+	// Writing to a strings.Builder cannot fail.
+	_, _ = fmt.Fprintln(table, strings.Join(header, "\t"))
 	for _, row := range rows {
-		line := cells(row)
-		for i := range line {
-			line[i] = plain(line[i])
-		}
-		_, _ = fmt.Fprintln(table, strings.Join(line, "\t"))
+		_, _ = fmt.Fprintln(table, row)
 	}
 	_ = table.Flush()
+	return text.String()
 }
 
-// plain quotes text that could otherwise pass for a line of the report.
-func plain(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+// printable returns text as it is, or quoted if it has a character that cannot be printed.
+func printable(text string) string {
+	unprintable := func(letter rune) bool { return !unicode.IsPrint(letter) }
+	if strings.ContainsFunc(text, unprintable) {
 		return strconv.Quote(text)
 	}
 	return text
@@ -179,11 +68,20 @@ func plain(text string) string {
 
 func number(n int64) string { return strconv.FormatInt(n, 10) }
 
-func span(first, last int64) string { return number(first) + " to " + number(last) }
+func byteSize(count int64) string { return humanize.Bytes(uint64(count)) }
 
-func when(t time.Time, zero string) string {
+// timeOr returns a time in UTC, or ifZero for the zero time.
+func timeOr(t time.Time, ifZero string) string {
 	if t.IsZero() {
-		return zero
+		return ifZero
+	}
+	return timestamp(t)
+}
+
+// timestamp returns a time in UTC, or "" for the zero time.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
 	}
 	return t.UTC().Format(time.RFC3339)
 }

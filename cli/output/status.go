@@ -7,129 +7,135 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/waltrail/waltrail/cli/status"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
-func size(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
-
-func duration(seconds float64) string {
-	return (time.Duration(min(seconds, 1e9)) * time.Second).String()
-}
-
-func behind(l lag.Lag) string {
-	if l.Seconds < 1 && l.Bytes == 0 {
-		return "up to date"
-	}
-	if l.Bytes == 0 {
-		return duration(l.Seconds) + " behind"
-	}
-	return fmt.Sprintf("%s and %s of WAL behind", duration(l.Seconds), size(l.Bytes))
-}
-
-// Status is an archive's steps and tables, and what to do about them.
+// Status returns how far the streamer and each function have got, the archive's tables, and what needs doing.
 func Status(s status.Status) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "stream   %s; %d batches, %d changes of database %s; the last commit was at %s\n",
-		behind(s.Lag.Stream), s.Batches, s.Seq, plain(s.Source.Name), when(s.LastCommit, "no time yet"))
-	fmt.Fprintf(&text, "compact  %s; %d of %d batches\naudit    %s; %d of %d manifests\nload     %s\n",
-		behind(s.Lag.Compact), s.Compacted, s.Batches, behind(s.Lag.Audit), s.Sealed, s.Manifests, behind(s.Lag.Load))
-	for _, sink := range s.Sinks {
-		fmt.Fprintf(
-			&text,
-			"forward  %s; sink %s at seq %d, %d dead letters\n",
-			behind(sink.Lag),
-			sink.Name,
-			sink.Seq,
-			sink.DeadLetters,
-		)
-	}
-	if slot := s.Slot; slot != nil {
-		limit := "no limit"
-		if slot.SafeBytes != nil {
-			limit = size(max(0, *slot.SafeBytes)) + " to its limit"
-		}
-		if slot.SafeSeconds != nil {
-			limit += " (" + duration(*slot.SafeSeconds) + " without a streamer)"
-		}
-		fmt.Fprintf(
-			&text,
-			"slot     %s at %s; holds %s of WAL, %s; catalog_xmin age %d\n",
-			slot.State,
-			when(s.SlotTime, ""),
-			size(slot.HeldBytes),
-			limit,
-			slot.XminAge,
-		)
-	}
-	if t := s.Topics; t != nil {
-		fmt.Fprintf(
-			&text,
-			"topics   %d records; %d duplicates (%.1f%%), %d unreadable\n",
-			t.Records,
-			t.Duplicates,
-			100*float64(t.Duplicates)/float64(max(1, t.Records)),
-			t.Unreadable,
-		)
-		for _, name := range slices.Sorted(maps.Keys(t.Nodes)) {
-			fmt.Fprintf(
-				&text,
-				"node     %s: %s behind, silent for %s\n",
-				plain(name),
-				duration(t.Nodes[name].LagSeconds),
-				duration(time.Since(t.Nodes[name].Heard).Seconds()),
-			)
-		}
-	}
+	writeProgress(&text, s)
+	writeSlot(&text, s)
+	writeTopics(&text, s)
 	if s.CopyTotal > 0 {
-		fmt.Fprintf(&text, "copy     %d%%, %s of %s\n", 100*s.CopyDone/s.CopyTotal, size(s.CopyDone), size(s.CopyTotal))
+		percent := 100 * s.CopyDone / s.CopyTotal
+		fmt.Fprintf(&text, "copy     %d%%, %s of %s\n", percent, byteSize(s.CopyDone), byteSize(s.CopyTotal))
 	}
-	section(
-		&text,
-		"TABLES (as of the last compaction)",
-		"id\ttable\tin the warehouse\tloaded at seq\tinserts\tupdates\tdeletes\tcopied\tstate",
-		s.Tables,
-		func(t status.Table) []string {
-			state := "ok"
-			loaded := "-"
-			if t.Stale != "" {
-				state = "STALE: " + t.Stale
-			} else if t.InsertOnly {
-				state = "insert-only"
-			}
-			if t.LoadedSeq > 0 {
-				loaded = number(t.LoadedSeq)
-			}
-			return []string{
-				number(t.ID),
-				t.String(),
-				t.Warehouse.String(),
-				loaded,
-				number(t.Inserts),
-				number(t.Updates),
-				number(t.Deletes),
-				number(t.Copied),
-				state,
-			}
-		},
-	)
+
+	text.WriteString(tableSection(s.Tables).String())
 	if len(s.Findings) > 0 {
 		text.WriteString("\n" + Findings(s.Findings))
 	}
 	return text.String()
 }
 
-// Findings has a line for each, and another for its fix.
+// writeProgress writes a line each for the streamer, compact, audit and load, and one for each sink.
+func writeProgress(text *strings.Builder, s status.Status) {
+	fmt.Fprintf(text, "stream   %s; %d batches, %d changes of database %s; the last commit was at %s\n",
+		describeLag(s.Lag.Stream), s.Batches, s.Seq, printable(s.Source.Name), timeOr(s.LastCommit, "no time yet"))
+	fmt.Fprintf(text, "compact  %s; %d of %d batches\n", describeLag(s.Lag.Compact), s.Compacted, s.Batches)
+	fmt.Fprintf(text, "audit    %s; %d of %d manifests\n", describeLag(s.Lag.Audit), s.Sealed, s.Manifests)
+	fmt.Fprintf(text, "load     %s\n", describeLag(s.Lag.Load))
+	for _, sink := range s.Sinks {
+		fmt.Fprintf(text, "forward  %s; sink %s at seq %d, %d dead letters\n",
+			describeLag(sink.Lag), sink.Name, sink.Seq, sink.DeadLetters)
+	}
+}
+
+// writeSlot writes a line about PostgreSQL's replication slot, if there is one.
+func writeSlot(text *strings.Builder, s status.Status) {
+	slot := s.Slot
+	if slot == nil {
+		return
+	}
+	limit := "no limit"
+	if slot.SafeBytes != nil {
+		limit = byteSize(max(0, *slot.SafeBytes)) + " to its limit"
+	}
+	if slot.SafeSeconds != nil {
+		limit += " (" + duration(*slot.SafeSeconds) + " without a streamer)"
+	}
+	fmt.Fprintf(text, "slot     %s at %s; holds %s of WAL, %s; catalog_xmin age %d\n",
+		slot.State, timestamp(s.SlotTime), byteSize(slot.HeldBytes), limit, slot.XminAge)
+}
+
+// writeTopics writes the counts of a Kafka source, and a line for each database node that feeds it.
+func writeTopics(text *strings.Builder, s status.Status) {
+	topics := s.Topics
+	if topics == nil {
+		return
+	}
+	percentDuplicates := 100 * float64(topics.Duplicates) / float64(max(1, topics.Records))
+	fmt.Fprintf(text, "topics   %d records; %d duplicates (%.1f%%), %d unreadable\n",
+		topics.Records, topics.Duplicates, percentDuplicates, topics.Unreadable)
+	for _, name := range slices.Sorted(maps.Keys(topics.Nodes)) {
+		node := topics.Nodes[name]
+		silence := time.Since(node.Heard).Seconds()
+		fmt.Fprintf(text, "node     %s: %s behind, silent for %s\n",
+			printable(name), duration(node.LagSeconds), duration(silence))
+	}
+}
+
+func tableSection(tables []status.Table) *section {
+	s := newSection("TABLES (as of the last compaction)",
+		"id", "table", "in the warehouse", "loaded at seq", "inserts", "updates", "deletes", "copied", "state")
+	for _, table := range tables {
+		condition := "ok"
+		if table.Stale != "" {
+			condition = "STALE: " + table.Stale
+		} else if table.InsertOnly {
+			condition = "insert-only"
+		}
+		loaded := "-"
+		if table.LoadedSeq > 0 {
+			loaded = number(table.LoadedSeq)
+		}
+		s.addRow(
+			number(table.ID),
+			table.String(),
+			table.Warehouse.String(),
+			loaded,
+			number(table.Inserts),
+			number(table.Updates),
+			number(table.Deletes),
+			number(table.Copied),
+			condition,
+		)
+	}
+	return s
+}
+
+// duration writes whole seconds as in 1h2m3s.
+func duration(seconds float64) string {
+	// An estimate may be too large for a time.Duration.
+	const maxSeconds = 1e9
+	return (time.Duration(min(seconds, maxSeconds)) * time.Second).String()
+}
+
+func describeLag(behind lag.Lag) string {
+	switch {
+	case behind.Bytes != 0:
+		return fmt.Sprintf("%s and %s of WAL behind", duration(behind.Seconds), byteSize(behind.Bytes))
+	case behind.Seconds < 1:
+		return "up to date"
+	}
+	return duration(behind.Seconds) + " behind"
+}
+
+var severityLabels = map[problem.Severity]string{
+	problem.Failure: "FAIL",
+	problem.Warning: "WARN",
+	problem.Fine:    "ok",
+}
+
+// Findings returns a line for each finding of status or doctor, and under it one for its fix.
 func Findings(findings []problem.Finding) string {
 	var text strings.Builder
-	for _, f := range findings {
-		label := map[problem.Severity]string{problem.Failure: "FAIL", problem.Warning: "WARN", problem.Fine: "ok"}[f.Severity]
-		fmt.Fprintf(&text, "%-4s  %s: %s\n", label, f.Check, plain(f.Detail))
-		if f.Fix != "" {
-			fmt.Fprintf(&text, "      next: %s\n", plain(f.Fix))
+	for _, finding := range findings {
+		fmt.Fprintf(&text, "%-4s  %s: %s\n", severityLabels[finding.Severity], finding.Check, printable(finding.Detail))
+		if finding.Fix != "" {
+			fmt.Fprintf(&text, "      next: %s\n", printable(finding.Fix))
 		}
 	}
 	return text.String()

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode/utf8"
 
 	"github.com/waltrail/waltrail/cli/timeline"
@@ -15,142 +14,181 @@ import (
 )
 
 const (
-	clockLayout = "2006-01-02 15:04:05.000 UTC"
-	// valueWidth is in letters. JSON has whole values.
-	valueWidth = 120
+	commitTimeLayout = "2006-01-02 15:04:05.000 UTC"
+	// maxValueLength is the most characters of a value that are shown. JSON has whole values.
+	maxValueLength = 120
+	// leadingContext is how many bytes of a long value are shown before the first one that changed.
+	leadingContext = maxValueLength / 4
+	// maxTablesShown is the most tables that are named for one transaction.
+	maxTablesShown = 3
+
+	nullText    = "NULL"
+	unknownText = "(unknown)"
+	arrow       = "→"
 )
 
-// Timeline has a line for each change of each row, and under it one for each changed column.
-func Timeline(r timeline.Result) string {
+// Timeline returns a line for each change of each row, and under it one for each changed column.
+func Timeline(result timeline.Result) string {
 	var text strings.Builder
-	for i, row := range r.Rows {
+	table := printable(result.Table.String())
+	for i, row := range result.Rows {
 		fate := "gone from the source"
 		if row.Live {
 			fate = "still in the source"
 		}
-		fmt.Fprintf(&text, "%s, row %d of %d, %s\n", plain(r.Table.String()), i+1, len(r.Rows), fate)
-		if len(row.Events) > 0 {
+		fmt.Fprintf(&text, "%s, row %d of %d, %s\n", table, i+1, len(result.Rows), fate)
+		if len(row.Entries) > 0 {
 			text.WriteByte('\n')
 		}
-		for _, e := range row.Events {
-			head := fmt.Sprintf("%s  %s", e.Time.Format(clockLayout), e.Op)
-			if e.TxID != 0 {
-				head += fmt.Sprintf("  tx %d  %s", e.TxID, who(e.Who))
-			}
-			text.WriteString(strings.TrimSpace(head) + "\n")
-			for _, c := range e.Columns {
-				fmt.Fprintf(&text, "    %s: %s\n", plain(c.Name), transition(e.Op, c))
-			}
+		for _, entry := range row.Entries {
+			writeEntry(&text, entry)
 		}
 		text.WriteByte('\n')
 	}
 	return strings.TrimSpace(text.String())
 }
 
-func transition(op string, c timeline.Column) (text string) {
-	switch {
-	case op == "update", op == "copy" && c.Old.Presence != change.Absent:
-		same := 0
-		for same < min(len(c.Old.Text), len(c.New.Text)) && c.Old.Text[same] == c.New.Text[same] {
-			same++
-		}
-		text = value(c.Old, same) + " → " + value(c.New, same)
-	case op == "insert", op == "copy":
-		text = value(c.New, 0)
-	default:
-		text = value(c.Old, 0)
+func writeEntry(text *strings.Builder, entry timeline.Entry) {
+	heading := entry.Time.Format(commitTimeLayout) + "  " + entry.Op
+	if entry.TxID != 0 {
+		heading += fmt.Sprintf("  tx %d  %s", entry.TxID, describeWho(entry.Who))
 	}
-	if c.Mask != "" {
-		text += " (" + string(c.Mask) + ")"
+	text.WriteString(strings.TrimSpace(heading) + "\n")
+	for _, column := range entry.Columns {
+		fmt.Fprintf(text, "    %s: %s\n", printable(column.Name), describeColumn(entry.Op, column))
+	}
+}
+
+// describeColumn returns "old → new" for a changed value, and the one value of a row that came or went.
+func describeColumn(op string, column timeline.Column) string {
+	var text string
+	copyFoundChange := op == "copy" && column.Old.Presence != change.Absent
+	switch {
+	case op == "update" || copyFoundChange:
+		differsAt := commonPrefixLength(column.Old.Text, column.New.Text)
+		text = describeValue(column.Old, differsAt) + " " + arrow + " " + describeValue(column.New, differsAt)
+	case op == "insert" || op == "copy":
+		text = describeValue(column.New, 0)
+	default:
+		text = describeValue(column.Old, 0)
+	}
+
+	if column.Mask != "" {
+		text += " (" + string(column.Mask) + ")"
 	}
 	return text
 }
 
-// value shows a long one from shortly before the byte at which it differs from another.
-func value(v timeline.Value, differsAt int) string {
-	switch v.Presence {
-	case change.Absent:
-		return "(unknown)"
-	case change.Null:
-		return "NULL"
+func commonPrefixLength(a, b []byte) int {
+	length := 0
+	for length < len(a) && length < len(b) && a[length] == b[length] {
+		length++
 	}
-	text := string(v.Text)
-	if start := differsAt - valueWidth/4; utf8.RuneCountInString(text) > valueWidth {
-		for start > 0 && !utf8.RuneStart(text[start]) {
-			start--
-		}
-		if start > 0 {
-			text = "…" + text[start:]
-		}
-		return fmt.Sprintf("%.*q… (%d bytes)", valueWidth, text, len(v.Text))
-	}
-	if text == "" || text == "NULL" || text == "(unknown)" || strings.TrimSpace(text) != text ||
-		strings.Contains(text, "→") ||
-		text[0] == '"' ||
-		!utf8.ValidString(text) {
-		return strconv.Quote(text)
-	}
-	return plain(text)
+	return length
 }
 
-// who quotes every claim, so that none can pass for what the database says.
-func who(w timeline.Who) string {
-	var parts, claims []string
-	for _, key := range []string{change.UserKey, change.RoleKey, change.ApplicationKey, change.ClientKey, change.FilterKey} {
-		if text := w.Source[key]; text != "" {
-			parts = append(parts, key+"="+word(text))
+// describeValue returns a value on one line. Of a long one it shows the part around the byte at differsAt.
+func describeValue(value timeline.Value, differsAt int) string {
+	text := string(value.Text)
+	switch {
+	case value.Presence == change.Absent:
+		return unknownText
+	case value.Presence == change.Null:
+		return nullText
+	case utf8.RuneCountInString(text) > maxValueLength:
+		return excerpt(text, differsAt-leadingContext)
+	case couldBeMisread(text):
+		return strconv.Quote(text)
+	}
+	return printable(text)
+}
+
+// excerpt quotes maxValueLength characters, from the one that has the byte at start, and gives the whole size.
+func excerpt(text string, start int) string {
+	for start > 0 && !utf8.RuneStart(text[start]) {
+		start--
+	}
+	shown := text
+	if start > 0 {
+		shown = "…" + text[start:]
+	}
+	return fmt.Sprintf("%.*q… (%d bytes)", maxValueLength, shown, len(text))
+}
+
+// couldBeMisread reports whether a value without quotes would be invisible in part, or pass for something else.
+func couldBeMisread(text string) bool {
+	invisible := text == "" || strings.TrimSpace(text) != text || !utf8.ValidString(text)
+	reserved := text == nullText || text == unknownText
+	return invisible || reserved || strings.Contains(text, arrow) || strings.HasPrefix(text, `"`)
+}
+
+// shownFacts are the keys of Who.Source that are shown, in order.
+var shownFacts = []string{change.UserKey, change.RoleKey, change.ApplicationKey, change.ClientKey, change.FilterKey}
+
+// describeWho returns what the database says about a change's author, and then what the application claimed.
+// Every claim is quoted, so that none can pass for a fact.
+func describeWho(who timeline.Who) string {
+	var parts []string
+	for _, key := range shownFacts {
+		if fact := who.Source[key]; fact != "" {
+			parts = append(parts, key+"="+oneWord(fact))
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(w.Context)) {
-		claims = append(claims, word(key)+"="+strconv.Quote(w.Context[key]))
+	if len(who.Context) > 0 {
+		parts = append(parts, "claims")
 	}
-	if len(claims) > 0 {
-		parts = append(parts, "claims "+strings.Join(claims, " "))
+	for _, key := range slices.Sorted(maps.Keys(who.Context)) {
+		parts = append(parts, oneWord(key)+"="+strconv.Quote(who.Context[key]))
 	}
 	return strings.Join(parts, " ")
 }
 
-func word(text string) string {
+// oneWord quotes text that would otherwise read as more than one side of a key=value pair.
+func oneWord(text string) string {
 	if strings.ContainsAny(text, ` ="`) {
 		return strconv.Quote(text)
 	}
-	return plain(text)
+	return printable(text)
 }
 
-const tablesShown = 3
-
-// Transactions has a line for each.
+// Transactions returns a table with a line for each transaction.
 func Transactions(transactions []*timeline.Transaction) string {
 	if len(transactions) == 0 {
 		return "no transaction matches"
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "TX\tCOMMITTED\tROWS\tCHANGES\tWHO")
+	var rows []string
 	for _, t := range transactions {
-		var changes []string
-		for _, c := range t.Tables[:min(len(t.Tables), tablesShown)] {
-			line := plain(c.Name.String())
-			for i, count := range []int64{c.Inserts, c.Updates, c.Deletes, c.Truncates} {
-				if count > 0 {
-					line += fmt.Sprintf(" %d %s", count, []string{"inserted", "updated", "deleted", "truncated"}[i])
-				}
-			}
-			changes = append(changes, line)
+		cells := []string{
+			number(t.ID),
+			t.Time.Format(commitTimeLayout),
+			number(t.Rows),
+			describeTables(t.Tables),
+			cmp.Or(describeWho(t.Who), "-"),
 		}
-		if len(t.Tables) > tablesShown {
-			changes = append(changes, fmt.Sprintf("%d more", len(t.Tables)-tablesShown))
-		}
-		_, _ = fmt.Fprintf(
-			table,
-			"%d\t%s\t%d\t%s\t%s\n",
-			t.ID,
-			t.Time.Format(clockLayout),
-			t.Rows,
-			strings.Join(changes, ", "),
-			cmp.Or(who(t.Who), "-"),
-		)
+		rows = append(rows, strings.Join(cells, "\t"))
 	}
-	_ = table.Flush()
-	return text.String()
+	return alignColumns([]string{"TX", "COMMITTED", "ROWS", "CHANGES", "WHO"}, rows)
+}
+
+// describeTables returns text such as "public.orders 2 inserted 1 deleted, public.users 1 updated".
+func describeTables(tables []timeline.TableChanges) string {
+	var parts []string
+	for _, table := range tables[:min(len(tables), maxTablesShown)] {
+		parts = append(parts, printable(table.Name.String())+
+			countIfAny(table.Inserts, "inserted")+
+			countIfAny(table.Updates, "updated")+
+			countIfAny(table.Deletes, "deleted")+
+			countIfAny(table.Truncates, "truncated"))
+	}
+	if len(tables) > maxTablesShown {
+		parts = append(parts, fmt.Sprintf("%d more", len(tables)-maxTablesShown))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func countIfAny(count int64, verb string) string {
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" %d %s", count, verb)
 }

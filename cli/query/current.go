@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/problem"
@@ -17,40 +16,40 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-// defineCurrent starts from the warehouse's table and applies the rest itself, so that every table is at the same cut.
-func (d *definer) defineCurrent(ctx context.Context, table *manifests.Table, planned state.Table) error {
+// defineCurrent defines the view of a table's rows. It starts from the warehouse's files, and applies the newer
+// changes itself, as load would but into the scratch folder. So every table is shown at the same cut.
+func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table, planned state.Table) error {
 	job := rowfiles.Job{
-		View:    d.view,
+		View:    b.view,
 		Table:   planned,
-		Cut:     d.cut,
-		Options: d.Tables(table.Source),
-		Input:   d.archive,
-		Output:  d.scratch,
+		Cut:     b.cut,
+		Options: b.Tables(table.Source),
+		Input:   b.archive,
+		Output:  b.scratch,
+		NewFile: func() (key, path string) {
+			key = "rows/" + rand.Text() + ".parquet"
+			return key, b.scratch.Location(key)
+		},
 	}
-	job.NewFile = func() (key, path string) {
-		key = "rows/" + rand.Text() + ".parquet"
-		return key, d.scratch.Location(key)
-	}
-	fields := plainFields(planned.Fields(d.view.Catalog))
+	fields := parquetFields(planned.Fields(b.view.Catalog))
+	// A view needs at least one column, and a table may have none.
 	if job.KeepDeleted || len(fields) == 0 {
-		fields = append(
-			fields,
-			slices.DeleteFunc(
-				parquet.RowFields(true),
-				func(f parquet.Field) bool { return f.ID != parquet.DeletedAtField },
-			)...)
+		for _, field := range parquet.RowFields(true) {
+			if field.ID == parquet.DeletedAtField {
+				fields = append(fields, field)
+			}
+		}
 	}
+
 	if stale := planned.Stale(); stale != "" {
-		d.refuse(
-			table.Name.Schema,
-			table.Name.Name,
-			fields,
-			problem.Newf("wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
-				"table %s is stale at %s: %s", planned.Name, d.cut, stale),
-		)
+		b.defineFailing(table.Name.Schema, table.Name.Name, fields, problem.Newf(
+			"wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
+			"table %s is stale at %s: %s", planned.Name, b.cut, stale,
+		))
 		return nil
 	}
-	loaded, err := d.loadedRows(ctx, table)
+
+	loaded, err := b.loadedRows(ctx, table)
 	if err != nil {
 		return err
 	}
@@ -58,52 +57,59 @@ func (d *definer) defineCurrent(ctx context.Context, table *manifests.Table, pla
 	if err != nil {
 		return err
 	}
-
-	var whole, selects []string
-	for _, file := range rows.Files {
-		path := job.StoreOf(file).Location(file.Key)
-		if file.Deletes == nil {
-			whole = append(whole, path)
-			continue
-		}
-		selects = append(
-			selects,
-			fmt.Sprintf(
-				"SELECT * EXCLUDE (file_row_number) FROM %s WHERE file_row_number NOT IN (SELECT pos FROM read_parquet(%s, hive_partitioning = false))",
-				readTyped(
-					[]string{path},
-					fields,
-					", file_row_number = true",
-				),
-				pathList([]string{job.StoreOf(*file.Deletes).Location(file.Deletes.Key)}),
-			),
-		)
-	}
-	selects = append(selects, "FROM "+readTyped(whole, fields, ""))
-	d.define(
-		table.Name.Schema,
-		table.Name.Name,
-		fmt.Sprintf("SELECT %s FROM (%s)", show(fields), strings.Join(selects, "\n  UNION ALL ")),
-	)
+	sql := fmt.Sprintf("SELECT %s FROM (%s)", selectList(fields), readRows(&job, rows, fields))
+	b.define(table.Name.Schema, table.Name.Name, sql)
 	return nil
 }
 
-// loadedRows returns no rows if the warehouse has none to start from.
-func (d *definer) loadedRows(ctx context.Context, table *manifests.Table) (rows rowfiles.Rows, err error) {
-	if d.warehouse == nil {
-		if d.warehouse, err = warehouse.Open(ctx, d.archive, d.view.Source.Name, d.Catalog); err != nil {
-			return rows, err
+// readRows returns a query for the rows in a table's files, less those that their position deletes remove.
+func readRows(job *rowfiles.Job, rows rowfiles.Rows, fields []parquet.Field) string {
+	const lessDeleted = "SELECT * EXCLUDE (file_row_number) FROM %s WHERE file_row_number NOT IN (SELECT pos FROM %s)"
+	var queries, withoutDeletes []string
+	for _, file := range rows.Files {
+		path := job.StoreOf(file).Location(file.Key)
+		if file.Deletes == nil {
+			withoutDeletes = append(withoutDeletes, path)
+			continue
 		}
+		numberedRows := readFields([]string{path}, fields, ", file_row_number = true")
+		deletes := readAsStored(job.StoreOf(*file.Deletes).Location(file.Deletes.Key))
+		queries = append(queries, fmt.Sprintf(lessDeleted, numberedRows, deletes))
 	}
-	t, err := d.warehouse.Table(ctx, d.view.Catalog, warehouse.Current, table.ID)
-	if err == nil {
-		if published, _ := t.Published(); published.Seq <= d.cut.Seq {
-			rows, err = t.Rows(ctx, published)
+	queries = append(queries, "FROM "+readFields(withoutDeletes, fields, ""))
+	return strings.Join(queries, "\n  UNION ALL ")
+}
+
+// loadedRows returns the warehouse's files of a table. It returns none if they are of no use as a start, and then the
+// rows are worked out from history alone.
+func (b *viewBuilder) loadedRows(ctx context.Context, table *manifests.Table) (rowfiles.Rows, error) {
+	if b.warehouse == nil {
+		opened, err := warehouse.Open(ctx, b.archive, b.view.Source.Name, b.Catalog)
+		if err != nil {
+			return rowfiles.Rows{}, err
 		}
+		b.warehouse = opened
 	}
-	if errors.Is(err, warehouse.ErrNewer) || errors.Is(err, warehouse.ErrForeignDeletes) ||
-		errors.Is(err, store.ErrNotFound) {
+
+	rows, err := b.publishedRows(ctx, table)
+	unusable := errors.Is(err, warehouse.ErrNewer) ||
+		errors.Is(err, warehouse.ErrForeignDeletes) ||
+		errors.Is(err, store.ErrNotFound)
+	if unusable {
 		return rowfiles.Rows{}, nil
 	}
 	return rows, err
+}
+
+// publishedRows returns the files of the warehouse's table, or none if that is loaded beyond the cut.
+func (b *viewBuilder) publishedRows(ctx context.Context, table *manifests.Table) (rowfiles.Rows, error) {
+	loaded, err := b.warehouse.Table(ctx, b.view.Catalog, warehouse.Current, table.ID)
+	if err != nil {
+		return rowfiles.Rows{}, err
+	}
+	published, _ := loaded.Published()
+	if published.Seq > b.cut.Seq {
+		return rowfiles.Rows{}, nil
+	}
+	return loaded.Rows(ctx, published)
 }

@@ -5,68 +5,83 @@ import (
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/viewsql"
 )
 
-var literal, identifier = viewsql.Literal, viewsql.Identifier
+// globEscaper makes a path match only itself, since DuckDB reads every path as a pattern.
+var globEscaper = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
 
-// DuckDB reads every path as a pattern.
-var notPattern = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
-
-func pathList(paths []string) string {
+// pathList returns paths as a DuckDB list.
+func pathList(paths ...string) string {
 	quoted := make([]string, len(paths))
 	for i, path := range paths {
-		quoted[i] = literal(notPattern.Replace(path))
+		quoted[i] = viewsql.Literal(globEscaper.Replace(path))
 	}
 	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
-// readTyped returns a table expression that finds each field by id, whatever its name and type in each file.
-func readTyped(paths []string, fields []parquet.Field, options string) string {
-	parts := make([]string, len(fields))
-	for i, f := range fields {
-		typeName := viewsql.DuckDB.TypeName(f.Type)
-		parts[i] = fmt.Sprintf("NULL::%s AS %s", typeName, identifier(f.Name))
-		if len(paths) > 0 {
-			parts[i] = fmt.Sprintf(
-				"%d: {name: %s, type: %s, default_value: NULL}",
-				f.ID,
-				literal(f.Name),
-				literal(typeName),
-			)
-		}
-	}
-	if len(paths) == 0 {
-		return "(SELECT " + strings.Join(parts, ", ") + " LIMIT 0)"
-	}
-	return fmt.Sprintf(
-		"read_parquet(%s, hive_partitioning = false%s, schema = MAP {%s})",
-		pathList(paths),
-		options,
-		strings.Join(parts, ", "),
-	)
+// readAsStored returns a table expression for Parquet files, with the columns that they have.
+func readAsStored(paths ...string) string {
+	return fmt.Sprintf("read_parquet(%s, hive_partitioning = false)", pathList(paths...))
 }
 
-// show selects fields. It turns the stored stand-in for a timestamptz's infinity into DuckDB's own; dates and timestamps are stored as that.
-func show(fields []parquet.Field) string {
-	infinite := func(value string) string {
-		return fmt.Sprintf(
-			"CASE epoch_us(%s) WHEN %d THEN 'infinity'::TIMESTAMPTZ WHEN -%[2]d THEN '-infinity'::TIMESTAMPTZ ELSE %[1]s END",
-			value,
-			parquet.InstantInfinity,
-		)
+// readFields returns a table expression for Parquet files that finds each field by its id, whatever its name and type
+// in each file. A field that a file lacks is NULL. moreOptions are for read_parquet, and start with a comma.
+func readFields(paths []string, fields []parquet.Field, moreOptions string) string {
+	if len(paths) == 0 {
+		return emptyTable(fields)
 	}
-	shown := make([]string, len(fields))
-	for i, f := range fields {
-		switch name := identifier(f.Name); {
-		case f.Type.Kind != change.TimestampTZ || f.ID < parquet.FirstFieldID:
-			shown[i] = name
-		case f.Type.List:
-			shown[i] = fmt.Sprintf("[%s FOR _seq IN %s] AS %[2]s", infinite("_seq"), name)
+	schema := make([]string, len(fields))
+	for i, field := range fields {
+		name := viewsql.Literal(field.Name)
+		typeName := viewsql.Literal(viewsql.DuckDB.TypeName(field.Type))
+		schema[i] = fmt.Sprintf("%d: {name: %s, type: %s, default_value: NULL}", field.ID, name, typeName)
+	}
+	return fmt.Sprintf("read_parquet(%s, hive_partitioning = false%s, schema = MAP {%s})",
+		pathList(paths...), moreOptions, strings.Join(schema, ", "))
+}
+
+// emptyTable returns a table expression that has the fields and no rows, since read_parquet needs at least one file.
+func emptyTable(fields []parquet.Field) string {
+	columns := make([]string, len(fields))
+	for i, field := range fields {
+		columns[i] = fmt.Sprintf("NULL::%s AS %s", viewsql.DuckDB.TypeName(field.Type), viewsql.Identifier(field.Name))
+	}
+	return "(SELECT " + strings.Join(columns, ", ") + " LIMIT 0)"
+}
+
+// selectList returns the columns of a view. A timestamptz's infinity is stored as a number that stands for it, which
+// is turned into DuckDB's own infinity here. Dates and timestamps are stored as DuckDB has them, and need nothing.
+func selectList(fields []parquet.Field) string {
+	columns := make([]string, len(fields))
+	for i, field := range fields {
+		name := viewsql.Identifier(field.Name)
+		addedByWaltrail := field.ID < parquet.FirstFieldID
+		switch {
+		case field.Type.Kind != change.TimestampTZ || addedByWaltrail:
+			columns[i] = name
+		case field.Type.List:
+			// The variable is called _seq because that name is reserved, so it hides no column of the source.
+			columns[i] = fmt.Sprintf("[%s FOR _seq IN %s] AS %s", withInfinity("_seq"), name, name)
 		default:
-			shown[i] = infinite(name) + " AS " + name
+			columns[i] = withInfinity(name) + " AS " + name
 		}
 	}
-	return strings.Join(shown, ", ")
+	return strings.Join(columns, ", ")
+}
+
+func withInfinity(timestamptz string) string {
+	const format = "CASE epoch_us(%[1]s) WHEN %[2]d THEN 'infinity'::TIMESTAMPTZ " +
+		"WHEN -%[2]d THEN '-infinity'::TIMESTAMPTZ ELSE %[1]s END"
+	return fmt.Sprintf(format, timestamptz, parquet.InstantInfinity)
+}
+
+func parquetFields(fields []manifests.Field) []parquet.Field {
+	var converted []parquet.Field
+	for _, field := range fields {
+		converted = append(converted, field.Field)
+	}
+	return converted
 }

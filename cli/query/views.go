@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,204 +18,238 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-// definer writes the views that a query may need. A view costs requests, and an archive may have thousands of tables.
-type definer struct {
-	strings.Builder
-	Options
-	archive, scratch store.Store
-	view             *history.View
-	warehouse        *warehouse.Warehouse
-	cut              state.Cut
-	// words are those of the query. It is nil if every view is needed.
-	words map[string]bool
-	// checked means that files are hashed first. DuckDB notices a damaged page, but not a damaged footer.
-	checked bool
-}
+// archiveSchema stands for the schema of the views that are about the archive as a whole. That is DuckDB's main.
+const archiveSchema = ""
+
+// reservedSchemas are names that DuckDB has its own use for. A source's schema with such a name gets a "_" added.
+var reservedSchemas = []string{"main", "memory", "temp", "system"}
 
 var (
-	word         = regexp.MustCompile(`\w+`)
-	listsCatalog = regexp.MustCompile(`(?i)\b(show|information_schema|duckdb_\w+|query_table|pg_catalog)\b`)
+	sqlWord = regexp.MustCompile(`\w+`)
+	// listsViews matches a query that can reach a view without naming it.
+	listsViews = regexp.MustCompile(`(?i)\b(show|information_schema|duckdb_\w+|query_table|pg_catalog)\b`)
 )
 
-// defineViews returns SQL for views over an archive. What has to be worked out for them goes into folder.
-func defineViews(ctx context.Context, archive store.Store, folder string, options Options) (_ string, err error) {
-	d := &definer{Options: options, archive: archive}
-	if d.scratch, err = store.Open(ctx, folder); err != nil {
+// viewBuilder writes the SQL that defines views. Each view costs requests to the store, and an archive may have
+// thousands of tables, so it defines only those whose names occur in the query.
+type viewBuilder struct {
+	Options
+	archive store.Store
+	// scratch takes the files that have to be worked out: history from the newest batches, and tables' rows.
+	scratch store.Store
+	view    *history.View
+	// warehouse is nil until a table's rows are needed.
+	warehouse *warehouse.Warehouse
+	cut       state.Cut
+	// queryWords has the query's words in lower case. It is nil if every view is needed.
+	queryWords map[string]bool
+	// checksHashes means that files are checked against their hashes before DuckDB reads them.
+	// DuckDB notices a damaged page, but not a damaged footer.
+	checksHashes bool
+
+	sql strings.Builder
+}
+
+// defineViews returns SQL that defines views over an archive. The files that it works out for them go into folder.
+func defineViews(ctx context.Context, archive store.Store, folder string, options Options) (string, error) {
+	b, err := newViewBuilder(ctx, archive, folder, options)
+	if err != nil {
 		return "", err
 	}
-	if d.view, err = history.OpenView(ctx, archive); err != nil {
-		return "", err
-	}
-	if d.SQL != "" && !listsCatalog.MatchString(d.SQL) {
-		// On S3, hashing would mean downloading everything for any query.
-		_, remote := archive.Bucket()
-		d.words = map[string]bool{}
-		d.checked = !remote
-		for _, w := range word.FindAllString(strings.ToLower(d.SQL), -1) {
-			d.words[w] = true
-		}
-	}
-	if err := d.view.Complete(ctx, d.scratch); err != nil {
-		return "", err
-	}
-	if d.cut, err = state.FindCut(ctx, d.view, d.At); err != nil {
-		return "", err
-	}
+
 	planned := map[int64]state.Table{}
-	for _, table := range state.Plan(d.view.Catalog, d.cut) {
+	for _, table := range state.Plan(b.view.Catalog, b.cut) {
 		planned[table.ID] = table
 	}
-	for _, id := range slices.Sorted(maps.Keys(d.view.Tables)) {
-		if err := d.defineTable(ctx, d.view.Tables[id], planned[id]); err != nil {
+	for _, id := range slices.Sorted(maps.Keys(b.view.Tables)) {
+		if err := b.defineTable(ctx, b.view.Tables[id], planned[id]); err != nil {
 			return "", err
 		}
 	}
-	if err := d.defineSchemaChanges(ctx); err != nil {
+	if err := b.defineSchemaChanges(ctx); err != nil {
 		return "", err
 	}
-	err = d.defineChanges(ctx)
-	return d.String() + "CREATE SCHEMA IF NOT EXISTS public;\nSET search_path = 'main,public';\n", err
-}
-
-func (d *definer) needs(view string) bool { return d.words == nil || d.words[view] }
-
-// ownSchema has the views that are about the archive as a whole.
-const ownSchema = ""
-
-func (d *definer) define(schema, name, sql string) {
-	// DuckDB has a use of its own for these names.
-	if slices.Contains([]string{"main", "memory", "temp", "system"}, schema) {
-		schema += "_"
+	if err := b.defineChanges(ctx); err != nil {
+		return "", err
 	}
-	fmt.Fprintf(
-		d,
-		"CREATE SCHEMA IF NOT EXISTS %s;\nCREATE OR REPLACE VIEW %[1]s.%s AS %s;\n",
-		identifier(cmp.Or(schema, "main")),
-		identifier(name),
-		sql,
-	)
+
+	b.sql.WriteString("CREATE SCHEMA IF NOT EXISTS public;\nSET search_path = 'main,public';\n")
+	return b.sql.String(), nil
 }
 
-// refuse defines a view that fails with a message, so that only the queries that use it do.
-// Every column fails too, or DuckDB could answer a filter without looking.
-func (d *definer) refuse(schema, name string, fields []parquet.Field, cause error) {
-	failure := "error(" + literal("waltrail: "+cause.Error()) + ")"
-	var columns []string
-	for _, f := range fields {
-		columns = append(
-			columns,
-			fmt.Sprintf(
-				"CASE WHEN %s THEN NULL::%s END AS %s",
-				failure,
-				viewsql.DuckDB.TypeName(f.Type),
-				identifier(f.Name),
-			),
-		)
+// newViewBuilder opens the archive's history, with the batches that are not compacted yet, and finds the cut.
+func newViewBuilder(ctx context.Context, archive store.Store, folder string, options Options) (*viewBuilder, error) {
+	b := &viewBuilder{Options: options, archive: archive, queryWords: wordsOf(options.SQL)}
+	// Hashing every view's files would be too slow, and on S3 it would mean downloading them whole for any query.
+	_, onS3 := archive.Bucket()
+	b.checksHashes = b.queryWords != nil && !onS3
+
+	var err error
+	if b.scratch, err = store.Open(ctx, folder); err != nil {
+		return nil, err
 	}
-	d.define(schema, name, fmt.Sprintf("SELECT %s WHERE %s", strings.Join(columns, ", "), failure))
+	if b.view, err = history.OpenView(ctx, archive); err != nil {
+		return nil, err
+	}
+	if err := b.view.Complete(ctx, b.scratch); err != nil {
+		return nil, err
+	}
+	if b.cut, err = state.FindCut(ctx, b.view, b.At); err != nil {
+		return nil, err
+	}
+	return b, nil
 }
 
-func (d *definer) defineChanges(ctx context.Context) error {
-	if !d.needs("changes") || d.view.Newest == 0 {
+// wordsOf returns a query's words in lower case, or nil if it may use views that it does not name.
+func wordsOf(query string) map[string]bool {
+	if query == "" || listsViews.MatchString(query) {
 		return nil
 	}
-	// A list rather than a pattern makes a missing batch an error, and leaves out expired ones that are not deleted yet.
-	var paths []string
-	for number := d.view.Floor; number <= d.view.Newest; number++ {
-		if d.checked {
-			if _, err := parquet.ReadBatch(ctx, d.archive, number); err != nil {
-				return err
-			}
-		}
-		paths = append(paths, d.archive.Location(store.Batches.Key(number)))
+	words := map[string]bool{}
+	for _, word := range sqlWord.FindAllString(strings.ToLower(query), -1) {
+		words[word] = true
 	}
-	sql := fmt.Sprintf("FROM read_parquet(%s, hive_partitioning = false)", pathList(paths))
-	if !d.At.IsZero() {
-		sql += fmt.Sprintf(" WHERE seq <= %d", d.cut.Seq)
-	}
-	d.define(ownSchema, "changes", sql)
-	return nil
+	return words
 }
 
-func (d *definer) defineTable(ctx context.Context, table *manifests.Table, planned state.Table) error {
+// needs reports whether the query may use the view with the given name.
+func (b *viewBuilder) needs(name string) bool {
+	return b.queryWords == nil || b.queryWords[name]
+}
+
+// define adds a view, and its schema.
+func (b *viewBuilder) define(schema, name, query string) {
+	if schema == archiveSchema {
+		schema = "main"
+	} else if slices.Contains(reservedSchemas, schema) {
+		schema += "_"
+	}
+	schema = viewsql.Identifier(schema)
+	fmt.Fprintf(&b.sql, "CREATE SCHEMA IF NOT EXISTS %s;\n", schema)
+	fmt.Fprintf(&b.sql, "CREATE OR REPLACE VIEW %s.%s AS %s;\n", schema, viewsql.Identifier(name), query)
+}
+
+// defineFailing adds a view that raises an error when it is read, so that only the queries that use it fail.
+// Each column raises the error too, or DuckDB could answer a filter on it without reading the view.
+func (b *viewBuilder) defineFailing(schema, name string, fields []parquet.Field, cause error) {
+	raise := "error(" + viewsql.Literal("waltrail: "+cause.Error()) + ")"
+	var columns []string
+	for _, field := range fields {
+		typeName := viewsql.DuckDB.TypeName(field.Type)
+		column := fmt.Sprintf("CASE WHEN %s THEN NULL::%s END AS %s", raise, typeName, viewsql.Identifier(field.Name))
+		columns = append(columns, column)
+	}
+	b.define(schema, name, fmt.Sprintf("SELECT %s WHERE %s", strings.Join(columns, ", "), raise))
+}
+
+// defineTable adds those of <table>, <table>_history and <table>_versions that are needed.
+// planned is the zero value for a table that did not exist at the cut, which has only a history.
+func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table, planned state.Table) error {
 	name := table.Name
-	if planned.Table != nil && d.needs(name.Name) {
-		if err := d.defineCurrent(ctx, table, planned); err != nil {
+	existsAtCut := planned.Table != nil
+	if existsAtCut && b.needs(name.Name) {
+		if err := b.defineCurrent(ctx, table, planned); err != nil {
 			return fmt.Errorf("work out table %s: %w", table.Source, err)
 		}
 	}
-	if !d.needs(name.Name+"_history") && !d.needs(name.Name+"_versions") {
+
+	needsVersions := b.needs(name.Name + "_versions")
+	if !needsVersions && !b.needs(name.Name+"_history") {
 		return nil
 	}
-	var paths []string
-	for _, file := range d.view.Files[table.ID] {
-		holder := d.view.StoreOf(file)
-		if d.checked {
-			if hash, _, err := store.HashObject(ctx, holder, file.Key); err != nil {
-				return store.Required(file.Key, err)
-			} else if hash != file.SHA256 {
-				return store.Damaged(file.Key, store.ErrAltered)
-			}
-		}
-		paths = append(paths, holder.Location(file.Key))
+	paths, err := b.historyPaths(ctx, table)
+	if err != nil {
+		return err
 	}
-	fields := append(plainFields(table.Fields), parquet.HistoryFields()...)
-	rows := readTyped(paths, fields, "")
-	d.define(
-		name.Schema,
-		name.Name+"_history",
-		fmt.Sprintf("SELECT %s FROM %s WHERE _seq <= %d", show(fields), rows, d.cut.Seq),
-	)
-	if planned.Table != nil && d.needs(name.Name+"_versions") {
-		// The rows of the copy that a moment builds on may lie behind it.
-		d.defineVersions(name, planned, fmt.Sprintf("(FROM %s WHERE _seq <= %d OR _op = 'r')", rows, d.cut.Seq))
+	fields := append(parquetFields(table.Fields), parquet.HistoryFields()...)
+	changes := readFields(paths, fields, "")
+	upToCut := fmt.Sprintf("SELECT %s FROM %s WHERE _seq <= %d", selectList(fields), changes, b.cut.Seq)
+	b.define(name.Schema, name.Name+"_history", upToCut)
+
+	if existsAtCut && needsVersions {
+		// A copy's rows are archived after its snapshot, so the copy that the cut builds on may have higher seqs.
+		withCopies := fmt.Sprintf("(FROM %s WHERE _seq <= %d OR _op = 'r')", changes, b.cut.Seq)
+		b.defineVersions(name, planned, withCopies)
 	}
 	return nil
 }
 
-func (d *definer) defineVersions(name change.Name, planned state.Table, history string) {
-	view, err := viewsql.Source{
-		Catalog: d.view.Catalog,
-		Table:   planned,
-		Dialect: viewsql.DuckDB,
-		History: history,
-	}.Versions()
+// historyPaths returns the locations of a table's history files.
+func (b *viewBuilder) historyPaths(ctx context.Context, table *manifests.Table) ([]string, error) {
+	var paths []string
+	for _, file := range b.view.Files[table.ID] {
+		files := b.view.StoreOf(file)
+		if b.checksHashes {
+			hash, _, err := store.HashObject(ctx, files, file.Key)
+			if err != nil {
+				return nil, store.Required(file.Key, err)
+			}
+			if hash != file.SHA256 {
+				return nil, store.Damaged(file.Key, store.ErrAltered)
+			}
+		}
+		paths = append(paths, files.Location(file.Key))
+	}
+	return paths, nil
+}
+
+// defineVersions adds <table>_versions, over a table expression that has the table's changes.
+func (b *viewBuilder) defineVersions(name change.Name, planned state.Table, changes string) {
+	source := viewsql.Source{Catalog: b.view.Catalog, Table: planned, Dialect: viewsql.DuckDB, History: changes}
+	viewName := name.Name + "_versions"
+	versions, err := source.Versions()
 	if err != nil {
-		d.refuse(
-			name.Schema,
-			name.Name+"_versions",
-			view.Columns,
-			fmt.Errorf("%s: %w; use %s_history", planned.Name, err, name.Name),
-		)
+		cause := fmt.Errorf("%s: %w; use %s_history", planned.Name, err, name.Name)
+		b.defineFailing(name.Schema, viewName, versions.Columns, cause)
 		return
 	}
-	d.define(name.Schema, name.Name+"_versions", fmt.Sprintf("SELECT %s FROM (%s)", show(view.Columns), view.SQL))
+	b.define(name.Schema, viewName, fmt.Sprintf("SELECT %s FROM (%s)", selectList(versions.Columns), versions.SQL))
 }
 
-func plainFields(fields []manifests.Field) (plain []parquet.Field) {
-	for _, field := range fields {
-		plain = append(plain, field.Field)
-	}
-	return plain
-}
-
-func (d *definer) defineSchemaChanges(ctx context.Context) error {
+// defineSchemaChanges adds the view schema_changes, over a file that it writes from the catalog.
+func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
 	const name = "schema_changes"
-	if !d.needs(name) {
+	const key = name + ".parquet"
+	if !b.needs(name) {
 		return nil
 	}
+
 	file, err := store.NewScratch()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := d.view.WriteSchemaLog(ctx, file, d.cut.Seq); err != nil {
+	if err := b.view.WriteSchemaLog(ctx, file, b.cut.Seq); err != nil {
 		return err
 	}
-	d.define(
-		ownSchema,
-		name,
-		"FROM "+readTyped([]string{d.scratch.Location(name + ".parquet")}, history.SchemaLogFields(), ""),
-	)
-	return d.scratch.Create(ctx, name+".parquet", file, nil)
+
+	paths := []string{b.scratch.Location(key)}
+	b.define(archiveSchema, name, "FROM "+readFields(paths, history.SchemaLogFields(), ""))
+	return b.scratch.Create(ctx, key, file, nil)
+}
+
+// defineChanges adds the view changes, over the batches that are still kept.
+func (b *viewBuilder) defineChanges(ctx context.Context) error {
+	const name = "changes"
+	if !b.needs(name) || b.view.Newest == 0 {
+		return nil
+	}
+
+	// A pattern would overlook a missing batch, and take in expired ones that are not deleted yet. A list does not.
+	var paths []string
+	for number := b.view.Floor; number <= b.view.Newest; number++ {
+		if b.checksHashes {
+			if _, err := parquet.ReadBatch(ctx, b.archive, number); err != nil {
+				return err
+			}
+		}
+		paths = append(paths, b.archive.Location(store.Batches.Key(number)))
+	}
+
+	query := "FROM " + readAsStored(paths...)
+	if !b.At.IsZero() {
+		query += fmt.Sprintf(" WHERE seq <= %d", b.cut.Seq)
+	}
+	b.define(archiveSchema, name, query)
+	return nil
 }

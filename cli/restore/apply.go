@@ -13,41 +13,70 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// errMisfit means that a table's changes cannot be applied one by one.
-var errMisfit = errors.New("the table must be filled afresh")
+// This file applies one table's changes to the target, for Follow. Each change is a DELETE of the old row and an INSERT
+// of the new one. That also covers rows that enter or leave --where, and identity columns, which no UPDATE may set.
 
-// So many statements, or bytes of values, go to the server at once.
-const batchStatements, batchBytes = 2000, 8 << 20
+// errNeedsRefill means that a table's changes cannot be applied one by one, or that the target's rows are not what
+// they should be. The table is then emptied and restored again.
+var errNeedsRefill = errors.New("the table must be filled afresh")
 
-// extensionOperators lets a key of an extension's type be compared.
-const extensionOperators = `SELECT set_config('search_path', string_agg(DISTINCT extnamespace::regnamespace::text, ', '), true) FROM pg_extension`
+// A batch of statements goes to the server once it has this many, or this many bytes of values.
+const (
+	maxBatchStatements = 2000
+	maxBatchBytes      = 8 << 20
+)
 
+// A key of an extension's type, such as citext, can be compared only with that extension's operators in the search
+// path. They are put there while a table's changes are applied.
+const (
+	searchExtensions = `
+SELECT set_config('search_path', string_agg(DISTINCT extnamespace::regnamespace::text, ', '), true) FROM pg_extension`
+	resetSearchPath = "SET LOCAL search_path = pg_catalog"
+)
+
+// applier applies the changes of one table.
 type applier struct {
 	*restorer
-	target  *target
-	readers map[int64]*state.Reader
+	// target is nil until the first change, so that a table with no changes is not locked.
+	target *target
+	// parts has the table or its partitions, by id. readers convert their archived rows to the table's columns.
 	parts   map[int64]*state.Part
+	readers map[int64]*state.Reader
 
-	batch *pgconn.Batch
-	// needed says of each statement in the batch whether it must find a row.
-	needed     []bool
-	size       int
+	batch      *pgconn.Batch
+	batchBytes int
+	// mustAffectRow says of each statement in the batch whether it has to change exactly one row.
+	mustAffectRow []bool
+	// parameters are those of the statement that is being written.
 	parameters [][]byte
 }
 
-// applyChanges brings a table from a place to the cut, and returns the number of its changes.
-func (r *restorer) applyChanges(ctx context.Context, table state.Table, from place) (count int64, err error) {
+// applyChanges brings a table from its stored progress up to the cut, and returns the number of its changes.
+func (r *restorer) applyChanges(ctx context.Context, table state.Table, from progress) (int64, error) {
 	a := &applier{
 		restorer: r,
-		readers:  map[int64]*state.Reader{},
 		parts:    map[int64]*state.Part{},
+		readers:  map[int64]*state.Reader{},
 		batch:    &pgconn.Batch{},
 	}
 	for _, part := range table.Parts {
 		a.parts[part.ID] = part
 		a.readers[part.ID] = state.NewReader(r.view.Descriptions.Describe, table.Table, part.Table)
 	}
-	err = r.view.Scan(ctx, table.ID, from.Seq+1, r.cut.Seq, func(c *change.Change) error {
+
+	count, err := a.applyAll(ctx, table, from)
+	transactionGoesOn := err == nil || errors.Is(err, errNeedsRefill)
+	if count > 0 && transactionGoesOn {
+		if _, err := r.tx.Exec(ctx, resetSearchPath); err != nil {
+			return 0, err
+		}
+	}
+	return count, err
+}
+
+func (a *applier) applyAll(ctx context.Context, table state.Table, from progress) (count int64, err error) {
+	err = a.view.Scan(ctx, table.ID, from.Seq+1, a.cut.Seq, func(c *change.Change) error {
+		// A copy counts only once it has ended, and then the table is refilled.
 		if c.CopyID != 0 || a.parts[c.Table.ID] == nil {
 			return nil
 		}
@@ -59,86 +88,108 @@ func (r *restorer) applyChanges(ctx context.Context, table state.Table, from pla
 		}
 		return a.apply(ctx, c)
 	})
-	if err == nil {
-		err = a.flush(ctx)
+	if err != nil {
+		return count, err
 	}
-	if count > 0 && (err == nil || errors.Is(err, errMisfit)) {
-		if _, err := r.tx.Exec(ctx, "SET LOCAL search_path = pg_catalog"); err != nil {
-			return 0, err
-		}
-	}
-	return count, err
+	return count, a.flush(ctx)
 }
 
-func (a *applier) begin(ctx context.Context, table state.Table, from place) (err error) {
+// begin locks the target's table, and checks that it is still the one that was filled.
+func (a *applier) begin(ctx context.Context, table state.Table, from progress) (err error) {
 	if a.target, err = a.prepare(ctx, table); err != nil {
 		return err
 	}
-	if a.target.oid != from.Target {
-		return errMisfit
+	if a.target.oid != from.TargetOID {
+		return errNeedsRefill
 	}
-	_, err = a.tx.Exec(ctx, extensionOperators)
+	_, err = a.tx.Exec(ctx, searchExtensions)
 	return err
 }
 
+// apply queues the statements for one change.
 func (a *applier) apply(ctx context.Context, c *change.Change) error {
-	t := a.target
 	part := a.parts[c.Table.ID]
-	// A partition's key need not be unique in the whole table.
-	ambiguous := c.Op != change.Insert && part.Apply == change.Keyed && t.Partitioned &&
-		(len(t.PrimaryKey) == 0 || !slices.Equal(t.PrimaryKey, part.Key))
-	if c.Op == change.Truncate || ambiguous || !state.SameKeys(c.Table, part.Table) {
-		return errMisfit
+	if !a.canApply(c, part) {
+		return errNeedsRefill
 	}
-	project := func(image change.Row) change.Row {
-		return slices.Clone(a.readers[part.ID].Project(c.Table.SchemaID, image))
-	}
-	old := project(c.Before)
-	row := project(c.After)
+
+	// A reader reuses its row, so each image is cloned.
+	reader := a.readers[part.ID]
+	oldRow := slices.Clone(reader.Project(c.Table.SchemaID, c.Before))
+	newRow := slices.Clone(reader.Project(c.Table.SchemaID, c.After))
 	if len(c.Before) == 0 {
-		old = slices.Clone(row)
+		// The key has not changed.
+		oldRow = slices.Clone(newRow)
 	}
-	stays := c.Op != change.Delete && t.matcher.Takes(row)
-	if c.Op != change.Delete && !t.matcher.Decides(row) {
-		return errMisfit
+
+	source := a.target.source
+	if c.Op != change.Delete && !source.filter.Decides(newRow) {
+		return errNeedsRefill
 	}
-	if err := errors.Join(t.reveal(old), t.reveal(row)); err != nil {
+	keepsRow := c.Op != change.Delete && source.filter.Takes(newRow)
+	oldErr := source.decrypt(oldRow)
+	newErr := source.decrypt(newRow)
+	if err := errors.Join(oldErr, newErr); err != nil {
 		return err
 	}
-	keyed := *t.Table.Table
-	keyed.Apply = part.Apply
-	keyed.Key = part.Key
-	sql := rowsql.Table{Table: &keyed, Value: a.parameter}
-	if stays && slices.ContainsFunc(t.positions, func(i int) bool { return row[i].Presence == change.Absent }) {
+
+	// The statements name the whole table, but find a row as its partition does.
+	schema := *a.target.Table.Table
+	schema.Apply = part.Apply
+	schema.Key = part.Key
+	sql := rowsql.Table{Table: &schema, Value: a.addParameter}
+	positions := a.target.positions
+
+	if keepsRow && lacksValues(newRow, positions) {
+		// Unchanged TOAST values can only come from the target's old row.
 		if c.Op == change.Insert {
-			return errMisfit
+			return errNeedsRefill
 		}
-		return a.queue(ctx, sql.Replace(sql.Where(old, nil), row, t.positions), true)
+		return a.queue(ctx, sql.Replace(sql.Where(oldRow, nil), newRow, positions), true)
 	}
 	if c.Op != change.Insert {
-		if err := a.queue(ctx, sql.Delete(sql.Where(old, nil)), len(t.matcher) == 0); err != nil {
+		// With --where, the old row may never have been in the target.
+		mustExist := len(source.filter) == 0
+		if err := a.queue(ctx, sql.Delete(sql.Where(oldRow, nil)), mustExist); err != nil {
 			return err
 		}
 	}
-	if !stays {
+	if !keepsRow {
 		return nil
 	}
-	return a.queue(ctx, sql.Insert(row, t.positions), true)
+	return a.queue(ctx, sql.Insert(newRow, positions), true)
 }
 
-func (a *applier) parameter(value change.Value) string {
+// canApply reports whether a change is about one row that can be found in the target.
+func (a *applier) canApply(c *change.Change, part *state.Part) bool {
+	// A partition's key need not be unique in the whole table, unless it is the table's primary key.
+	t := a.target
+	keyIsPrimary := len(t.PrimaryKey) > 0 && slices.Equal(t.PrimaryKey, part.Key)
+	findsByKey := c.Op != change.Insert && part.Apply == change.Keyed
+	ambiguous := findsByKey && t.Partitioned && !keyIsPrimary
+	return c.Op != change.Truncate && !ambiguous && state.SameKeys(c.Table, part.Table)
+}
+
+func lacksValues(row change.Row, positions []int) bool {
+	return slices.ContainsFunc(positions, func(position int) bool {
+		return row[position].Presence == change.Absent
+	})
+}
+
+// addParameter adds a value to the parameters of the statement that is being written, and returns its placeholder.
+func (a *applier) addParameter(value change.Value) string {
+	// nil is sent as NULL, so an empty text must not be nil.
 	var text []byte
 	if value.Presence == change.Present {
 		text = append([]byte{}, value.Text...)
 	}
 	a.parameters = append(a.parameters, text)
-	a.size += len(text)
+	a.batchBytes += len(text)
 	return fmt.Sprint("$", len(a.parameters))
 }
 
-// queue takes the parameters that were made for the statement.
-func (a *applier) queue(ctx context.Context, sql string, needsRow bool) error {
-	// A table with no key has a statement for each pattern of NULLs, so those are not kept.
+// queue adds a statement to the batch, with the parameters that were added for it, and sends the batch if it is full.
+func (a *applier) queue(ctx context.Context, sql string, mustAffectRow bool) error {
 	if a.target.Apply == change.Keyed {
 		prepared, err := a.tx.Prepare(ctx, sql, sql)
 		if err != nil {
@@ -146,28 +197,36 @@ func (a *applier) queue(ctx context.Context, sql string, needsRow bool) error {
 		}
 		a.batch.ExecPrepared(prepared.Name, a.parameters, nil, nil)
 	} else {
+		// A table with no key has another statement for each pattern of NULLs, which are too many to prepare.
 		a.batch.ExecParams(sql, a.parameters, nil, nil, nil)
 	}
-	a.needed = append(a.needed, needsRow)
+	a.mustAffectRow = append(a.mustAffectRow, mustAffectRow)
 	a.parameters = nil
-	if len(a.needed) < batchStatements && a.size < batchBytes {
+
+	if len(a.mustAffectRow) < maxBatchStatements && a.batchBytes < maxBatchBytes {
 		return nil
 	}
 	return a.flush(ctx)
 }
 
+// flush sends the batch, and checks that its statements found their rows.
 func (a *applier) flush(ctx context.Context) error {
-	if len(a.needed) == 0 {
+	mustAffectRow := a.mustAffectRow
+	if len(mustAffectRow) == 0 {
 		return nil
 	}
 	results, err := a.tx.Conn().PgConn().ExecBatch(ctx, a.batch).ReadAll()
-	for i := 0; err == nil && i < len(results); i++ {
-		if a.needed[i] && results[i].CommandTag.RowsAffected() != 1 {
-			err = errMisfit
+	a.batch = &pgconn.Batch{}
+	a.batchBytes = 0
+	a.mustAffectRow = nil
+	if err != nil {
+		return err
+	}
+
+	for i, result := range results {
+		if mustAffectRow[i] && result.CommandTag.RowsAffected() != 1 {
+			return errNeedsRefill
 		}
 	}
-	a.batch = &pgconn.Batch{}
-	a.needed = nil
-	a.size = 0
-	return err
+	return nil
 }

@@ -12,8 +12,28 @@ import (
 	"github.com/waltrail/waltrail/tables/rowstore"
 )
 
-// copyRows sends a table's rows as the text that the source gave them, and returns their number.
+const copyBufferSize = 64 << 10
+
+// copyRows sends a table's rows with COPY, in the text that the source gave them, and returns their number.
 func (r *restorer) copyRows(ctx context.Context, t *target, rows *rowstore.Store) (int64, error) {
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := r.writeCopyData(ctx, writer, t, rows)
+		writer.CloseWithError(err)
+		written <- err
+	}()
+
+	tag, copyErr := r.tx.Conn().PgConn().CopyFrom(ctx, reader, copyStatement(t))
+	// If the server has refused a row, this stops the writer. If the writer failed first, its error is the cause.
+	_ = reader.Close()
+	if writeErr := <-written; writeErr != nil && !errors.Is(writeErr, io.ErrClosedPipe) {
+		return 0, writeErr
+	}
+	return tag.RowsAffected(), copyErr
+}
+
+func copyStatement(t *target) string {
 	statement := "COPY " + pgconnect.Table(t.Name)
 	if len(t.positions) > 0 {
 		var names []string
@@ -22,34 +42,29 @@ func (r *restorer) copyRows(ctx context.Context, t *target, rows *rowstore.Store
 		}
 		statement += " (" + strings.Join(names, ", ") + ")"
 	}
-	reader, writer := io.Pipe()
-	produced := make(chan error, 1)
-	go func() {
-		buffered := bufio.NewWriterSize(writer, 64<<10)
-		var line []byte
-		err := t.rows(ctx, rows, r.cut, func(row change.Row) error {
-			line = appendLine(line[:0], row, t.positions)
-			_, err := buffered.Write(line)
-			return err
-		})
-		if err == nil {
-			err = buffered.Flush()
-		}
-		writer.CloseWithError(err)
-		produced <- err
-	}()
-	tag, err := r.tx.Conn().PgConn().CopyFrom(ctx, reader, statement+" FROM STDIN")
-	_ = reader.Close()
-	if cause := <-produced; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
-		return 0, cause
-	}
-	return tag.RowsAffected(), err
+	return statement + " FROM STDIN"
 }
 
-var escapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
+func (r *restorer) writeCopyData(ctx context.Context, to io.Writer, t *target, rows *rowstore.Store) error {
+	buffered := bufio.NewWriterSize(to, copyBufferSize)
+	var line []byte
+	err := t.source.eachRow(ctx, rows, r.cut, func(row change.Row) error {
+		line = appendCopyLine(line[:0], row, t.positions)
+		_, err := buffered.Write(line)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
 
-// appendLine writes a row in COPY's text format. A value is absent only in a stale table that was forced.
-func appendLine(line []byte, row change.Row, positions []int) []byte {
+// copyEscapes has, for each byte that COPY's text format escapes, the letter that follows the backslash.
+var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
+
+// appendCopyLine appends a row's values at the given positions, in COPY's text format.
+// An absent value becomes NULL. There are such values only in a stale table that is restored with --force.
+func appendCopyLine(line []byte, row change.Row, positions []int) []byte {
 	for i, position := range positions {
 		if i > 0 {
 			line = append(line, '\t')
@@ -58,11 +73,11 @@ func appendLine(line []byte, row change.Row, positions []int) []byte {
 			line = append(line, `\N`...)
 		}
 		for _, b := range row[position].Text {
-			if escaped := escapes[b]; escaped != 0 {
-				line = append(line, '\\')
-				b = escaped
+			if letter := copyEscapes[b]; letter != 0 {
+				line = append(line, '\\', letter)
+			} else {
+				line = append(line, b)
 			}
-			line = append(line, b)
 		}
 	}
 	return append(line, '\n')

@@ -15,52 +15,62 @@ import (
 // copyColumn finds the column in the context of an error in COPY, which goes on to quote the value.
 var copyColumn = regexp.MustCompile(`^COPY [^:]*, line \d+, column ([^:]+):`)
 
-// explain rewords the target's errors, because many of its messages quote row values.
+// explain rewords an error of the target's server, and adds the next step. Any other error, or nil, is returned as it
+// is. Many of the server's messages quote row values, so only those that cannot are passed on.
 func explain(action string, err error) error {
-	var server *pgconn.PgError
-	if !errors.As(err, &server) {
+	server, fromServer := errors.AsType[*pgconn.PgError](err)
+	if !fromServer {
 		return err
 	}
-	var about []string
-	if match := copyColumn.FindStringSubmatch(server.Where); match != nil {
-		server.ColumnName = match[1]
+
+	mayPass := pgerrcode.IsOperatorIntervention(server.Code) ||
+		pgerrcode.IsTransactionRollback(server.Code) ||
+		pgerrcode.IsConnectionException(server.Code)
+	if mayPass {
+		return problem.Temporary("try again", fmt.Errorf("%s: %s", action, server.Message))
 	}
-	for _, part := range [][2]string{{"table", server.TableName}, {"column", server.ColumnName}, {"constraint", server.ConstraintName}} {
-		if part[1] != "" {
-			about = append(about, fmt.Sprintf("%s %q", part[0], part[1]))
-		}
-	}
-	cause := "the target refused it"
-	fix := "the target's log has the details"
+	cause, fix := diagnose(server)
+	return problem.Newf(fix+"; nothing was restored", "%s: %s (%s)", action, cause, locate(server))
+}
+
+// diagnose returns the cause of an error that trying again will not remove, and what to do about it.
+func diagnose(server *pgconn.PgError) (cause, fix string) {
+	const matchSchema = "give the target the schema that the source had at that moment"
 	switch code := server.Code; {
 	case code == pgerrcode.ForeignKeyViolation:
-		cause = "rows refer to rows that are not there"
-		fix = "restore the table that they refer to as well, or drop that constraint in the target"
+		return "rows refer to rows that are not there",
+			"restore the table that they refer to as well, or drop that constraint in the target"
 	case code == pgerrcode.InsufficientPrivilege:
-		cause = server.Message
-		fix = "connect as the tables' owner, with CREATE on the database if tables are missing"
+		return server.Message, "connect as the tables' owner, with CREATE on the database if tables are missing"
 	case code == pgerrcode.OutOfMemory:
-		cause = server.Message
-		fix = "raise max_locks_per_transaction, or restore a part at a time with --table"
+		return server.Message, "raise max_locks_per_transaction, or restore a part at a time with --table"
 	case code == pgerrcode.DiskFull:
-		cause = server.Message
-		fix = "free space on the target"
-	case pgerrcode.IsOperatorIntervention(code),
-		pgerrcode.IsTransactionRollback(code),
-		pgerrcode.IsConnectionException(code):
-		return problem.Temporary("try again", fmt.Errorf("%s: %s", action, server.Message))
+		return server.Message, "free space on the target"
 	case pgerrcode.IsDataException(code):
-		cause = "a value does not fit the target's type or encoding"
-		fix = "give the target the schema that the source had at that moment"
+		return "a value does not fit the target's type or encoding", matchSchema
 	case pgerrcode.IsIntegrityConstraintViolation(code):
-		cause = "a row breaks a constraint or has no partition"
-		fix = "give the target the schema that the source had at that moment"
+		return "a row breaks a constraint or has no partition", matchSchema
 	}
-	return problem.Newf(
-		fix+"; nothing was restored",
-		"%s: %s (%s)",
-		action,
-		cause,
-		strings.Join(append(about, "SQLSTATE "+server.Code), ", "),
-	)
+	return "the target refused it", "the target's log has the details"
+}
+
+// locate lists the table, column and constraint that an error names, and its SQLSTATE.
+func locate(server *pgconn.PgError) string {
+	column := server.ColumnName
+	if match := copyColumn.FindStringSubmatch(server.Where); match != nil {
+		column = match[1]
+	}
+
+	var parts []string
+	if server.TableName != "" {
+		parts = append(parts, fmt.Sprintf("table %q", server.TableName))
+	}
+	if column != "" {
+		parts = append(parts, fmt.Sprintf("column %q", column))
+	}
+	if server.ConstraintName != "" {
+		parts = append(parts, fmt.Sprintf("constraint %q", server.ConstraintName))
+	}
+	parts = append(parts, "SQLSTATE "+server.Code)
+	return strings.Join(parts, ", ")
 }

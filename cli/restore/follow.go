@@ -20,66 +20,100 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
+// Follow works in rounds. Each round brings every table up to the archive's end, in one transaction of the target.
+// Where it can, it applies the table's new changes (apply.go). Where it cannot, as at the start or after a truncate, it
+// refills the table as Run would. Each table's progress is stored in that same transaction (progress.go), so a
+// follower can be killed at any moment.
+
 const (
-	followInterval = 500 * time.Millisecond
-	retryInterval  = 3 * time.Second
-	sequencesEvery = time.Minute
+	pollInterval  = 500 * time.Millisecond
+	retryInterval = 3 * time.Second
+	// sequenceInterval is the time between updates of the sequences, which read each table's highest values.
+	sequenceInterval = time.Minute
 )
 
-// Follow restores the archive's end, and then applies each later commit until ctx ends, or with once until it has caught up.
-// Its place is stored in the target, in the same transaction as the rows.
+// Follow restores the archive's end, and then applies each later commit until ctx ends.
+// With once, it returns as soon as it has caught up.
 func Follow(ctx context.Context, archive store.Store, options Options, once bool) (Result, error) {
-	f := &follower{Options: options, archive: archive, once: once, tables: map[int64]Table{}, removeView: func() {}}
+	f := &follower{Options: options, archive: archive, once: once, tables: map[int64]Table{}}
 	defer f.close()
 	for ctx.Err() == nil {
-		pause := followInterval
 		err := f.round(ctx)
-		switch {
-		case ctx.Err() != nil:
-		case err == nil && once:
-			return f.result(ctx)
-		case err != nil && (once || f.seq == 0 || problem.IsPermanent(err) && !errors.Is(err, store.ErrNotFound)):
-			return Result{}, err
-		case err != nil:
-			f.Logger.Warn("following failed, and goes on shortly", "error", err)
-			pause = retryInterval
-			f.close()
+		if ctx.Err() != nil {
+			break
 		}
+
+		pause := pollInterval
+		if err != nil {
+			if !f.shouldRetry(err) {
+				return Result{}, err
+			}
+			f.Logger.Warn("following failed, and goes on shortly", "error", err)
+			f.close()
+			pause = retryInterval
+		} else if once {
+			return f.finish(ctx)
+		}
+
 		select {
 		case <-ctx.Done():
 		case <-time.After(pause):
 		}
 	}
-	return f.result(context.WithoutCancel(ctx))
+	return f.finish(context.WithoutCancel(ctx))
 }
 
+// follower is what Follow keeps between rounds.
 type follower struct {
 	Options
 	archive store.Store
 	once    bool
 
+	// conn and view are nil until a round opens them, and after a failure. removeView deletes the view's scratch files.
 	conn       *pgx.Conn
 	view       *history.View
 	removeView func()
-	// seq is what this process last committed, and waiting why it does not go on.
-	seq     int64
-	waiting string
-	tables  map[int64]Table
-	// unsequenced has the tables that were written since their sequences were last set.
-	unsequenced []uint32
-	sequencedAt time.Time
+
+	// seq is the cut that this process last committed, or 0 before its first commit.
+	seq int64
+	// waitReason is the last reason that was logged for not going on, so that it is logged only once.
+	waitReason string
+	// tables has the result so far, by table id.
+	tables map[int64]Table
+
+	// sequencesDue has the oids of the tables that were written since sequencesSetAt.
+	sequencesDue   []uint32
+	sequencesSetAt time.Time
 }
 
+func (f *follower) hasCommitted() bool { return f.seq != 0 }
+
+// shouldRetry reports whether to go on after a round has failed. Before the first commit, a failure is most likely a
+// wrong setting. A missing file may just have been merged into another, which a new view will list.
+func (f *follower) shouldRetry(err error) bool {
+	if f.once || !f.hasCommitted() {
+		return false
+	}
+	return !problem.IsPermanent(err) || errors.Is(err, store.ErrNotFound)
+}
+
+// close drops the connection and the view. The next round opens them again.
 func (f *follower) close() {
 	if f.conn != nil {
 		_ = f.conn.Close(context.Background())
+		f.conn = nil
 	}
-	f.removeView()
-	f.conn = nil
-	f.view = nil
-	f.removeView = func() {}
+	f.closeView()
 }
 
+func (f *follower) closeView() {
+	if f.view != nil {
+		f.removeView()
+		f.view = nil
+	}
+}
+
+// connect connects to the target, unless the connection is still open.
 func (f *follower) connect(ctx context.Context) (err error) {
 	if f.conn != nil && !f.conn.IsClosed() {
 		return nil
@@ -87,13 +121,10 @@ func (f *follower) connect(ctx context.Context) (err error) {
 	if f.conn, err = pgx.ConnectConfig(ctx, f.Target); err != nil {
 		return pgconnect.Explain(err, "--to")
 	}
-	// The rows have been through the source's triggers and foreign keys.
-	if _, err = f.conn.Exec(
-		ctx,
-		"SET session_replication_role = replica",
-	); pgconnect.Code(
-		err,
-	) == pgerrcode.InsufficientPrivilege {
+
+	// This turns triggers and foreign keys off. The rows have been through them in the source.
+	_, err = f.conn.Exec(ctx, "SET session_replication_role = replica")
+	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		return problem.Newf(
 			"connect as a superuser, or GRANT SET ON PARAMETER session_replication_role",
 			"--follow must keep the target's triggers from firing",
@@ -102,29 +133,37 @@ func (f *follower) connect(ctx context.Context) (err error) {
 	return err
 }
 
-func (f *follower) refresh(ctx context.Context) error {
+// refreshView brings the view up to the archive's end. If it cannot be advanced that far, a new one is opened.
+func (f *follower) refreshView(ctx context.Context) error {
 	if f.view != nil {
-		if current, err := f.view.Advance(ctx); current || err != nil {
+		upToDate, err := f.view.Advance(ctx)
+		if err != nil {
 			return err
 		}
+		if upToDate {
+			return nil
+		}
 	}
-	view, remove, err := history.OpenComplete(ctx, f.archive)
-	if err == nil {
-		f.removeView()
-		f.view = view
-		f.removeView = remove
+
+	view, removeView, err := history.OpenComplete(ctx, f.archive)
+	if err != nil {
+		return err
 	}
-	return err
+	f.closeView()
+	f.view = view
+	f.removeView = removeView
+	return nil
 }
 
+// round brings the target up to the archive's end, if that has moved.
 func (f *follower) round(ctx context.Context) error {
 	if err := f.connect(ctx); err != nil {
 		return err
 	}
-	if err := f.refresh(ctx); err != nil {
+	if err := f.refreshView(ctx); err != nil {
 		return err
 	}
-	if time.Since(f.sequencedAt) >= sequencesEvery {
+	if time.Since(f.sequencesSetAt) >= sequenceInterval {
 		if err := f.setSequences(ctx); err != nil {
 			return err
 		}
@@ -132,143 +171,86 @@ func (f *follower) round(ctx context.Context) error {
 	if kind := f.view.Source.Kind; kind != string(change.Postgres) {
 		return problem.Newf(
 			"leave it out, or use `waltrail forward`",
-			"--follow is for PostgreSQL, and the archive is of %s",
-			kind,
+			"--follow is for PostgreSQL, and the archive is of %s", kind,
 		)
 	}
+
 	cut := state.Cut{Seq: f.view.Head.CompleteSeq}
 	options := f.Options
-	if f.seq != 0 {
+	if f.hasCommitted() {
+		if cut.Seq == f.seq {
+			return nil
+		}
+		// The first round has given the warnings about the tables, and each round would repeat them.
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
-	if cut.Seq == f.seq && f.seq != 0 {
-		return nil
-	}
-	tables, err := choose(f.view, cut, options)
+
+	tables, err := chooseTables(f.view, cut, options)
 	if errors.Is(err, errStale) && !f.once {
-		if f.waiting != err.Error() {
-			f.Logger.Warn("waiting for a table's copy", "reason", errors.Unwrap(err))
-		}
-		f.waiting = err.Error()
+		f.logWaiting(err)
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	var written map[int64]Table
-	err = pgx.BeginFunc(ctx, f.conn, func(tx pgx.Tx) (err error) {
-		written, err = f.catchUp(
-			ctx,
-			&restorer{Options: options, tx: tx, view: f.view, cut: cut, replaces: map[uint32]bool{}},
-			tables,
-		)
-		return err
+	return f.commit(ctx, &restorer{Options: options, view: f.view, cut: cut, refillable: map[uint32]bool{}}, tables)
+}
+
+// logWaiting logs that a stale table holds the follower up. It leaves out the error's next step, which is for Run.
+func (f *follower) logWaiting(stale error) {
+	if f.waitReason != stale.Error() {
+		f.Logger.Warn("waiting for a table's copy", "reason", errors.Unwrap(stale))
+	}
+	f.waitReason = stale.Error()
+}
+
+// commit brings the tables up to the restorer's cut, in one transaction.
+func (f *follower) commit(ctx context.Context, r *restorer, tables []state.Table) error {
+	work := &catchUp{follower: f, restorer: r, results: map[int64]Table{}, advanced: map[int64]progress{}}
+	err := pgx.BeginFunc(ctx, f.conn, func(tx pgx.Tx) error {
+		r.tx = tx
+		return work.run(ctx, tables)
 	})
 	if err != nil {
 		return explain("commit", err)
 	}
-	maps.Copy(f.tables, written)
-	if f.seq == 0 {
-		f.Logger.Info("following", "seq", cut.Seq, "last_commit", f.view.Head.CompleteTime)
+
+	maps.Copy(f.tables, work.results)
+	if !f.hasCommitted() {
+		f.Logger.Info("following", "seq", r.cut.Seq, "last_commit", f.view.Head.CompleteTime)
 	}
-	f.seq = cut.Seq
-	f.waiting = ""
+	f.seq = r.cut.Seq
+	f.waitReason = ""
 	return nil
 }
 
-// catchUp applies the changes of each table, and fills afresh those for which that is not enough.
-func (f *follower) catchUp(ctx context.Context, r *restorer, tables []state.Table) (map[int64]Table, error) {
-	places, err := r.lockPlaces(ctx)
-	if err != nil {
-		return nil, explain("read the place in "+placeTable, err)
-	}
-	written := map[int64]Table{}
-	moved := map[int64]place{}
-	var afresh []state.Table
-	for _, table := range tables {
-		was, known := places[table.ID]
-		if known && was.Seq > r.cut.Seq {
-			// Another follower has seen more of the archive.
-			return written, nil
-		}
-		now := r.placeOf(table, was.Target)
-		if known && was.Filter != now.Filter {
-			return nil, problem.Newf(
-				"give the same flags, or another database",
-				"table %s was filled with another --where, whose rows would be lost",
-				table.Name,
-			)
-		}
-		r.replaces[was.Target] = known
-		if !known || !was.leadsTo(now, table) {
-			afresh = append(afresh, table)
-			continue
-		}
-		count, err := r.applyChanges(ctx, table, was)
-		if errors.Is(err, errMisfit) {
-			afresh = append(afresh, table)
-			continue
-		} else if err != nil {
-			return nil, explain("apply the changes of "+table.Name.String(), err)
-		}
-		if count > 0 || len(now.Bases) != len(was.Bases) {
-			moved[table.ID] = now
-		}
-		if !slices.Contains(f.unsequenced, was.Target) && (count > 0 || f.seq == 0) {
-			f.unsequenced = append(f.unsequenced, was.Target)
-		}
-		written[table.ID] = Table{
-			Name:       table.Name,
-			Rows:       f.tables[table.ID].Rows + count,
-			Created:    f.tables[table.ID].Created,
-			InsertOnly: table.InsertOnly(),
-			Stale:      table.Stale(),
-		}
-	}
-	if len(afresh) > 0 {
-		r.Logger = f.Logger
-		// Statements that were prepared for a table's old types must go.
-		if err := f.conn.DeallocateAll(ctx); err != nil {
-			return nil, err
-		}
-		targets, restored, err := r.restore(ctx, afresh)
-		if err != nil {
-			return nil, err
-		}
-		for i, t := range targets {
-			moved[t.ID], written[t.ID] = r.placeOf(afresh[i], t.oid), restored[i]
-			if r.replaces[t.oid] {
-				f.Logger.Info("a table is filled afresh", "table", t.Name.String())
-			}
-		}
-	}
-	return written, r.savePlaces(ctx, moved)
-}
-
+// setSequences moves the sequences past the values in the tables that were written since the last time.
 func (f *follower) setSequences(ctx context.Context) error {
-	f.sequencedAt = time.Now()
-	if len(f.unsequenced) == 0 {
+	f.sequencesSetAt = time.Now()
+	if len(f.sequencesDue) == 0 {
 		return nil
 	}
 	err := pgx.BeginFunc(ctx, f.conn, func(tx pgx.Tx) error {
-		set, err := (&restorer{tx: tx}).planSequences(ctx, f.unsequenced)
-		if err == nil {
-			err = set()
+		updates, err := planSequenceUpdates(ctx, tx, f.sequencesDue)
+		if err != nil {
+			return err
 		}
-		return err
+		return tx.SendBatch(ctx, updates).Close()
 	})
 	if err != nil {
 		return fmt.Errorf("set the sequences: %w", err)
 	}
-	f.unsequenced = nil
+	f.sequencesDue = nil
 	return nil
 }
 
-func (f *follower) result(ctx context.Context) (Result, error) {
+// finish sets the sequences that are still due, and returns what this process has restored.
+func (f *follower) finish(ctx context.Context) (Result, error) {
 	result := Result{Seq: f.seq}
 	for _, id := range slices.Sorted(maps.Keys(f.tables)) {
 		result.Tables = append(result.Tables, f.tables[id])
 	}
-	if len(f.unsequenced) == 0 {
+	if len(f.sequencesDue) == 0 {
 		return result, nil
 	}
 	if err := f.connect(ctx); err != nil {

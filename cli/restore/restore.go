@@ -1,12 +1,12 @@
-// Package restore fills a database's empty tables with an archive's state at a moment.
+// Package restore fills a database's empty tables with the rows that an archive's source had at some moment.
+// The restore command calls Run for a PostgreSQL target, Follow to keep such a target up to date, and Load for any
+// other kind. Each takes Options and returns a Result.
 package restore
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,16 +25,19 @@ import (
 
 // Options say what to restore, and where.
 type Options struct {
-	// Target is for Run and Follow.
+	// Target is the PostgreSQL database of Run and Follow. Load does not use it.
 	Target *pgx.ConnConfig
-	At     moment.Moment
-	// Tables is empty for all of them.
+	// At is the moment to restore. The zero value is the archive's end.
+	At moment.Moment
+	// Tables chooses the tables, and is empty for all of them.
 	Tables tablefilter.Patterns
-	// Where applies to every table but those in Whole.
+	// Where chooses the rows of every table but those in Whole.
 	Where rowfilter.Filter
 	Whole tablefilter.Patterns
-	Keys  *mask.Keyring
-	// Force restores tables that are stale at that moment, values that cannot be decrypted, and into columns of other types.
+	// Keys decrypt encrypted columns, and let Where match masked ones.
+	Keys *mask.Keyring
+	// Force accepts tables that are stale at that moment, values that cannot be decrypted,
+	// and target columns of other types.
 	Force  bool
 	Logger *slog.Logger
 }
@@ -49,21 +52,38 @@ type Result struct {
 // Table is one restored table.
 type Table struct {
 	change.Name
-	Rows       int64  `json:"rows"`
-	Created    bool   `json:"created"`
-	InsertOnly bool   `json:"insert_only"`
-	Stale      string `json:"stale,omitempty"`
+	// Rows counts the rows that were written. Follow adds the changes that it has applied since.
+	Rows int64 `json:"rows"`
+	// Created means that the target did not have the table.
+	Created bool `json:"created"`
+	// InsertOnly means that the source's updates and deletes are not reflected.
+	InsertOnly bool `json:"insert_only"`
+	// Stale says why the rows may be wrong. Such a table is restored only with Force.
+	Stale string `json:"stale,omitempty"`
 }
 
-// Run restores in one transaction: after an error the target is as it was.
+// restorer restores the state at one cut.
+type restorer struct {
+	Options
+	view *history.View
+	cut  state.Cut
+	// tx is the target's transaction. It is nil for Load.
+	tx pgx.Tx
+	// refillable has the oids of the target's tables that Follow filled earlier, and whose rows it may delete.
+	refillable map[uint32]bool
+}
+
+// Run restores into PostgreSQL in one transaction: after an error the target is as it was.
 func Run(ctx context.Context, archive store.Store, options Options) (Result, error) {
 	conn, err := pgx.ConnectConfig(ctx, options.Target)
 	if err != nil {
 		return Result{}, pgconnect.Explain(err, "--to")
 	}
 	defer conn.Close(context.WithoutCancel(ctx))
-	return planned(ctx, archive, options, func(r *restorer, tables []state.Table) (restored []Table, err error) {
-		err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
+
+	return withChosenTables(ctx, archive, options, func(r *restorer, tables []state.Table) ([]Table, error) {
+		var restored []Table
+		err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
 			r.tx = tx
 			_, restored, err = r.restore(ctx, tables)
 			return err
@@ -72,111 +92,42 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 	})
 }
 
-// planned passes an action the tables to restore.
-func planned(
+// withChosenTables opens the archive's history at the moment asked for, and calls write with the tables to restore.
+func withChosenTables(
 	ctx context.Context,
 	archive store.Store,
 	options Options,
-	action func(*restorer, []state.Table) ([]Table, error),
+	write func(*restorer, []state.Table) ([]Table, error),
 ) (Result, error) {
-	view, remove, err := history.OpenComplete(ctx, archive)
+	view, removeView, err := history.OpenComplete(ctx, archive)
 	if err != nil {
 		return Result{}, err
 	}
-	defer remove()
+	defer removeView()
+
 	cut, err := state.FindCut(ctx, view, options.At)
 	if err != nil {
 		return Result{}, err
 	}
-	tables, err := choose(view, cut, options)
+	tables, err := chooseTables(view, cut, options)
 	if err != nil {
 		return Result{}, err
 	}
-	restored, err := action(&restorer{Options: options, view: view, cut: cut}, tables)
+	restored, err := write(&restorer{Options: options, view: view, cut: cut}, tables)
 	return Result{Seq: cut.Seq, Tables: restored}, err
 }
 
-var errStale = errors.New("stale")
-
-func choose(view *history.View, cut state.Cut, options Options) ([]state.Table, error) {
-	tables := state.Plan(view.Catalog, cut)
-	if len(tables) == 0 {
-		if len(view.Events) > 0 && view.Events[0].Seq > cut.Seq {
-			return nil, problem.Newf(
-				"give a later --at",
-				"the archive has nothing at %s: it begins at %s",
-				cut,
-				view.Events[0].Time.Format(time.RFC3339Nano),
-			)
-		}
-		return nil, problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
-	}
-	for _, pattern := range slices.Concat(options.Tables, options.Whole) {
-		if !slices.ContainsFunc(tables, func(t state.Table) bool { return pattern.Matches(t.Name) }) {
-			return nil, problem.Newf(
-				"use the name that it had then; a partition is restored with its root",
-				"no table matches %q at %s",
-				pattern,
-				cut,
-			)
-		}
-	}
-	tables = slices.DeleteFunc(
-		tables,
-		func(t state.Table) bool { return len(options.Tables) > 0 && !options.Tables.Match(t.Name) },
-	)
-	if !cut.IsZero() && cut.Compare(view.Head.CompleteTime, view.Head.EndLSN) > 0 {
-		options.Logger.Warn(
-			"the archive ends before that moment, so the rows are as of its last commit",
-			"last_commit",
-			view.Head.CompleteTime,
-		)
-	}
-	names := map[change.Name]bool{}
-	for _, table := range tables {
-		name := table.String()
-		if stale := table.Stale(); stale != "" && !options.Force {
-			return nil, problem.Newf(
-				"choose a moment after its next copy (`waltrail run --once` makes one), leave it out with --table, or accept that with --force",
-				"table %s is %w at %s, so its rows may be wrong: %s",
-				table.Name,
-				errStale,
-				cut,
-				stale,
-			)
-		} else if stale != "" {
-			options.Logger.Warn("a table is stale, so its rows may be wrong", "table", name, "reason", stale)
-		}
-		if table.InsertOnly() {
-			options.Logger.Warn("a table is insert-only, so its updates and deletes are not reflected", "table", name)
-		}
-		if names[table.Name] {
-			return nil, problem.Newf(
-				"choose a slightly later --at",
-				"two tables are called %s at %s, since their renaming was noticed late",
-				table.Name,
-				cut,
-			)
-		}
-		names[table.Name] = true
-	}
-	return tables, nil
-}
-
-type restorer struct {
-	Options
-	tx   pgx.Tx
-	view *history.View
-	cut  state.Cut
-	// replaces has the target's tables whose rows an earlier restore wrote, and this one may delete.
-	replaces map[uint32]bool
-}
-
+// restore prepares the tables in the target and fills them. It returns one target and one Table for each.
 func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target, []Table, error) {
-	targets, err := r.prepareAll(ctx, tables)
-	if err != nil {
-		return nil, nil, err
+	var targets []*target
+	for _, table := range tables {
+		t, err := r.prepare(ctx, table)
+		if err != nil {
+			return nil, nil, explain("prepare table "+table.Name.String(), err)
+		}
+		targets = append(targets, t)
 	}
+
 	restored, err := r.fill(ctx, targets)
 	if errors.Is(err, state.ErrInconsistent) {
 		err = problem.New("run `waltrail verify`; if the archive is intact, report this as a bug", err)
@@ -184,23 +135,14 @@ func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target
 	return targets, restored, err
 }
 
-func (r *restorer) prepareAll(ctx context.Context, tables []state.Table) (targets []*target, err error) {
-	for _, table := range tables {
-		t, err := r.prepare(ctx, table)
-		if err != nil {
-			return nil, explain("prepare table "+table.Name.String(), err)
-		}
-		targets = append(targets, t)
-	}
-	return targets, nil
-}
-
+// fill copies the rows in, with the tables' triggers and constraints suspended, and then sets the sequences.
 func (r *restorer) fill(ctx context.Context, targets []*target) ([]Table, error) {
 	rows, err := rowstore.Open(r.view)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
+
 	// A table with a deferred check pending cannot be altered.
 	if _, err := r.tx.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE"); err != nil {
 		return nil, err
@@ -209,12 +151,13 @@ func (r *restorer) fill(ctx context.Context, targets []*target) ([]Table, error)
 	for _, t := range targets {
 		oids = append(oids, t.oid)
 	}
-	resume, err := r.suspendRules(ctx, oids)
+	suspended, err := suspendChecks(ctx, r.tx, oids)
 	if err != nil {
 		return nil, err
 	}
+
 	for _, t := range targets {
-		if err := r.checkEmpty(ctx, t); err != nil {
+		if err := r.ensureEmpty(ctx, t); err != nil {
 			return nil, explain("read table "+t.Name.String(), err)
 		}
 	}
@@ -225,20 +168,25 @@ func (r *restorer) fill(ctx context.Context, targets []*target) ([]Table, error)
 			return nil, explain("restore table "+t.Name.String(), err)
 		}
 		r.Logger.Debug("table restored", "table", t.Name.String(), "rows", count)
-		restored = append(
-			restored,
-			Table{Name: t.Name, Rows: count, Created: t.created, InsertOnly: t.InsertOnly(), Stale: t.Stale()},
-		)
+		restored = append(restored, Table{
+			Name:       t.Name,
+			Rows:       count,
+			Created:    t.created,
+			InsertOnly: t.InsertOnly(),
+			Stale:      t.Stale(),
+		})
 	}
-	// Row-level security would hide the highest values once it is back, and a sequence is set even if the transaction fails.
-	setSequences, err := r.planSequences(ctx, oids)
-	if err == nil {
-		err = resume()
-	}
-	if err == nil {
-		err = setSequences()
-	}
+
+	// The highest values are read before row-level security is back, since that could hide them.
+	// The sequences are set last, since a rollback does not undo that.
+	updates, err := planSequenceUpdates(ctx, r.tx, oids)
 	if err != nil {
+		return nil, explain("set the sequences", err)
+	}
+	if err := resumeChecks(ctx, r.tx, suspended); err != nil {
+		return nil, explain("check the foreign keys", err)
+	}
+	if err := r.tx.SendBatch(ctx, updates).Close(); err != nil {
 		return nil, explain("set the sequences", err)
 	}
 	return restored, nil

@@ -1,159 +1,107 @@
-// Package rowsql writes the SQL that changes one row of a PostgreSQL table.
+// Package rowsql writes the SQL statements that change one row of a PostgreSQL table. Its main type is Table.
+// undo prints the statements, with literals in them, and restore --follow runs them, with parameters.
 package rowsql
 
 import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// Table writes statements for rows with a description's columns. Each is one line.
+// Table writes statements, each on one line, for rows that have the columns of a table schema.
+// A position is an index into those columns.
 type Table struct {
 	*change.Table
-	// Value returns a literal or a parameter.
+	// Value returns the SQL for a value: a literal, or the placeholder of a parameter.
 	Value func(change.Value) string
 }
 
-// Literal is a Table.Value.
-func Literal(v change.Value) string {
-	if v.Presence != change.Present {
-		return "NULL"
-	}
-	return Text(string(v.Text))
-}
-
-func unprintable(letter rune) bool { return letter == utf8.RuneError || !unicode.IsPrint(letter) }
-
-// Text quotes a string on one line.
-func Text(text string) string {
-	if !strings.ContainsFunc(text, unprintable) {
-		return pgconnect.Literal(text)
-	}
-	var quoted strings.Builder
-	for len(text) > 0 {
-		letter, size := utf8.DecodeRuneInString(text)
-		switch i := strings.IndexRune("\n\r\t\\", letter); {
-		case i >= 0:
-			quoted.WriteString(`\` + `nrt\`[i:i+1])
-		case letter == '\'':
-			quoted.WriteString("''")
-		case !unprintable(letter):
-			quoted.WriteRune(letter)
-		case size == 1:
-			fmt.Fprintf(&quoted, `\x%02x`, text[0])
-		default:
-			fmt.Fprintf(&quoted, `\U%08x`, letter)
-		}
-		text = text[size:]
-	}
-	return "E'" + quoted.String() + "'"
-}
-
-// Identifier quotes a name on one line.
-func Identifier(name string) string {
-	if !strings.ContainsFunc(name, unprintable) {
-		return pgconnect.Identifier(name)
-	}
-	var quoted strings.Builder
-	for _, letter := range name {
-		if unprintable(letter) || letter == '\\' || letter == '"' {
-			fmt.Fprintf(&quoted, `\+%06x`, letter)
-		} else {
-			quoted.WriteRune(letter)
-		}
-	}
-	return `U&"` + quoted.String() + `"`
-}
-
-// Name quotes a table's name on one line.
-func Name(name change.Name) string { return Identifier(name.Schema) + "." + Identifier(name.Name) }
-
-// scope leaves out a table's heirs, whose rows are those of other archived tables.
-func (t Table) scope() string {
+// ownRows names the table in an UPDATE, DELETE or SELECT. It leaves out the tables that inherit from it, which are
+// archived as tables of their own. A partitioned table's partitions are its own rows.
+func (t Table) ownRows() string {
 	if t.Partitioned {
 		return Name(t.Name)
 	}
 	return "ONLY " + Name(t.Name)
 }
 
-// Insert gives a row's values to the columns at some positions.
+// Insert returns a statement that inserts a row's values at the given positions. Other columns get their defaults.
 func (t Table) Insert(row change.Row, positions []int) string {
 	if len(positions) == 0 {
 		return "INSERT INTO " + Name(t.Name) + " DEFAULT VALUES"
 	}
-	names, values := t.lists(row, positions)
+	names, values := t.insertLists(row, positions)
 	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)", Name(t.Name), names, values)
 }
 
-// Replace is a delete and an insert that keeps the values that the new row lacks. Unlike an update it can set an identity column.
+// Replace returns a statement that deletes the row that where finds, and inserts row in its place.
+// Values that row lacks, such as unchanged TOAST values, are taken from the deleted row.
+// Unlike an UPDATE, it can set an identity column.
 func (t Table) Replace(where string, row change.Row, positions []int) string {
-	names, values := t.lists(row, positions)
-	return fmt.Sprintf(
-		"WITH replaced AS (%s RETURNING *) INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM replaced",
-		t.Delete(where),
-		Name(t.Name),
-		names,
-		values,
-	)
+	const format = "WITH replaced AS (%s RETURNING *) " +
+		"INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM replaced"
+	names, values := t.insertLists(row, positions)
+	return fmt.Sprintf(format, t.Delete(where), Name(t.Name), names, values)
 }
 
-func (t Table) lists(row change.Row, positions []int) (names, values string) {
-	var each, given []string
-	for _, i := range positions {
-		name := Identifier(t.Columns[i].Name)
-		each = append(each, name)
-		if row[i].Presence == change.Absent {
-			given = append(given, name)
+// insertLists returns an INSERT's column names and values.
+// An absent value is written as its column's name, which in Replace refers to the deleted row.
+func (t Table) insertLists(row change.Row, positions []int) (nameList, valueList string) {
+	var names, values []string
+	for _, position := range positions {
+		name := Identifier(t.Columns[position].Name)
+		names = append(names, name)
+		if row[position].Presence == change.Absent {
+			values = append(values, name)
 		} else {
-			given = append(given, t.Value(row[i]))
+			values = append(values, t.Value(row[position]))
 		}
 	}
-	return strings.Join(each, ", "), strings.Join(given, ", ")
+	return strings.Join(names, ", "), strings.Join(values, ", ")
 }
 
-// Update sets the columns at some positions.
+// Update returns a statement that gives the row that where finds the values of row at the given positions.
 func (t Table) Update(where string, row change.Row, positions []int) string {
-	var sets []string
-	for _, i := range positions {
-		sets = append(sets, Identifier(t.Columns[i].Name)+" = "+t.Value(row[i]))
+	var assignments []string
+	for _, position := range positions {
+		assignments = append(assignments, Identifier(t.Columns[position].Name)+" = "+t.Value(row[position]))
 	}
-	return fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.scope(), strings.Join(sets, ", "), where)
+	return fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.ownRows(), strings.Join(assignments, ", "), where)
 }
 
-// Delete removes the row that Where finds.
-func (t Table) Delete(where string) string { return "DELETE FROM " + t.scope() + " WHERE " + where }
+// Delete returns a statement that deletes the row that where finds.
+func (t Table) Delete(where string) string {
+	return "DELETE FROM " + t.ownRows() + " WHERE " + where
+}
 
-// Where finds one row by its key, if it also has the row's values at some positions.
+// Where returns a condition that finds at most one row: the one with row's key, provided that it also still has
+// row's values at the guarded positions. Absent values are not compared.
 func (t Table) Where(row change.Row, guarded []int) string {
-	var tests []string
-	identifying := state.KeyColumns(t.Table)
-	for i, column := range t.Columns {
-		if row[i].Presence != change.Absent &&
-			(slices.Contains(identifying, column.ID) || slices.Contains(guarded, i)) {
-			tests = append(tests, t.test(column, row[i]))
+	keyColumns := state.KeyColumns(t.Table)
+	var comparisons []string
+	for position, column := range t.Columns {
+		wanted := slices.Contains(keyColumns, column.ID) || slices.Contains(guarded, position)
+		if wanted && row[position].Presence != change.Absent {
+			comparisons = append(comparisons, t.compare(column, row[position]))
 		}
 	}
-	if len(tests) == 0 {
-		tests = append(tests, "true")
+
+	condition := "true"
+	if len(comparisons) > 0 {
+		condition = strings.Join(comparisons, " AND ")
 	}
 	if t.Apply == change.Keyed {
-		return strings.Join(tests, " AND ")
+		return condition
 	}
-	return fmt.Sprintf(
-		"(tableoid, ctid) = (SELECT tableoid, ctid FROM %s WHERE %s LIMIT 1)",
-		t.scope(),
-		strings.Join(tests, " AND "),
-	)
+	// A table with no key may have the same row several times, and a change is about only one of them.
+	return fmt.Sprintf("(tableoid, ctid) = (SELECT tableoid, ctid FROM %s WHERE %s LIMIT 1)", t.ownRows(), condition)
 }
 
-// plainKinds have an equality that tells every two values apart.
-var plainKinds = []change.Kind{
+// exactKinds are the kinds whose = operator tells any two different values apart.
+var exactKinds = []change.Kind{
 	change.Bool,
 	change.Int32,
 	change.Int64,
@@ -163,25 +111,29 @@ var plainKinds = []change.Kind{
 	change.Bytes,
 }
 
-// test compares other values as text, since json has no equality, and 1.0 equals 1.00.
-func (t Table) test(column change.Column, value change.Value) string {
+// compare returns a condition that a column has a value. Outside the key, kinds other than exactKinds are compared
+// as text, because their = may be missing (json) or too lax (1.0 equals 1.00).
+func (t Table) compare(column change.Column, value change.Value) string {
 	name := Identifier(column.Name)
-	plain := !column.Type.List && slices.Contains(plainKinds, column.Type.Kind)
+	exact := !column.Type.List && slices.Contains(exactKinds, column.Type.Kind)
 	switch {
-	case value.Presence == change.Null && plain:
+	case value.Presence == change.Null && exact:
 		return name + " IS NULL"
 	case value.Presence == change.Null:
 		// IS NULL also holds for a composite value whose fields are all NULL.
 		return "num_nulls(" + name + ") = 1"
-	case plain || slices.Contains(t.Key, column.ID):
+	case exact || slices.Contains(t.Key, column.ID):
 		return name + " = " + t.Value(value)
 	}
-	asText := fmt.Sprintf(`format('%%s', %s) COLLATE "C" = %s`, name, t.Value(value))
+
+	sameText := fmt.Sprintf(`format('%%s', %s) COLLATE "C" = %s`, name, t.Value(value))
 	if len(value.Text) == 0 {
-		return "num_nulls(" + name + ") = 0 AND " + asText
+		// format writes NULL as an empty string too.
+		return "num_nulls(" + name + ") = 0 AND " + sameText
 	}
 	if slices.Contains(t.PrimaryKey, column.ID) {
-		return name + " = " + t.Value(value) + " AND " + asText
+		// The plain comparison lets the server use the primary key's index.
+		return name + " = " + t.Value(value) + " AND " + sameText
 	}
-	return asText
+	return sameText
 }

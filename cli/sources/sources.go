@@ -1,19 +1,24 @@
-// Package sources lists those other than PostgreSQL, which the smallest image leaves out.
+// Package sources lists the sources other than PostgreSQL, in Others. It is a package of its own so that
+// cmd/waltrail-streamer, the smallest image, need not link them. cli/commands and cmd/waltrail-streamer-all use it.
 package sources
 
 import (
-	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/streamcmd"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/kafka"
 	"github.com/waltrail/waltrail/streamer/mongodb"
 	"github.com/waltrail/waltrail/streamer/mysql"
 )
 
-// Others has them by scheme.
-var Others = map[string]cli.OpenSource{
-	"mysql":   func(options streamer.SourceOptions, _ string) (cli.Source, error) { return mysql.New(options) },
-	"mongodb": func(options streamer.SourceOptions, _ string) (cli.Source, error) { return mongodb.New(options) },
-	"kafka": func(options streamer.SourceOptions, registry string) (cli.Source, error) {
+// Others opens each source other than PostgreSQL.
+var Others = streamcmd.Openers{
+	"mysql": func(options streamer.SourceOptions, _ string) (streamcmd.Source, error) {
+		return mysql.New(options)
+	},
+	"mongodb": func(options streamer.SourceOptions, _ string) (streamcmd.Source, error) {
+		return mongodb.New(options)
+	},
+	"kafka": func(options streamer.SourceOptions, registry string) (streamcmd.Source, error) {
 		return kafka.New(kafka.Options{SourceOptions: options, Registry: registry})
 	},
 }

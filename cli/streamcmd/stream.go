@@ -1,4 +1,6 @@
-// Package streamcmd has the commands that work on the source.
+// Package streamcmd has the commands that work on the source: stream, init, teardown and health.
+// They make up the container's program. cli/commands lists them too, and opens the source for its own commands
+// through SourceFlags.
 package streamcmd
 
 import (
@@ -33,39 +35,24 @@ func (f *Flags) Add(flags *pflag.FlagSet) {
 	f.Stream.FlushInterval = streamer.DefaultFlushInterval
 	f.Stream.BatchSize = streamer.DefaultBatchSize
 	flags.BoolVar(&f.Stream.Once, "once", false, "catch up to now, then exit")
-	flags.Var(
-		(*config.Duration)(&f.Stream.FlushInterval),
-		"flush-interval",
-		"the longest that a change waits for its batch",
-	)
+	flags.Var((*config.Duration)(&f.Stream.FlushInterval), "flush-interval",
+		"the longest that a change waits for its batch")
 	flags.Var((*config.Size)(&f.Stream.BatchSize), "batch-size", "the size of a full batch, before compression")
-	flags.StringVar(
-		&f.Monitor.Listen,
-		"listen",
-		"",
-		"serve /metrics and /healthz at this `address`, such as 127.0.0.1:9477",
-	)
+	flags.StringVar(&f.Monitor.Listen, "listen", "",
+		"serve /metrics and /healthz at this `address`, such as 127.0.0.1:9477")
 	cli.AddCloudWatch(flags, &f.Monitor.CloudWatch)
 	flags.IntVar(&f.CopyWorkers, "copy-workers", streamer.DefaultCopyWorkers, "connections that copy existing rows")
-	flags.Var(
-		(*config.Size)(&f.CopyRate),
-		"copy-rate",
-		"the most bytes a second that copies read, such as 20MB (default no limit)",
-	)
+	flags.Var((*config.Size)(&f.CopyRate), "copy-rate",
+		"the most bytes a second that copies read, such as 20MB (default no limit)")
 	f.SnapshotAge = postgres.DefaultSnapshotAge
-	flags.Var(
-		(*config.Duration)(&f.SnapshotAge),
-		"copy-snapshot-age",
-		"how long a copy keeps one snapshot, which holds vacuum back",
-	)
+	flags.Var((*config.Duration)(&f.SnapshotAge), "copy-snapshot-age",
+		"how long a copy keeps one snapshot, which holds vacuum back")
 	f.onGap = "copy"
-	flags.Var(
-		config.OneOf(&f.onGap, "copy", "stop"),
-		"on-gap",
-		"when changes were lost: copy (record the gap and copy every table again) or stop",
-	)
+	flags.Var(config.OneOf(&f.onGap, "copy", "stop"), "on-gap",
+		"when changes were lost: copy (record the gap and copy every table again) or stop")
 }
 
+// check refuses values that are out of range.
 func (f *Flags) check() error {
 	switch {
 	case f.Stream.FlushInterval < time.Millisecond || f.Stream.FlushInterval > time.Hour:
@@ -80,34 +67,37 @@ func (f *Flags) check() error {
 	return nil
 }
 
-// slotted is a source that holds its log back for the archive.
-type slotted interface {
+// slotSource is a source that has a replication slot, whose state the monitor reports.
+type slotSource interface {
 	Slot(ctx context.Context) (vitals.Slot, error)
 }
 
-// WithStreamer passes an action the archive, and a function that streams into it.
+// WithStreamer opens the source and the archive, and calls action with the archive and a function that streams into it.
+// That function also serves the metrics for as long as it runs.
 func WithStreamer(
 	ctx context.Context,
 	a *cli.App,
 	f *Flags,
-	action func(store.Store, func(context.Context) error) error,
+	action func(archive store.Store, stream func(context.Context) error) error,
 ) error {
 	if err := f.check(); err != nil {
 		return err
 	}
+
 	a.EndProgress()
 	f.Stream.Logger = a.Logger
 	f.Stream.Vitals = vitals.New()
 	f.StopAtGap = f.onGap == "stop"
 	f.PollInterval = min(max(f.Stream.FlushInterval, 100*time.Millisecond), postgres.DefaultPollInterval)
-	return f.With(ctx, a, func(source cli.Source) error {
+
+	return f.With(ctx, a, func(source Source) error {
 		archive, err := a.OpenStore(ctx)
 		if err != nil {
 			return err
 		}
 		f.Monitor.Stream = f.Stream.Vitals
 		f.Monitor.Log = os.Stdout
-		if source, hasSlot := source.(slotted); hasSlot {
+		if source, hasSlot := source.(slotSource); hasSlot {
 			f.Monitor.Slot = source.Slot
 		}
 		return action(archive, func(ctx context.Context) error {
@@ -121,13 +111,19 @@ func WithStreamer(
 	})
 }
 
-// All returns the commands.
-func All(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{streamCommand(a), initCommand(a), teardownCommand(a), healthCommand()}
+// All returns the commands. others is nil for a program that reads only PostgreSQL.
+func All(a *cli.App, others Openers) []*cobra.Command {
+	return []*cobra.Command{
+		streamCommand(a, others),
+		initCommand(a, others),
+		teardownCommand(a, others),
+		healthCommand(),
+	}
 }
 
-func streamCommand(a *cli.App) *cobra.Command {
+func streamCommand(a *cli.App, others Openers) *cobra.Command {
 	var flags Flags
+	flags.OtherSources = others
 	command := &cobra.Command{
 		Use:   "stream",
 		Short: "Set up what is missing, and write the database's changes as batches",
@@ -140,12 +136,9 @@ func streamCommand(a *cli.App) *cobra.Command {
 				debug.SetGCPercent(25)
 			}
 			ctx := command.Context()
-			return WithStreamer(
-				ctx,
-				a,
-				&flags,
-				func(_ store.Store, stream func(context.Context) error) error { return stream(ctx) },
-			)
+			return WithStreamer(ctx, a, &flags, func(_ store.Store, stream func(context.Context) error) error {
+				return stream(ctx)
+			})
 		},
 	}
 	flags.Add(command.Flags())

@@ -1,4 +1,5 @@
-// Package timeline tells what happened to a row, and lists transactions.
+// Package timeline answers two questions from an archive's history. Read tells what happened to a row, as a Result,
+// for the history command. Transactions lists commits, for the transactions command. cli/output prints both.
 package timeline
 
 import (
@@ -10,33 +11,34 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
-	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
 
-// Result has the rows that have ever had the values asked for.
+// Result has the rows that have ever had the values that were asked for.
 type Result struct {
 	Table change.Name `json:"table"`
 	Rows  []*Row      `json:"rows"`
 }
 
-// Row is one row's life.
+// Row is one row's history, from its insert to its delete. A key that is used again belongs to another Row.
 type Row struct {
-	// Live means that the source had it at the archive's end.
-	Live   bool    `json:"live"`
-	Events []Event `json:"events"`
+	// Live means that the source had the row at the archive's end.
+	Live    bool    `json:"live"`
+	Entries []Entry `json:"events"`
 }
 
-// Who has what the application claimed, and apart from that what the database vouches for.
+// Who says who made a change. It keeps what the application claimed apart from what the database vouches for.
 type Who struct {
+	// Context has the application's claims, such as its actor.
 	Context map[string]string `json:"context,omitempty"`
-	Source  map[string]string `json:"source,omitempty"`
+	// Source has the database's facts, such as its user and the client's address.
+	Source map[string]string `json:"source,omitempty"`
 }
 
-// Event is one change, with the columns that it changed.
-type Event struct {
+// Entry is one change in a row's history, with the columns that it changed.
+type Entry struct {
 	Seq  int64     `json:"seq"`
 	Op   string    `json:"op"`
 	Time time.Time `json:"time"`
@@ -46,7 +48,7 @@ type Event struct {
 	Columns []Column `json:"columns,omitempty"`
 }
 
-// Column lacks a value that is unknown, or of a row that was not there.
+// Column is one column of an Entry. Old or New is absent if the value is unknown, or if the row did not exist then.
 type Column struct {
 	Name string `json:"name"`
 	Old  Value  `json:"old,omitzero"`
@@ -55,7 +57,7 @@ type Column struct {
 	Mask change.Mask `json:"mask,omitempty"`
 }
 
-// Value is null or a string in JSON.
+// Value is a change.Value that JSON writes as a string, or as null.
 type Value struct{ change.Value }
 
 // MarshalJSON implements json.Marshaler.
@@ -66,6 +68,7 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(change.Escape(v.Text)))
 }
 
+// opWords has the values of Entry.Op.
 var opWords = map[change.Op]string{
 	change.Insert:      "insert",
 	change.Update:      "update",
@@ -76,151 +79,140 @@ var opWords = map[change.Op]string{
 }
 
 func whoOf(c *change.Change) Who {
-	asMap := func(pairs []change.Pair) map[string]string {
-		entries := map[string]string{}
-		for _, pair := range pairs {
-			entries[pair.Key] = pair.Value
-		}
-		return entries
-	}
-	return Who{asMap(c.Context), asMap(c.Source)}
+	return Who{Context: pairMap(c.Context), Source: pairMap(c.Source)}
 }
 
-// Read returns the lives of a table's rows that have had a key. The key is its values in order, or conditions such as COLUMN=VALUE.
-func Read(
-	ctx context.Context,
-	view *history.View,
-	name string,
-	key []string,
-	keys *mask.Keyring,
-) (result Result, err error) {
+func pairMap(pairs []change.Pair) map[string]string {
+	values := map[string]string{}
+	for _, pair := range pairs {
+		values[pair.Key] = pair.Value
+	}
+	return values
+}
+
+// Read returns the history of each row of a table that has ever had a key. The key is given either as its values in
+// order, or as conditions such as COLUMN=VALUE. With an encryption key in keys, encrypted values are shown decrypted.
+func Read(ctx context.Context, view *history.View, name string, key []string, keys *mask.Keyring) (Result, error) {
 	table, err := view.TableNamed(name)
 	if err != nil {
-		return result, err
+		return Result{}, err
 	}
 	bindings := view.BindingsOf(table.ID)
-	filter, err := filterOf(bindings[len(bindings)-1].Table, key)
+	latestSchema := bindings[len(bindings)-1].Table
+	filter, err := parseKey(latestSchema, key)
 	if err != nil {
-		return result, err
+		return Result{}, err
 	}
+
 	selector, err := rowhistory.NewSelector(ctx, view, table.ID, rowhistory.Conditions(filter), keys)
 	if err != nil {
-		return result, err
+		return Result{}, err
 	}
-	lives, err := rowhistory.Trace(
-		ctx,
-		view,
-		rowhistory.Query{Tables: rowhistory.Family(view, table.ID), Wants: selector.Takes, Keys: selector.Keys},
-	)
-	if err != nil {
-		return result, err
-	}
-	result.Table = table.Source
-	rows := map[*rowhistory.Life]*Row{}
-	lives.Each(func(life *rowhistory.Life, step rowhistory.Step) {
-		if !life.Wanted || err != nil {
-			return
-		}
-		if rows[life] == nil {
-			rows[life], step.Old = &Row{Live: life.Live}, firstOld(step)
-			result.Rows = append(result.Rows, rows[life])
-		}
-		var event Event
-		// A later copy is worth showing only if it found something new.
-		if event, err = eventOf(ctx, step, keys); step.CopyID == 0 || len(event.Columns) > 0 {
-			rows[life].Events = append(rows[life].Events, event)
-		}
+	histories, err := rowhistory.Trace(ctx, view, rowhistory.Query{
+		Tables: rowhistory.Family(view, table.ID),
+		Wants:  selector.Takes,
+		Keys:   selector.Keys,
 	})
-	if err == nil && len(result.Rows) == 0 {
-		err = problem.Newf(
+	if err != nil {
+		return Result{}, err
+	}
+
+	rows, err := collectRows(ctx, histories, keys)
+	if err != nil {
+		return Result{}, err
+	}
+	if len(rows) == 0 {
+		return Result{}, problem.Newf(
 			"check the values, whose letter case counts; erased and expired rows are gone",
-			"no row of %s has had that %s",
-			table.Source,
-			strings.Join(filter.Columns(), " and "),
+			"no row of %s has had that %s", table.Source, strings.Join(filter.Columns(), " and "),
 		)
 	}
-	return result, err
+	return Result{Table: table.Source, Rows: rows}, nil
 }
 
-func firstOld(step rowhistory.Step) change.Row {
-	if step.Op == change.Copied {
-		return nil
-	}
-	return step.Old
-}
-
-func filterOf(table *change.Table, key []string) (rowfilter.Filter, error) {
-	ids := table.PrimaryKey
-	if len(ids) == 0 {
-		ids = table.Key
-	}
-	// A key's value may have an equals sign too, as base64 has at its end.
-	if name, value, found := strings.Cut(
-		key[0],
-		"=",
-	); found &&
-		(len(table.Find(rowfilter.Unquote(name, `"`))) > 0 || len(ids) != len(key) || strings.Trim(value, "=") != "") {
-		return rowfilter.Parse(key)
-	}
-	var names []string
-	filter := rowfilter.Filter{}
-	for i, id := range ids {
-		names = append(names, table.Columns[table.Position(id)].Name)
-		if i < len(key) {
-			filter[names[i]] = []string{rowfilter.Unquote(key[i], "'")}
+// collectRows groups the changes of the wanted rows by row. The rows are in the order of their first change.
+func collectRows(ctx context.Context, histories *rowhistory.Lives, keys *mask.Keyring) ([]*Row, error) {
+	var rows []*Row
+	var failure error
+	seen := map[*rowhistory.Life]*Row{}
+	histories.Each(func(traced *rowhistory.Life, step rowhistory.Step) {
+		if !traced.Wanted || failure != nil {
+			return
 		}
-	}
-	switch len(ids) {
-	case len(key):
-		return filter, nil
-	case 0:
-		return nil, problem.Newf("choose rows with COLUMN=VALUE", "%s has no key", table.Shown().Name)
-	}
-	return nil, problem.Newf(
-		"give a value for each, or COLUMN=VALUE",
-		"the key of %s is %s",
-		table.Shown().Name,
-		strings.Join(names, ", "),
-	)
-}
-
-func eventOf(ctx context.Context, s rowhistory.Step, keys *mask.Keyring) (Event, error) {
-	event := Event{
-		Seq:  s.Seq,
-		Op:   opWords[s.Op],
-		Time: time.UnixMicro(s.CommitTime).UTC(),
-		TxID: s.TxID,
-		LSN:  s.LSN,
-		Who:  whoOf(s.Change),
-	}
-	decrypts := keys.Has(change.Encrypt) && mask.Masks(s.Table)
-	if decrypts {
-		if err := keys.UnlockTable(ctx, s.Table, change.Encrypt); err != nil {
-			return event, err
-		}
-		s.Old = slices.Clone(s.Old)
-		s.New = slices.Clone(s.New)
-		for _, row := range []change.Row{s.Old, s.New} {
-			if err := keys.Masker().Reveal(s.Table, row); err != nil {
-				return event, err
+		row := seen[traced]
+		if row == nil {
+			row = &Row{Live: traced.Live}
+			seen[traced] = row
+			rows = append(rows, row)
+			if step.Op == change.Copied {
+				// A row that begins with a copy shows all of its values there.
+				step.Old = nil
 			}
 		}
-	}
-	for i, column := range s.Table.Columns {
-		shown := Column{Name: column.Name, Mask: column.Mask}
-		if len(s.Old) > 0 {
-			shown.Old = Value{s.Old[i]}
+
+		entry, err := newEntry(ctx, step, keys)
+		if err != nil {
+			failure = err
+			return
 		}
-		if len(s.New) > 0 {
-			shown.New = Value{s.New[i]}
+		// A later copy is worth showing only if it found something new.
+		if step.CopyID == 0 || len(entry.Columns) > 0 {
+			row.Entries = append(row.Entries, entry)
+		}
+	})
+	return rows, failure
+}
+
+// newEntry describes one change, with only the columns that it changed.
+func newEntry(ctx context.Context, step rowhistory.Step, keys *mask.Keyring) (Entry, error) {
+	decrypts := keys.Has(change.Encrypt) && mask.Masks(step.Table)
+	if decrypts {
+		if err := decrypt(ctx, &step, keys); err != nil {
+			return Entry{}, err
+		}
+	}
+
+	entry := Entry{
+		Seq:  step.Seq,
+		Op:   opWords[step.Op],
+		Time: time.UnixMicro(step.CommitTime).UTC(),
+		TxID: step.TxID,
+		LSN:  step.LSN,
+		Who:  whoOf(step.Change),
+	}
+	hasOld := len(step.Old) > 0
+	hasNew := len(step.New) > 0
+	for position, column := range step.Table.Columns {
+		shown := Column{Name: column.Name, Mask: column.Mask}
+		if hasOld {
+			shown.Old = Value{Value: step.Old[position]}
+		}
+		if hasNew {
+			shown.New = Value{Value: step.New[position]}
 		}
 		if decrypts && column.Mask == change.Encrypt {
 			shown.Mask = ""
 		}
-		unsent := column.Unsent && len(s.Old) > 0 && len(s.New) > 0
-		if s.Changed(i) && !unsent && max(shown.Old.Presence, shown.New.Presence) != change.Absent {
-			event.Columns = append(event.Columns, shown)
+
+		// Only copies have an unsent column's values, so two versions of a row cannot be compared in it.
+		incomparable := column.Unsent && hasOld && hasNew
+		known := shown.Old.Presence != change.Absent || shown.New.Presence != change.Absent
+		if step.Changed(position) && known && !incomparable {
+			entry.Columns = append(entry.Columns, shown)
 		}
 	}
-	return event, nil
+	return entry, nil
+}
+
+// decrypt replaces a change's rows by copies that have the plain values of encrypted columns.
+func decrypt(ctx context.Context, step *rowhistory.Step, keys *mask.Keyring) error {
+	if err := keys.UnlockTable(ctx, step.Table, change.Encrypt); err != nil {
+		return err
+	}
+	step.Old = slices.Clone(step.Old)
+	step.New = slices.Clone(step.New)
+	if err := keys.Masker().Reveal(step.Table, step.Old); err != nil {
+		return err
+	}
+	return keys.Masker().Reveal(step.Table, step.New)
 }

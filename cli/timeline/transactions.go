@@ -15,27 +15,43 @@ import (
 	"github.com/waltrail/waltrail/tables/history"
 )
 
+// History is stored by table, and a transaction may span many tables. So Transactions reads all tables over one range
+// of seqs, sums the changes up by commit, and goes on with the range before that until it has found enough.
+// The ranges start short, which keeps the usual search for the newest few quick. They double up to a limit, which
+// bounds the memory.
+const (
+	firstRangeLength = 1 << 16
+	maxRangeLength   = 1 << 19
+)
+
 // Search says which transactions are listed. A zero field allows any.
 type Search struct {
-	// Only the changes in Tables are counted.
-	Tables   tablefilter.Patterns
-	From, To time.Time
-	// Actor is a claimed actor, or a database user or role, in any letter case.
-	Actor   string
+	// Tables chooses the tables whose changes are counted.
+	Tables tablefilter.Patterns
+	// From and To bound the commit time, and are both included.
+	From time.Time
+	To   time.Time
+	// Actor is an actor that the application claimed, or a database user or role, in any letter case.
+	Actor string
+	// MinRows is the fewest changes that a transaction must have.
 	MinRows int64
-	Limit   int
+	// Limit is the most transactions to return.
+	Limit int
 }
 
-// Transaction sums up one commit. Its Who is that of its first change, or of its first by the actor asked for.
+// Transaction sums up one commit.
 type Transaction struct {
 	ID   int64     `json:"tx_id"`
 	LSN  int64     `json:"lsn"`
 	Time time.Time `json:"time"`
 	Rows int64     `json:"rows"`
+	// Who is that of the first change, or of the first change by the actor that was asked for.
 	Who
 	Tables []TableChanges `json:"tables"`
 
-	firstSeq, whoSeq int64
+	firstSeq int64
+	// whoSeq is the seq of the change that Who comes from. It is 0 while no change is by the actor.
+	whoSeq int64
 }
 
 // TableChanges counts a transaction's changes in one table.
@@ -47,100 +63,125 @@ type TableChanges struct {
 	Truncates int64 `json:"truncates,omitempty"`
 }
 
-// History is read backwards, in spans of seqs that grow up to widestSpan, which bounds the memory.
-const firstSpan, widestSpan = 1 << 16, 1 << 19
+// commitKey identifies a transaction. Its id alone would not, since a restored or new server uses ids again.
+type commitKey struct {
+	id  int64
+	lsn int64
+}
 
-type commit struct{ id, lsn int64 }
-
-// Transactions returns the newest that match, newest first.
+// Transactions returns the newest transactions that match, newest first.
 func Transactions(ctx context.Context, view *history.View, search Search) ([]*Transaction, error) {
 	tables, err := view.TablesMatching(search.Tables)
+	if err != nil {
+		return nil, err
+	}
+	s := &scanner{Search: search, view: view, tables: tables, pending: map[commitKey]*Transaction{}}
+	return s.scan(ctx, firstRangeLength)
+}
+
+// scanner reads history backwards for one Search.
+type scanner struct {
+	Search
+	view   *history.View
+	tables []*manifests.Table
+	// pending has the transactions whose changes are still being counted.
+	pending map[commitKey]*Transaction
+}
+
+// scan reads one range after another, of which the first has rangeLength seqs.
+func (s *scanner) scan(ctx context.Context, rangeLength int64) ([]*Transaction, error) {
 	found := []*Transaction{}
-	open := map[commit]*Transaction{}
-	for last, span := view.Head.CompleteSeq, int64(firstSpan); err == nil && last > 0 && (search.Limit == 0 || len(found) < search.Limit); span = min(2*span, widestSpan) {
-		first := max(1, last-span+1)
-		next := int64(0)
-		sieve := history.Sieve{
-			Headers: true,
-			File: func(f manifests.File) bool {
-				if search.mayHave(f) && f.FirstSeq < first {
-					next = max(next, min(f.LastSeq, first-1))
-				}
-				return search.mayHave(f) && f.FirstSeq <= last && f.LastSeq >= first
-			},
-			Group: func(_ manifests.File, l *parquet.Lookup, group int) (bool, error) {
-				return l.HasSeqs(group, first, last), nil
-			},
+	last := s.view.Head.CompleteSeq
+	for last > 0 {
+		first := max(1, last-rangeLength+1)
+		nextLast, err := s.readRange(ctx, first, last)
+		if err != nil {
+			return nil, err
 		}
-		for i := 0; err == nil && i < len(tables); i++ {
-			err = view.Lookup(ctx, tables[i].ID, sieve, func(c *change.Change) error {
-				if c.TxID != 0 && first <= c.Seq && c.Seq <= last {
-					search.count(open, tables[i].Source, c)
-				}
-				return nil
-			})
+
+		for _, t := range s.takeComplete(nextLast > 0) {
+			if s.matches(t) {
+				found = append(found, t)
+			}
 		}
-		closed := slices.SortedFunc(
-			maps.Values(open),
-			func(a, b *Transaction) int { return cmp.Compare(b.firstSeq, a.firstSeq) },
-		)
-		// The oldest may go on in the next span.
-		clear(open)
-		if next > 0 && len(closed) > 0 {
-			oldest := closed[len(closed)-1]
-			closed = closed[:len(closed)-1]
-			open[commit{oldest.ID, oldest.LSN}] = oldest
+		if s.Limit > 0 && len(found) >= s.Limit {
+			return found[:s.Limit], nil
 		}
-		found = append(found, slices.DeleteFunc(closed, func(t *Transaction) bool { return !search.takes(t) })...)
-		last = next
+
+		last = nextLast
+		rangeLength = min(2*rangeLength, maxRangeLength)
 	}
-	if search.Limit > 0 {
-		found = found[:min(len(found), search.Limit)]
+	return found, nil
+}
+
+// readRange counts the changes from seq first to seq last. It returns the highest seq before first that a file of
+// interest may have, so that the next range skips what lies between. That is 0 if there is no such file.
+func (s *scanner) readRange(ctx context.Context, first, last int64) (nextLast int64, err error) {
+	inRange := history.Sieve{
+		Headers: true,
+		File: func(file manifests.File) bool {
+			if !s.mayMatchIn(file) {
+				return false
+			}
+			if file.FirstSeq < first {
+				nextLast = max(nextLast, min(file.LastSeq, first-1))
+			}
+			return file.FirstSeq <= last && file.LastSeq >= first
+		},
+		Group: func(_ manifests.File, lookup *parquet.Lookup, group int) (bool, error) {
+			return lookup.HasSeqs(group, first, last), nil
+		},
 	}
-	return found, err
-}
-
-func (s Search) overlaps(first, last time.Time) bool {
-	return !last.Before(s.From) && (s.To.IsZero() || !first.After(s.To))
-}
-
-func (s Search) mayHave(f manifests.File) bool {
-	return f.MaxTxID != 0 && s.overlaps(time.UnixMicro(f.MinTime), time.UnixMicro(f.MaxTime))
-}
-
-func (s Search) takes(t *Transaction) bool {
-	return t.whoSeq != 0 && t.Rows >= s.MinRows && s.overlaps(t.Time, t.Time)
-}
-
-func (s Search) isActor(c *change.Change) bool {
-	names := []string{
-		change.Lookup(c.Context, change.ActorKey),
-		change.Lookup(c.Source, change.UserKey),
-		change.Lookup(c.Source, change.RoleKey),
+	for _, table := range s.tables {
+		err := s.view.Lookup(ctx, table.ID, inRange, func(c *change.Change) error {
+			// Copied rows belong to no transaction.
+			if c.TxID != 0 && first <= c.Seq && c.Seq <= last {
+				s.count(table.Source, c)
+			}
+			return nil
+		})
+		if err != nil {
+			return 0, err
+		}
 	}
-	return s.Actor == "" ||
-		slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, s.Actor) })
+	return nextLast, nil
 }
 
-func (s Search) count(open map[commit]*Transaction, table change.Name, c *change.Change) {
-	t := open[commit{c.TxID, c.LSN}]
+// takeComplete removes and returns the pending transactions, newest first.
+// If more ranges follow, the oldest one stays pending, since it may have begun in the next.
+func (s *scanner) takeComplete(moreRanges bool) []*Transaction {
+	newestFirst := func(a, b *Transaction) int { return cmp.Compare(b.firstSeq, a.firstSeq) }
+	transactions := slices.SortedFunc(maps.Values(s.pending), newestFirst)
+	clear(s.pending)
+	if !moreRanges || len(transactions) == 0 {
+		return transactions
+	}
+	oldest := transactions[len(transactions)-1]
+	s.pending[commitKey{id: oldest.ID, lsn: oldest.LSN}] = oldest
+	return transactions[:len(transactions)-1]
+}
+
+// count adds a change to its transaction.
+func (s *scanner) count(table change.Name, c *change.Change) {
+	key := commitKey{id: c.TxID, lsn: c.LSN}
+	t := s.pending[key]
 	if t == nil {
 		t = &Transaction{ID: c.TxID, LSN: c.LSN, Time: time.UnixMicro(c.CommitTime).UTC(), firstSeq: c.Seq}
-		open[commit{c.TxID, c.LSN}] = t
+		s.pending[key] = t
 	}
 	t.Rows++
 	t.firstSeq = min(t.firstSeq, c.Seq)
-	if (t.whoSeq == 0 || c.Seq < t.whoSeq) && s.isActor(c) {
+
+	earliestSoFar := t.whoSeq == 0 || c.Seq < t.whoSeq
+	if earliestSoFar && s.isByActor(c) {
 		t.Who = whoOf(c)
 		t.whoSeq = c.Seq
+		// The partition is a fact about one change, and not about its transaction.
 		delete(t.Source, change.PartitionKey)
 	}
-	i := slices.IndexFunc(t.Tables, func(t TableChanges) bool { return t.Name == table })
-	if i < 0 {
-		i = len(t.Tables)
-		t.Tables = append(t.Tables, TableChanges{Name: table})
-	}
-	switch counts := &t.Tables[i]; c.Op {
+
+	counts := t.changesIn(table)
+	switch c.Op {
 	case change.Insert:
 		counts.Inserts++
 	case change.Update:
@@ -150,4 +191,39 @@ func (s Search) count(open map[commit]*Transaction, table change.Name, c *change
 	default:
 		counts.Truncates++
 	}
+}
+
+// changesIn returns the transaction's counts for a table, and adds them if they are missing.
+func (t *Transaction) changesIn(table change.Name) *TableChanges {
+	for i := range t.Tables {
+		if t.Tables[i].Name == table {
+			return &t.Tables[i]
+		}
+	}
+	t.Tables = append(t.Tables, TableChanges{Name: table})
+	return &t.Tables[len(t.Tables)-1]
+}
+
+// overlaps reports whether the period from first to last has a moment in common with the search's.
+func (s Search) overlaps(first, last time.Time) bool {
+	return !last.Before(s.From) && (s.To.IsZero() || !first.After(s.To))
+}
+
+// mayMatchIn reports whether a file may have changes of a matching transaction.
+func (s Search) mayMatchIn(file manifests.File) bool {
+	hasTransactions := file.MaxTxID != 0
+	return hasTransactions && s.overlaps(time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))
+}
+
+// matches reports whether a transaction, with all of its changes counted, is to be listed.
+func (s Search) matches(t *Transaction) bool {
+	byActor := t.whoSeq != 0
+	return byActor && t.Rows >= s.MinRows && s.overlaps(t.Time, t.Time)
+}
+
+func (s Search) isByActor(c *change.Change) bool {
+	return s.Actor == "" ||
+		strings.EqualFold(s.Actor, change.Lookup(c.Context, change.ActorKey)) ||
+		strings.EqualFold(s.Actor, change.Lookup(c.Source, change.UserKey)) ||
+		strings.EqualFold(s.Actor, change.Lookup(c.Source, change.RoleKey))
 }

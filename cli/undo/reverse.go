@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,231 +14,165 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-type statement struct {
-	seq     int64
-	sql     string
-	skipped bool
-}
-
-type touch struct {
-	table  change.Name
-	column string
-}
-
-// reversal is a step in the columns and under the names that its table has now.
+// reversal is what it takes to reverse one change. The script runs against today's database, so a reversal has the
+// names and columns that its table has now, and not those that it had at the change.
 type reversal struct {
-	rowsql.Table
-	op       change.Op
-	old, new change.Row
-	// written has the positions that its statement sets, or for an insert those that it removes.
+	table *change.Table
+	// op is that of the change. The statement does the opposite.
+	op change.Op
+	// old and new are the row before and after the change. Unknown values are absent.
+	old change.Row
+	new change.Row
+	// written has the positions of the columns that the statement sets.
+	// If it deletes an inserted row, they are the columns that it checks first.
 	written []int
-	// lost says why there can be no statement.
-	lost string
+	// obstacle says why there can be no statement, and is empty if there can.
+	obstacle string
 }
 
-// judge decides whether all of the transaction's changes to a row are reversed, or none.
-func (u *undoer) judge(ctx context.Context, r *row, taken map[placedKey]*row) error {
-	var lost string
-	for _, step := range r.ours {
-		reversal, err := u.prepare(ctx, step)
-		if err != nil {
-			return err
-		}
-		r.reversals = append(r.reversals, reversal)
-		lost = cmp.Or(lost, reversal.lost)
-	}
-	r.named = r.reversals[len(r.reversals)-1].row()
-	switch final := r.ours[len(r.ours)-1]; {
-	case lost != "":
-		r.named.Reason = lost
-		r.named.Skipped = true
-		r.lost = true
-	case final.Op == change.Delete && u.staleSeqs[final.Table.ID] > final.Seq:
-		// Nothing guards an insert.
-		r.named.Reason = "its table has been rewritten or copied since, perhaps with converted values"
-		r.named.Skipped = true
-	default:
-		r.named.Reason, r.named.Skipped = r.conflict(taken)
-	}
-	return nil
+// hidesValue reports whether a mask makes the source's value impossible to get back.
+func hidesValue(m change.Mask) bool {
+	return m != "" && m != change.Encrypt
 }
 
-func (u *undoer) emit(r *row) {
-	named := r.named
-	if r.lost {
-		u.result.Irreversible = append(u.result.Irreversible, named)
-		return
+// reverse works out the reversal of one change.
+func (u *undoer) reverse(ctx context.Context, entry rowhistory.Step) (reversal, error) {
+	entry, err := u.decrypt(ctx, entry)
+	if err != nil {
+		return reversal{}, err
 	}
-	if named.Reason != "" {
-		u.result.EditedSince = append(u.result.EditedSince, named)
-	}
-	for i, reversal := range r.reversals {
-		sql := reversal.sql()
-		if sql == "" {
-			continue
-		}
-		u.statements = append(u.statements, statement{r.ours[i].Seq, sql, named.Skipped})
-		if named.Skipped {
-			continue
-		}
-		u.result.Reversed++
-		for _, position := range reversal.written {
-			u.touched[touch{reversal.Name, reversal.Columns[position].Name}] = true
-		}
-	}
-}
 
-// conflict says what has happened to the row since, and whether reversing would overwrite that.
-func (r *row) conflict(taken map[placedKey]*row) (reason string, skipped bool) {
-	first := r.ours[0]
-	final := r.ours[len(r.ours)-1]
-	by := func(s *rowhistory.Step) string {
-		if s.TxID == 0 {
-			return "outside the stream"
-		}
-		return fmt.Sprintf("by transaction %d", s.TxID)
-	}
-	if len(first.Old) > 0 && first.Table.Apply == change.Keyed {
-		if other := taken[keyOf(first.Table, first.Old)]; other != nil && other != r {
-			return "its key now has a row that was written " + by(other.last), true
-		}
-	}
-	switch {
-	case r.last == nil && (r.live || final.Op == change.Delete):
-		return "", false
-	case r.last == nil:
-		return "deleted outside the stream", true
-	case !r.live:
-		return "deleted " + by(r.last), true
-	}
-	for _, v := range r.reversals {
-		needed := state.KeyColumns(v.Table.Table)
-		for _, position := range v.written {
-			needed = append(needed, v.Columns[position].ID)
-		}
-		if v.op == change.Insert || slices.ContainsFunc(needed, func(id int32) bool { return r.redone[id] }) {
-			return "changed again, last " + by(r.last), true
-		}
-	}
-	return "changed in other columns, last " + by(r.last), false
-}
-
-func lossy(m change.Mask) bool { return m != "" && m != change.Encrypt }
-
-func (u *undoer) prepare(ctx context.Context, s rowhistory.Step) (v reversal, err error) {
-	now := s.Table
-	if part := u.parts[s.Table.ID]; part != nil {
-		now = part.Table
+	v := reversal{table: entry.Table, op: entry.Op}
+	if part := u.currentParts[entry.Table.ID]; part != nil {
+		v.table = part.Table
 	} else {
-		v.lost = "the table is no longer captured"
+		v.obstacle = "the table is no longer captured"
 	}
-	v.Table = rowsql.Table{Table: now, Value: rowsql.Literal}
-	v.op = s.Op
-	s.Old = slices.Clone(s.Old)
-	s.New = slices.Clone(s.New)
-	if mask.Masks(s.Table) {
-		if err := u.Keys.UnlockTable(ctx, s.Table, change.Encrypt); err != nil {
-			return v, err
-		}
-		masker := u.Keys.Masker()
-		if err := errors.Join(masker.Reveal(s.Table, s.Old), masker.Reveal(s.Table, s.New)); err != nil {
-			return v, err
-		}
+	if change.Lookup(entry.Source, change.FilterKey) != "" {
+		v.obstacle = "an update moved the row across the row filter"
 	}
-	if change.Lookup(s.Source, change.FilterKey) != "" {
-		v.lost = "an update moved the row across the row filter"
+
+	// A rule may have left columns out at the time of the change, or may leave them out now.
+	for _, omitted := range entry.Table.Omitted {
+		u.noteHiddenColumn(&v, omitted.Name)
 	}
-	for _, omitted := range s.Table.Omitted {
-		u.noteUnseen(&v, omitted.Name)
-	}
-	for _, omitted := range now.Omitted {
-		if s.Table.Position(omitted.ID) >= 0 {
-			u.noteUnseen(&v, omitted.Name)
+	for _, omitted := range v.table.Omitted {
+		if entry.Table.Position(omitted.ID) >= 0 {
+			u.noteHiddenColumn(&v, omitted.Name)
 		}
 	}
-	v.old = make(change.Row, len(now.Columns))
-	v.new = make(change.Row, len(now.Columns))
-	for i, column := range now.Columns {
-		if at := s.Table.Position(column.ID); at >= 0 {
-			u.prepareColumn(&v, i, s, at)
+
+	v.old = make(change.Row, len(v.table.Columns))
+	v.new = make(change.Row, len(v.table.Columns))
+	findsByKey := v.op != change.Delete && v.table.Apply == change.Keyed
+	for position, column := range v.table.Columns {
+		if archivedAt := entry.Table.Position(column.ID); archivedAt >= 0 {
+			u.reverseColumn(&v, position, entry, archivedAt)
 		}
-		if v.op != change.Delete && now.Apply == change.Keyed && slices.Contains(now.Key, column.ID) &&
-			v.new[i].Presence == change.Absent {
-			v.lost = fmt.Sprintf("the archive lacks its key column %q", column.Name)
+		if findsByKey && slices.Contains(v.table.Key, column.ID) && v.new[position].Presence == change.Absent {
+			v.obstacle = fmt.Sprintf("the archive lacks its key column %q", column.Name)
 		}
 	}
 	return v, nil
 }
 
-// noteUnseen is for a column of which the archive cannot tell whether it changed.
-func (u *undoer) noteUnseen(v *reversal, column string) {
-	if v.op == change.Delete || v.Apply != change.Keyed {
-		v.lost = fmt.Sprintf("a rule hides column %q", column)
+// decrypt returns an entry whose rows have the plain values of encrypted columns.
+func (u *undoer) decrypt(ctx context.Context, entry rowhistory.Step) (rowhistory.Step, error) {
+	if !mask.Masks(entry.Table) {
+		return entry, nil
+	}
+	if err := u.Keys.UnlockTable(ctx, entry.Table, change.Encrypt); err != nil {
+		return entry, err
+	}
+
+	// Reveal works in place, and other entries of the row share these values.
+	entry.Old = slices.Clone(entry.Old)
+	entry.New = slices.Clone(entry.New)
+	masker := u.Keys.Masker()
+	oldErr := masker.Reveal(entry.Table, entry.Old)
+	newErr := masker.Reveal(entry.Table, entry.New)
+	return entry, errors.Join(oldErr, newErr)
+}
+
+// noteHiddenColumn deals with a column of which the archive cannot even tell whether it changed.
+// Without it, a deleted row cannot be put back, and a row with no key cannot be found. An update is reversed in part.
+func (u *undoer) noteHiddenColumn(v *reversal, column string) {
+	if v.op == change.Delete || v.table.Apply != change.Keyed {
+		v.obstacle = fmt.Sprintf("a rule hides column %q", column)
 	} else if v.op == change.Update {
-		u.note(
-			"A rule hides %s of %s: any change to it is not reversed.",
-			rowsql.Identifier(column),
-			rowsql.Name(v.Shown().Name),
-		)
+		table := rowsql.Name(v.table.Shown().Name)
+		u.note("A rule hides %s of %s: any change to it is not reversed.", rowsql.Identifier(column), table)
 	}
 }
 
-func (u *undoer) prepareColumn(v *reversal, i int, s rowhistory.Step, at int) {
-	column := s.Table.Columns[at]
+// reverseColumn fills in one column of a reversal. The column is at position in today's table, and at archivedAt in
+// the entry's.
+func (u *undoer) reverseColumn(v *reversal, position int, entry rowhistory.Step, archivedAt int) {
+	column := entry.Table.Columns[archivedAt]
 	if column.Mask == change.Redact {
-		u.noteUnseen(v, column.Name)
+		u.noteHiddenColumn(v, column.Name)
 	}
-	if len(s.Old) > 0 && !lossy(column.Mask) {
-		v.old[i] = s.Old[at]
+	hidden := hidesValue(column.Mask)
+	if len(entry.Old) > 0 && !hidden {
+		v.old[position] = entry.Old[archivedAt]
 	}
-	if len(s.New) > 0 && !lossy(column.Mask) {
-		v.new[i] = s.New[at]
+	if len(entry.New) > 0 && !hidden {
+		v.new[position] = entry.New[archivedAt]
 	}
-	writes := s.Changed(at) && column.Generated == "" && !column.Unsent
+
+	computed := column.Generated != "" || column.Unsent
 	switch {
-	case !writes && (v.Apply == change.Keyed || !lossy(column.Mask)):
-	case v.op == change.Insert && (v.Apply == change.Keyed || !lossy(column.Mask)):
-		v.written = append(v.written, i)
-	case lossy(column.Mask):
-		v.lost = fmt.Sprintf("a rule hides column %q", column.Name)
-	case v.old[i].Presence == change.Absent:
-		v.lost = fmt.Sprintf(
-			"the archive lacks the old value of %q, as after a gap; REPLICA IDENTITY FULL prevents that",
-			column.Name,
-		)
+	case hidden && v.table.Apply != change.Keyed:
+		// A row with no key is found by all of its values, changed or not.
+		v.obstacle = fmt.Sprintf("a rule hides column %q", column.Name)
+	case computed || !entry.Changed(archivedAt):
+		// There is nothing to put back.
+	case v.op == change.Insert:
+		// Deleting the row needs no old value.
+		v.written = append(v.written, position)
+	case hidden:
+		v.obstacle = fmt.Sprintf("a rule hides column %q", column.Name)
+	case v.old[position].Presence == change.Absent:
+		const format = "the archive lacks the old value of %q, as after a gap; REPLICA IDENTITY FULL prevents that"
+		v.obstacle = fmt.Sprintf(format, column.Name)
 	default:
-		v.written = append(v.written, i)
+		v.written = append(v.written, position)
 	}
 }
 
-// sql returns "" for an update that changed nothing.
+// sql returns the statement, or "" for an update that changed nothing.
 func (v reversal) sql() string {
+	table := rowsql.Table{Table: v.table, Value: rowsql.Literal}
 	switch {
 	case v.op == change.Delete:
-		return v.Insert(v.old, v.written)
+		return table.Insert(v.old, v.written)
 	case v.op == change.Insert:
-		return v.Delete(v.Where(v.new, v.written))
+		return table.Delete(table.Where(v.new, v.written))
 	case len(v.written) == 0:
 		return ""
 	}
-	return v.Update(v.Where(v.new, v.written), v.old, v.written)
+	return table.Update(table.Where(v.new, v.written), v.old, v.written)
 }
 
-func (v reversal) row() Row {
+// identify returns the row's table and key, for people to read. It is the key that the change left, or deleted.
+func (v reversal) identify() Row {
 	values := v.new
-	identifying := state.KeyColumns(v.Table.Table)
 	if v.op == change.Delete {
 		values = v.old
 	}
-	var tests []string
-	for i, column := range v.Columns {
-		if slices.Contains(identifying, column.ID) && values[i].Presence != change.Absent {
-			operator := " = "
-			if values[i].Presence == change.Null {
-				operator = " IS "
-			}
-			tests = append(tests, rowsql.Identifier(column.Name)+operator+rowsql.Literal(values[i]))
+
+	keyColumns := state.KeyColumns(v.table)
+	var comparisons []string
+	for position, column := range v.table.Columns {
+		value := values[position]
+		if !slices.Contains(keyColumns, column.ID) || value.Presence == change.Absent {
+			continue
 		}
+		operator := " = "
+		if value.Presence == change.Null {
+			operator = " IS "
+		}
+		comparisons = append(comparisons, rowsql.Identifier(column.Name)+operator+rowsql.Literal(value))
 	}
-	return Row{Table: v.Name, Key: strings.Join(tests, " AND ")}
+	return Row{Table: v.table.Name, Key: strings.Join(comparisons, " AND ")}
 }

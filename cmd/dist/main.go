@@ -18,6 +18,7 @@ func main() {
 	target := flag.String("push", "", "push the image as `registry/repository:tag`")
 	sources := flag.String("sources", "postgres", "what the image reads: postgres or all")
 	flag.Parse()
+
 	if err := artifacts.Build(context.Background(), *folder, *arch, *sources); err != nil {
 		log.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-// Command lambda-audit is audit as a Lambda function.
+// Command lambda-audit runs audit as a Lambda function.
 package main
 
 import (
@@ -15,24 +15,30 @@ import (
 )
 
 func main() {
-	var flags auditcmd.Flags
-	os.Exit(lambda.Main(lambda.Function{
-		Flags: func(a *cli.App, set *pflag.FlagSet) {
-			flags.Add(set)
-			a.AddLock(set)
-		},
-		New: func(ctx context.Context, a *cli.App, archive store.Store) (lambda.Step, error) {
-			auditor, err := auditcmd.New(ctx, a, archive, flags)
-			return func(ctx context.Context, _ []string) ([]emf.Value, error) {
-				result, err := auditor.Run(ctx)
-				if err != nil {
-					return nil, err
-				}
-				return append(
-					lambda.Lag("Audit", result.Lag),
-					emf.Value{Name: "Seals", Unit: emf.Count, Value: float64(result.Sealed), Detail: true},
-				), nil
-			}, err
-		},
-	}))
+	os.Exit(lambda.Main(new(function)))
+}
+
+// function implements lambda.Function.
+type function struct {
+	flags auditcmd.Flags
+}
+
+func (f *function) AddFlags(a *cli.App, flags *pflag.FlagSet) {
+	f.flags.Add(flags)
+	a.AddLock(flags)
+}
+
+func (f *function) NewHandler(ctx context.Context, a *cli.App, archive store.Store) (lambda.Handler, error) {
+	auditor, err := auditcmd.New(ctx, a, archive, f.flags)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, _ []string) ([]emf.Value, error) {
+		result, err := auditor.Run(ctx)
+		if err != nil {
+			return nil, err
+		}
+		seals := emf.Value{Name: "Seals", Unit: emf.Count, Value: float64(result.Sealed), Detail: true}
+		return append(lambda.LagMetrics("Audit", result.Lag), seals), nil
+	}, nil
 }

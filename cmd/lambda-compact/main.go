@@ -1,4 +1,4 @@
-// Command lambda-compact is compact as a Lambda function.
+// Command lambda-compact runs compact as a Lambda function.
 package main
 
 import (
@@ -15,25 +15,31 @@ import (
 )
 
 func main() {
-	var flags compactcmd.Flags
-	os.Exit(lambda.Main(lambda.Function{
-		Flags: func(a *cli.App, set *pflag.FlagSet) {
-			flags.Add(set)
-			a.AddLock(set)
-			a.AddTierKeys(set)
-		},
-		New: func(_ context.Context, a *cli.App, archive store.Store) (lambda.Step, error) {
-			compactor, err := compactcmd.New(a, archive, flags)
-			return func(ctx context.Context, _ []string) ([]emf.Value, error) {
-				result, err := compactor.Run(ctx)
-				if err != nil {
-					return nil, err
-				}
-				return append(
-					lambda.Lag("Compact", result.Lag),
-					emf.Value{Name: "Changes", Unit: emf.Count, Value: float64(result.Changes), Detail: true},
-				), nil
-			}, err
-		},
-	}))
+	os.Exit(lambda.Main(new(function)))
+}
+
+// function implements lambda.Function.
+type function struct {
+	flags compactcmd.Flags
+}
+
+func (f *function) AddFlags(a *cli.App, flags *pflag.FlagSet) {
+	f.flags.Add(flags)
+	a.AddLock(flags)
+	a.AddTierKeys(flags)
+}
+
+func (f *function) NewHandler(_ context.Context, a *cli.App, archive store.Store) (lambda.Handler, error) {
+	compactor, err := compactcmd.New(a, archive, f.flags)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, _ []string) ([]emf.Value, error) {
+		result, err := compactor.Run(ctx)
+		if err != nil {
+			return nil, err
+		}
+		changes := emf.Value{Name: "Changes", Unit: emf.Count, Value: float64(result.Changes), Detail: true}
+		return append(lambda.LagMetrics("Compact", result.Lag), changes), nil
+	}, nil
 }

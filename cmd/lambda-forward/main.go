@@ -1,4 +1,4 @@
-// Command lambda-forward is forward as a Lambda function.
+// Command lambda-forward runs forward as a Lambda function.
 package main
 
 import (
@@ -18,29 +18,39 @@ import (
 )
 
 func main() {
-	var flags forwardcmd.Flags
-	os.Exit(lambda.Main(lambda.Function{
-		Flags: func(_ *cli.App, set *pflag.FlagSet) { flags.Add(set) },
-		New: func(_ context.Context, a *cli.App, archive store.Store) (lambda.Step, error) {
-			sinks, err := flags.Sinks(a)
-			return func(ctx context.Context, _ []string) ([]emf.Value, error) {
-				_, failed := forwardcmd.Each(ctx, archive, sinks, (*forward.Forwarder).Run)
-				// The figures matter most when a sink is down.
-				var worst checkpoint.Sink
-				for _, sink := range sinks {
-					s, err := checkpoint.Measure(ctx, archive, sink.Name)
-					if err != nil {
-						return nil, errors.Join(failed, err)
-					}
-					worst.Seconds = max(worst.Seconds, s.Seconds)
-					worst.Bytes = max(worst.Bytes, s.Bytes)
-					worst.DeadLetters += s.DeadLetters
-				}
-				return append(
-					lambda.Lag("Forward", worst.Lag),
-					emf.Value{Name: "RejectedEvents", Unit: emf.Count, Value: float64(worst.DeadLetters)},
-				), failed
-			}, err
-		},
-	}))
+	os.Exit(lambda.Main(new(function)))
+}
+
+// function implements lambda.Function.
+type function struct {
+	flags forwardcmd.Flags
+}
+
+func (f *function) AddFlags(_ *cli.App, flags *pflag.FlagSet) {
+	f.flags.Add(flags)
+}
+
+func (f *function) NewHandler(_ context.Context, a *cli.App, archive store.Store) (lambda.Handler, error) {
+	sinks, err := f.flags.Sinks(a)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, _ []string) ([]emf.Value, error) {
+		_, forwardErr := forwardcmd.Each(ctx, archive, sinks, (*forward.Forwarder).Run)
+
+		// The metrics are reported even after a failure, since they matter most when a sink is down.
+		// They are the worst lag of any sink, and the dead letters of all.
+		var overall checkpoint.Sink
+		for _, sink := range sinks {
+			measured, err := checkpoint.Measure(ctx, archive, sink.Name)
+			if err != nil {
+				return nil, errors.Join(forwardErr, err)
+			}
+			overall.Seconds = max(overall.Seconds, measured.Seconds)
+			overall.Bytes = max(overall.Bytes, measured.Bytes)
+			overall.DeadLetters += measured.DeadLetters
+		}
+		rejected := emf.Value{Name: "RejectedEvents", Unit: emf.Count, Value: float64(overall.DeadLetters)}
+		return append(lambda.LagMetrics("Forward", overall.Lag), rejected), forwardErr
+	}, nil
 }

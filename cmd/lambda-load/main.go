@@ -1,4 +1,4 @@
-// Command lambda-load is load as a Lambda function.
+// Command lambda-load runs load as a Lambda function, with an invocation for each table.
 package main
 
 import (
@@ -15,29 +15,33 @@ import (
 )
 
 func main() {
-	var flags loadcmd.Flags
-	var queue string
-	os.Exit(lambda.Main(lambda.Function{
-		Flags: func(a *cli.App, set *pflag.FlagSet) {
-			flags.Add(set)
-			a.AddTierKeys(set)
-			set.StringVar(
-				&queue,
-				"table-queue",
-				"",
-				"the `URL` of the FIFO queue that wakes this function for each table",
-			)
-		},
-		New: func(ctx context.Context, a *cli.App, archive store.Store) (lambda.Step, error) {
-			if err := cli.Required("table-queue", queue, "URL"); err != nil {
-				return nil, err
-			}
-			loader, err := loadcmd.New(a, archive, &flags)
-			if err != nil {
-				return nil, err
-			}
-			step, err := fanout.New(ctx, loader, queue)
-			return step.Run, err
-		},
-	}))
+	os.Exit(lambda.Main(new(function)))
+}
+
+// function implements lambda.Function.
+type function struct {
+	flags    loadcmd.Flags
+	queueURL string
+}
+
+func (f *function) AddFlags(a *cli.App, flags *pflag.FlagSet) {
+	f.flags.Add(flags)
+	a.AddTierKeys(flags)
+	flags.StringVar(&f.queueURL, "table-queue", "",
+		"the `URL` of the FIFO queue that wakes this function for each table")
+}
+
+func (f *function) NewHandler(ctx context.Context, a *cli.App, archive store.Store) (lambda.Handler, error) {
+	if err := cli.Required("table-queue", f.queueURL, "URL"); err != nil {
+		return nil, err
+	}
+	loader, err := loadcmd.New(a, archive, &f.flags)
+	if err != nil {
+		return nil, err
+	}
+	dispatcher, err := fanout.New(ctx, loader, f.queueURL)
+	if err != nil {
+		return nil, err
+	}
+	return dispatcher.Handle, nil
 }

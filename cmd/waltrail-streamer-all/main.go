@@ -15,7 +15,6 @@ import (
 
 func main() {
 	os.Exit(cli.Main("waltrail-streamer", os.Args[1:], func(a *cli.App) []*cobra.Command {
-		a.Sources = sources.Others
-		return streamcmd.All(a)
+		return streamcmd.All(a, sources.Others)
 	}))
 }

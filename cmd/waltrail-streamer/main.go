@@ -1,9 +1,11 @@
-// Command waltrail-streamer is the container's program: waltrail's commands for PostgreSQL, and none of the later steps.
+// Command waltrail-streamer is the container's program. It has the commands that work on the source,
+// reads only PostgreSQL, and links none of the functions.
 package main
 
 import (
 	"os"
 
+	"github.com/spf13/cobra"
 	// The image has no certificate files.
 	_ "golang.org/x/crypto/x509roots/fallback"
 
@@ -12,5 +14,7 @@ import (
 )
 
 func main() {
-	os.Exit(cli.Main("waltrail-streamer", os.Args[1:], streamcmd.All))
+	os.Exit(cli.Main("waltrail-streamer", os.Args[1:], func(a *cli.App) []*cobra.Command {
+		return streamcmd.All(a, nil)
+	}))
 }

@@ -8,7 +8,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -28,60 +27,72 @@ import (
 )
 
 const (
-	streamer = "waltrail-streamer"
-	// ImageFile is what `docker load` takes.
-	ImageFile = streamer + ".tar"
+	streamerName = "waltrail-streamer"
+	// ImageFile is the name of the streamer's image in the folder that Build fills. `docker load` reads it.
+	ImageFile = streamerName + ".tar"
 )
 
-// Build writes compact.zip, audit.zip, load.zip, forward.zip and ImageFile into a folder, for arm64 or amd64. The image's sources are postgres or all.
+// functions are the Lambda functions. Each has a program cmd/lambda-NAME, which goes into NAME.zip.
+var functions = []string{"compact", "audit", "load", "forward"}
+
+// Build writes compact.zip, audit.zip, load.zip, forward.zip and ImageFile into a folder.
+// arch is "arm64" or "amd64". sources says what the image can read: "postgres" or "all".
 func Build(ctx context.Context, folder, arch, sources string) error {
-	program := map[string]string{"postgres": streamer, "all": streamer + "-all"}[sources]
-	if program == "" {
+	var streamerProgram string
+	switch sources {
+	case "postgres":
+		streamerProgram = streamerName
+	case "all":
+		streamerProgram = streamerName + "-all"
+	default:
 		return problem.Newf("give postgres or all", "there is no image for the sources %q", sources)
 	}
 	if arch != "arm64" && arch != "amd64" {
 		return problem.Newf("give arm64 or amd64", "Lambda and Fargate have no architecture %q", arch)
 	}
-	programs, err := os.MkdirTemp("", "waltrail-dist-")
+
+	binaries, err := os.MkdirTemp("", "waltrail-dist-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(programs)
-	const commands = "github.com/waltrail/waltrail/cmd/"
-	build := exec.CommandContext(
-		ctx,
-		"go",
-		"build",
-		"-trimpath",
-		"-tags",
-		"lambda.norpc",
-		"-ldflags",
-		"-s -w",
-		"-o",
-		programs,
-		commands+"lambda-compact",
-		commands+"lambda-audit",
-		commands+"lambda-load",
-		commands+"lambda-forward",
-		commands+program,
-	)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
-	build.Stderr = os.Stderr
-	if err := errors.Join(build.Run(), os.MkdirAll(folder, 0o777)); err != nil {
+	defer os.RemoveAll(binaries)
+	if err := compile(ctx, binaries, arch, streamerProgram); err != nil {
 		return err
 	}
-	for _, step := range []string{"compact", "audit", "load", "forward"} {
-		if err := writeZip(filepath.Join(folder, step+".zip"), filepath.Join(programs, "lambda-"+step)); err != nil {
+
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return err
+	}
+	for _, function := range functions {
+		program := filepath.Join(binaries, "lambda-"+function)
+		if err := writeZip(filepath.Join(folder, function+".zip"), program); err != nil {
 			return err
 		}
 	}
-	image, err := newImage(filepath.Join(programs, program), arch)
+	image, err := newImage(filepath.Join(binaries, streamerProgram), arch)
 	if err != nil {
 		return err
 	}
-	return tarball.WriteToFile(filepath.Join(folder, ImageFile), name.MustParseReference(streamer+":local"), image)
+	tag := name.MustParseReference(streamerName + ":local")
+	return tarball.WriteToFile(filepath.Join(folder, ImageFile), tag, image)
 }
 
+// compile builds the functions and one streamer program into a folder, as static programs for Linux.
+func compile(ctx context.Context, folder, arch, streamerProgram string) error {
+	const commands = "github.com/waltrail/waltrail/cmd/"
+	args := []string{"build", "-trimpath", "-tags", "lambda.norpc", "-ldflags", "-s -w", "-o", folder}
+	for _, function := range functions {
+		args = append(args, commands+"lambda-"+function)
+	}
+	args = append(args, commands+streamerProgram)
+
+	build := exec.CommandContext(ctx, "go", args...)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
+	build.Stderr = os.Stderr
+	return build.Run()
+}
+
+// writeZip packs a program under the name that Lambda runs. The file's time is fixed, so that builds are repeatable.
 func writeZip(path, program string) error {
 	content, err := os.ReadFile(program)
 	if err != nil {
@@ -96,53 +107,70 @@ func writeZip(path, program string) error {
 	}
 	header.SetMode(0o755)
 	entry, err := archive.CreateHeader(header)
-	if err == nil {
-		_, err = entry.Write(content)
+	if err != nil {
+		return err
 	}
-	if err := errors.Join(err, archive.Close()); err != nil {
+	if _, err := entry.Write(content); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
 		return err
 	}
 	return os.WriteFile(path, file.Bytes(), 0o666)
 }
 
+// newImage returns an image that has one file, the streamer, and runs it as a user other than root.
 func newImage(program, arch string) (v1.Image, error) {
-	content, err := os.ReadFile(program)
+	layer, err := newLayer(program)
 	if err != nil {
 		return nil, err
 	}
-	var files bytes.Buffer
-	archive := tar.NewWriter(&files)
-	if err = archive.WriteHeader(&tar.Header{Name: streamer, Mode: 0o555, Size: int64(len(content))}); err == nil {
-		_, err = archive.Write(content)
-	}
-	if err := errors.Join(err, archive.Close()); err != nil {
-		return nil, err
-	}
-	layer, err := tarball.LayerFromOpener(
-		func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil },
-		tarball.WithCompressedCaching,
-	)
-	if err != nil {
-		return nil, err
-	}
-	base, err := mutate.ConfigFile(
-		empty.Image,
-		&v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
-			Entrypoint: []string{"/" + streamer},
+	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: arch,
+		RootFS:       v1.RootFS{Type: "layers"},
+		Config: v1.Config{
+			Entrypoint: []string{"/" + streamerName},
 			Cmd:        []string{"stream"},
 			User:       "65532:65532",
 			Env:        []string{"WALTRAIL_LISTEN=127.0.0.1:9477"},
 			Healthcheck: &v1.HealthConfig{
-				Test:        []string{"CMD", "/" + streamer, "health"},
+				Test:        []string{"CMD", "/" + streamerName, "health"},
 				Interval:    30 * time.Second,
 				StartPeriod: 5 * time.Minute,
 			},
-		}},
-	)
+		},
+	})
 	if err != nil {
 		return nil, err
 	}
 	return mutate.AppendLayers(base, layer)
+}
+
+// newLayer returns an image layer that has the program as /waltrail-streamer.
+func newLayer(program string) (v1.Layer, error) {
+	content, err := os.ReadFile(program)
+	if err != nil {
+		return nil, err
+	}
+
+	var files bytes.Buffer
+	archive := tar.NewWriter(&files)
+	header := &tar.Header{Name: streamerName, Mode: 0o555, Size: int64(len(content))}
+	if err := archive.WriteHeader(header); err != nil {
+		return nil, err
+	}
+	if _, err := archive.Write(content); err != nil {
+		return nil, err
+	}
+	if err := archive.Close(); err != nil {
+		return nil, err
+	}
+
+	open := func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(files.Bytes())), nil
+	}
+	return tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 }
 
 // Push sends the image in a folder to a registry, and returns its name by digest.
@@ -155,12 +183,9 @@ func Push(ctx context.Context, folder, target string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := remote.Write(
-		reference,
-		image,
-		remote.WithContext(ctx),
-		remote.WithAuthFromKeychain(keychain{}),
-	); err != nil {
+
+	err = remote.Write(reference, image, remote.WithContext(ctx), remote.WithAuthFromKeychain(keychain{}))
+	if err != nil {
 		return "", problem.New(
 			"create the repository, and set REGISTRY_PASSWORD (and REGISTRY_USER, if it is not ECR)",
 			fmt.Errorf("push the image: %w", err),

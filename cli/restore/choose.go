@@ -1,0 +1,83 @@
+package restore
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/state"
+)
+
+// errStale is in the error about a table that is stale. Follow waits for the table's copy when it sees it.
+var errStale = errors.New("stale")
+
+// chooseTables returns the tables to restore, as they were at the cut. It fails if they cannot be restored correctly.
+func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.Table, error) {
+	tables := state.Plan(view.Catalog, cut)
+	if len(tables) == 0 {
+		return nil, noTablesError(view, cut)
+	}
+
+	for _, pattern := range slices.Concat(options.Tables, options.Whole) {
+		matches := func(table state.Table) bool { return pattern.Matches(table.Name) }
+		if !slices.ContainsFunc(tables, matches) {
+			return nil, problem.Newf(
+				"use the name that it had then; a partition is restored with its root",
+				"no table matches %q at %s", pattern, cut,
+			)
+		}
+	}
+	if len(options.Tables) > 0 {
+		tables = slices.DeleteFunc(tables, func(table state.Table) bool { return !options.Tables.Match(table.Name) })
+	}
+
+	pastTheEnd := !cut.IsZero() && cut.Compare(view.Head.CompleteTime, view.Head.EndLSN) > 0
+	if pastTheEnd {
+		options.Logger.Warn("the archive ends before that moment, so the rows are as of its last commit",
+			"last_commit", view.Head.CompleteTime)
+	}
+	if err := checkTables(tables, cut, options); err != nil {
+		return nil, err
+	}
+	return tables, nil
+}
+
+func noTablesError(view *history.View, cut state.Cut) error {
+	if len(view.Events) > 0 && view.Events[0].Seq > cut.Seq {
+		begins := view.Events[0].Time.Format(time.RFC3339Nano)
+		return problem.Newf("give a later --at", "the archive has nothing at %s: it begins at %s", cut, begins)
+	}
+	return problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
+}
+
+// checkTables refuses, or warns about, tables whose rows may not be the source's.
+func checkTables(tables []state.Table, cut state.Cut, options Options) error {
+	names := map[change.Name]bool{}
+	for _, table := range tables {
+		name := table.String()
+		if stale := table.Stale(); stale != "" {
+			if !options.Force {
+				const fix = "choose a moment after its next copy (`waltrail run --once` makes one), " +
+					"leave it out with --table, or accept that with --force"
+				const cause = "table %s is %w at %s, so its rows may be wrong: %s"
+				return problem.Newf(fix, cause, table.Name, errStale, cut, stale)
+			}
+			options.Logger.Warn("a table is stale, so its rows may be wrong", "table", name, "reason", stale)
+		}
+		if table.InsertOnly() {
+			options.Logger.Warn("a table is insert-only, so its updates and deletes are not reflected", "table", name)
+		}
+
+		if names[table.Name] {
+			return problem.Newf(
+				"choose a slightly later --at",
+				"two tables are called %s at %s, since their renaming was noticed late", table.Name, cut,
+			)
+		}
+		names[table.Name] = true
+	}
+	return nil
+}
