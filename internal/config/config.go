@@ -1,13 +1,13 @@
-// Package config fills in the flags that were not typed: from WALTRAIL_* variables, then from a YAML file.
+// Package config fills in the flags that were not given on the command line: first from WALTRAIL_* variables, then from
+// a YAML file. The cli package calls ApplyEnvironment and ApplyFile before it runs a command. Duration, Size and Choice
+// are flag types that accept the spellings which people use.
 package config
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -17,176 +17,85 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-const (
-	maxFileSize = 1 << 20
-	syntax      = "write one `key: value` on each line, indented with spaces, and put quotes around a value that starts with *"
-)
+// maxNameLength bounds the work of comparing an unknown name with every known one.
+const maxNameLength = 60
 
 // Variable returns the environment variable that stands for a flag.
 func Variable(flag string) string {
 	return "WALTRAIL_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Canonical returns the flag that a name means, whatever its letter case or underscores.
+// Canonical spells a name as flags are spelt: in lowercase, with hyphens for underscores.
 func Canonical(name string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.TrimSpace(name), "_", "-"))
 }
 
-// Nearest returns the candidate that is closest to a mistyped name.
-func Nearest(name string, candidates []string) string {
+// nearest returns the candidate that is closest to a mistyped name.
+func nearest(name string, candidates []string) string {
 	return slices.MinFunc(candidates, func(a, b string) int {
 		return levenshtein.ComputeDistance(name, a) - levenshtein.ComputeDistance(name, b)
 	})
 }
 
-// Mistyped returns the variables that are nearly those of known flags, each with the right name.
-// Others are left alone: Kubernetes names some after a service.
+// Mistyped maps each environment variable that is nearly that of a known flag to the right name. It ignores other
+// WALTRAIL_* variables, because Kubernetes sets some for a service called waltrail.
 func Mistyped(known []string) map[string]string {
 	mistyped := map[string]string{}
 	for _, pair := range os.Environ() {
 		variable, _, _ := strings.Cut(pair, "=")
-		if name, ours := strings.CutPrefix(Canonical(variable), "waltrail-"); ours && len(name) < 60 {
-			if flag := Nearest(
-				name,
-				known,
-			); Variable(flag) != variable &&
-				levenshtein.ComputeDistance(name, flag) <= len(flag)/5 {
-				mistyped[variable] = Variable(flag)
-			}
+		name, ours := strings.CutPrefix(Canonical(variable), "waltrail-")
+		if !ours || len(name) >= maxNameLength {
+			continue
+		}
+
+		flag := nearest(name, known)
+		isClose := levenshtein.ComputeDistance(name, flag) <= len(flag)/5
+		if isClose && Variable(flag) != variable {
+			mistyped[variable] = Variable(flag)
 		}
 	}
 	return mistyped
 }
 
 // ApplyEnvironment sets each flag that is still unset from its variable.
-func ApplyEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		value := strings.TrimSpace(os.Getenv(Variable(flag.Name)))
-		if value != "" && !flag.Changed && err == nil {
-			if err = set(flag, value); err != nil {
-				err = fmt.Errorf("%s: %w", Variable(flag.Name), err)
-			}
+func ApplyEnvironment(flags *pflag.FlagSet) error {
+	var all []*pflag.Flag
+	flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag) })
+
+	for _, flag := range all {
+		variable := Variable(flag.Name)
+		value := strings.TrimSpace(os.Getenv(variable))
+		if value == "" || flag.Changed {
+			continue
 		}
-	})
-	return err
+		if err := setFlag(flag, value); err != nil {
+			return fmt.Errorf("%s: %w", variable, err)
+		}
+	}
+	return nil
 }
 
-func set(flag *pflag.Flag, value string) error {
+// setFlag sets a flag as if it had been given on the command line.
+func setFlag(flag *pflag.Flag, value string) error {
 	if flag.Value.Type() == "bool" {
-		var on bool
-		if yaml.Unmarshal([]byte(strings.ToLower(value)), &on) != nil && value != "0" && value != "1" {
-			return problem.Newf("write true or false", "%.40q is neither", value)
+		on, err := parseBool(value)
+		if err != nil {
+			return err
 		}
-		value = fmt.Sprint(on || value == "1")
+		value = strconv.FormatBool(on)
 	}
 	flag.Changed = true
 	return flag.Value.Set(value)
 }
 
-// ApplyFile sets each flag that is still unset from a YAML file. One file serves every command,
-// so it may hold any of the known keys, but no other. The barred ones are flags only.
-func ApplyFile(flags *pflag.FlagSet, path string, known, barred []string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return problem.New("check --config", err)
+// parseBool accepts 0, 1, and YAML's words such as yes and off, in any letter case.
+func parseBool(value string) (bool, error) {
+	if value == "0" || value == "1" {
+		return value == "1", nil
 	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if err == nil {
-		err = apply(flags, content, known, barred)
+	var on bool
+	if err := yaml.Unmarshal([]byte(strings.ToLower(value)), &on); err != nil {
+		return false, problem.Newf("write true or false", "%.40q is neither true nor false", value)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func apply(flags *pflag.FlagSet, content []byte, known, barred []string) error {
-	if len(content) > maxFileSize {
-		return problem.Newf("check --config", "the file is larger than 1 MiB")
-	}
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	var document, second yaml.Node
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return problem.New(syntax, err)
-	}
-	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) && (err != nil || second.Content[0].Tag != "!!null") {
-		return problem.Newf("remove the --- between them", "the file holds more than one YAML document")
-	}
-	root := document.Content[0]
-	for pair := range slices.Chunk(root.Content, 2) {
-		if name := Canonical(pair[0].Value); root.Kind == yaml.MappingNode && slices.Contains(barred, name) {
-			return problem.Newf(
-				"give it as --"+name+", or put a sink's settings under its name in `sinks:`",
-				"line %d: %q would apply to every command that reads this file",
-				pair[0].Line,
-				name,
-			)
-		}
-	}
-	return ApplyNode(flags, root, known)
-}
-
-// ApplyNode is ApplyFile for one mapping of a file.
-func ApplyNode(flags *pflag.FlagSet, root *yaml.Node, known []string) error {
-	if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
-		return problem.Newf(syntax, "line %d: this is not a list of settings", root.Line)
-	}
-	lines := map[string]int{}
-	for pair := range slices.Chunk(root.Content, 2) {
-		key := pair[0]
-		name := Canonical(pair[0].Value)
-		switch {
-		case !slices.Contains(known, name):
-			return problem.Newf(
-				fmt.Sprintf(
-					"did you mean %q?",
-					strings.ReplaceAll(Nearest(name[:min(len(name), 60)], known), "-", "_"),
-				),
-				"line %d: unknown key %.60q",
-				key.Line,
-				key.Value,
-			)
-		case lines[name] != 0:
-			return problem.Newf(
-				"keep one of them",
-				"line %d: key %q is set on line %d already",
-				key.Line,
-				key.Value,
-				lines[name],
-			)
-		}
-		lines[name] = key.Line
-		if flag := flags.Lookup(name); flag != nil && !flag.Changed {
-			if err := setFromNode(flag, pair[1]); err != nil {
-				return fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)
-			}
-		}
-	}
-	return nil
-}
-
-func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
-	if structured, ok := flag.Value.(yaml.Unmarshaler); ok {
-		flag.Changed = true
-		return structured.UnmarshalYAML(node)
-	}
-	values := []*yaml.Node{node}
-	if _, repeatable := flag.Value.(pflag.SliceValue); repeatable && node.Kind == yaml.SequenceNode {
-		values = node.Content
-	}
-	for _, value := range values {
-		if value.Kind != yaml.ScalarNode {
-			return problem.Newf("write it on the key's line", "a single value is expected here")
-		}
-		if value.Tag == "!!null" {
-			continue
-		}
-		if err := set(flag, strings.TrimSpace(value.Value)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return on, nil
 }

@@ -12,53 +12,81 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-const day = 24 * time.Hour
+const (
+	day         = 24 * time.Hour
+	maxDuration = 100 * 365 * day
+	maxSize     = 1 << 50
+)
 
 // Duration is a flag's value such as 500ms, "5 s", 1h30m or "7 days".
 type Duration time.Duration
 
-var (
-	durationTerm  = regexp.MustCompile(`^\s*(\d+(?:\.\d+)?)\s*([a-zµ]+)`)
-	durationUnits = map[string]time.Duration{
-		"us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond, "millisecond": time.Millisecond,
-		"s": time.Second, "sec": time.Second, "second": time.Second,
-		"m": time.Minute, "min": time.Minute, "minute": time.Minute,
-		"h": time.Hour, "hr": time.Hour, "hour": time.Hour, "d": day, "day": day, "w": 7 * day, "week": 7 * day,
-	}
-)
+// durationTerm matches a number and its unit at the start of a text.
+var durationTerm = regexp.MustCompile(`^\s*(\d+(?:\.\d+)?)\s*([a-zµ]+)`)
+
+// durationUnits may also be written with a plural s.
+var durationUnits = map[string]time.Duration{
+	"us": time.Microsecond, "µs": time.Microsecond,
+	"ms": time.Millisecond, "millisecond": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "second": time.Second,
+	"m": time.Minute, "min": time.Minute, "minute": time.Minute,
+	"h": time.Hour, "hr": time.Hour, "hour": time.Hour,
+	"d": day, "day": day,
+	"w": 7 * day, "week": 7 * day,
+}
 
 // Set implements pflag.Value.
 func (d *Duration) Set(text string) error {
-	var total float64
-	rest := strings.ToLower(strings.TrimSpace(text))
-	for done := rest == "0"; !done; done = rest == "" {
-		term := durationTerm.FindStringSubmatch(rest)
-		var unit time.Duration
-		if term != nil {
-			if unit = durationUnits[term[2]]; unit == 0 {
-				unit = durationUnits[strings.TrimSuffix(term[2], "s")]
-			}
-			count, _ := strconv.ParseFloat(term[1], 64)
-			total = total + count*float64(unit)
-			rest = rest[len(term[0]):]
-		}
-		if unit == 0 || total > float64(100*365*day) {
-			return problem.Newf(
-				"give a number with a unit, such as 500ms, 5s, 10m or 7d, of at most 100 years",
-				"%.40q is not a duration",
-				text,
-			)
-		}
+	duration, ok := parseDuration(strings.ToLower(strings.TrimSpace(text)))
+	if !ok {
+		const fix = "give a number with a unit, such as 500ms, 5s, 10m or 7d, of at most 100 years"
+		return problem.Newf(fix, "%.40q is not a duration", text)
 	}
-	*d = Duration(total)
+	*d = Duration(duration)
 	return nil
 }
 
+// parseDuration adds up one or more terms. Only 0 needs no unit.
+func parseDuration(text string) (time.Duration, bool) {
+	switch text {
+	case "":
+		return 0, false
+	case "0":
+		return 0, true
+	}
+
+	var total float64
+	for text != "" {
+		match := durationTerm.FindStringSubmatch(text)
+		if match == nil {
+			return 0, false
+		}
+		term := match[0]
+		number := match[1]
+		unitName := match[2]
+
+		unit, known := durationUnits[unitName]
+		if !known {
+			unit, known = durationUnits[strings.TrimSuffix(unitName, "s")]
+		}
+
+		count, _ := strconv.ParseFloat(number, 64) // a number that is too large gives infinity
+		total += count * float64(unit)
+		if !known || total > float64(maxDuration) {
+			return 0, false
+		}
+		text = text[len(term):]
+	}
+	return time.Duration(total), true
+}
+
+// String writes whole days as such, and anything else as time.Duration does.
 func (d *Duration) String() string {
-	if value := time.Duration(*d); value > 0 && value%day == 0 {
+	value := time.Duration(*d)
+	if value > 0 && value%day == 0 {
 		return strconv.Itoa(int(value/day)) + "d"
 	}
-	return time.Duration(*d).String()
+	return value.String()
 }
 
 // Type implements pflag.Value.
@@ -69,19 +97,28 @@ type Size int64
 
 // Set implements pflag.Value.
 func (s *Size) Set(text string) error {
-	bytes, err := humanize.ParseBytes(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "/s"))
-	// The library drops commas, which would read 1,5 MB as 15 MB.
-	if err != nil || bytes > 1<<50 || strings.Contains(text, ",") {
-		return problem.Newf(
-			"give a number with no comma and a unit, such as 512KiB or 1.5MB",
-			"%.40q is not a size",
-			text,
-		)
+	size, ok := parseSize(strings.ToLower(strings.TrimSpace(text)))
+	if !ok {
+		const fix = "give a number with no comma and a unit, such as 512KiB or 1.5MB"
+		return problem.Newf(fix, "%.40q is not a size", text)
 	}
-	*s = Size(bytes)
+	*s = size
 	return nil
 }
 
+func parseSize(text string) (Size, bool) {
+	// The library ignores commas, so it would read 1,5 MB as 15 MB.
+	if strings.Contains(text, ",") {
+		return 0, false
+	}
+	bytes, err := humanize.ParseBytes(strings.TrimSuffix(text, "/s"))
+	if err != nil {
+		return 0, false
+	}
+	return Size(bytes), bytes <= maxSize
+}
+
+// String implements pflag.Value.
 func (s *Size) String() string {
 	if *s == 0 {
 		return "0"
@@ -110,17 +147,20 @@ func OneOf[T ~string](value *T, words ...T) Choice[T] {
 // Set implements pflag.Value.
 func (c Choice[T]) Set(text string) error {
 	word := strings.ToLower(strings.TrimSpace(text))
-	if last := len(c.words) - 1; !slices.Contains(c.words, word) {
-		return problem.Newf("write "+strings.Join(c.words[:last], ", ")+" or "+c.words[last], "%.40q is unknown", text)
+	if !slices.Contains(c.words, word) {
+		last := len(c.words) - 1
+		fix := "write " + strings.Join(c.words[:last], ", ") + " or " + c.words[last]
+		return problem.Newf(fix, "%.40q is unknown", text)
 	}
 	*c.value = T(word)
 	return nil
 }
 
+// String implements pflag.Value.
 func (c Choice[T]) String() string { return string(*c.value) }
 
 // Type implements pflag.Value.
 func (Choice[T]) Type() string { return "word" }
 
-// Words are for a shell's completion.
+// Words returns the allowed words, for shell completion.
 func (c Choice[T]) Words() []string { return c.words }

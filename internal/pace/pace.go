@@ -1,4 +1,5 @@
-// Package pace lets a job of many steps end before its deadline, with every step committed.
+// Package pace has small tools for timing work. The main one, Pacer, lets the functions stop before a deadline such as
+// Lambda's, with every step that they began committed. Throttle limits a rate of bytes, and Signal wakes a goroutine.
 package pace
 
 import (
@@ -6,11 +7,13 @@ import (
 	"time"
 )
 
-// Pacer times the steps of one run.
+// Pacer times the steps of one run, to tell whether another will fit before the deadline.
 type Pacer struct {
 	// deadline is zero if there is none.
-	deadline, began time.Time
-	longest         time.Duration
+	deadline time.Time
+	// stepStart is when the current step began.
+	stepStart   time.Time
+	longestStep time.Duration
 }
 
 // New returns a pacer for ctx's deadline.
@@ -19,21 +22,24 @@ func New(ctx context.Context) *Pacer {
 	return &Pacer{deadline: deadline}
 }
 
-// Next starts a step. It reports false if the steps so far suggest that it might not end in time.
+// Next ends the current step, if any, and starts another. It reports whether there is time for that one, which means
+// more than twice the longest step so far.
 func (p *Pacer) Next() bool {
-	if !p.began.IsZero() {
-		p.longest = max(p.longest, time.Since(p.began))
+	if !p.stepStart.IsZero() {
+		p.longestStep = max(p.longestStep, time.Since(p.stepStart))
 	}
-	p.began = time.Now()
-	return p.deadline.IsZero() || time.Until(p.deadline) > 2*p.longest
+	p.stepStart = time.Now()
+	return p.deadline.IsZero() || time.Until(p.deadline) > 2*p.longestStep
 }
 
-// Early reports whether a step may still take on more. Finishing what it took on can take several times as long.
+// Early reports whether the current step may take on more work. That is so for the first sixth of the time that it had,
+// since finishing the work can take several times as long as taking it on.
 func (p *Pacer) Early() bool {
-	return p.deadline.IsZero() || time.Since(p.began) < p.deadline.Sub(p.began)/6
+	return p.deadline.IsZero() || time.Since(p.stepStart) < p.deadline.Sub(p.stepStart)/6
 }
 
-// Optional returns a context for work that can be given up, which ends in time to commit the rest.
+// Optional returns a context for work that can be abandoned. It ends after three quarters of the remaining time, which
+// leaves the rest for committing.
 func (p *Pacer) Optional(ctx context.Context) (context.Context, context.CancelFunc) {
 	if p.deadline.IsZero() {
 		return context.WithCancel(ctx)
@@ -41,7 +47,7 @@ func (p *Pacer) Optional(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeout(ctx, time.Until(p.deadline)*3/4)
 }
 
-// Sleep ends early with ctx.
+// Sleep waits for a duration. If ctx ends first, it returns ctx's cause.
 func Sleep(ctx context.Context, duration time.Duration) error {
 	select {
 	case <-time.After(duration):

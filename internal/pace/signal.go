@@ -1,12 +1,12 @@
 package pace
 
-// Signal wakes a goroutine. Raising it twice is the same as once.
+// Signal wakes the goroutine that receives from it. Raising it again before it is received has no further effect.
 type Signal chan struct{}
 
-// NewSignal returns one that is not raised.
+// NewSignal returns a signal that is not raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Raise never waits.
+// Raise raises the signal. It never blocks.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:
@@ -14,7 +14,7 @@ func (s Signal) Raise() {
 	}
 }
 
-// Take lowers it, and reports whether it was raised.
+// Take lowers the signal, and reports whether it was raised. It never blocks.
 func (s Signal) Take() bool {
 	select {
 	case <-s:

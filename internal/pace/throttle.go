@@ -9,21 +9,29 @@ import (
 // burst is the most bytes that pass at once.
 const burst = 64 << 10
 
-// Throttle limits bytes a second. The zero value lets all pass.
+// Throttle limits the bytes that pass each second. The zero value has no limit.
 type Throttle struct{ limiter *rate.Limiter }
 
-// NewThrottle takes 0 for no limit.
+// NewThrottle returns a throttle for a limit in bytes a second, or with 0 for no limit.
 func NewThrottle(limit int64) Throttle {
 	if limit <= 0 {
 		return Throttle{}
 	}
-	return Throttle{rate.NewLimiter(rate.Limit(limit), int(min(limit, burst)))}
+	return Throttle{limiter: rate.NewLimiter(rate.Limit(limit), int(min(limit, burst)))}
 }
 
-// Take waits until so many bytes may pass.
-func (t Throttle) Take(ctx context.Context, bytes int) (err error) {
-	for ; t.limiter != nil && bytes > 0 && err == nil; bytes -= t.limiter.Burst() {
-		err = t.limiter.WaitN(ctx, min(bytes, t.limiter.Burst()))
+// Take waits until this many bytes may pass.
+func (t Throttle) Take(ctx context.Context, bytes int) error {
+	if t.limiter == nil {
+		return nil
 	}
-	return err
+	// The limiter refuses more than its burst in one call.
+	for bytes > 0 {
+		portion := min(bytes, t.limiter.Burst())
+		if err := t.limiter.WaitN(ctx, portion); err != nil {
+			return err
+		}
+		bytes -= portion
+	}
+	return nil
 }

@@ -23,11 +23,10 @@ type Finding struct {
 	Fix string `json:"fix,omitempty"`
 }
 
-// Found turns an error into a finding.
-func Found(check string, err error, otherwise string) Finding {
-	var p *problem
-	if errors.As(err, &p) {
-		return Finding{check, Failure, p.cause.Error(), p.fix}
+// Found turns an error into a failed check. defaultFix is the next step if the error names none.
+func Found(check string, err error, defaultFix string) Finding {
+	if p, found := errors.AsType[*problem](err); found {
+		return Finding{Check: check, Severity: Failure, Detail: p.cause.Error(), Fix: p.fix}
 	}
-	return Finding{check, Failure, err.Error(), otherwise}
+	return Finding{Check: check, Severity: Failure, Detail: err.Error(), Fix: defaultFix}
 }

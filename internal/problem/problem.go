@@ -1,4 +1,6 @@
-// Package problem marks errors that a person can fix, and says how.
+// Package problem makes errors that tell the user what to do next. Their text is "cause; next step". Every layer
+// creates them, and retry loops ask IsPermanent whether another attempt is worthwhile. A Finding is the same
+// information as one line of a report, such as that of doctor.
 package problem
 
 import (
@@ -7,8 +9,10 @@ import (
 )
 
 type problem struct {
-	cause     error
-	fix       string
+	cause error
+	// fix is the next step for the user.
+	fix string
+	// temporary means that the cause may go away by itself.
 	temporary bool
 }
 
@@ -25,7 +29,7 @@ func Newf(fix, format string, args ...any) error {
 	return New(fix, fmt.Errorf(format, args...))
 }
 
-// Temporary adds the next step to a cause that may pass by itself.
+// Temporary adds the next step to a cause that may go away by itself.
 func Temporary(fix string, cause error) error {
 	return &problem{cause: cause, fix: fix, temporary: true}
 }
@@ -36,8 +40,8 @@ func HasFix(err error) bool {
 	return found
 }
 
-// IsPermanent reports whether err is known to outlast any retry.
+// IsPermanent reports whether retrying is known to be useless. If err wraps several problems, the outermost decides.
 func IsPermanent(err error) bool {
-	var p *problem
-	return errors.As(err, &p) && !p.temporary
+	p, found := errors.AsType[*problem](err)
+	return found && !p.temporary
 }

@@ -2,28 +2,27 @@ package request
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"regexp"
-	"slices"
 
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// eraseFolder holds the compactor's requests. It deletes each once the erasure's last manifest is sealed.
+// eraseFolder has the requests to the compactor, which deletes each once the erasure's last manifest is sealed.
 const eraseFolder = Root + "erase/"
 
-// Erase asks for changes to be removed from history. It names them by seq, so it holds no personal data.
+// Erase asks for changes to be removed from history. It names them by seq, so it contains no personal data.
 type Erase struct {
 	Format int `json:"format"`
-	// Batch is the newest that was searched, and Seq its last change.
-	Batch  int64                 `json:"batch"`
-	Seq    int64                 `json:"seq"`
+	// Batch is the newest batch that was searched for the rows, and Seq is its last change.
+	Batch int64 `json:"batch"`
+	Seq   int64 `json:"seq"`
+	// Tables is keyed by table id.
 	Tables map[int64]ErasedTable `json:"tables"`
 
-	// ID and SHA256 are those of the stored request.
+	// ID names the stored request. SHA256 is the hash of its bytes, and is set by ReadErase.
 	ID     string `json:"-"`
 	SHA256 string `json:"-"`
 }
@@ -36,42 +35,13 @@ type ErasedTable struct {
 	Seqs Seqs  `json:"seqs"`
 }
 
-// Seqs are ranges from a first to a last seq, in order.
-type Seqs [][2]int64
-
-// NewSeqs sorts seqs into ranges.
-func NewSeqs(seqs []int64) (ranges Seqs) {
-	slices.Sort(seqs)
-	for _, seq := range seqs {
-		if n := len(ranges); n > 0 && ranges[n-1][1]+1 >= seq {
-			ranges[n-1][1] = seq
-		} else {
-			ranges = append(ranges, [2]int64{seq, seq})
-		}
-	}
-	return ranges
-}
-
-// Within reports whether any lies from first to last.
-func (s Seqs) Within(first, last int64) bool {
-	i, _ := slices.BinarySearchFunc(s, first, func(r [2]int64, seq int64) int { return cmp.Compare(r[1], seq) })
-	return i < len(s) && s[i][0] <= last
-}
-
-// Count returns how many there are.
-func (s Seqs) Count() (count int64) {
-	for _, r := range s {
-		count += r[1] - r[0] + 1
-	}
-	return count
-}
-
 // EraseKey returns where the request with an id is stored.
 func EraseKey(id string) string { return eraseFolder + id + ".json" }
 
 // Send stores the request, and sets its ID.
 func (e *Erase) Send(ctx context.Context, archive store.Store) error {
-	e.Format, e.ID = store.Format, newID()
+	e.Format = store.Format
+	e.ID = newID()
 	content, err := json.Marshal(e)
 	if err != nil {
 		return err
@@ -79,42 +49,49 @@ func (e *Erase) Send(ctx context.Context, archive store.Store) error {
 	return store.Commit(ctx, archive, EraseKey(e.ID), bytes.NewReader(content), nil)
 }
 
-var eraseKey = regexp.MustCompile(`^` + eraseFolder + `(\d{8}T\d{6}Z-[a-z0-9]{8})\.json$`)
+// eraseKeyPattern captures the id in the key of a request.
+var eraseKeyPattern = regexp.MustCompile(`^` + eraseFolder + `(\d{8}T\d{6}Z-[a-z0-9]{8})\.json$`)
 
 // Erasures returns the ids of the stored requests, oldest first.
-func Erasures(ctx context.Context, archive store.Store) (ids []string, err error) {
+func Erasures(ctx context.Context, archive store.Store) ([]string, error) {
+	var ids []string
 	for object, err := range store.Walk(ctx, archive, eraseFolder, "") {
 		if err != nil {
 			return nil, err
 		}
-		if match := eraseKey.FindStringSubmatch(object.Key); match != nil {
+		if match := eraseKeyPattern.FindStringSubmatch(object.Key); match != nil {
 			ids = append(ids, match[1])
 		}
 	}
 	return ids, nil
 }
 
-// ReadErase fetches a request.
+// ReadErase fetches a request, and checks that it is well formed.
 func ReadErase(ctx context.Context, archive store.Store, id string) (*Erase, error) {
-	content, err := store.Read(ctx, archive, EraseKey(id))
+	key := EraseKey(id)
+	content, err := store.Read(ctx, archive, key)
 	if err != nil {
-		return nil, store.Required(EraseKey(id), err)
+		return nil, store.Required(key, err)
 	}
+
 	e := &Erase{ID: id, SHA256: store.Hash(content)}
-	if err = json.Unmarshal(content, e); err == nil {
-		err = store.CheckFormat(e.Format)
+	if err := json.Unmarshal(content, e); err != nil {
+		return nil, store.Damaged(key, err)
 	}
-	for _, table := range e.Tables {
-		var last int64
-		for _, r := range table.Seqs {
-			if err == nil && (r[0] <= last || r[1] < r[0] || r[1] > e.Seq) {
-				err = errors.New("its seqs are out of order")
-			}
-			last = r[1]
-		}
-	}
-	if err != nil {
-		return nil, store.Damaged(EraseKey(id), err)
+	if err := e.validate(); err != nil {
+		return nil, store.Damaged(key, err)
 	}
 	return e, nil
+}
+
+func (e *Erase) validate() error {
+	if err := store.CheckFormat(e.Format); err != nil {
+		return err
+	}
+	for _, table := range e.Tables {
+		if !table.Seqs.ascendUpTo(e.Seq) {
+			return errors.New("its seqs are out of order")
+		}
+	}
+	return nil
 }

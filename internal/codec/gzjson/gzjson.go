@@ -1,31 +1,40 @@
-// Package gzjson embeds large documents in small ones, as base64 of gzipped JSON.
+// Package gzjson packs a value as base64 of gzipped JSON, so that a large one fits where only a short text does, such
+// as in a Parquet file's footer. It consists of Encode and Decode.
 package gzjson
 
 import (
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"io"
 	"strings"
 	"sync"
 )
 
-// maxSize stops a damaged document from filling memory.
+// maxSize limits the unpacked JSON, so that damaged input cannot fill memory.
 const maxSize = 512 << 20
 
-// A gzip writer holds about a megabyte, and every batch needs one.
+// writers are reused because each takes about a megabyte, and every batch needs one.
 var writers = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 
-// Encode packs value.
+// Encode returns the base64 of the gzipped JSON of value.
 func Encode[T any](value T) (string, error) {
 	var text strings.Builder
 	encoded := base64.NewEncoder(base64.StdEncoding, &text)
 	zipped := writers.Get().(*gzip.Writer)
 	defer writers.Put(zipped)
 	zipped.Reset(encoded)
-	err := errors.Join(json.NewEncoder(zipped).Encode(value), zipped.Close(), encoded.Close())
-	return text.String(), err
+
+	if err := json.NewEncoder(zipped).Encode(value); err != nil {
+		return "", err
+	}
+	if err := zipped.Close(); err != nil {
+		return "", err
+	}
+	if err := encoded.Close(); err != nil {
+		return "", err
+	}
+	return text.String(), nil
 }
 
 // Decode unpacks what Encode made.

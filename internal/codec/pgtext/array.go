@@ -1,58 +1,73 @@
-// Package pgtext reads and writes values in the text that PostgreSQL gives them under pgconnect.TextSettings.
 package pgtext
 
 import (
 	"bytes"
 )
 
-// SplitArray visits the elements of a one-dimensional array, whatever its bounds. It reports false for
-// any other text, possibly after some visits. With delimiter 0, the array has at most one element.
+// SplitArray calls visit for each element of a one-dimensional array, whatever its bounds. The element is valid only
+// during the call. For any other text SplitArray reports false, possibly after some visits. With delimiter 0, the array
+// has at most one element.
 func SplitArray(text []byte, delimiter byte, visit func(element []byte, null bool)) bool {
+	// An array that does not start at index 1 is written with its bounds, as in [0:1]={7,8}.
 	if len(text) > 0 && text[0] == '[' {
 		_, text, _ = bytes.Cut(text, []byte("="))
 	}
-	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' || text[1] == '{' {
+	inBraces := len(text) >= 2 && text[0] == '{' && text[len(text)-1] == '}'
+	if !inBraces || text[1] == '{' {
 		return false
 	}
+
 	var unquoted []byte
-	for rest := text[1 : len(text)-1]; len(rest) > 0; {
-		end := 0
+	rest := text[1 : len(text)-1]
+	for len(rest) > 0 {
 		if rest[0] == '"' {
-			unquoted = unquoted[:0]
-			for end = 1; end < len(rest) && rest[end] != '"'; end++ {
-				if rest[end] == '\\' && end+1 < len(rest) {
-					end++
-				}
-				unquoted = append(unquoted, rest[end])
-			}
-			end++
-			if end > len(rest) {
+			var closed bool
+			unquoted, rest, closed = cutQuoted(unquoted[:0], rest)
+			if !closed {
 				return false
 			}
 			visit(unquoted, false)
 		} else {
-			if end = bytes.IndexByte(rest, delimiter); end < 0 {
+			end := bytes.IndexByte(rest, delimiter)
+			if end < 0 {
 				end = len(rest)
 			}
 			visit(rest[:end], string(rest[:end]) == "NULL")
+			rest = rest[end:]
 		}
-		if rest = rest[end:]; len(rest) > 0 {
-			if rest[0] != delimiter || len(rest) == 1 {
-				return false
-			}
-			rest = rest[1:]
+
+		if len(rest) == 0 {
+			break
 		}
+		// What is left must be a delimiter and another element.
+		if rest[0] != delimiter || len(rest) == 1 {
+			return false
+		}
+		rest = rest[1:]
 	}
 	return true
 }
 
+// cutQuoted appends the quoted element at the start of text to buffer, without its quotes and escapes.
+func cutQuoted(buffer, text []byte) (element, rest []byte, closed bool) {
+	for i := 1; i < len(text); i++ {
+		if text[i] == '"' {
+			return buffer, text[i+1:], true
+		}
+		if text[i] == '\\' && i+1 < len(text) {
+			i++
+		}
+		buffer = append(buffer, text[i])
+	}
+	return buffer, nil, false
+}
+
 // AppendElement writes an array's element, quoted if PostgreSQL would quote it.
 func AppendElement(text, element []byte, delimiter byte) []byte {
-	plain := len(element) > 0 && !bytes.EqualFold(element, []byte("NULL")) &&
-		!bytes.ContainsAny(element, "\"\\{} \t\n\r\v\f") && bytes.IndexByte(element, delimiter) < 0
-	if plain {
+	if !needsQuotes(element, delimiter) {
 		return append(text, element...)
 	}
+
 	text = append(text, '"')
 	for _, b := range element {
 		if b == '"' || b == '\\' {
@@ -61,4 +76,11 @@ func AppendElement(text, element []byte, delimiter byte) []byte {
 		text = append(text, b)
 	}
 	return append(text, '"')
+}
+
+func needsQuotes(element []byte, delimiter byte) bool {
+	return len(element) == 0 ||
+		bytes.EqualFold(element, []byte("NULL")) ||
+		bytes.ContainsAny(element, "\"\\{} \t\n\r\v\f") ||
+		bytes.IndexByte(element, delimiter) >= 0
 }

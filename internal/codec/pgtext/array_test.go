@@ -1,8 +1,9 @@
 package pgtext
 
 import (
-	"slices"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func split(text string) (elements []string, ok bool) {
@@ -17,26 +18,31 @@ func split(text string) (elements []string, ok bool) {
 
 func TestSplitArray(t *testing.T) {
 	for text, want := range map[string][]string{
-		`{}`: nil, `{""}`: {""}, `{NULL,"NULL"}`: {"<null>", "NULL"}, `[0:1]={7,8}`: {"7", "8"}, `{"a\"b\\","x,y"}`: {`a"b\`, "x,y"},
+		`{}`:               nil,
+		`{""}`:             {""},
+		`{NULL,"NULL"}`:    {"<null>", "NULL"},
+		`[0:1]={7,8}`:      {"7", "8"},
+		`{"a\"b\\","x,y"}`: {`a"b\`, "x,y"},
 	} {
-		if got, ok := split(text); !ok || !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, %v", text, got, ok)
-		}
+		got, ok := split(text)
+		require.True(t, ok, text)
+		require.Equal(t, want, got, text)
 	}
 	for _, text := range []string{``, `{`, `{{1},{2}}`, `{"a}`, `{a,}`, `1 2`} {
-		if _, ok := split(text); ok {
-			t.Errorf("%s passed as one-dimensional", text)
-		}
+		_, ok := split(text)
+		require.False(t, ok, text)
 	}
 }
 
 func FuzzArray(f *testing.F) {
 	f.Add("null", `{"\`)
 	f.Fuzz(func(t *testing.T, a, b string) {
-		split(a)
-		text := append(AppendElement(append(AppendElement([]byte("{"), []byte(a), ','), ','), []byte(b), ','), '}')
-		if got, ok := split(string(text)); !ok || !slices.Equal(got, []string{a, b}) {
-			t.Fatalf("%s gave %q", text, got)
-		}
+		split(a) // must not panic
+
+		text := AppendElement([]byte("{"), []byte(a), ',')
+		text = AppendElement(append(text, ','), []byte(b), ',')
+		got, ok := split(string(text) + "}")
+		require.True(t, ok)
+		require.Equal(t, []string{a, b}, got)
 	})
 }

@@ -6,36 +6,45 @@ import (
 	"strconv"
 )
 
-// MaxPrecision is the most digits that Unscaled holds.
+// MaxPrecision is the most digits that fit in an Unscaled.
 const MaxPrecision = 38
 
-// Unscaled is a decimal's digits as a 128-bit integer in two's complement. Unlike big.Int it needs no allocation.
+// Unscaled is a decimal's digits without the point, as a 128-bit integer in two's complement: 1.50 at scale 2 is 150.
+// Unlike big.Int it needs no allocation.
 type Unscaled struct {
 	High, Low uint64
 }
 
-func (u Unscaled) times10Plus(digit uint64) Unscaled {
-	high, low := bits.Mul64(u.Low, 10)
-	low, carry := bits.Add64(low, digit, 0)
-	return Unscaled{u.High*10 + high + carry, low}
+func (u Unscaled) plus(n uint64) Unscaled {
+	low, carry := bits.Add64(u.Low, n, 0)
+	return Unscaled{High: u.High + carry, Low: low}
+}
+
+func (u Unscaled) times10() Unscaled {
+	carry, low := bits.Mul64(u.Low, 10)
+	return Unscaled{High: u.High*10 + carry, Low: low}
 }
 
 func (u Unscaled) negated() Unscaled {
 	low, borrow := bits.Sub64(0, u.Low, 0)
-	return Unscaled{-u.High - borrow, low}
+	return Unscaled{High: -u.High - borrow, Low: low}
 }
 
-// ParseDecimal reads a finite numeric, rounded half away from zero to scale. It reports false if that takes more than precision digits.
+// ParseDecimal reads a finite numeric, and rounds it half away from zero to scale digits after the point. It reports
+// false for other text, and for a number that needs more than precision digits before rounding.
 func ParseDecimal(text []byte, precision, scale int) (Unscaled, bool) {
 	text, negative := bytes.CutPrefix(text, []byte("-"))
 	whole, fraction, _ := bytes.Cut(text, []byte("."))
-	if whole = bytes.TrimLeft(whole, "0"); len(whole)+scale > precision || len(text) == 0 {
+	whole = bytes.TrimLeft(whole, "0")
+	if len(text) == 0 || len(whole)+scale > precision {
 		return Unscaled{}, false
 	}
+
+	// Read the whole part, and then the fraction, cut or padded with zeros to scale digits.
 	var u Unscaled
 	nines := 0
 	for i := range len(whole) + scale {
-		digit := byte(0)
+		var digit byte
 		if i < len(whole) {
 			digit = whole[i] - '0'
 		} else if i-len(whole) < len(fraction) {
@@ -44,13 +53,16 @@ func ParseDecimal(text []byte, precision, scale int) (Unscaled, bool) {
 		if digit > 9 {
 			return Unscaled{}, false
 		}
-		u = u.times10Plus(uint64(digit))
-		nines = nines + int(digit/9)
+		if digit == 9 {
+			nines++
+		}
+		u = u.times10().plus(uint64(digit))
 	}
-	// The largest value has nowhere to round up to.
-	if len(fraction) > scale && fraction[scale] >= '5' && nines < precision {
-		low, carry := bits.Add64(u.Low, 1, 0)
-		u = Unscaled{u.High + carry, low}
+
+	// The largest value, which is all nines, would no longer fit if it were rounded up.
+	roundsUp := len(fraction) > scale && fraction[scale] >= '5'
+	if roundsUp && nines < precision {
+		u = u.plus(1)
 	}
 	if negative {
 		u = u.negated()
@@ -58,33 +70,42 @@ func ParseDecimal(text []byte, precision, scale int) (Unscaled, bool) {
 	return u, true
 }
 
-// AppendDecimal writes u, which has scale digits behind the point, with at least shown of them and no needless zeros.
-func AppendDecimal(text []byte, u Unscaled, scale, shown int) []byte {
+// AppendDecimal writes u, whose last scale digits come after the point. It drops trailing zeros, but shows at least
+// minScale digits after the point.
+func AppendDecimal(text []byte, u Unscaled, scale, minScale int) []byte {
 	if int64(u.High) < 0 {
 		text = append(text, '-')
 		u = u.negated()
 	}
 	var buffer [2 * MaxPrecision]byte
-	digits := buffer[:0]
-	// The high half is at most 2^63, so the quotient fits.
-	if upper, lower := bits.Div64(u.High, u.Low, 1e19); upper > 0 {
-		digits = appendPadded(strconv.AppendUint(digits, upper, 10), lower, 19)
-	} else {
-		digits = strconv.AppendUint(digits, lower, 10)
-	}
+	digits := appendDigits(buffer[:0], u)
+
 	point := max(0, len(digits)-scale)
 	text = append(text, digits[:point]...)
 	if point == 0 {
 		text = append(text, '0')
 	}
+
 	text = append(text, '.')
-	start := len(text)
+	fractionStart := len(text)
 	for range scale - len(digits) {
 		text = append(text, '0')
 	}
-	text = bytes.TrimRight(append(text, digits[point:]...), "0")
-	for len(text)-start < shown {
+	text = append(text, digits[point:]...)
+	text = bytes.TrimRight(text, "0")
+	for len(text)-fractionStart < minScale {
 		text = append(text, '0')
 	}
 	return bytes.TrimSuffix(text, []byte("."))
+}
+
+// appendDigits writes a magnitude in base 10, as two numbers that each fit in 64 bits.
+func appendDigits(text []byte, u Unscaled) []byte {
+	// Div64 needs High to be less than the divisor, and it is at most 2^63.
+	upper, lower := bits.Div64(u.High, u.Low, 1e19)
+	if upper == 0 {
+		return strconv.AppendUint(text, lower, 10)
+	}
+	text = strconv.AppendUint(text, upper, 10)
+	return appendPadded(text, lower, 19)
 }

@@ -1,9 +1,9 @@
-// Package tableconfig reads --tables: settings by table pattern, for every step.
+// Package tableconfig reads --tables, which has settings by table pattern. The streamer takes its privacy rules from
+// it, erase its links, and load its warehouse settings. Its main type is Settings, the flag's value.
 package tableconfig
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
@@ -14,49 +14,39 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Settings are entries, of which a later one goes over an earlier one.
+// Settings is the value of --tables. Where two entries match a table, the later one overrides the earlier.
 type Settings struct {
 	Entries []Entry
 }
 
-// Entry is the settings of the tables that match.
+// Entry has the settings of the tables that its patterns match.
 type Entry struct {
 	Patterns tablefilter.Patterns
 	// Name is the patterns as they were typed.
 	Name string
 	Privacy
+	// node is the entry's YAML, which Settings.Warehouse applies on top of the caller's defaults.
 	node *yaml.Node
 }
 
-var keys = []string{
+// entryKeys are the keys that an entry may have.
+var entryKeys = []string{
 	"current", "load-interval", "keep-deleted", "soft-delete", "keep-dropped-partitions",
 	"columns", "new-columns", "rows", "tier", "retention", "links",
 }
 
-// Flag returns the value of --tables, which it defines unless another step of the command has.
+// Flag returns the value of --tables. It defines the flag, unless another part of the same command already has.
 func Flag(flags *pflag.FlagSet) *Settings {
+	const help = "settings by table, such as '{orders: {current: view}, users: {columns: {email: hash}}}'"
 	if flags.Lookup("tables") == nil {
-		flags.Var(
-			&Settings{},
-			"tables",
-			"settings by table, such as '{orders: {current: view}, users: {columns: {email: hash}}}'",
-		)
+		flags.Var(&Settings{}, "tables", help)
 	}
 	return flags.Lookup("tables").Value.(*Settings)
 }
 
-// Warehouse returns a table's settings, over the defaults.
-func (s *Settings) Warehouse(name change.Name, w Warehouse) Warehouse {
-	for _, entry := range s.Entries {
-		if entry.Patterns.Match(name) {
-			_ = config.ApplyNode(w.flags(), entry.node, keys) // it was checked when it was read
-		}
-	}
-	return w
-}
-
-// Matching returns the entries for a table with these names: its own, or its root's.
-func (s *Settings) Matching(names ...change.Name) (entries []*Entry) {
+// Matching returns, in order, the entries that match any of a table's names, such as its own and its root's.
+func (s *Settings) Matching(names ...change.Name) []*Entry {
+	var entries []*Entry
 	for i := range s.Entries {
 		if s.Entries[i].Patterns.Match(names...) {
 			entries = append(entries, &s.Entries[i])
@@ -65,33 +55,52 @@ func (s *Settings) Matching(names ...change.Name) (entries []*Entry) {
 	return entries
 }
 
-// UnmarshalYAML reads the value from the configuration file.
+// Warehouse returns a table's warehouse settings: the defaults, overridden by each entry that matches.
+func (s *Settings) Warehouse(name change.Name, defaults Warehouse) Warehouse {
+	settings := defaults
+	for _, entry := range s.Matching(name) {
+		_ = config.ApplyNode(settings.flags(), entry.node, entryKeys) // parseEntry has checked the node
+	}
+	return settings
+}
+
+// UnmarshalYAML appends the entries of a YAML mapping.
 func (s *Settings) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind != yaml.MappingNode && node.Tag != "!!null" {
-		return problem.Newf(
-			"write each table's name, a colon, and then its settings",
-			"these are not settings by table",
-		)
+		const fix = "write each table's name, a colon, and then its settings"
+		return problem.Newf(fix, "these are not settings by table")
 	}
-	for pair := range slices.Chunk(node.Content, 2) {
-		patterns, err := tablefilter.Parse([]string{pair[0].Value})
-		entry := Entry{Patterns: patterns, Name: pair[0].Value, node: pair[1]}
-		if err == nil {
-			flags := new(Warehouse).flags()
-			entry.Privacy.add(flags)
-			err = config.ApplyNode(flags, entry.node, keys)
-		}
+	for key, value := range config.Pairs(node) {
+		entry, err := parseEntry(key.Value, value)
 		if err != nil {
-			return fmt.Errorf("%.80s: %w", pair[0].Value, err)
+			return fmt.Errorf("%.80s: %w", key.Value, err)
 		}
 		s.Entries = append(s.Entries, entry)
 	}
 	return nil
 }
 
-// Set implements pflag.Value.
+// parseEntry treats an entry's keys as flags, so that they are spelt and checked like the configuration's other keys.
+func parseEntry(name string, node *yaml.Node) (Entry, error) {
+	patterns, err := tablefilter.Parse([]string{name})
+	if err != nil {
+		return Entry{}, err
+	}
+
+	entry := Entry{Patterns: patterns, Name: name, node: node}
+	flags := new(Warehouse).flags() // only to check their values
+	entry.Privacy.addFlags(flags)
+	if err := config.ApplyNode(flags, node, entryKeys); err != nil {
+		return Entry{}, err
+	}
+	return entry, nil
+}
+
+// Set implements pflag.Value. The text is YAML.
 func (s *Settings) Set(text string) error { return yaml.Unmarshal([]byte(text), s) }
-func (*Settings) String() string          { return "" }
+
+// String implements pflag.Value.
+func (*Settings) String() string { return "" }
 
 // Type implements pflag.Value.
 func (*Settings) Type() string { return "yaml" }

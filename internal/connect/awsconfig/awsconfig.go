@@ -1,4 +1,5 @@
-// Package awsconfig loads the AWS settings that every client shares.
+// Package awsconfig loads the aws.Config from which the store, the sinks and the users of KMS and Secrets Manager make
+// their clients, so that all share one timeout and one default region.
 package awsconfig
 
 import (
@@ -20,23 +21,6 @@ import (
 // replyTimeout turns a server that never answers into an error that is retried.
 const replyTimeout = time.Minute
 
-// LoadFor is Load in the region of a resource, if that is named by its ARN.
-func LoadFor(ctx context.Context, resource string) (aws.Config, error) {
-	loaded, err := Load(ctx)
-	if name, err := arn.Parse(resource); err == nil {
-		loaded.Region = name.Region
-	}
-	return loaded, err
-}
-
-// KMSKey reads an ARN, or kms: and then a key id, alias or ARN. It reports false for anything else.
-func KMSKey(reference string) (string, bool) {
-	if scheme, id, found := strings.Cut(reference, ":"); found && strings.EqualFold(scheme, "kms") {
-		return strings.TrimPrefix(id, "//"), true
-	}
-	return reference, arn.IsARN(reference)
-}
-
 // Load reads the usual AWS variables, files and roles.
 func Load(ctx context.Context) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().
@@ -46,6 +30,28 @@ func Load(ctx context.Context) (aws.Config, error) {
 		return loaded, problem.New("check AWS_PROFILE and the AWS configuration files", err)
 	}
 	return loaded, nil
+}
+
+// LoadFor is Load for a client of one resource. If the resource is named by its ARN, the region is the resource's.
+func LoadFor(ctx context.Context, resource string) (aws.Config, error) {
+	loaded, err := Load(ctx)
+	if err != nil {
+		return loaded, err
+	}
+	if name, err := arn.Parse(resource); err == nil {
+		loaded.Region = name.Region
+	}
+	return loaded, nil
+}
+
+// KMSKey returns the key that a reference names, and reports whether that is in KMS. It is if the reference is an ARN,
+// or is kms: followed by a key id, an alias or an ARN.
+func KMSKey(reference string) (string, bool) {
+	scheme, id, hasScheme := strings.Cut(reference, ":")
+	if hasScheme && strings.EqualFold(scheme, "kms") {
+		return strings.TrimPrefix(id, "//"), true
+	}
+	return reference, arn.IsARN(reference)
 }
 
 // ErrorCode returns the code that a service answered with, or "".

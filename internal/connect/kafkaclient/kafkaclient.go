@@ -1,4 +1,5 @@
-// Package kafkaclient reaches Kafka and its schema registry, for the sink and the source alike.
+// Package kafkaclient turns a serviceurl.Address into a client for Kafka or for its schema registry. The Kafka sink and
+// the Kafka source both use it, so they accept the same addresses.
 package kafkaclient
 
 import (
@@ -16,13 +17,14 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Options turns TLS on for any login, unless the address says otherwise.
+// Options returns the client's options for an address. A login turns TLS on, unless the address says tls=false.
 func Options(at *serviceurl.Address) ([]kgo.Opt, error) {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(at.Host, ",")...),
 		kgo.ClientID("waltrail"),
 		kgo.DisableClientMetrics(),
 	}
+
 	mechanism, err := mechanismOf(at)
 	if err != nil {
 		return nil, err
@@ -30,14 +32,19 @@ func Options(at *serviceurl.Address) ([]kgo.Opt, error) {
 	if mechanism != nil {
 		options = append(options, kgo.SASL(mechanism))
 	}
+
 	config, err := at.TLS(mechanism != nil)
+	if err != nil {
+		return nil, err
+	}
 	if config != nil {
 		options = append(options, kgo.DialTLSConfig(config))
 	}
-	return options, err
+	return options, nil
 }
 
-// Connect returns a client that has reached a broker. Otherwise producing and fetching would retry for ever, and not say why.
+// Connect returns a client that has reached a broker. Without that check, a wrong address would make producing and
+// fetching retry for ever, and not say why.
 func Connect(ctx context.Context, options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(options...)
 	if err != nil {
@@ -50,37 +57,42 @@ func Connect(ctx context.Context, options ...kgo.Opt) (*kgo.Client, error) {
 	return client, nil
 }
 
+// mechanismOf returns the SASL mechanism for an address, or nil if it has no login.
 func mechanismOf(at *serviceurl.Address) (sasl.Mechanism, error) {
-	scramLogin := func(ctx context.Context) (auth scram.Auth, err error) {
-		auth.User, auth.Pass, err = at.Login(ctx)
-		return auth, err
-	}
-	switch name := strings.ReplaceAll(at.Option("sasl"), "_", "-"); {
-	case name == "" && !at.HasLogin():
-		return nil, nil
-	case name == "aws-msk-iam":
+	name := strings.ReplaceAll(at.Option("sasl"), "_", "-")
+	if name == "aws-msk-iam" {
 		return aws.ManagedStreamingIAM(iamLogin), nil
-	case !at.HasLogin():
-		return nil, problem.Newf(
-			"write user:password@ before the host, or name a secret",
-			"the option sasl needs a login, unless it is aws-msk-iam",
-		)
-	case name == "", name == "plain":
-		return plain.Plain(func(ctx context.Context) (auth plain.Auth, err error) {
-			auth.User, auth.Pass, err = at.Login(ctx)
-			return auth, err
-		}), nil
-	case name == "scram-sha-256":
+	}
+	if !at.HasLogin() {
+		if name == "" {
+			return nil, nil
+		}
+		const fix = "write user:password@ before the host, or name a secret"
+		return nil, problem.Newf(fix, "the option sasl needs a login, unless it is aws-msk-iam")
+	}
+
+	// The client calls these for each new connection, so a rotated password is picked up.
+	plainLogin := func(ctx context.Context) (plain.Auth, error) {
+		user, password, err := at.Login(ctx)
+		return plain.Auth{User: user, Pass: password}, err
+	}
+	scramLogin := func(ctx context.Context) (scram.Auth, error) {
+		user, password, err := at.Login(ctx)
+		return scram.Auth{User: user, Pass: password}, err
+	}
+	switch name {
+	case "", "plain":
+		return plain.Plain(plainLogin), nil
+	case "scram-sha-256":
 		return scram.Sha256(scramLogin), nil
-	case name == "scram-sha-512":
+	case "scram-sha-512":
 		return scram.Sha512(scramLogin), nil
 	}
-	return nil, problem.Newf(
-		"write plain, scram-sha-256, scram-sha-512 or aws-msk-iam",
-		"the option sasl names no mechanism",
-	)
+	const fix = "write plain, scram-sha-256, scram-sha-512 or aws-msk-iam"
+	return nil, problem.Newf(fix, "the option sasl names no mechanism")
 }
 
+// iamLogin returns the process's AWS credentials, for Amazon MSK.
 func iamLogin(ctx context.Context) (aws.Auth, error) {
 	config, err := awsconfig.Load(ctx)
 	if err != nil {

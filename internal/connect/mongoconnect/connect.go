@@ -1,4 +1,5 @@
-// Package mongoconnect reaches MongoDB, to read it or to fill it.
+// Package mongoconnect reads MongoDB connection strings, for the MongoDB source and for restore. Its main type is
+// Target, the database that restore fills.
 package mongoconnect
 
 import (
@@ -15,29 +16,27 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Parse takes a connection string that names a database. Its error does not quote it.
+// Parse reads a connection string, which must name a database. Errors do not quote it, since it may contain a password.
 func Parse(url string) (client *options.ClientOptions, database string, err error) {
 	scheme, rest, _ := strings.Cut(strings.TrimSpace(url), "://")
 	url = strings.ToLower(scheme) + "://" + rest
 	parsed, err := connstring.ParseAndValidate(url)
 	if err != nil {
-		return nil, "", problem.Newf(
-			"write it as mongodb://user:password@host/shop, with a password's special characters as %XX",
-			"the address is not a valid MongoDB connection string",
-		)
+		const fix = "write it as mongodb://user:password@host/shop, with a password's special characters as %XX"
+		return nil, "", problem.Newf(fix, "the address is not a valid MongoDB connection string")
 	}
 	if parsed.Database == "" {
-		return nil, "", problem.Newf(
-			"write it as mongodb://host/shop, perhaps with ?authSource=admin",
-			"the address names no database",
-		)
+		const fix = "write it as mongodb://host/shop, perhaps with ?authSource=admin"
+		return nil, "", problem.Newf(fix, "the address names no database")
 	}
-	return options.Client().
-			SetAppName("waltrail").
-			SetServerSelectionTimeout(10 * time.Second).
-			ApplyURI(url).
-			SetReadPreference(readpref.Primary()),
-		parsed.Database, nil
+
+	// The connection string may override the settings before ApplyURI, but not the one after it.
+	client = options.Client().
+		SetAppName("waltrail").
+		SetServerSelectionTimeout(10 * time.Second).
+		ApplyURI(url).
+		SetReadPreference(readpref.Primary())
+	return client, parsed.Database, nil
 }
 
 // HasCode reports whether a server has answered with one of the codes.

@@ -1,7 +1,6 @@
 package mongoconnect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,16 +15,18 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
+// insertBytes is the size at which waiting documents are sent.
 const insertBytes = 4 << 20
 
-// Target fills empty collections. No transaction is that large, so after a failure it takes back what it has written.
+// Target is a database whose empty collections restore fills. It implements restore.Loader. A restore is too large for
+// a MongoDB transaction, so Target notes what it writes, and undoes that itself after a failure.
 type Target struct {
 	database *mongo.Database
-	// created collections are dropped again, and filled ones emptied.
+	// Unless Commit is called, Close drops the collections in created, and empties those in filled.
 	created, filled []string
 }
 
-// OpenTarget does not connect yet.
+// OpenTarget returns the target that a connection string names. It does not wait for a connection.
 func OpenTarget(url string) (*Target, error) {
 	settings, database, err := Parse(url)
 	if err != nil {
@@ -38,81 +39,97 @@ func OpenTarget(url string) (*Target, error) {
 	return &Target{database: client.Database(database)}, nil
 }
 
-// Dialect implements restore.Loader, as do the methods below.
+// Dialect implements restore.Loader.
 func (t *Target) Dialect() change.Dialect { return change.MongoDB }
 
+// Prepare creates a table's collection if it is missing. It fails if the collection has any document.
 func (t *Target) Prepare(ctx context.Context, table *change.Table) (created bool, err error) {
 	name := table.Name.Name
 	existing, err := t.database.ListCollectionNames(ctx, bson.D{{Key: "name", Value: name}})
 	if err != nil {
-		return false, problem.Temporary(
-			"check the address in --to, the login and its authSource, and that the user has the role `readWrite`",
-			err,
-		)
+		const fix = "check the address in --to, the login and its authSource, " +
+			"and that the user has the role `readWrite`"
+		return false, problem.Temporary(fix, err)
 	}
-	if len(existing) == 0 {
-		if err = t.database.CreateCollection(ctx, name); err != nil {
-			return false, problem.New("give the user the role `readWrite`, or create the collection yourself", err)
-		}
-		t.created = append(t.created, name)
-		return true, nil
+	if len(existing) > 0 {
+		return false, t.checkEmpty(ctx, name)
 	}
-	if err = t.database.Collection(name).FindOne(ctx, bson.D{}).Err(); errors.Is(err, mongo.ErrNoDocuments) {
-		return false, nil
+
+	if err := t.database.CreateCollection(ctx, name); err != nil {
+		return false, problem.New("give the user the role `readWrite`, or create the collection yourself", err)
 	}
-	return false, cmp.Or(
-		err,
-		problem.Newf(
-			"restore into an empty database, empty the collection first, or choose others with --table",
-			"it is not empty in the target",
-		),
-	)
+	t.created = append(t.created, name)
+	return true, nil
 }
 
-func (t *Target) Fill(ctx context.Context, table *change.Table, rows func(visit func(change.Row) error) error) error {
-	t.filled = append(t.filled, table.Name.Name)
-	var waiting []bson.Raw
-	var size int
-	flush := func() error {
-		if len(waiting) == 0 {
-			return nil
-		}
-		_, err := t.database.Collection(table.Name.Name).
-			InsertMany(ctx, waiting, options.InsertMany().SetOrdered(false))
-		// The server's message quotes the document.
-		if refusal, found := errors.AsType[mongo.ServerError](err); found && len(refusal.ErrorCodes()) > 0 {
-			err = problem.Newf(
-				"check its unique indexes and its validator, and the user's roles",
-				"the target refuses a document with code %d",
-				refusal.ErrorCodes()[0],
-			)
-		}
-		waiting = nil
-		size = 0
+func (t *Target) checkEmpty(ctx context.Context, collection string) error {
+	err := t.database.Collection(collection).FindOne(ctx, bson.D{}).Err()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil
+	}
+	if err != nil {
 		return err
 	}
-	err := rows(func(row change.Row) error {
+	const fix = "restore into an empty database, empty the collection first, or choose others with --table"
+	return problem.Newf(fix, "it is not empty in the target")
+}
+
+// Fill inserts a table's rows into its collection.
+func (t *Target) Fill(ctx context.Context, table *change.Table, rows func(visit func(change.Row) error) error) error {
+	name := table.Name.Name
+	t.filled = append(t.filled, name)
+
+	var waiting []bson.Raw
+	var waitingBytes int
+	flush := func() error {
+		err := t.insert(ctx, name, waiting)
+		waiting = nil
+		waitingBytes = 0
+		return err
+	}
+	add := func(row change.Row) error {
 		document, err := mongodoc.Document(table, row)
-		waiting = append(waiting, document)
-		size += len(document)
-		if err != nil || size < insertBytes {
+		if err != nil {
 			return err
 		}
+		waiting = append(waiting, document)
+		waitingBytes += len(document)
+		if waitingBytes < insertBytes {
+			return nil
+		}
 		return flush()
-	})
-	if err != nil {
+	}
+
+	if err := rows(add); err != nil {
 		return err
 	}
 	return flush()
 }
 
+func (t *Target) insert(ctx context.Context, collection string, documents []bson.Raw) error {
+	if len(documents) == 0 {
+		return nil
+	}
+	_, err := t.database.Collection(collection).InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
+
+	// Report only the code of a refusal, since the server's message quotes the document.
+	refusal, refused := errors.AsType[mongo.ServerError](err)
+	if refused && len(refusal.ErrorCodes()) > 0 {
+		const fix = "check its unique indexes and its validator, and the user's roles"
+		return problem.Newf(fix, "the target refuses a document with code %d", refusal.ErrorCodes()[0])
+	}
+	return err
+}
+
+// Commit keeps Close from undoing what has been written.
 func (t *Target) Commit(context.Context) error {
 	t.created = nil
 	t.filled = nil
 	return nil
 }
 
-// Close leaves documents behind only if the server is gone, and the next restore then says so.
+// Close undoes whatever has not been committed, and disconnects. If that fails, the next restore reports that the
+// collection is not empty.
 func (t *Target) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

@@ -1,4 +1,5 @@
-// Package secrets gets passwords and keys from AWS anew each time that it is asked, so that rotation needs no restart.
+// Package secrets gets passwords and keys from AWS, for the sources, the sinks and the masks. Its main type is Login,
+// which asks anew for each connection, so that a rotated password needs no restart.
 package secrets
 
 import (
@@ -17,27 +18,29 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Login returns who to sign in as at a host:port, given the user in the connection string.
+// Login returns the user name and password for the server at address (host:port). user is the one that the connection
+// string names.
 type Login = func(ctx context.Context, address, user string) (name, password string, err error)
 
-// Read returns a secret in Secrets Manager, whether it is stored as text or as binary. Errors call it by flag.
+// Read returns a secret from Secrets Manager, whether it is stored as text or as binary. Errors refer to it as flag.
 func Read(ctx context.Context, id, flag string) (string, error) {
 	config, err := awsconfig.LoadFor(ctx, id)
 	if err != nil {
 		return "", err
 	}
-	secret, err := secretsmanager.NewFromConfig(config).
-		GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &id})
+
+	client := secretsmanager.NewFromConfig(config)
+	secret, err := client.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &id})
 	if err != nil {
-		return "", problem.Temporary(
-			"check "+flag+", and that these credentials have secretsmanager:GetSecretValue on it and kms:Decrypt on its key",
-			fmt.Errorf("read the secret: %w", err),
-		)
+		fix := "check " + flag + ", and that these credentials have secretsmanager:GetSecretValue on it " +
+			"and kms:Decrypt on its key"
+		return "", problem.Temporary(fix, fmt.Errorf("read the secret: %w", err))
 	}
 	return cmp.Or(aws.ToString(secret.SecretString), string(secret.SecretBinary)), nil
 }
 
-// Password reads a secret that is the password, or JSON with "password" and perhaps "username", as RDS keeps it.
+// Password returns a Login that reads a secret. The secret is either the password itself, or JSON with "password" and
+// perhaps "username", as RDS stores it.
 func Password(id, flag string) Login {
 	return func(ctx context.Context, _, user string) (string, string, error) {
 		secret, err := Read(ctx, id, flag)
@@ -52,25 +55,33 @@ func Password(id, flag string) Login {
 	}
 }
 
+// errNoPassword also stands in for the JSON parser's errors, which may quote the secret.
+var errNoPassword = problem.Newf(
+	`store the password itself, or JSON such as {"username": "…", "password": "…"}`,
+	"the secret holds no password as text",
+)
+
+// parse returns the login in a secret. The name is empty if the secret has none.
 func parse(secret string) (name, password string, err error) {
 	var login struct{ Username, Password string }
-	if !strings.HasPrefix(strings.TrimSpace(secret), "{") || !json.Valid([]byte(secret)) {
+	isJSONObject := strings.HasPrefix(strings.TrimSpace(secret), "{") && json.Valid([]byte(secret))
+	if !isJSONObject {
 		login.Password = strings.TrimRight(secret, "\r\n")
-	} else if json.Unmarshal([]byte(secret), &login) != nil {
-		login.Password = ""
+	} else if err := json.Unmarshal([]byte(secret), &login); err != nil {
+		return "", "", errNoPassword
 	}
+
 	if login.Password == "" {
-		return "", "", problem.Newf(
-			`store the password itself, or JSON such as {"username": "…", "password": "…"}`,
-			"the secret holds no password as text",
-		)
+		return "", "", errNoPassword
 	}
 	return login.Username, login.Password, nil
 }
 
+// rdsRegion captures the region in the name of an RDS host.
 var rdsRegion = regexp.MustCompile(`\.([a-z]+(?:-[a-z]+)+-[0-9]+)\.rds\.amazonaws\.com\b`)
 
-// IAM signs a token for RDS IAM authentication. It must be for the database's region, which an RDS host's name has.
+// IAM returns a Login whose password is a token for RDS IAM authentication. The token must be signed for the database's
+// region, which is taken from the host's name if that has one.
 func IAM(ctx context.Context) (Login, error) {
 	config, err := awsconfig.Load(ctx)
 	if err != nil {

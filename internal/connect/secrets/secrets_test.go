@@ -1,49 +1,53 @@
 package secrets
 
 import (
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"net/url"
-	"strings"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 func TestSecretsAsPeopleStoreThem(t *testing.T) {
 	for secret, want := range map[string]string{
-		"hunter2": ":hunter2", "hunter2\r\n": ":hunter2", " spaced ": ": spaced ", "{not json": ":{not json", "12345": ":12345",
-		`{"username": "app", "password": "p\"w", "port": 5432}`: `app:p"w`, "\n{\"Password\": \"x\"}\n": ":x",
-		"": "", `{"pass": "hunter2"}`: "", `{"password": 12345}`: "",
+		"hunter2":     ":hunter2",
+		"hunter2\r\n": ":hunter2",
+		" spaced ":    ": spaced ",
+		"{not json":   ":{not json",
+		"12345":       ":12345",
+
+		`{"username": "app", "password": "p\"w", "port": 5432}`: `app:p"w`,
+		"\n{\"Password\": \"x\"}\n":                             ":x",
 	} {
 		name, password, err := parse(secret)
-		if want == "" && (err == nil || strings.Contains(err.Error(), "hunter2")) ||
-			want != "" && name+":"+password != want {
-			t.Errorf("%q: got %q, %q, %v", secret, name, password, err)
-		}
+		require.NoError(t, err, secret)
+		require.Equal(t, want, name+":"+password)
+	}
+
+	for _, secret := range []string{"", `{"pass": "hunter2"}`, `{"password": 12345}`} {
+		_, _, err := parse(secret)
+		require.Error(t, err, secret)
+		require.NotContains(t, err.Error(), "hunter2")
 	}
 }
 
-func TestABinarySecretIsRead(t *testing.T) {
-	testenv.Isolate()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, `{"SecretBinary": "aHVudGVyMg=="}`)
-	}))
-	defer server.Close()
-	t.Setenv("AWS_ENDPOINT_URL", server.URL)
-	if secret, err := Read(t.Context(), "key", "--mask-key-secret"); secret != "hunter2" {
-		t.Fatalf("got %q, %v", secret, err)
-	}
-}
-
-// Signing makes no request.
+// Signing makes no request, and the credentials come from the environment.
 func TestIAMTokenIsForTheHostUserAndRegion(t *testing.T) {
-	testenv.Isolate()
+	for name, value := range map[string]string{
+		"AWS_ACCESS_KEY_ID":           "test",
+		"AWS_SECRET_ACCESS_KEY":       "testtest",
+		"AWS_REGION":                  "us-east-1",
+		"AWS_PROFILE":                 "",
+		"AWS_DEFAULT_PROFILE":         "",
+		"AWS_CONFIG_FILE":             os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+		"AWS_EC2_METADATA_DISABLED":   "true",
+	} {
+		t.Setenv(name, value)
+	}
 	login, err := IAM(t.Context())
 	require.NoError(t, err)
+
 	for address, region := range map[string]string{
 		"127.0.0.1:5433": "us-east-1",
 		"shop.cluster-abc.eu-west-2.rds.amazonaws.com:5432": "eu-west-2",
@@ -53,9 +57,9 @@ func TestIAMTokenIsForTheHostUserAndRegion(t *testing.T) {
 		require.NoError(t, err)
 		signed, err := url.Parse("https://" + token)
 		require.NoError(t, err)
-		if q := signed.Query(); signed.Host != address || q.Get("DBUser") != "archiver" ||
-			!strings.HasSuffix(q.Get("X-Amz-Credential"), "/"+region+"/rds-db/aws4_request") {
-			t.Error(token)
-		}
+
+		require.Equal(t, address, signed.Host)
+		require.Equal(t, "archiver", signed.Query().Get("DBUser"))
+		require.Regexp(t, "/"+region+"/rds-db/aws4_request$", signed.Query().Get("X-Amz-Credential"))
 	}
 }

@@ -7,60 +7,71 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/mask"
 )
 
-// Guard applies a description's own filter and masks to the source's rows. One goroutine may use it.
+// Guard applies a table schema's row filter and masks to the source's rows. A nil Guard lets every row through
+// unchanged. A Guard is not safe for concurrent use.
 type Guard struct {
 	Matcher
 	table  *change.Table
 	masker *mask.Masker
 }
 
-// NewGuard returns nil for a description with neither. The description's keys must be unlocked.
+// NewGuard returns nil for a table schema with neither a filter nor masks. The schema's keys must be unlocked.
 func NewGuard(table *change.Table, keys *mask.Keyring) *Guard {
 	if len(table.Filter) == 0 && !mask.Masks(table) {
 		return nil
 	}
 	matcher, err := Filter(table.Filter).Bind(table)
 	if err != nil {
-		// A filter that cannot be applied lets nothing through. The description says so.
-		matcher = Matcher{0: {}}
+		// Fail closed: no row has its first column in the empty set. table.Incomplete tells the user why.
+		matcher = Matcher{0: Values{}}
 	}
 	return &Guard{Matcher: matcher, table: table, masker: keys.Masker()}
 }
 
-// Pass masks a row in place if the filter takes it. A nil guard passes every row as it is.
+// Pass reports whether a copied row is to be archived, and if so masks it in place.
 func (g *Guard) Pass(row change.Row) bool {
 	if g == nil {
 		return true
 	}
-	taken := g.Takes(row)
-	if taken {
-		g.masker.Row(g.table, row)
+	if !g.Takes(row) {
+		return false
 	}
-	return taken
+	g.masker.Row(g.table, row)
+	return true
 }
 
-// Screen applies the filter and masks to a change, and reports whether anything of it is archived.
+// Screen reports whether a change is to be archived, and if so masks it in place. An update that moves a row out of the
+// filter becomes a delete, and one that moves a row into it becomes an insert.
 func (g *Guard) Screen(c *change.Change) bool {
 	if g == nil || c.Op == change.Truncate {
 		return true
 	}
-	was := g.Takes(c.Before)
-	is := g.Takes(c.After)
-	switch crossed := c.Op == change.Update && g.Decides(c.Before) && was != is; {
-	case c.Op == change.Delete && !was, c.Op != change.Delete && !is && !crossed:
-		return false
-	case crossed && was:
-		c.Op, c.After, c.Source = change.Delete, c.After[:0], append(
-			slices.Clip(c.Source),
-			change.Pair{Key: change.FilterKey, Value: "left"},
-		)
+
+	wasIn := g.Takes(c.Before)
+	isIn := g.Takes(c.After)
+	// The filter's columns are in the replica identity, so an update that does not send them has not changed them.
+	crossed := c.Op == change.Update && g.Decides(c.Before) && wasIn != isIn
+	switch {
+	case crossed && wasIn:
+		c.Op = change.Delete
+		c.After = c.After[:0]
+		noteCrossing(c, "left")
 	case crossed:
-		c.Op, c.Before, c.Source = change.Insert, c.Before[:0], append(
-			slices.Clip(c.Source),
-			change.Pair{Key: change.FilterKey, Value: "entered"},
-		)
+		c.Op = change.Insert
+		c.Before = c.Before[:0]
+		noteCrossing(c, "entered")
+	case c.Op == change.Delete && !wasIn:
+		return false
+	case c.Op != change.Delete && !isIn:
+		return false
 	}
+
 	g.masker.Row(g.table, c.Before)
 	g.masker.Row(g.table, c.After)
 	return true
+}
+
+// noteCrossing records in a change that it was really an update. It copies c.Source, which other changes may share.
+func noteCrossing(c *change.Change, direction string) {
+	c.Source = append(slices.Clip(c.Source), change.Pair{Key: change.FilterKey, Value: direction})
 }

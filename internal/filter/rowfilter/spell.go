@@ -1,7 +1,6 @@
 package rowfilter
 
 import (
-	"cmp"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -17,84 +16,92 @@ import (
 )
 
 var (
-	booleans = map[string]string{
-		"t":     "t",
-		"true":  "t",
-		"yes":   "t",
-		"y":     "t",
-		"on":    "t",
-		"1":     "t",
-		"f":     "f",
-		"false": "f",
-		"no":    "f",
-		"n":     "f",
-		"off":   "f",
-		"0":     "f",
-	}
-	layouts = map[change.Kind]string{
+	// timeLayouts has the source's spelling of each kind of time.
+	timeLayouts = map[change.Kind]string{
 		change.Date:        time.DateOnly,
 		change.Timestamp:   "2006-01-02 15:04:05.999999",
 		change.TimestampTZ: "2006-01-02 15:04:05.999999-07",
 	}
-	decimal = regexp.MustCompile(`^[+-]?(?:\d+\.?|\d*\.(\d+))$`)
-	padded  = regexp.MustCompile(`^character\((\d+)\)$`)
+	// decimalPattern captures the digits after the point.
+	decimalPattern = regexp.MustCompile(`^[+-]?(?:\d+\.?|\d*\.(\d+))$`)
+	// paddedType captures the width of a type whose values are padded with spaces.
+	paddedType = regexp.MustCompile(`^character\((\d+)\)$`)
 )
 
-// Spell returns the text that the source writes for a typed value. Errors quote no value.
+// Spell returns the text that the source writes for a typed value, such as "t" for "Yes". Errors quote no value.
 func Spell(column change.Column, typed string) (string, error) {
 	spelt, ok := spell(column, typed)
 	if !ok {
-		return "", problem.Newf(
-			"write it as psql shows it",
-			"a value for column %q is not a valid %s, or is ambiguous",
-			column.Name,
-			column.SourceType,
-		)
+		const cause = "a value for column %q is not a valid %s, or is ambiguous"
+		return "", problem.Newf("write it as psql shows it", cause, column.Name, column.SourceType)
 	}
 	return spelt, nil
 }
 
+// spell returns the value as it was typed if it does not know the column's type.
 func spell(column change.Column, typed string) (string, bool) {
-	text := strings.ToLower(strings.TrimSpace(typed))
-	base := cmp.Or(column.BaseType, column.SourceType)
-	switch kind := column.Type.Kind; {
-	case column.Type.List:
-	case kind == change.Bool:
-		return booleans[text], booleans[text] != ""
-	case kind == change.Int32, kind == change.Int64:
-		n, err := strconv.ParseInt(text, 10, 64)
+	if column.Type.List {
+		return typed, true
+	}
+
+	trimmed := strings.TrimSpace(typed)
+	lower := strings.ToLower(trimmed)
+	switch kind := column.Type.Kind; kind {
+	case change.Bool:
+		return spellBool(lower)
+	case change.Int32, change.Int64:
+		n, err := strconv.ParseInt(lower, 10, 64)
 		return strconv.FormatInt(n, 10), err == nil
-	case kind == change.Decimal && decimal.MatchString(text):
-		number, _ := new(big.Rat).SetString(text)
-		scale := max(column.Type.Scale, 0)
-		if column.Type.Precision == 0 {
-			scale = len(decimal.FindStringSubmatch(text)[1])
+	case change.Decimal:
+		// Other text, such as NaN, stays as it is.
+		if match := decimalPattern.FindStringSubmatch(lower); match != nil {
+			return spellDecimal(column.Type, lower, len(match[1]))
 		}
-		needed, _ := number.FloatPrec()
-		return number.FloatString(scale), needed <= scale
-	case layouts[kind] != "":
-		return spellTime(kind, strings.TrimSpace(typed))
-	case kind == change.Bytes:
-		return `\x` + strings.TrimPrefix(text, `\x`), true
-	case base == "uuid":
-		id, err := uuid.Parse(text)
+	case change.Date, change.Timestamp, change.TimestampTZ:
+		return spellTime(kind, trimmed)
+	case change.Bytes:
+		return `\x` + strings.TrimPrefix(lower, `\x`), true
+	}
+
+	if baseType(column) == "uuid" {
+		id, err := uuid.Parse(lower)
 		return id.String(), err == nil
-	case padded.MatchString(base):
-		width, _ := strconv.Atoi(padded.FindStringSubmatch(base)[1])
+	}
+	if match := paddedType.FindStringSubmatch(baseType(column)); match != nil {
+		width, _ := strconv.Atoi(match[1])
 		return fmt.Sprintf("%-*s", width, typed), true
 	}
 	return typed, true
 }
 
+func spellBool(text string) (string, bool) {
+	switch text {
+	case "t", "true", "yes", "y", "on", "1":
+		return "t", true
+	case "f", "false", "no", "n", "off", "0":
+		return "f", true
+	}
+	return "", false
+}
+
+// spellDecimal writes a number with the column's scale, or with typedScale if the column has none. It refuses a number
+// that would have to be rounded.
+func spellDecimal(columnType change.Type, text string, typedScale int) (string, bool) {
+	scale := max(columnType.Scale, 0)
+	if columnType.Precision == 0 {
+		scale = typedScale
+	}
+	number, _ := new(big.Rat).SetString(text) // decimalPattern has matched it
+	neededScale, _ := number.FloatPrec()
+	return number.FloatString(scale), neededScale <= scale
+}
+
 func spellTime(kind change.Kind, text string) (string, bool) {
-	if _, err := time.Parse(
-		layouts[kind],
-		text,
-	); err == nil && (kind != change.TimestampTZ || strings.HasSuffix(text, "+00")) && !strings.Contains(text, ".") ||
-		strings.HasSuffix(text, "infinity") ||
-		strings.HasSuffix(text, " BC") {
+	if isSourceSpelling(kind, text) {
 		return text, true
 	}
+
+	// A time that names no zone is read in now's. That is the user's only if the column has zones.
 	now := time.Now()
 	if kind != change.TimestampTZ {
 		now = now.UTC()
@@ -103,5 +110,22 @@ func spellTime(kind change.Kind, text string) (string, bool) {
 	if kind == change.TimestampTZ {
 		at = at.UTC()
 	}
-	return at.Format(layouts[kind]), err == nil
+	return at.Format(timeLayouts[kind]), err == nil
+}
+
+// isSourceSpelling reports whether a time can be taken as it is. That admits values that moment.ParseTime refuses, such
+// as infinity and dates before 1970.
+func isSourceSpelling(kind change.Kind, text string) bool {
+	if strings.HasSuffix(text, "infinity") || strings.HasSuffix(text, " BC") {
+		return true
+	}
+	if kind == change.TimestampTZ && !strings.HasSuffix(text, "+00") {
+		return false
+	}
+	// A fraction may have trailing zeros, which the source does not write.
+	if strings.Contains(text, ".") {
+		return false
+	}
+	_, err := time.Parse(timeLayouts[kind], text)
+	return err == nil
 }

@@ -1,7 +1,12 @@
-// Package tablefilter chooses tables by patterns such as public.orders, audit.* or "Odd.Name".
+// Package tablefilter chooses tables by patterns such as public.orders, audit.* or "Odd.Name". It serves --include,
+// --exclude, --table and the keys of --tables. Its main type is Filter.
+//
+// Each pattern becomes a regular expression in the syntax that Go and PostgreSQL share, so that SQL in the source can
+// apply the same filter.
 package tablefilter
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,22 +17,26 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Separator stands between schema and table in the text that an Expression matches, since names may hold dots.
+// Separator stands between schema and table in the text that an Expression matches. A dot would not do, since names may
+// contain dots.
 const Separator = "\x1f"
 
 const (
-	separator = `\037`
-	anyLetter = `[^\037]`
+	// separatorExpression is Separator as a regular expression, and anyLetter matches any other character.
+	separatorExpression = `\037`
+	anyLetter           = `[^\037]`
+
 	maxLength = 1000
 )
 
-// Pattern matches table names. * is any text and ? any one letter. Outside double quotes letter case is ignored.
-// Without a schema it matches in every schema.
+// Pattern matches table names. In it, * stands for any text and ? for any one character, and letter case is ignored.
+// Text in double quotes is literal. A pattern without a schema matches in every schema.
 type Pattern struct {
 	text       string
 	expression *regexp.Regexp
 }
 
+// String returns the pattern as it was typed.
 func (p Pattern) String() string { return p.text }
 
 // Matches reports whether the pattern matches a table.
@@ -48,12 +57,8 @@ func Parse(texts []string) (Patterns, error) {
 			}
 			pattern, err := parse(text)
 			if err != nil {
-				return nil, problem.Newf(
-					`write it as schema.table, with double quotes around a name that holds a dot or comma`,
-					"table pattern %.80q %w",
-					text,
-					err,
-				)
+				const fix = "write it as schema.table, with double quotes around a name that holds a dot or comma"
+				return nil, problem.Newf(fix, "table pattern %.80q %w", text, err)
 			}
 			patterns = append(patterns, pattern)
 		}
@@ -61,14 +66,15 @@ func Parse(texts []string) (Patterns, error) {
 	return patterns, nil
 }
 
-func splitOutsideQuotes(text string, at rune) []string {
+// splitOutsideQuotes splits text at each separator that is not in double quotes, and trims the parts.
+func splitOutsideQuotes(text string, separator rune) []string {
 	var parts []string
 	start := 0
 	quoted := false
 	for i, letter := range text {
 		if letter == '"' {
 			quoted = !quoted
-		} else if letter == at && !quoted {
+		} else if letter == separator && !quoted {
 			parts = append(parts, strings.TrimSpace(text[start:i]))
 			start = i + 1
 		}
@@ -76,48 +82,65 @@ func splitOutsideQuotes(text string, at rune) []string {
 	return append(parts, strings.TrimSpace(text[start:]))
 }
 
+// parse reads one pattern. Its errors continue a sentence whose subject is the pattern.
 func parse(text string) (Pattern, error) {
 	parts := splitOutsideQuotes(text, '.')
 	switch {
 	case len(text) > maxLength:
 		return Pattern{}, fmt.Errorf("is longer than %d bytes", maxLength)
 	case strings.Count(text, `"`)%2 != 0:
-		return Pattern{}, fmt.Errorf("has an unclosed quote")
+		return Pattern{}, errors.New("has an unclosed quote")
 	case len(parts) > 2:
-		return Pattern{}, fmt.Errorf("has more than one dot")
+		return Pattern{}, errors.New("has more than one dot")
 	case slices.Contains(parts, ""):
-		return Pattern{}, fmt.Errorf("has an empty name")
-	case len(parts) == 1:
-		parts = []string{"*", parts[0]}
+		return Pattern{}, errors.New("has an empty name")
 	}
-	expression, err := regexp.Compile("^" + translate(parts[0]) + separator + translate(parts[1]) + "$")
-	return Pattern{text, expression}, err
+
+	schema := "*"
+	if len(parts) == 2 {
+		schema = parts[0]
+	}
+	table := parts[len(parts)-1]
+	expression, err := regexp.Compile("^" + translate(schema) + separatorExpression + translate(table) + "$")
+	return Pattern{text: text, expression: expression}, err
 }
 
+// translate turns the pattern for a schema or a table into a regular expression.
 func translate(glob string) string {
 	var expression strings.Builder
+	letters := []rune(glob)
 	quoted := false
-	for letters := []rune(glob); len(letters) > 0; letters = letters[1:] {
-		letter := letters[0]
-		lower := unicode.ToLower(letter)
-		upper := unicode.ToUpper(letter)
+	for i := 0; i < len(letters); i++ {
+		letter := letters[i]
+		isEscapedQuote := quoted && letter == '"' && i+1 < len(letters) && letters[i+1] == '"'
 		switch {
-		case letter == '"' && quoted && len(letters) > 1 && letters[1] == '"':
+		case isEscapedQuote:
 			expression.WriteByte('"')
-			letters = letters[1:]
+			i++
 		case letter == '"':
 			quoted = !quoted
-		case letter == '*' && !quoted:
-			expression.WriteString(anyLetter + "*")
-		case letter == '?' && !quoted:
-			expression.WriteString(anyLetter)
-		case lower != upper && !quoted:
-			fmt.Fprintf(&expression, "(?:%c|%c)", lower, upper)
-		default:
+		case quoted:
 			expression.WriteString(regexp.QuoteMeta(string(letter)))
+		case letter == '*':
+			expression.WriteString(anyLetter + "*")
+		case letter == '?':
+			expression.WriteString(anyLetter)
+		default:
+			expression.WriteString(inEitherCase(letter))
 		}
 	}
 	return expression.String()
+}
+
+// inEitherCase returns a regular expression for a character in upper or lower case. A flag such as (?i) would not do,
+// since PostgreSQL applies it to the whole expression.
+func inEitherCase(letter rune) string {
+	lower := unicode.ToLower(letter)
+	upper := unicode.ToUpper(letter)
+	if lower == upper {
+		return regexp.QuoteMeta(string(letter))
+	}
+	return fmt.Sprintf("(?:%c|%c)", lower, upper)
 }
 
 // Match reports whether any pattern matches any of a table's names: its own, or its root's.
@@ -139,15 +162,21 @@ type Filter struct {
 	Include, Exclude Patterns
 }
 
-// New parses both lists.
-func New(include, exclude []string) (f Filter, err error) {
-	if f.Include, err = Parse(include); err == nil {
-		f.Exclude, err = Parse(exclude)
+// New parses the patterns of --include and --exclude.
+func New(include, exclude []string) (Filter, error) {
+	included, err := Parse(include)
+	if err != nil {
+		return Filter{}, err
 	}
-	return f, err
+	excluded, err := Parse(exclude)
+	if err != nil {
+		return Filter{}, err
+	}
+	return Filter{Include: included, Exclude: excluded}, nil
 }
 
 // Takes reports whether a table with these names is wanted.
 func (f Filter) Takes(names ...change.Name) bool {
-	return (len(f.Include) == 0 || f.Include.Match(names...)) && !f.Exclude.Match(names...)
+	included := len(f.Include) == 0 || f.Include.Match(names...)
+	return included && !f.Exclude.Match(names...)
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/change"
 )
 
@@ -24,28 +26,39 @@ func TestPatterns(t *testing.T) {
 		{"a+", "public", "aa", false},
 	} {
 		patterns, err := Parse([]string{test.pattern})
-		if err != nil || patterns.Match(change.Name{Schema: test.schema, Name: test.table}) != test.want {
-			t.Errorf("%+v: %v", test, err)
-		}
+		require.NoError(t, err)
+		require.Equal(t, test.want, patterns.Match(change.Name{Schema: test.schema, Name: test.table}), "%+v", test)
 	}
 	for _, pattern := range []string{"a.b.c", `"open`, "a.", strings.Repeat("a", 2000)} {
-		if _, err := Parse([]string{pattern}); err == nil {
-			t.Errorf("%.20s was accepted", pattern)
-		}
+		_, err := Parse([]string{pattern})
+		require.Error(t, err, "%.20s", pattern)
 	}
+}
+
+func TestExcludeWinsUnderAnyName(t *testing.T) {
+	orders := change.Name{Schema: "public", Name: "orders"}
+	partition := change.Name{Schema: "parts", Name: "orders_2020"}
+	other := change.Name{Schema: "parts", Name: "orders_2026"}
+	filter, err := New([]string{"public.*"}, []string{"*_2020"})
+	require.NoError(t, err)
+
+	require.True(t, filter.Takes(orders))
+	require.False(t, filter.Takes(other))
+	require.True(t, filter.Takes(other, orders))
+	require.False(t, filter.Takes(partition, orders))
+	require.True(t, Filter{}.Takes(other))
 }
 
 func FuzzQuotedNameMatchesItself(f *testing.F) {
 	f.Add(`in/out "100%", a.b*`)
 	f.Fuzz(func(t *testing.T, name string) {
-		_, _ = Parse([]string{name})
+		_, _ = Parse([]string{name}) // must not panic
 		if !utf8.ValidString(name) || name == "" || len(name) > 63 {
 			return
 		}
 		patterns, err := Parse([]string{`s."` + strings.ReplaceAll(name, `"`, `""`) + `"`})
-		if err != nil || !patterns.Match(change.Name{Schema: "s", Name: name}) ||
-			patterns.Match(change.Name{Schema: "s", Name: name + "x"}) {
-			t.Fatalf("%q: %v", name, err)
-		}
+		require.NoError(t, err)
+		require.True(t, patterns.Match(change.Name{Schema: "s", Name: name}))
+		require.False(t, patterns.Match(change.Name{Schema: "s", Name: name + "x"}))
 	})
 }

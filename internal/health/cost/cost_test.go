@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // uneven spreads changes of 300 bytes over tables as real databases do: the nth has 1/n² as many as the first.
@@ -21,26 +23,15 @@ func uneven(tables int, bytes, changesADay float64) (w Workload) {
 
 func TestTheDocumentedBills(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/deployment.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	idle := uneven(20, 1e9, 0)
-	if total := Monthly(idle).Total; total >= 15 {
-		t.Errorf("an idle archive costs $%.2f", total)
-	}
+	require.Less(t, Monthly(idle).Total, 15.0)
+
+	const format = "| %.2f | %.2f | %.2f | %.2f | **%.2f** |"
 	for _, w := range []Workload{idle, uneven(20, 1e9, 1e4), uneven(100, 100e9, 5e6), uneven(500, 2e12, 200e6)} {
 		b := Monthly(w)
-		if row := fmt.Sprintf(
-			"| %.2f | %.2f | %.2f | %.2f | **%.2f** |",
-			b.Streamer+b.Fixed,
-			b.Requests,
-			b.Functions,
-			b.Storage,
-			b.Total,
-		); !strings.Contains(
-			string(page),
-			row,
-		) {
+		row := fmt.Sprintf(format, b.Streamer+b.Fixed, b.Requests, b.Functions, b.Storage, b.Total)
+		if !strings.Contains(string(page), row) {
 			t.Errorf("the row for %s should end %s", w, row)
 		}
 	}

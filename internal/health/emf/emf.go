@@ -1,4 +1,5 @@
-// Package emf writes CloudWatch metrics as log lines in the embedded metric format, which needs no permission and no request.
+// Package emf writes CloudWatch metrics as log lines in the embedded metric format, which needs no permission and no
+// request. The streamer's monitor and the Lambda functions pass their figures to Write, each as a Value.
 package emf
 
 import (
@@ -12,7 +13,7 @@ const (
 	dimension = "Archive"
 )
 
-// Unit is one of CloudWatch's.
+// Unit is one of CloudWatch's units.
 type Unit string
 
 // The units in use.
@@ -27,35 +28,45 @@ type Value struct {
 	Name  string
 	Unit  Unit
 	Value float64
-	// Detail keeps it out of the metrics, which are billed one by one. Logs Insights still finds it.
+	// Detail logs the figure without making it a metric, since each metric is billed. Logs Insights still finds it.
 	Detail bool
 }
 
-// Write prints values as one line. It prints nothing for an archive with no name.
+// metadata tells CloudWatch which fields of a log line are metrics. The format prescribes the field names of these
+// three types.
+type metadata struct {
+	Timestamp         int64
+	CloudWatchMetrics []directive
+}
+
+type directive struct {
+	Namespace  string
+	Dimensions [][]string
+	Metrics    []definition
+}
+
+type definition struct {
+	Name string
+	Unit Unit
+}
+
+// Write prints values as one line, with the archive's name as their dimension. It prints nothing if that is empty.
 func Write(to io.Writer, archive string, values ...Value) error {
 	if archive == "" {
 		return nil
 	}
-	type definition struct {
-		Name string
-		Unit Unit
-	}
-	type directive struct {
-		Namespace  string
-		Dimensions [][]string
-		Metrics    []definition
-	}
-	metrics := directive{namespace, [][]string{{dimension}}, []definition{}}
+
 	line := map[string]any{dimension: archive}
+	metrics := []definition{}
 	for _, v := range values {
 		line[v.Name] = v.Value
 		if !v.Detail {
-			metrics.Metrics = append(metrics.Metrics, definition{v.Name, v.Unit})
+			metrics = append(metrics, definition{Name: v.Name, Unit: v.Unit})
 		}
 	}
-	line["_aws"] = struct {
-		Timestamp         int64
-		CloudWatchMetrics []directive
-	}{time.Now().UnixMilli(), []directive{metrics}}
+	line["_aws"] = metadata{
+		Timestamp:         time.Now().UnixMilli(),
+		CloudWatchMetrics: []directive{{Namespace: namespace, Dimensions: [][]string{{dimension}}, Metrics: metrics}},
+	}
 	return json.NewEncoder(to).Encode(line)
 }

@@ -1,4 +1,5 @@
-// Package legalhold keeps the holds that stop erasure and retention.
+// Package legalhold stores the legal holds that stop erasure and retention. The hold command places and releases them;
+// erase and compact consult them through Holds.
 package legalhold
 
 import (
@@ -18,37 +19,36 @@ import (
 // Folder has one object for each hold.
 const Folder = "legal-holds/"
 
-// Hold covers some tables, by id so that it follows renames, or all if it lists none.
+// Hold is a stored legal hold.
 type Hold struct {
 	Format int       `json:"format"`
 	Name   string    `json:"name"`
 	Placed time.Time `json:"placed"`
-	Tables []int64   `json:"table_ids,omitempty"`
+	// Tables has ids, so that the hold follows renames. If it is empty, the hold covers all tables.
+	Tables []int64 `json:"table_ids,omitempty"`
 }
 
 var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 
-// CheckName returns a typed name as it is stored.
+// CheckName validates the name that a user has typed for a hold, and returns it as it is stored.
 func CheckName(typed string) (string, error) {
 	name := strings.ToLower(strings.TrimSpace(typed))
 	if !validName.MatchString(name) {
-		return "", problem.Newf(
-			"use at most 64 letters, digits, dots, hyphens and underscores, such as case-1234",
-			"%.70q cannot name a hold",
-			typed,
-		)
+		const fix = "use at most 64 letters, digits, dots, hyphens and underscores, such as case-1234"
+		return "", problem.Newf(fix, "%.70q cannot name a hold", typed)
 	}
 	return name, nil
 }
 
 func key(name string) string { return Folder + name + ".json" }
 
-// Place stores a new hold.
+// Place stores a new hold on the tables with these ids, or with none on all tables.
 func Place(ctx context.Context, archive store.Store, name string, tables []int64) error {
-	content, err := json.Marshal(Hold{store.Format, name, time.Now().UTC(), tables})
-	if err == nil {
-		err = store.Commit(ctx, archive, key(name), bytes.NewReader(content), nil)
+	content, err := json.Marshal(Hold{Format: store.Format, Name: name, Placed: time.Now().UTC(), Tables: tables})
+	if err != nil {
+		return err
 	}
+	err = store.Commit(ctx, archive, key(name), bytes.NewReader(content), nil)
 	if errors.Is(err, store.ErrConflict) {
 		return problem.Newf("choose another name", "hold %s exists already", name)
 	}
@@ -57,18 +57,20 @@ func Place(ctx context.Context, archive store.Store, name string, tables []int64
 
 // Release deletes a hold.
 func Release(ctx context.Context, archive store.Store, name string) error {
-	if exists, err := archive.Exists(ctx, key(name)); err != nil {
+	exists, err := archive.Exists(ctx, key(name))
+	if err != nil {
 		return err
-	} else if !exists {
+	}
+	if !exists {
 		return problem.Newf("`waltrail hold` lists them", "there is no hold %s", name)
 	}
 	return archive.Delete(ctx, key(name))
 }
 
-// Holds are those in force.
+// Holds are the legal holds in force.
 type Holds []Hold
 
-// List reads them all. Anything in the folder that cannot be read holds every table.
+// List reads all holds. To be safe, an object in the folder that is not a valid hold counts as a hold on all tables.
 func List(ctx context.Context, archive store.Store) (Holds, error) {
 	holds := Holds{}
 	for object, err := range store.Walk(ctx, archive, Folder, "") {
@@ -77,25 +79,36 @@ func List(ctx context.Context, archive store.Store) (Holds, error) {
 			content, err = store.Read(ctx, archive, object.Key)
 		}
 		if errors.Is(err, store.ErrNotFound) {
-			continue
-		} else if err != nil {
+			continue // it has been released since it was listed
+		}
+		if err != nil {
 			return nil, err
 		}
-		var hold Hold
-		if json.Unmarshal(content, &hold) != nil || store.CheckFormat(hold.Format) != nil {
-			hold = Hold{}
-		}
+
+		hold := parse(content)
 		hold.Name = strings.TrimSuffix(strings.TrimPrefix(object.Key, Folder), ".json")
 		holds = append(holds, hold)
 	}
 	return holds, nil
 }
 
-// On returns the name of a hold on any of these tables, or "".
+// parse returns the zero Hold, which covers all tables, for content that it cannot read.
+func parse(content []byte) Hold {
+	var hold Hold
+	if err := json.Unmarshal(content, &hold); err != nil {
+		return Hold{}
+	}
+	if err := store.CheckFormat(hold.Format); err != nil {
+		return Hold{}
+	}
+	return hold
+}
+
+// On returns the name of a hold that covers any of these tables, or "" if there is none.
 func (holds Holds) On(tables ...int64) string {
 	for _, hold := range holds {
-		if len(hold.Tables) == 0 ||
-			slices.ContainsFunc(tables, func(id int64) bool { return slices.Contains(hold.Tables, id) }) {
+		isListed := func(id int64) bool { return slices.Contains(hold.Tables, id) }
+		if len(hold.Tables) == 0 || slices.ContainsFunc(tables, isListed) {
 			return hold.Name
 		}
 	}
