@@ -1,13 +1,9 @@
 package privacy
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,164 +12,122 @@ import (
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
 )
 
-// existing is the rule of a column that was there when new ones began to be withheld.
-const existing change.Mask = "existing"
+// stateKey is where the streamer's state has the rulebook's exported fields. Each table's rules are under stateKey/ID.
+const stateKey = "rules"
 
-var byStrength = []change.Mask{
-	"",
-	existing,
-	tableconfig.Keep,
-	change.Encrypt,
-	change.Hash,
-	change.Redact,
-	change.Withhold,
-	change.Drop,
-}
-
-func strongest(rules ...change.Mask) change.Mask {
-	return slices.MaxFunc(
-		rules,
-		func(a, b change.Mask) int { return slices.Index(byStrength, a) - slices.Index(byStrength, b) },
-	)
-}
-
-func hides(rule change.Mask) bool { return strongest(rule, tableconfig.Keep) != tableconfig.Keep }
-
-// tableRules are those that a table has been given. They outlast renames and the settings, so that neither can uncover a column.
-type tableRules struct {
-	// Columns is by Column.Num. Names has every name that a hidden column has had, in lowercase.
-	Columns    map[int32]change.Mask  `json:"columns,omitempty"`
-	Names      map[string]change.Mask `json:"names,omitempty"`
-	NewColumns change.Mask            `json:"new_columns,omitempty"`
-	// Rows is empty, and not nil, if the filter was lifted.
-	Rows []rowCondition `json:"rows,omitzero"`
-	Tier string         `json:"tier,omitempty"`
-}
-
-type rowCondition struct {
-	// Num is 0 while the table has no such column.
-	Num    int32    `json:"num"`
-	Name   string   `json:"name"`
-	Values []string `json:"values"`
-}
-
-func (r *tableRules) hidesValues() bool {
-	return r != nil && (len(r.Names)+len(r.Rows) > 0 || r.NewColumns == change.Withhold)
-}
-
-func (r *tableRules) set(num int32, name string, rule change.Mask) {
-	if r.Columns == nil {
-		r.Columns = map[int32]change.Mask{}
-	}
-	if r.Names == nil {
-		r.Names = map[string]change.Mask{}
-	}
-	if num < GuessedIDs {
-		r.Columns[num] = rule
-	}
-	name = strings.ToLower(name)
-	if hides(rule) {
-		r.Names[name] = strongest(r.Names[name], rule)
-	}
-}
-
-// rulesKey has the archive's own part of the state, and rulesKey/ID each table's.
-const rulesKey = "rules"
-
-// Book joins the settings with the rules that the archive remembers.
+// Book combines the configured rules with those that the archive remembers. It is not safe for concurrent use.
+// Its exported fields are stored in the streamer's state.
 type Book struct {
-	// Lines are the settings that have been applied, and Locks the keys in use.
-	Lines []string                  `json:"lines,omitempty"`
-	Locks map[change.Mask]mask.Lock `json:"locks,omitempty"`
-	// Former has, by a table's name, the Names of those that have had it.
+	// Lines are the settings that the last Review applied, one string each. Any other setting is new to the archive.
+	Lines []string `json:"lines,omitempty"`
+	// KeyRefs identifies the archive's key for each mask that has been used.
+	KeyRefs map[change.Mask]mask.KeyRef `json:"locks,omitempty"`
+	// Former has, by table name, the hidden column names of the table that last gave up that name.
 	Former map[string]map[string]change.Mask `json:"former,omitempty"`
 
 	settings *tableconfig.Settings
 	keys     *mask.Keyring
 	tables   map[uint32]*tableRules
-	// store is told each entry of the state that may have changed.
-	store func(key string, value json.RawMessage)
+	// setState is called with each entry of the state that may have changed. A nil value deletes the entry.
+	setState func(key string, value json.RawMessage)
 }
 
-// NewBook returns a book that remembers nothing yet.
+// NewBook returns a rulebook that remembers nothing yet, and stores nothing until Load is called.
 func NewBook(settings *tableconfig.Settings, keys *mask.Keyring) *Book {
 	return &Book{
-		Locks:    map[change.Mask]mask.Lock{},
+		KeyRefs:  map[change.Mask]mask.KeyRef{},
 		settings: settings,
 		keys:     keys,
 		tables:   map[uint32]*tableRules{},
-		store:    func(string, json.RawMessage) {},
+		setState: func(string, json.RawMessage) {},
 	}
 }
 
-// Load reads what a source's state remembers, and has store keep it from now on.
-func (b *Book) Load(state map[string]json.RawMessage, store func(key string, value json.RawMessage)) error {
-	b.store = store
+// Owns reports whether a key of the streamer's state belongs to the rulebook.
+func Owns(key string) bool {
+	return strings.HasPrefix(key, stateKey)
+}
+
+// Load reads the remembered rules from the streamer's state. Later changes to them are passed to setState.
+func (b *Book) Load(state map[string]json.RawMessage, setState func(key string, value json.RawMessage)) error {
+	b.setState = setState
 	for key, value := range state {
 		if !Owns(key) {
 			continue
 		}
-		if err := b.read(key, value); err != nil {
+		if err := b.loadEntry(key, value); err != nil {
 			return fmt.Errorf("read the stored %s: %w", key, err)
 		}
 	}
 	return nil
 }
 
-// Owns reports whether a key of the state is the book's.
-func Owns(key string) bool { return strings.HasPrefix(key, rulesKey) }
-
-func (b *Book) read(key string, value json.RawMessage) error {
-	if key == rulesKey {
+func (b *Book) loadEntry(key string, value json.RawMessage) error {
+	if key == stateKey {
 		return json.Unmarshal(value, b)
 	}
-	id, err := strconv.ParseUint(strings.TrimPrefix(key, rulesKey+"/"), 10, 32)
+	id, err := strconv.ParseUint(strings.TrimPrefix(key, stateKey+"/"), 10, 32)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(value, b.of(uint32(id)))
+	return json.Unmarshal(value, b.rulesOf(uint32(id)))
 }
 
-func (b *Book) of(id uint32) *tableRules {
+// rulesOf returns a table's remembered rules, and creates them if there are none.
+func (b *Book) rulesOf(id uint32) *tableRules {
 	if b.tables[id] == nil {
 		b.tables[id] = &tableRules{}
 	}
 	return b.tables[id]
 }
 
-// ofBoth returns a table's own rules, and those that it shares with its root. A partition keeps its own for when it is detached.
-func (b *Book) ofBoth(facts *Facts) (own, shared *tableRules) {
-	return b.of(facts.ID), b.of(cmp.Or(facts.RootID, facts.ID))
+// ownAndShared returns a table's own rules, keyed by Column.Num, and those that it shares with its root, keyed by
+// Column.ID. A partition has its own so that it stays covered once detached. For any other table the two are the same.
+func (b *Book) ownAndShared(facts *Facts) (own, shared *tableRules) {
+	return b.rulesOf(facts.ID), b.rulesOf(facts.rootOrOwnID())
 }
 
-func (b *Book) put(key string, value json.RawMessage) {
+func (b *Book) saveTables(ids ...uint32) {
+	for _, id := range ids {
+		rules := b.tables[id]
+		if rules == nil {
+			rules = &tableRules{}
+		}
+		value, _ := json.Marshal(rules) // strings and numbers cannot fail
+		b.saveEntry(fmt.Sprintf("%s/%d", stateKey, id), value)
+	}
+}
+
+// saveArchiveWide stores the rulebook's exported fields.
+func (b *Book) saveArchiveWide() {
+	value, _ := json.Marshal(b) // strings and bytes cannot fail
+	b.saveEntry(stateKey, value)
+}
+
+// saveEntry stores an entry of the state, or deletes it if it is empty.
+func (b *Book) saveEntry(key string, value json.RawMessage) {
 	if string(value) == "{}" {
 		value = nil
 	}
-	b.store(key, value)
+	b.setState(key, value)
 }
 
-func (b *Book) save(ids ...uint32) {
-	for _, id := range ids {
-		value, _ := json.Marshal(cmp.Or(b.tables[id], &tableRules{})) // rules hold nothing that JSON cannot
-		b.put(fmt.Sprintf("%s/%d", rulesKey, id), value)
+// Forget deletes a table's remembered rules.
+func (b *Book) Forget(id uint32) {
+	delete(b.tables, id)
+	b.saveTables(id)
+}
+
+// ForgetAll deletes every table's remembered rules.
+func (b *Book) ForgetAll() {
+	for id := range b.tables {
+		b.Forget(id)
 	}
 }
 
-func (b *Book) saveOwn() {
-	value, _ := json.Marshal(b) // as in save
-	b.put(rulesKey, value)
-}
-
-// Forget drops a table's rules.
-func (b *Book) Forget(id uint32) {
-	delete(b.tables, id)
-	b.save(id)
-}
-
-// InUse reports whether there are any rules.
+// InUse reports whether there are any settings by table, configured or remembered.
 func (b *Book) InUse() bool {
-	return len(b.settings.Entries)+len(b.tables)+len(b.Lines)+len(b.Former) > 0
+	return len(b.settings.Entries) > 0 || len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former) > 0
 }
 
 // HidesValues reports whether any table may have values that must not be archived.
@@ -183,49 +137,74 @@ func (b *Book) HidesValues() bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(b.settings.Entries, func(e tableconfig.Entry) bool {
-		return len(e.Columns)+len(e.Rows) > 0 || e.NewColumns == change.Withhold
-	})
+	for _, entry := range b.settings.Entries {
+		if len(entry.Columns) > 0 || len(entry.Rows) > 0 || entry.NewColumns == change.Withhold {
+			return true
+		}
+	}
+	return false
 }
 
-// Unlock opens the key of each mask that is in use. An archive has one key for each, for ever, or its values would not join.
-func (b *Book) Unlock(ctx context.Context) (err error) {
-	used := map[change.Mask]bool{}
-	for _, entry := range b.settings.Entries {
-		for _, rule := range entry.Columns {
-			used[rule] = true
-		}
-	}
-	for _, rules := range b.tables {
-		for _, rule := range slices.AppendSeq(slices.Collect(maps.Values(rules.Names)), maps.Values(rules.Columns)) {
-			used[rule] = true
-		}
-	}
-	for _, names := range b.Former {
-		for _, rule := range names {
-			used[rule] = true
-		}
-	}
-	for _, m := range []change.Mask{change.Hash, change.Encrypt} {
-		if !used[m] {
+// HidesAny reports whether a table's remembered rules keep any column or row out of the archive.
+func (b *Book) HidesAny(id uint32) bool {
+	return b.tables[id].hidesValues()
+}
+
+// Hides reports whether a table's remembered rules hide the column with this number.
+func (b *Book) Hides(id uint32, num int32) bool {
+	rules := b.tables[id]
+	return rules != nil && hides(rules.Columns[num])
+}
+
+// Unlock checks that the keyring has the archive's key for each mask in use, and records the key at a mask's first
+// use. An archive keeps one key per mask for ever, because values masked with different keys would not join.
+func (b *Book) Unlock(ctx context.Context) error {
+	used := b.rulesInUse()
+	for _, rule := range []change.Mask{change.Hash, change.Encrypt} {
+		if !used[rule] {
 			continue
 		}
-		lock, known := b.Locks[m]
-		if !known {
-			if lock, err = b.keys.NewLock(ctx, m); err != nil {
-				return err
-			}
-		}
-		if err := b.keys.Unlock(ctx, m, lock); err != nil {
+		if err := b.unlockKey(ctx, rule); err != nil {
 			return err
 		}
-		b.Locks[m] = lock
 	}
-	b.saveOwn()
+	b.saveArchiveWide()
 	return nil
 }
 
-// Mention matches a name as a word of its own.
-func Mention(name string) *regexp.Regexp {
-	return regexp.MustCompile(`(?i)(^|[^\pL\pN_])` + regexp.QuoteMeta(name) + `($|[^\pL\pN_])`)
+func (b *Book) unlockKey(ctx context.Context, rule change.Mask) error {
+	ref, known := b.KeyRefs[rule]
+	if !known {
+		var err error
+		if ref, err = b.keys.NewKeyRef(ctx, rule); err != nil {
+			return err
+		}
+	}
+	if err := b.keys.Unlock(ctx, rule, ref); err != nil {
+		return err
+	}
+	b.KeyRefs[rule] = ref
+	return nil
+}
+
+// rulesInUse returns the set of all column rules, configured or remembered.
+func (b *Book) rulesInUse() map[change.Mask]bool {
+	used := map[change.Mask]bool{}
+	for _, entry := range b.settings.Entries {
+		addRules(used, entry.Columns)
+	}
+	for _, rules := range b.tables {
+		addRules(used, rules.Names)
+		addRules(used, rules.Columns)
+	}
+	for _, names := range b.Former {
+		addRules(used, names)
+	}
+	return used
+}
+
+func addRules[K comparable](set map[change.Mask]bool, rules map[K]change.Mask) {
+	for _, rule := range rules {
+		set[rule] = true
+	}
 }

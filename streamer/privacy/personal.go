@@ -3,70 +3,88 @@ package privacy
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
 var (
-	wordBreak = regexp.MustCompile(`([a-z0-9])([A-Z])`)
-	nonLetter = regexp.MustCompile(`[^a-z]+`)
-	// personalName matches words joined by underscores.
-	personalName = regexp.MustCompile(
-		`(^|_)(e_?mail|phone|telephone|mobile|msisdn|fax|ssn|social_security|passport|national_id|tax_id|drivers?_licen[cs]e|` +
-			`(first|last|middle|full|given|family|maiden|sur|user|nick)_?name|birth(day|date)?|dob|gender|ethnicity|religion|diagnosis|salary|` +
-			`address|street|post(al)?_?code|zip(code)?|latitude|longitude|ip|iban|(card|account)_(number|no)|credit_card|cvv|password|passwd|secret|token|api_key)(e?s)?(_|$)`,
-	)
+	camelCaseBreak = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	nonLetters     = regexp.MustCompile(`[^a-z]+`)
+
+	// personalName finds a word that suggests personal data, or its plural, in a snake_case name.
+	personalName = regexp.MustCompile(`(^|_)(` +
+		`e_?mail|phone|telephone|mobile|msisdn|fax|` +
+		`ssn|social_security|passport|national_id|tax_id|drivers?_licen[cs]e|` +
+		`(first|last|middle|full|given|family|maiden|sur|user|nick)_?name|` +
+		`birth(day|date)?|dob|gender|ethnicity|religion|diagnosis|salary|` +
+		`address|street|post(al)?_?code|zip(code)?|latitude|longitude|ip|` +
+		`iban|(card|account)_(number|no)|credit_card|cvv|` +
+		`password|passwd|secret|token|api_key` +
+		`)(e?s)?(_|$)`)
 )
 
-// looksPersonal goes by the name and the type. It reads no values.
-func looksPersonal(c Column) bool {
-	name := strings.Trim(
-		nonLetter.ReplaceAllString(strings.ToLower(wordBreak.ReplaceAllString(c.Name, "${1}_$2")), "_"),
-		"_",
-	)
-	// Such as email_verified, address_id and password_changed_at.
-	aboutIt := c.Type == change.Type{Kind: change.Bool} || strings.HasSuffix(name, "_at") ||
-		strings.HasSuffix(name, "_id") && personalName.MatchString(strings.TrimSuffix(name, "_id"))
-	return personalName.MatchString(name) && !aboutIt || c.Address
+// snakeCase reduces a name to lowercase words joined by underscores.
+func snakeCase(name string) string {
+	name = camelCaseBreak.ReplaceAllString(name, "${1}_$2")
+	name = nonLetters.ReplaceAllString(strings.ToLower(name), "_")
+	return strings.Trim(name, "_")
 }
 
-// Unclassified warns of columns that look personal while there are no column rules at all. Once there are, each is a failure.
-// The tables must have been reviewed.
-func (b *Book) Unclassified(tables []*Facts) (findings []problem.Finding) {
-	severity := problem.Warning
-	if slices.ContainsFunc(
-		b.settings.Entries,
-		func(entry tableconfig.Entry) bool { return entry.Columns != nil || entry.NewColumns != "" },
-	) {
-		severity = problem.Failure
+// looksPersonal guesses from a column's name and type whether it has personal data. It reads no values.
+func looksPersonal(c Column) bool {
+	if c.Address {
+		return true
 	}
+
+	// Columns such as email_verified, password_changed_at and address_id only refer to personal data.
+	name := snakeCase(c.Name)
+	isFlag := c.Type == change.Type{Kind: change.Bool}
+	isTime := strings.HasSuffix(name, "_at")
+	subject, isID := strings.CutSuffix(name, "_id")
+	isReference := isID && personalName.MatchString(subject)
+	if isFlag || isTime || isReference {
+		return false
+	}
+	return personalName.MatchString(name)
+}
+
+// Unclassified returns a finding for each table with columns that look personal and have no rule. The findings are
+// warnings while no column rule is configured, and failures once there is one. Review must have been called first.
+func (b *Book) Unclassified(tables []*Facts) []problem.Finding {
+	severity := problem.Warning
+	for _, entry := range b.settings.Entries {
+		if entry.Columns != nil || entry.NewColumns != "" {
+			severity = problem.Failure
+		}
+	}
+
+	const fix = "give each a rule, such as tables: {%s: {columns: {%s: hash}}}, or keep if it may be archived"
+	var findings []problem.Finding
 	for _, facts := range tables {
-		var names []string
-		for _, c := range facts.Columns {
-			if strongest(b.of(facts.ID).Columns[c.Num], existing) == existing && looksPersonal(c) {
-				names = append(names, c.Name)
-			}
+		names := b.unclassifiedColumns(facts)
+		// A partition's columns are reported with its root.
+		if len(names) == 0 || facts.Root != nil {
+			continue
 		}
-		if len(names) > 0 && facts.Root == nil {
-			findings = append(findings, problem.Finding{
-				Check:    "personal data",
-				Severity: severity,
-				Detail: fmt.Sprintf(
-					"%s has unclassified columns that look personal: %s",
-					facts.Name,
-					strings.Join(names, ", "),
-				),
-				Fix: fmt.Sprintf(
-					"give each a rule, such as tables: {%s: {columns: {%s: hash}}}, or keep if it may be archived",
-					facts.Name,
-					names[0],
-				),
-			})
-		}
+		list := strings.Join(names, ", ")
+		findings = append(findings, problem.Finding{
+			Check:    "personal data",
+			Severity: severity,
+			Detail:   fmt.Sprintf("%s has unclassified columns that look personal: %s", facts.Name, list),
+			Fix:      fmt.Sprintf(fix, facts.Name, names[0]),
+		})
 	}
 	return findings
+}
+
+func (b *Book) unclassifiedColumns(facts *Facts) []string {
+	var names []string
+	for _, c := range facts.Columns {
+		if !isClassified(b.rulesOf(facts.ID).Columns[c.Num]) && looksPersonal(c) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
 }

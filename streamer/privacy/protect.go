@@ -1,7 +1,6 @@
 package privacy
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -11,19 +10,41 @@ import (
 
 const keyRuleFix = "give that column the rule hash, encrypt or keep"
 
-// Protect turns a plain description into the one that the archive gets. Previous may be nil.
+// Protect applies the rules to an unprotected table schema, in place, which makes it the one that the archive gets.
+// previous is the table's last archived schema, or nil.
+//
+// If the rules keep the changes from adding up to the table's rows, the table becomes history-only, and its Incomplete
+// field says why, in the form "cause; next step".
 func (b *Book) Protect(table *change.Table, facts *Facts, previous *change.Table) {
 	if !b.InUse() {
 		return
 	}
+
+	unprotected := table.Columns
 	rules := b.resolve(table, facts)
-	plain := table.Columns
+	b.maskColumns(table, facts, rules, previous)
+	removeHiddenKeys(table, facts, unprotected)
+
+	if fault := checkFilter(table, facts); table.Incomplete == "" {
+		table.Incomplete = fault
+	}
+	if table.Incomplete != "" {
+		table.Apply = change.HistoryOnly
+		table.Key = nil
+	}
+}
+
+// maskColumns gives each column its mask, and moves those that are left out to table.Omitted.
+func (b *Book) maskColumns(table *change.Table, facts *Facts, rules []change.Mask, previous *change.Table) {
+	unprotected := table.Columns
 	table.Columns = nil
-	for i, column := range plain {
+	for i, column := range unprotected {
 		if hides(rules[i]) {
 			column.Mask = rules[i]
 		}
-		// Restore must not compute a column from masked values, and then one that is not sent is of no use.
+
+		// Restore must not compute a column from masked values, so the expression goes. If the server does not send
+		// the column either, its values cannot be known at all.
 		if column.Mask != "" || readsHidden(facts.Columns[i], facts, rules) {
 			column.Generated = ""
 			if column.Unsent {
@@ -34,65 +55,79 @@ func (b *Book) Protect(table *change.Table, facts *Facts, previous *change.Table
 			table.Omitted = append(table.Omitted, change.Omitted{ID: column.ID, Name: column.Name, Mask: column.Mask})
 			continue
 		}
-		column.KeyID = b.Locks[column.Mask].KeyID
+
+		key := b.KeyRefs[column.Mask]
+		column.KeyID = key.KeyID
 		if column.Mask == change.Encrypt {
-			table.DataKey = b.Locks[column.Mask].DataKey
+			table.DataKey = key.DataKey
 		}
 		column.Fill = b.maskedFill(column, previous)
 		table.Columns = append(table.Columns, column)
 	}
+}
 
-	broken := func(id int32) bool {
-		return table.Position(id) < 0 || !table.Columns[table.Position(id)].Mask.Distinguishes()
+// maskedFill returns the value that the archive shows for a column in rows that are older than the column.
+// column.Fill is the source's plain value if the column is new, and otherwise has been carried over from previous.
+func (b *Book) maskedFill(column change.Column, previous *change.Table) *string {
+	position := -1
+	if previous != nil {
+		position = previous.Position(column.ID)
 	}
-	if slices.ContainsFunc(table.PrimaryKey, broken) {
+	isNew := position < 0
+
+	switch {
+	case !isNew && previous.Columns[position].Mask != column.Mask:
+		// A change of rule brings a copy, after which no row is older than the column.
+		return nil
+	case !isNew, column.Fill == nil, column.Mask == "":
+		return column.Fill
+	}
+	masked := b.keys.Masker().Text(column.Mask, []byte(*column.Fill))
+	return new(string(masked))
+}
+
+// removeHiddenKeys removes a key that no longer tells rows apart, because one of its columns is redacted or left out.
+// Rows can then be found only by all their values, which needs the source to send the whole old row.
+func removeHiddenKeys(table *change.Table, facts *Facts, unprotected []change.Column) {
+	isHidden := func(id int32) bool {
+		position := table.Position(id)
+		return position < 0 || !table.Columns[position].Mask.Distinguishes()
+	}
+	if slices.ContainsFunc(table.PrimaryKey, isHidden) {
 		table.PrimaryKey = nil
 	}
-	if i := slices.IndexFunc(table.Key, broken); i >= 0 {
-		if !facts.Full {
-			name := plain[slices.IndexFunc(plain, func(c change.Column) bool { return c.ID == table.Key[i] })].Name
-			table.Incomplete = fmt.Sprintf("a rule hides its key column %s; %s", name, keyRuleFix)
-		}
-		table.Apply = change.Multiset
-		table.Key = nil
+
+	hidden := slices.IndexFunc(table.Key, isHidden)
+	if hidden < 0 {
+		return
 	}
-	if table.Incomplete = cmp.Or(table.Incomplete, filterFault(table, facts)); table.Incomplete != "" {
-		table.Apply = change.HistoryOnly
-		table.Key = nil
+	if !facts.Full {
+		position := slices.IndexFunc(unprotected, func(c change.Column) bool { return c.ID == table.Key[hidden] })
+		table.Incomplete = fmt.Sprintf("a rule hides its key column %s; %s", unprotected[position].Name, keyRuleFix)
 	}
+	table.Apply = change.Multiset
+	table.Key = nil
 }
 
-// maskedFill takes a column whose Fill is the source's, unless previous had the column.
-func (b *Book) maskedFill(column change.Column, previous *change.Table) *string {
-	if previous != nil && previous.Position(column.ID) >= 0 {
-		// A new rule brings a copy, after which no row is older than the column.
-		if previous.Columns[previous.Position(column.ID)].Mask != column.Mask {
-			return nil
-		}
-		return column.Fill
-	}
-	if column.Fill == nil || column.Mask == "" {
-		return column.Fill
-	}
-	return new(string(b.keys.Masker().Text(column.Mask, []byte(*column.Fill))))
-}
-
-// filterFault says why the row filter cannot follow the table's changes, and what to do.
-func filterFault(table *change.Table, facts *Facts) string {
+// checkFilter returns why the row filter cannot be applied to the table's changes and what to do about it, or "".
+// If a filter's column is unusable, it also empties that column's values in table.Filter.
+func checkFilter(table *change.Table, facts *Facts) string {
 	for _, name := range rowfilter.Filter(table.Filter).Columns() {
-		i := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name })
-		if i < 0 || table.Columns[i].Mask != "" || table.Columns[i].Unsent {
-			// The values may be those of a masked column.
+		position := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name })
+		usable := position >= 0 && table.Columns[position].Mask == "" && !table.Columns[position].Unsent
+		if !usable {
+			// The table schema is archived, and these may be plain values of a masked column.
 			table.Filter[name] = []string{}
-			return fmt.Sprintf(
-				"the row filter's column %s is missing, masked or not sent; choose another, or give the table `rows: all`",
-				name,
-			)
+			const fix = "choose another, or give the table `rows: all`"
+			return fmt.Sprintf("the row filter's column %s is missing, masked or not sent; %s", name, fix)
 		}
-		if _, err := rowfilter.NewValues(table.Columns[i], table.Filter[name]); err != nil {
+
+		if _, err := rowfilter.NewValues(table.Columns[position], table.Filter[name]); err != nil {
 			return err.Error()
 		}
-		if !facts.Full && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name) {
+
+		deletesLackIt := !facts.Full && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name)
+		if deletesLackIt {
 			return fmt.Sprintf("its deletes do not carry the row filter's column %s; %s", name, facts.FullFix)
 		}
 	}

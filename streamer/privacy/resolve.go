@@ -1,7 +1,11 @@
 package privacy
 
+// This file works out which rules apply to a table now. A column's rule is the strongest of the configured one and the
+// remembered ones, and the result is remembered in turn, so rules only ever tighten here.
+
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,123 +14,171 @@ import (
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 )
 
-// resolve returns the rule of each column of a plain description, and fills in its filter, tier and retention.
-// It only ever tightens what is remembered.
-func (b *Book) resolve(table *change.Table, facts *Facts) []change.Mask {
-	defer b.save(facts.ID, facts.RootID)
-	own, shared := b.ofBoth(facts)
-	wanted := tableconfig.Sum(b.settings.Matching(facts.names()...), table)
-	shared.NewColumns = cmp.Or(shared.NewColumns, own.NewColumns)
-	if wanted.NewColumns == change.Withhold {
-		shared.NewColumns = change.Withhold
-	}
-	if shared.Tier = cmp.Or(shared.Tier, own.Tier); shared.Tier == "" || shared.Tier == tableconfig.NoTier {
-		shared.Tier = cmp.Or(wanted.Tier, shared.Tier)
-	}
-	own.NewColumns = shared.NewColumns
-	own.Tier = shared.Tier
-	if shared.Tier != tableconfig.NoTier {
-		table.Tier = shared.Tier
-	}
-	// Retention deletes, so it lasts only as long as it is asked for.
-	if wanted.Retention != nil {
-		table.RetentionMillis = wanted.Retention.Milliseconds()
-	}
-	table.Filter = resolveRows(table, facts, own, shared, wanted.Rows)
+// resolver has everything that decides one table's rules.
+type resolver struct {
+	facts      *Facts
+	configured tableconfig.Privacy
+	// own and shared are remembered, and are updated in place. See ownAndShared.
+	own, shared *tableRules
+	// former has the column names that were hidden in the table which had this table's name before.
+	former map[string]change.Mask
+}
 
-	rules := make([]change.Mask, len(facts.Columns))
-	for _, generated := range []bool{false, true} {
-		for i, c := range facts.Columns {
-			if (c.Generated != "") != generated {
-				continue
-			}
-			rule := strongest(shared.Columns[c.ID], wanted.Columns[c.Name])
-			name := strings.ToLower(c.Name)
-			if strongest(shared.Columns[c.ID], existing) == existing {
-				rule = strongest(
-					rule,
-					own.Columns[c.Num],
-					own.Names[name],
-					shared.Names[name],
-					b.Former[facts.Name.String()][name],
-				)
-			}
-			if rule == "" && shared.NewColumns == change.Withhold {
-				rule = change.Withhold
-			}
-			if strongest(rule, existing) == existing && readsHidden(c, facts, rules) {
-				rule = change.Drop
-			}
-			rules[i] = rule
-			if c.Unsure && shared.hidesValues() {
-				rules[i] = change.Withhold
-			} else if rule != "" {
-				own.set(c.Num, c.Name, rule)
-				shared.set(c.ID, c.Name, rule)
-			}
+// resolve returns the rule of each column of an unprotected table schema, and fills in the schema's row filter, tier
+// and retention.
+func (b *Book) resolve(table *change.Table, facts *Facts) []change.Mask {
+	defer b.saveTables(facts.ID, facts.RootID)
+	own, shared := b.ownAndShared(facts)
+	r := resolver{
+		facts:      facts,
+		configured: tableconfig.Sum(b.settings.Matching(facts.names()...), table),
+		own:        own,
+		shared:     shared,
+		former:     b.Former[facts.Name.String()],
+	}
+
+	r.resolveNewColumns()
+	if tier := r.resolveTier(); tier != tableconfig.NoTier {
+		table.Tier = tier
+	}
+	// Retention deletes data, so it is not remembered: it lasts only as long as it is configured.
+	if r.configured.Retention != nil {
+		table.RetentionMillis = r.configured.Retention.Milliseconds()
+	}
+	table.Filter = r.resolveRows(table)
+	return r.resolveColumns()
+}
+
+func (r resolver) resolveNewColumns() {
+	rule := cmp.Or(r.shared.NewColumns, r.own.NewColumns)
+	if r.configured.NewColumns == change.Withhold {
+		rule = change.Withhold
+	}
+	r.shared.NewColumns = rule
+	r.own.NewColumns = rule
+}
+
+// resolveTier takes the configured tier only for a table that is in none yet.
+func (r resolver) resolveTier() string {
+	tier := cmp.Or(r.shared.Tier, r.own.Tier)
+	if tier == "" || tier == tableconfig.NoTier {
+		tier = cmp.Or(r.configured.Tier, tier)
+	}
+	r.shared.Tier = tier
+	r.own.Tier = tier
+	return tier
+}
+
+// resolveColumns returns each column's rule. Generated columns come last, since they depend on the others' rules.
+func (r resolver) resolveColumns() []change.Mask {
+	rules := make([]change.Mask, len(r.facts.Columns))
+	for i, c := range r.facts.Columns {
+		if c.Generated == "" {
+			rules[i] = r.resolveColumn(c, rules)
+		}
+	}
+	for i, c := range r.facts.Columns {
+		if c.Generated != "" {
+			rules[i] = r.resolveColumn(c, rules)
 		}
 	}
 	return rules
 }
 
-// readsHidden reports whether a generated column's expression may name a column that a rule hides.
+// resolveColumn returns and remembers one column's rule, given the rules of the columns resolved so far.
+func (r resolver) resolveColumn(c Column, resolved []change.Mask) change.Mask {
+	remembered := r.shared.Columns[c.ID]
+	rule := strongest(remembered, r.configured.Columns[c.Name])
+	if !isClassified(remembered) {
+		// A hidden column may have come back under a new number, or in a new table.
+		name := strings.ToLower(c.Name)
+		rule = strongest(rule, r.own.Columns[c.Num], r.own.Names[name], r.shared.Names[name], r.former[name])
+	}
+	if rule == "" && r.shared.NewColumns == change.Withhold {
+		rule = change.Withhold
+	}
+	if !isClassified(rule) && readsHidden(c, r.facts, resolved) {
+		rule = change.Drop
+	}
+
+	// It may really be one of the hidden columns. The doubt may pass, so this is not remembered.
+	if c.Unsure && r.shared.hidesValues() {
+		return change.Withhold
+	}
+	if rule != "" {
+		r.own.setColumn(c.Num, c.Name, rule)
+		r.shared.setColumn(c.ID, c.Name, rule)
+	}
+	return rule
+}
+
+// resolveRows returns the row filter under the columns' present names, or nil if there is none.
+func (r resolver) resolveRows(table *change.Table) rowfilter.Filter {
+	conditions := r.shared.Rows
+	numberOf := func(c Column) int32 { return c.ID }
+	if conditions == nil {
+		conditions = r.own.Rows
+		numberOf = func(c Column) int32 { return c.Num }
+	}
+	if len(conditions) == 0 && len(r.configured.Rows) > 0 {
+		conditions = conditionsOf(r.configured.Rows)
+	}
+
+	var filter rowfilter.Filter
+	if len(conditions) > 0 {
+		filter = rowfilter.Filter{}
+	}
+	// Cloning keeps the difference between nil and empty, which is stored.
+	ownRows := slices.Clone(conditions)
+	sharedRows := slices.Clone(conditions)
+	for i, condition := range conditions {
+		c := r.columnOf(condition, table, numberOf)
+		filter[c.Name] = condition.Values
+		ownRows[i] = rowCondition{Num: c.Num, Name: c.Name, Values: condition.Values}
+		sharedRows[i] = rowCondition{Num: c.ID, Name: c.Name, Values: condition.Values}
+	}
+
+	r.own.Rows = ownRows
+	// A filter that a table had before it became a partition does not spread to the other partitions.
+	if r.shared.Rows != nil {
+		r.shared.Rows = sharedRows
+	}
+	return filter
+}
+
+// columnOf finds a condition's column by its number, or else by its name. If it is missing, the result has only a name.
+func (r resolver) columnOf(condition rowCondition, table *change.Table, numberOf func(Column) int32) Column {
+	for _, c := range r.facts.Columns {
+		if numberOf(c) == condition.Num {
+			return c
+		}
+	}
+	if positions := table.Find(condition.Name); len(positions) == 1 {
+		return r.facts.Columns[positions[0]]
+	}
+	return Column{Name: condition.Name}
+}
+
+// doubleQuotes spells a name as it appears inside a quoted identifier of PostgreSQL or MySQL.
+var doubleQuotes = strings.NewReplacer(`"`, `""`, "`", "``")
+
+// readsHidden reports whether c is a generated column whose expression may name a column that a rule hides.
 func readsHidden(c Column, facts *Facts, rules []change.Mask) bool {
+	if c.Generated == "" {
+		return false
+	}
 	for i, other := range facts.Columns {
-		if c.Generated != "" && hides(rules[i]) && other.Num != c.Num &&
-			Mention(strings.NewReplacer(`"`, `""`, "`", "``").Replace(other.Name)).MatchString(c.Generated) {
+		if other.Num == c.Num || !hides(rules[i]) {
+			continue
+		}
+		if Mention(doubleQuotes.Replace(other.Name)).MatchString(c.Generated) {
 			return true
 		}
 	}
 	return false
 }
 
-func conditionsOf(filter rowfilter.Filter) []rowCondition {
-	conditions := []rowCondition{}
-	for _, name := range filter.Columns() {
-		conditions = append(conditions, rowCondition{Name: name, Values: filter[name]})
-	}
-	return conditions
-}
-
-// resolveRows returns the filter under the columns' present names.
-func resolveRows(
-	table *change.Table,
-	facts *Facts,
-	own, shared *tableRules,
-	wanted rowfilter.Filter,
-) (filter rowfilter.Filter) {
-	conditions := shared.Rows
-	numOf := func(c Column) int32 { return c.ID }
-	if conditions == nil {
-		conditions = own.Rows
-		numOf = func(c Column) int32 { return c.Num }
-	}
-	if len(conditions) == 0 && len(wanted) > 0 {
-		conditions = conditionsOf(wanted)
-	}
-	ownRows := slices.Clone(conditions)
-	sharedRows := slices.Clone(conditions)
-	for i, condition := range conditions {
-		at := slices.IndexFunc(facts.Columns, func(c Column) bool { return numOf(c) == condition.Num })
-		if found := table.Find(condition.Name); at < 0 && len(found) == 1 {
-			at = found[0]
-		}
-		var c Column
-		c.Name = condition.Name
-		if at >= 0 {
-			c = facts.Columns[at]
-		}
-		if filter == nil {
-			filter = rowfilter.Filter{}
-		}
-		filter[c.Name] = condition.Values
-		ownRows[i] = rowCondition{c.Num, c.Name, condition.Values}
-		sharedRows[i] = rowCondition{c.ID, c.Name, condition.Values}
-	}
-	// A filter that a partition has brought along is not its siblings'.
-	own.Rows = ownRows
-	if shared.Rows != nil {
-		shared.Rows = sharedRows
-	}
-	return filter
+// Mention returns a pattern that finds a name in SQL text, as a whole word in any letter case.
+func Mention(name string) *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(^|[^\pL\pN_])` + regexp.QuoteMeta(name) + `($|[^\pL\pN_])`)
 }

@@ -1,13 +1,16 @@
 package privacy
 
+// A review compares the configuration with the source's tables. Each setting is written as a line of text, and the
+// archive remembers the lines that it has applied. A new line replaces the remembered rule, even with a weaker one, and
+// must match something, so that a typo cannot leave a column unmasked. An old line does neither: after a rename it may
+// match nothing, or a different column, which it must not uncover.
+
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/config"
@@ -16,175 +19,229 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// review is one look at the settings beside today's catalog. Only a setting that is new to the archive may loosen a rule, and it must match something.
-type review struct {
-	*Book
-	known, matched map[string]bool
+// entryLines has the line of each setting in an entry, or "" where the entry has no such setting. The lines are
+// stored, so a change in their spelling would make every setting new again.
+type entryLines struct {
+	// columns is keyed by the column's name as it was typed.
+	columns                           map[string]string
+	newColumns, retention, rows, tier string
 }
 
-// linesOf names each of an entry's settings for personal data, by column name or by key.
-func linesOf(entry *tableconfig.Entry) (columns, others map[string]string) {
-	columns = map[string]string{}
-	others = map[string]string{}
+func linesOf(entry *tableconfig.Entry) entryLines {
+	line := func(key, value string) string {
+		return fmt.Sprintf("%s: {%s: %s}", entry.Name, key, value)
+	}
+
+	lines := entryLines{columns: map[string]string{}}
 	for name, rule := range entry.Columns {
-		columns[name] = fmt.Sprintf("%s: {columns: {%s: %s}}", entry.Name, name, rule)
+		lines.columns[name] = line("columns", fmt.Sprintf("{%s: %s}", name, rule))
 	}
-	say := func(key string, given bool, value string) {
-		if given {
-			others[key] = fmt.Sprintf("%s: {%s: %s}", entry.Name, key, value)
-		}
+	if entry.NewColumns != "" {
+		lines.newColumns = line("new_columns", string(entry.NewColumns))
 	}
-	// The values are left out, since errors quote a line.
-	say(
-		"rows",
-		entry.Rows != nil,
-		fmt.Sprintf("%s #%.8s", entry.Rows.Columns(), store.Hash(fmt.Appendf(nil, "%q", entry.Rows))),
-	)
-	say("new_columns", entry.NewColumns != "", string(entry.NewColumns))
-	say("tier", entry.Tier != "", entry.Tier)
-	say("retention", entry.Retention != nil, (*config.Duration)(cmp.Or(entry.Retention, new(time.Duration))).String())
-	return columns, others
+	if entry.Retention != nil {
+		lines.retention = line("retention", (*config.Duration)(entry.Retention).String())
+	}
+	if entry.Rows != nil {
+		// Errors quote lines, so a hash stands in for the filter's values.
+		hash := store.Hash(fmt.Appendf(nil, "%q", entry.Rows))
+		lines.rows = line("rows", fmt.Sprintf("%s #%.8s", entry.Rows.Columns(), hash))
+	}
+	if entry.Tier != "" {
+		lines.tier = line("tier", entry.Tier)
+	}
+	return lines
+}
+
+func (l entryLines) columnLines() []string {
+	return slices.Sorted(maps.Values(l.columns))
+}
+
+// all returns the lines in the order in which they are stored.
+func (l entryLines) all() []string {
+	lines := append(l.columnLines(), l.newColumns, l.retention, l.rows, l.tier)
+	return slices.DeleteFunc(lines, func(line string) bool { return line == "" })
+}
+
+// review is the state of one call to Review or ReviewOne.
+type review struct {
+	book *Book
+	// applied has the lines of the previous review.
+	applied map[string]bool
+	// matched has the lines that have matched a table or a column in this one.
+	matched map[string]bool
 }
 
 func (b *Book) newReview() review {
-	r := review{b, map[string]bool{}, map[string]bool{}}
+	r := review{book: b, applied: map[string]bool{}, matched: map[string]bool{}}
 	for _, line := range b.Lines {
-		r.known[line] = true
+		r.applied[line] = true
 	}
 	return r
 }
 
-// Review applies the settings to the tables that are to be captured.
+// Review applies the settings that are new to the archive to all tables that are to be captured. It fails if a new
+// setting matches nothing, or leaves a table without a usable key or row filter.
 func (b *Book) Review(tables []*Facts, logger *slog.Logger) error {
 	r := b.newReview()
-	touched := map[uint32]bool{}
+	changedRoots := map[uint32]bool{}
 	for _, facts := range tables {
-		for _, entry := range b.settings.Matching(facts.Name) {
-			if _, others := linesOf(
-				entry,
-			); entry.Rows != nil && facts.Root != nil && !entry.Patterns.Match(*facts.Root) &&
-				!r.known[others["rows"]] {
-				return problem.Newf(
-					"give it to "+facts.Root.String(),
-					"a row filter is for a whole table, and %s is a partition",
-					facts.Name,
-				)
-			}
+		if err := r.refuseFilterOnPartition(facts); err != nil {
+			return err
 		}
-		if r.applyNew(facts) {
-			touched[cmp.Or(facts.RootID, facts.ID)] = true
+		if r.applyNewSettings(facts) {
+			changedRoots[facts.rootOrOwnID()] = true
 		}
 	}
+
 	for _, facts := range tables {
-		if err := b.checkFit(facts); err != nil && touched[cmp.Or(facts.RootID, facts.ID)] {
+		// Every table is checked, because that also records its rules. If old settings have stopped fitting, the table
+		// is stale, but the streamer still starts.
+		err := b.checkFit(facts)
+		if err != nil && changedRoots[facts.rootOrOwnID()] {
 			return err
 		}
 	}
-	b.Lines = nil
-	for i := range b.settings.Entries {
-		columns, others := linesOf(&b.settings.Entries[i])
-		for _, line := range slices.Concat(slices.Sorted(maps.Values(columns)), slices.Sorted(maps.Values(others))) {
-			b.Lines = append(b.Lines, line)
-			if !r.matched[line] && !r.known[line] {
-				return unmatched(line)
-			} else if !r.matched[line] {
-				logger.Warn(
-					"a rule matches nothing any more",
-					"rule",
-					line,
-					"fix",
-					"give it the new name; masks, filters and tiers have followed a rename, and retention has not",
-				)
-			}
-		}
-	}
-	b.saveOwn()
-	return nil
+	return r.recordLines(logger)
 }
 
-func unmatched(line string) error {
-	return problem.Newf(
-		"correct the table's or the column's name, or create it first",
-		"the rule `%s` matches nothing that is captured",
-		line,
-	)
-}
-
-func (b *Book) checkFit(facts *Facts) error {
-	table := facts.Describe()
-	keyed := table.PrimaryKey != nil
-	b.Protect(table, facts, nil)
-	if keyed && table.PrimaryKey == nil {
-		table.Incomplete = cmp.Or(table.Incomplete, "a rule hides a column of its primary key; "+keyRuleFix)
-	}
-	if cause, fix, _ := strings.Cut(table.Incomplete, "; "); cause != "" {
-		return problem.Newf(fix, "the rules do not fit table %s: %s", facts.Name, cause)
-	}
-	return nil
-}
-
-// ReviewOne is Review for a source that has no catalog, and shows its tables one by one.
+// ReviewOne is Review for a source that has no catalog, whose tables turn up one by one.
 func (b *Book) ReviewOne(facts *Facts) error {
 	r := b.newReview()
-	touched := r.applyNew(facts)
+	changed := r.applyNewSettings(facts)
+
 	for _, entry := range b.settings.Matching(facts.Name) {
-		columns, _ := linesOf(entry)
-		for _, line := range slices.Sorted(maps.Values(columns)) {
-			if !r.matched[line] && !strings.ContainsAny(entry.Name, "*?,") {
-				return problem.Newf(
-					"correct it; or, if the column came later, end the table's name with *",
-					"the rule `%s` names a column that a record of %s lacks",
-					line,
-					facts.Name,
-				)
+		// A column rule for several tables may be meant for another of them.
+		if strings.ContainsAny(entry.Name, "*?,") {
+			continue
+		}
+		for _, line := range linesOf(entry).columnLines() {
+			if !r.matched[line] {
+				const fix = "correct it; or, if the column came later, end the table's name with *"
+				return problem.Newf(fix, "the rule `%s` names a column that a record of %s lacks", line, facts.Name)
 			}
 		}
 	}
-	if err := b.checkFit(facts); touched {
-		return err
+
+	err := b.checkFit(facts)
+	if !changed {
+		return nil
+	}
+	return err
+}
+
+// refuseFilterOnPartition fails if a new row filter names a partition and not its root.
+func (r review) refuseFilterOnPartition(facts *Facts) error {
+	if facts.Root == nil {
+		return nil
+	}
+	for _, entry := range r.book.settings.Matching(facts.Name) {
+		isNewFilter := entry.Rows != nil && !r.applied[linesOf(entry).rows]
+		if isNewFilter && !entry.Patterns.Match(*facts.Root) {
+			fix := "give it to " + facts.Root.String()
+			return problem.Newf(fix, "a row filter is for a whole table, and %s is a partition", facts.Name)
+		}
 	}
 	return nil
 }
 
-// applyNew reports whether a new setting matches the table.
-func (r review) applyNew(facts *Facts) (touched bool) {
-	isNew := func(line string) bool {
+// applyNewSettings replaces a table's remembered rules wherever a new line matches, and reports whether any did.
+// The value that it takes is that of all entries together, since a later entry may override the new line.
+func (r review) applyNewSettings(facts *Facts) (changed bool) {
+	// matchNew notes that a line has matched, and reports whether the line is new.
+	matchNew := func(line string) bool {
 		r.matched[line] = true
-		touched = touched || line != "" && !r.known[line]
-		return line != "" && !r.known[line]
+		if line == "" || r.applied[line] {
+			return false
+		}
+		changed = true
+		return true
 	}
-	entries := r.settings.Matching(facts.names()...)
+
+	entries := r.book.settings.Matching(facts.names()...)
 	table := facts.Describe()
-	wanted := tableconfig.Sum(entries, table)
+	configured := tableconfig.Sum(entries, table)
 	for _, entry := range entries {
-		own, shared := r.ofBoth(facts)
-		columns, others := linesOf(entry)
-		for name, line := range columns {
+		own, shared := r.book.ownAndShared(facts)
+		lines := linesOf(entry)
+		for name, line := range lines.columns {
 			for _, position := range table.Find(name) {
-				if c := facts.Columns[position]; isNew(line) {
-					delete(own.Names, strings.ToLower(c.Name))
-					delete(shared.Names, strings.ToLower(c.Name))
-					own.set(c.Num, c.Name, wanted.Columns[c.Name])
-					shared.set(c.ID, c.Name, wanted.Columns[c.Name])
+				if matchNew(line) {
+					c := facts.Columns[position]
+					own.replaceColumn(c.Num, c.Name, configured.Columns[c.Name])
+					shared.replaceColumn(c.ID, c.Name, configured.Columns[c.Name])
 				}
 			}
 		}
-		if isNew(others["new_columns"]) {
-			for _, c := range facts.Columns {
-				if shared.Columns[c.ID] == "" && shared.NewColumns != change.Withhold &&
-					wanted.NewColumns == change.Withhold {
-					shared.set(c.ID, c.Name, existing)
-				}
-			}
-			shared.NewColumns = wanted.NewColumns
+		if matchNew(lines.newColumns) {
+			shared.replaceNewColumns(configured.NewColumns, facts.Columns)
 		}
-		if isNew(others["rows"]) {
-			shared.Rows = conditionsOf(wanted.Rows)
+		if matchNew(lines.rows) {
+			shared.Rows = conditionsOf(configured.Rows)
 		}
-		if isNew(others["tier"]) {
-			shared.Tier = wanted.Tier
+		if matchNew(lines.tier) {
+			shared.Tier = configured.Tier
 		}
-		isNew(others["retention"])
+		// Retention is not remembered, but its line must match something too.
+		matchNew(lines.retention)
 	}
-	return touched
+	return changed
+}
+
+// replaceColumn is setColumn, except that it may also weaken the rule remembered under the column's name.
+func (r *tableRules) replaceColumn(num int32, name string, rule change.Mask) {
+	delete(r.Names, strings.ToLower(name))
+	r.setColumn(num, name, rule)
+}
+
+// replaceNewColumns sets the rule for new columns. When withholding begins, the present columns are exempted from it.
+func (r *tableRules) replaceNewColumns(rule change.Mask, present []Column) {
+	if rule == change.Withhold && r.NewColumns != change.Withhold {
+		for _, c := range present {
+			if r.Columns[c.ID] == "" {
+				r.setColumn(c.ID, c.Name, preexisting)
+			}
+		}
+	}
+	r.NewColumns = rule
+}
+
+// checkFit protects a table, and fails if that costs it its primary key, or makes it history-only.
+func (b *Book) checkFit(facts *Facts) error {
+	table := facts.Describe()
+	hadPrimaryKey := table.PrimaryKey != nil
+	b.Protect(table, facts, nil)
+
+	fault := table.Incomplete
+	if fault == "" && hadPrimaryKey && table.PrimaryKey == nil {
+		fault = "a rule hides a column of its primary key; " + keyRuleFix
+	}
+	cause, fix, _ := strings.Cut(fault, "; ")
+	if cause == "" {
+		return nil
+	}
+	return problem.Newf(fix, "the rules do not fit table %s: %s", facts.Name, cause)
+}
+
+// recordLines remembers the configured lines as applied. One that matched nothing is an error if it is new, and is
+// logged otherwise.
+func (r review) recordLines(logger *slog.Logger) error {
+	b := r.book
+	b.Lines = nil
+	for i := range b.settings.Entries {
+		for _, line := range linesOf(&b.settings.Entries[i]).all() {
+			b.Lines = append(b.Lines, line)
+			if r.matched[line] {
+				continue
+			}
+			if !r.applied[line] {
+				const fix = "correct the table's or the column's name, or create it first"
+				return problem.Newf(fix, "the rule `%s` matches nothing that is captured", line)
+			}
+			const fix = "give it the new name; masks, filters and tiers have followed a rename, and retention has not"
+			logger.Warn("a rule matches nothing any more", "rule", line, "fix", fix)
+		}
+	}
+	b.saveArchiveWide()
+	return nil
 }

@@ -12,40 +12,51 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-var redacted = []byte("[redacted]")
+var (
+	redacted    = []byte("[redacted]")
+	errWrongKey = errors.New("a value was not encrypted with this key")
+)
 
-// Masker serves one goroutine. Equal values get equal masks, so that keys, joins and diff still work.
+// Masker masks and decrypts values. It is not safe for concurrent use.
+//
+// Equal values get equal masks, so that keys, joins and diff still work. For that reason an encrypted value's nonce is
+// not random, but an HMAC of the value.
 type Masker struct {
-	hash, nonce hash.Hash
-	aead        cipher.AEAD
-	sum         []byte
+	hashMAC  hash.Hash
+	nonceMAC hash.Hash
+	aead     cipher.AEAD
+	// buffer is reused by sum.
+	buffer []byte
 }
 
-func (m *Masker) sign(mac hash.Hash, text []byte) []byte {
+// sum returns the HMAC of text, which is valid until the next call.
+func (m *Masker) sum(mac hash.Hash, text []byte) []byte {
 	mac.Reset()
 	mac.Write(text)
-	m.sum = mac.Sum(m.sum[:0])
-	return m.sum
+	m.buffer = mac.Sum(m.buffer[:0])
+	return m.buffer
 }
 
-// Text returns a value under a mask.
+// Text returns what the archive has in place of a value. An unknown mask redacts. Do not modify the result.
 func (m *Masker) Text(mask change.Mask, text []byte) []byte {
 	switch mask {
 	case "":
 		return text
 	case change.Hash:
-		return hex.AppendEncode(nil, m.sign(m.hash, text))
+		return hex.AppendEncode(nil, m.sum(m.hashMAC, text))
 	case change.Encrypt:
-		nonce := m.sign(m.nonce, text)[:m.aead.NonceSize()]
-		return base64.StdEncoding.AppendEncode(nil, m.aead.Seal(slices.Clone(nonce), nonce, text, nil))
+		nonce := m.sum(m.nonceMAC, text)[:m.aead.NonceSize()]
+		nonceAndCiphertext := m.aead.Seal(slices.Clone(nonce), nonce, text, nil)
+		return base64.StdEncoding.AppendEncode(nil, nonceAndCiphertext)
 	}
 	return redacted
 }
 
-// Row masks a row of the source's values in place.
+// Row masks a row of the source's plain values in place. NULLs and absent values stay as they are.
 func (m *Masker) Row(table *change.Table, row change.Row) {
 	for i := range row {
-		if mask := table.Columns[i].Mask; mask != "" && row[i].Presence == change.Present {
+		mask := table.Columns[i].Mask
+		if mask != "" && row[i].Presence == change.Present {
 			row[i].Text = m.Text(mask, row[i].Text)
 		}
 	}
@@ -53,22 +64,33 @@ func (m *Masker) Row(table *change.Table, row change.Row) {
 
 // Decrypt reverses Text for change.Encrypt.
 func (m *Masker) Decrypt(text []byte) ([]byte, error) {
-	sealed, err := base64.StdEncoding.AppendDecode(nil, text)
-	if size := m.aead.NonceSize(); err == nil && len(sealed) >= size {
-		if plain, err := m.aead.Open([]byte{}, sealed[:size], sealed[size:], nil); err == nil {
-			return plain, nil
-		}
+	decoded, err := base64.StdEncoding.AppendDecode(nil, text)
+	if err != nil {
+		return nil, errWrongKey
 	}
-	return nil, errors.New("a value was not encrypted with this key")
+	nonceSize := m.aead.NonceSize()
+	if len(decoded) < nonceSize {
+		return nil, errWrongKey
+	}
+
+	// Appending to an empty slice keeps an empty value from coming back as nil.
+	plain, err := m.aead.Open([]byte{}, decoded[:nonceSize], decoded[nonceSize:], nil)
+	if err != nil {
+		return nil, errWrongKey
+	}
+	return plain, nil
 }
 
-// Reveal decrypts a row in place.
-func (m *Masker) Reveal(table *change.Table, row change.Row) (err error) {
+// Reveal decrypts the encrypted columns of a row in place.
+func (m *Masker) Reveal(table *change.Table, row change.Row) error {
 	for i := range row {
-		if table.Columns[i].Mask == change.Encrypt && row[i].Presence == change.Present {
-			if row[i].Text, err = m.Decrypt(row[i].Text); err != nil {
-				return fmt.Errorf("column %s of %s: %w", table.Columns[i].Name, table.Name, err)
-			}
+		column := &table.Columns[i]
+		if column.Mask != change.Encrypt || row[i].Presence != change.Present {
+			continue
+		}
+		var err error
+		if row[i].Text, err = m.Decrypt(row[i].Text); err != nil {
+			return fmt.Errorf("column %s of %s: %w", column.Name, table.Name, err)
 		}
 	}
 	return nil
