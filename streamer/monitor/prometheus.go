@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"cmp"
 	"net/http"
 	"time"
 
@@ -10,34 +9,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/health/vitals"
 )
 
+// The metrics that have labels, which only Prometheus gets.
 var (
-	stepSeconds = prometheus.NewDesc(
-		"waltrail_step_lag_seconds",
-		"Age of the oldest batch or manifest that the step has not dealt with.",
-		[]string{"step"},
-		nil,
-	)
-	stepBytes = prometheus.NewDesc("waltrail_step_lag_bytes", "WAL that those cover.", []string{"step"}, nil)
-	rowsTotal = prometheus.NewDesc(
-		"waltrail_rows_total",
-		"Rows in the batches that this process has committed.",
-		[]string{"schema", "table", "op"},
-		nil,
-	)
+	stepSeconds = describe("step_lag_seconds",
+		"Age of the oldest batch or manifest that the step has not dealt with.", "step")
+	stepBytes = describe("step_lag_bytes", "WAL that those cover.", "step")
+	rowsTotal = describe("rows_total",
+		"Rows in the batches that this process has committed.", "schema", "table", "op")
+	nodeLag     = describe("node_lag_seconds", "How old a Cassandra node's last mutation was when it was sent.", "node")
+	nodeSilence = describe("node_silence_seconds", "Time since then.", "node")
 )
 
-var (
-	nodeLag = prometheus.NewDesc(
-		"waltrail_node_lag_seconds",
-		"How old a Cassandra node's last mutation was when it was sent.",
-		[]string{"node"},
-		nil,
-	)
-	nodeSilence = prometheus.NewDesc("waltrail_node_silence_seconds", "Time since then.", []string{"node"}, nil)
-)
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("waltrail_"+name, help, labels, nil)
+}
 
 var opLabels = map[change.Op]string{
 	change.Insert:      "insert",
@@ -48,44 +35,51 @@ var opLabels = map[change.Op]string{
 	change.RangeDelete: "delete_range",
 }
 
-func (m *monitor) metrics() http.Handler {
+func (m *monitor) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
-// Describe implements prometheus.Collector. It names nothing, since which figures are known varies.
+// Describe implements prometheus.Collector. It describes nothing, because the set of metrics changes over time.
 func (*monitor) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (m *monitor) Collect(to chan<- prometheus.Metric) {
+	sendGauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		to <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+
 	reading := m.Stream.Read()
-	for _, g := range m.gauges(reading) {
-		to <- prometheus.MustNewConstMetric(prometheus.NewDesc("waltrail_"+g.prometheus, g.help, nil, nil), prometheus.GaugeValue, g.Value.Value)
+	for _, s := range samplesOf(reading) {
+		sendGauge(describe(s.prometheus, s.help), s.value)
 	}
-	for name, node := range cmp.Or(reading.Topics, &vitals.Topics{}).Nodes {
-		to <- prometheus.MustNewConstMetric(nodeLag, prometheus.GaugeValue, node.LagSeconds, name)
-		to <- prometheus.MustNewConstMetric(nodeSilence, prometheus.GaugeValue, time.Since(node.Heard).Seconds(), name)
+	if reading.Topics != nil {
+		for name, node := range reading.Topics.Nodes {
+			sendGauge(nodeLag, node.LagSeconds, name)
+			sendGauge(nodeSilence, time.Since(node.Heard).Seconds(), name)
+		}
 	}
+
 	if m.More != nil {
 		m.More.Collect(to)
 	}
-	if steps := m.steps.Load(); steps != nil {
-		for step, behind := range *steps {
-			to <- prometheus.MustNewConstMetric(stepSeconds, prometheus.GaugeValue, behind.Seconds, step)
-			to <- prometheus.MustNewConstMetric(stepBytes, prometheus.GaugeValue, float64(behind.Bytes), step)
+	if lags := m.stepLags.Load(); lags != nil {
+		for step, behind := range *lags {
+			sendGauge(stepSeconds, behind.Seconds, step)
+			sendGauge(stepBytes, float64(behind.Bytes), step)
 		}
 	}
+	m.collectRows(to)
+}
+
+func (m *monitor) collectRows(to chan<- prometheus.Metric) {
 	for kind, count := range m.Stream.Rows() {
-		if metric, err := prometheus.NewConstMetric(
-			rowsTotal,
-			prometheus.CounterValue,
-			float64(count),
-			kind.Table.Schema,
-			kind.Table.Name,
-			opLabels[kind.Op],
-		); err == nil {
-			to <- metric
+		labels := []string{kind.Table.Schema, kind.Table.Name, opLabels[kind.Op]}
+		metric, err := prometheus.NewConstMetric(rowsTotal, prometheus.CounterValue, float64(count), labels...)
+		if err != nil {
+			continue // the table's name is not valid UTF-8
 		}
+		to <- metric
 	}
 }
