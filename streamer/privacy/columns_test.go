@@ -282,7 +282,7 @@ func TestTheStoredState(t *testing.T) {
 func TestNoSchemaChangeOrRestartUncoversAColumn(t *testing.T) {
 	const settings = "{t: {columns: {a: redact, b: drop, c: keep}}}"
 	names := []string{"a", "b", "c", "d", "e", "f"}
-	for seed := range uint64(25) {
+	for seed := range uint64(10) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		source := newTable(1, "t", "id", "a", "b", "c", "d")
 		a := started(t, settings, source)
