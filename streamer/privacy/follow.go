@@ -47,8 +47,8 @@ func (b *Book) CoverRenames(then, now *Facts) {
 	}
 }
 
-// Bequeath makes the next table to be called name hide the columns that the table with this id hides. It is called
-// when a table gives up its name, because online migration tools alter a table by replacing it with a new one.
+// Bequeath makes the next table to be called name hide the columns that the table with this id hides.
+// It is called when a table gives up its name, because online migration tools alter a table by replacing it.
 func (b *Book) Bequeath(id uint32, name change.Name) {
 	rules := b.tables[id]
 	if rules == nil || len(rules.Names) == 0 {

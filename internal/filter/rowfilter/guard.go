@@ -40,8 +40,8 @@ func (g *Guard) Pass(row change.Row) bool {
 	return true
 }
 
-// Screen reports whether a change is to be archived, and if so masks it in place. An update that moves a row out of the
-// filter becomes a delete, and one that moves a row into it becomes an insert.
+// Screen reports whether a change is to be archived, and if so masks it in place. An update that moves a row
+// out of the filter becomes a delete, and one that moves a row into it becomes an insert.
 func (g *Guard) Screen(c *change.Change) bool {
 	if g == nil || c.Op == change.Truncate {
 		return true
