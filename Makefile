@@ -41,7 +41,7 @@ reference:
 	go test ./cli/commands -run Reference -update
 
 promises:
-	go test ./cli/commands -run Promised -record
+	go test -tags integration ./cli/commands -run Promised -record
 	$(TOOLS) httpfs valkey-server postgres-18 -- go test -tags integration,services ./e2e -run Frozen -record
 
 localstack: build

@@ -320,3 +320,18 @@ func TestNoSchemaChangeOrRestartUncoversAColumn(t *testing.T) {
 		}
 	}
 }
+
+func TestKeepingAColumnLeavesTheRuleOfOneThatDiffersInCase(t *testing.T) {
+	table := newTable(1, "t", "id", "b", "B")
+	a := started(t, "{t: {columns: {b: drop}}}", table)
+	a.start("{t: {columns: {B: keep}}}", table)
+	a.start("{}", table)
+	table.drop("b")
+	table.add("b")
+
+	var archived []string
+	for _, column := range a.protect(table).Columns {
+		archived = append(archived, column.Name)
+	}
+	require.Equal(t, []string{"id", "B"}, archived)
+}

@@ -44,9 +44,9 @@ func columnRules(table *change.Table) map[int32]columnRule {
 // filterFingerprint returns a text for comparing row filters. It goes by column id, so a rename does not change it.
 func filterFingerprint(table *change.Table) string {
 	byID := map[int32][]string{}
-	for name, values := range table.Filter {
+	for _, name := range rowfilter.Filter(table.Filter).Columns() {
 		for _, position := range table.Find(name) {
-			byID[table.Columns[position].ID] = values
+			byID[table.Columns[position].ID] = table.Filter[name]
 		}
 	}
 	return fmt.Sprintf("%d %q", len(table.Filter), byID)

@@ -110,26 +110,36 @@ func removeHiddenKeys(table *change.Table, facts *Facts, unprotected []change.Co
 }
 
 // checkFilter returns why the row filter cannot be applied to the table's changes and what to do about it, or "".
-// If a filter's column is unusable, it also empties that column's values in table.Filter.
+// It also empties the values of each unusable column in table.Filter.
 func checkFilter(table *change.Table, facts *Facts) string {
+	var firstFault string
 	for _, name := range rowfilter.Filter(table.Filter).Columns() {
-		position := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name })
-		usable := position >= 0 && table.Columns[position].Mask == "" && !table.Columns[position].Unsent
-		if !usable {
-			// The table schema is archived, and these may be plain values of a masked column.
-			table.Filter[name] = []string{}
-			const fix = "choose another, or give the table `rows: all`"
-			return fmt.Sprintf("the row filter's column %s is missing, masked or not sent; %s", name, fix)
+		fault := checkFilterColumn(table, facts, name)
+		if firstFault == "" {
+			firstFault = fault
 		}
+	}
+	return firstFault
+}
 
-		if _, err := rowfilter.NewValues(table.Columns[position], table.Filter[name]); err != nil {
-			return err.Error()
-		}
+// checkFilterColumn is checkFilter for one of the filter's columns.
+func checkFilterColumn(table *change.Table, facts *Facts, name string) string {
+	position := slices.IndexFunc(table.Columns, func(c change.Column) bool { return c.Name == name })
+	usable := position >= 0 && table.Columns[position].Mask == "" && !table.Columns[position].Unsent
+	if !usable {
+		// The table schema is archived, and these may be plain values of a masked column.
+		table.Filter[name] = []string{}
+		const fix = "choose another, or give the table `rows: all`"
+		return fmt.Sprintf("the row filter's column %s is missing, masked or not sent; %s", name, fix)
+	}
 
-		deletesLackIt := !facts.Full && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name)
-		if deletesLackIt {
-			return fmt.Sprintf("its deletes do not carry the row filter's column %s; %s", name, facts.FullFix)
-		}
+	if _, err := rowfilter.NewValues(table.Columns[position], table.Filter[name]); err != nil {
+		return err.Error()
+	}
+
+	deletesLackIt := !facts.Full && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name)
+	if deletesLackIt {
+		return fmt.Sprintf("its deletes do not carry the row filter's column %s; %s", name, facts.FullFix)
 	}
 	return ""
 }

@@ -170,6 +170,7 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 					c := facts.Columns[position]
 					own.replaceColumn(c.Num, c.Name, configured.Columns[c.Name])
 					shared.replaceColumn(c.ID, c.Name, configured.Columns[c.Name])
+					rememberNamesakes(own, shared, c, facts.Columns)
 				}
 			}
 		}
@@ -192,6 +193,22 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 func (r *tableRules) replaceColumn(num int32, name string, rule change.Mask) {
 	delete(r.Names, strings.ToLower(name))
 	r.setColumn(num, name, rule)
+}
+
+// rememberNamesakes restores the rules of the columns whose names differ from c's only in letter case.
+// Rules are remembered under lower-case names, so replacing c's rule has erased theirs.
+func rememberNamesakes(own, shared *tableRules, c Column, columns []Column) {
+	for _, other := range columns {
+		if other.Name == c.Name || !strings.EqualFold(other.Name, c.Name) {
+			continue
+		}
+		if rule := own.Columns[other.Num]; hides(rule) {
+			own.setColumn(other.Num, other.Name, rule)
+		}
+		if rule := shared.Columns[other.ID]; hides(rule) {
+			shared.setColumn(other.ID, other.Name, rule)
+		}
+	}
 }
 
 // replaceNewColumns sets the rule for new columns. When withholding begins, the present columns are exempted from it.

@@ -159,3 +159,10 @@ func TestUnclassifiedColumnsFailOnceThereIsARule(t *testing.T) {
 	}
 	require.Empty(t, findings("{users: {columns: {email: hash, phone: keep}}}"))
 }
+
+func TestAFilterKeepsTheValuesOfNoMaskedColumn(t *testing.T) {
+	table := &change.Table{Columns: []change.Column{{Name: "a", Mask: change.Hash}, {Name: "b", Mask: change.Hash}}}
+	table.Filter = map[string][]string{"a": {"secret"}, "b": {"secret"}}
+	require.Contains(t, checkFilter(table, &Facts{}), "column a is missing, masked or not sent")
+	require.Equal(t, map[string][]string{"a": {}, "b": {}}, table.Filter)
+}

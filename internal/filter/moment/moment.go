@@ -73,14 +73,16 @@ func Parse(text string, now time.Time) (Moment, error) {
 	return Moment{LSN: lsn}, nil
 }
 
-// parseLSN reads two halves in hex, or a decimal number. It returns 0 for other text, and clamps a number that is too
-// large.
+// parseLSN reads two halves in hex, or a decimal number. It returns 0 for other text, or too large a number.
 func parseLSN(text string) int64 {
 	base := 10
 	if halves := lsnHalves.FindStringSubmatch(text); halves != nil {
 		text = fmt.Sprintf("%s%08s", halves[1], halves[2])
 		base = 16
 	}
-	lsn, _ := strconv.ParseInt(text, base, 64)
+	lsn, err := strconv.ParseInt(text, base, 64)
+	if err != nil {
+		return 0
+	}
 	return lsn
 }

@@ -61,7 +61,7 @@ func TestRefusals(t *testing.T) {
 			"", "soon", "2026-02-30", "2026-03-13 24:01", "2026-03-13 13:00 pm", "03/04/26", "15:05",
 			"postgres://u:secret@h/d",
 		},
-		"is not an LSN": {"lsn:0/0", "lsn:x"},
+		"is not an LSN": {"lsn:0/0", "lsn:x", "lsn:99999999999999999999"},
 	} {
 		for _, text := range texts {
 			_, err := Parse(text, nowInParis(t))
