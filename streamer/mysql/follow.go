@@ -15,33 +15,50 @@ import (
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
 )
 
-// follower turns events into steps.
+// follower turns binlog events into actions, and pushes them to the session. Two goroutines share it: the binlog reader
+// decodes events, and the session's loop runs the actions. Each has its own fields.
 type follower struct {
 	database
 	session *capture.Session
-	from    mysql.GTIDSet
+	// from has the transactions after which reading starts.
+	from mysql.GTIDSet
 
-	// These belong to the binlog's reader.
-	maps   map[uint64]*tableMap
-	mapped int64
-	// visible is what the server had at the last heartbeat, if no event has come since.
-	visible int64
+	// The binlog reader's fields.
 
-	// The rest belongs to the session's loop.
-	place  place
+	// tableMaps caches the decoded table map events, by the server's table id.
+	tableMaps map[uint64]*tableMap
+	// mapEvents counts those events, and so serves as the cache's clock.
+	mapEvents int64
+	// heartbeatLSN is the server's visible LSN at the last heartbeat, or 0 if another event has come since.
+	heartbeatLSN int64
+
+	// The session loop's fields.
+
+	position position
+	// before is the current value of position.Before, which is written out only for a checkpoint.
 	before mysql.GTIDSet
-	lsn    int64
-	// skip has what the archive holds of the open transaction. Grouped means that this ends with a commit, not with its one statement.
-	skip     map[string]int64
-	grouped  bool
-	void     bool
-	xid      string
-	old, new change.Row
-	text     []byte
+	// lsn is that of the open transaction, or else of the next.
+	lsn int64
+	// archived is the position.Done that the follower started with. The server sends an open transaction again from
+	// its start, so that many of its rows and statements are skipped. It is nil once a transaction has ended.
+	archived map[string]int64
+	// awaitsCommit means that the open transaction ends with a commit, and not with its one statement.
+	awaitsCommit bool
+	// void is as in transaction, for the open one.
+	void bool
+	// xid identifies the XA transaction that is about to be prepared.
+	xid string
+
+	// These buffers are reused for each row. Both rows point into text.
+	oldRow, newRow change.Row
+	text           []byte
 }
 
-func newFollower(d database, session *capture.Session, p place, from mysql.GTIDSet) (*follower, error) {
+func newFollower(d database, session *capture.Session, p position, from mysql.GTIDSet) (*follower, error) {
 	before, err := d.ParseSet(p.Before)
+	if err != nil {
+		return nil, err
+	}
 	if p.Done == nil {
 		p.Done = map[string]int64{}
 	}
@@ -49,138 +66,179 @@ func newFollower(d database, session *capture.Session, p place, from mysql.GTIDS
 		p.Prepared = map[string][]string{}
 	}
 	return &follower{
-		database: d,
-		session:  session,
-		from:     from,
-		maps:     map[uint64]*tableMap{},
-		place:    p,
-		before:   before,
-		lsn:      mysqldb.LSN(from),
-		skip:     maps.Clone(p.Done),
-	}, err
+		database:  d,
+		session:   session,
+		from:      from,
+		tableMaps: map[uint64]*tableMap{},
+		position:  p,
+		before:    before,
+		lsn:       mysqldb.LSN(from),
+		archived:  maps.Clone(p.Done),
+	}, nil
 }
 
+// Place returns the position to store in a checkpoint.
 func (f *follower) Place() json.RawMessage {
-	p := f.place
-	p.Before, p.Done = f.before.String(), maps.Clone(p.Done)
-	for name, count := range f.skip {
+	p := f.position
+	p.Before = f.before.String()
+	p.Done = maps.Clone(p.Done)
+	// While archived rows are still being skipped, the position must not fall back behind them.
+	for name, count := range f.archived {
 		p.Done[name] = max(p.Done[name], count)
 	}
 	return p.encode()
 }
 
+// Follow reads the binlog until ctx ends or the connection fails.
 func (f *follower) Follow(ctx context.Context) error {
-	err := f.readBinlog(ctx, f.from, f.decodes, func(e *event) error {
-		step, err := f.stepOf(ctx, e)
-		if step == nil || err != nil {
+	err := f.readBinlog(ctx, f.from, f.shouldDecode, func(e *event) error {
+		action, err := f.actionFor(ctx, e)
+		if err != nil {
 			return err
 		}
-		// Decoded values take several times their size.
-		return f.session.Push(ctx, 256+4*len(e.RawData), step)
+		if action == nil {
+			return nil
+		}
+		// Decoded values take several times the memory of their event.
+		size := 256 + 4*len(e.RawData)
+		return f.session.Push(ctx, size, action)
 	})
+
 	if mysqldb.Code(err) == mysql.ER_MASTER_FATAL_ERROR_READING_BINLOG {
+		// Only the loop knows the LSN, once it has run the actions that are still queued.
 		_ = f.session.Push(ctx, 0, func() error {
-			if f.source.refusedAt != f.session.LSN() {
-				f.source.refusals = 0
-			}
-			f.source.refusals, f.source.refusedAt = f.source.refusals+1, f.session.LSN()
+			f.source.noteReadFailure(f.session.LSN())
 			return nil
 		})
 	}
 	return err
 }
 
-func (f *follower) stepOf(ctx context.Context, e *event) (step func() error, err error) {
-	visible := f.visible
-	f.visible = 0
+// actionFor returns what the session's loop must do for an event, or nil if there is nothing.
+func (f *follower) actionFor(ctx context.Context, e *event) (action func() error, err error) {
+	previousHeartbeatLSN := f.heartbeatLSN
+	f.heartbeatLSN = 0
 	if tx := transactionOf(e); tx.gtid != "" {
 		return func() error { return f.begin(tx) }, nil
 	}
+
 	switch content := e.Event.(type) {
 	case *replication.TableMapEvent:
-		return nil, f.noteMap(ctx, e, content)
+		return nil, f.cacheTableMap(ctx, e, content)
+
 	case *replication.RowsEvent:
-		m := f.maps[content.TableID]
-		return func() error { return f.rows(ctx, m, content) }, nil
+		m := f.tableMaps[content.TableID]
+		return func() error { return f.applyRows(ctx, m, content) }, nil
+
 	case *replication.QueryEvent:
-		text, effects, err := f.parse(ctx, content)
-		if e.Header.Flags&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0 {
-			effects = perhapsTemporary(effects)
+		text, effects, err := f.parseStatement(ctx, content)
+		if err != nil {
+			return nil, err
 		}
-		return func() error { return f.statement(text, effects) }, err
+		if e.Header.Flags&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0 {
+			effects = allowForTemporaryTables(effects)
+		}
+		return func() error { return f.applyStatement(text, effects) }, nil
+
 	case *replication.ExecuteLoadQueryEvent:
-		return func() error { f.session.DoubtAll(loggedAsStatement); return nil }, nil
-	case *replication.XIDEvent:
-		return func() error { f.commit(); return nil }, nil
-	case *replication.HeartbeatEvent:
-		horizon, err := f.Horizon(ctx)
-		f.visible = horizon.Visible
 		return func() error {
-			if f.lsn < visible {
+			f.session.DoubtAll(staleLoggedAsStatement)
+			return nil
+		}, nil
+
+	case *replication.XIDEvent:
+		return func() error {
+			f.commit()
+			return nil
+		}, nil
+
+	case *replication.HeartbeatEvent:
+		// Two heartbeats in a row mean that the server has sent all that it had at the first.
+		window, err := f.Horizon(ctx)
+		f.heartbeatLSN = window.Visible
+		return func() error {
+			if f.lsn < previousHeartbeatLSN {
 				return errors.New("the server counts transactions that its binlog does not show")
 			}
 			return nil
 		}, err
+
 	case *replication.GenericEvent:
-		switch e.Header.EventType {
-		case replication.XA_PREPARE_LOG_EVENT:
-			return func() error { f.prepare(len(content.Data) > 0 && content.Data[0] != 0); return nil }, nil
-		case replication.INCIDENT_EVENT:
-			return func() error {
-				f.commit()
-				return f.session.Gap("the server notes that its binlog lacks changes", f.lsn, time.Now())
-			}, nil
-		}
+		return f.actionForGeneric(e.Header.EventType, content.Data), nil
 	}
 	return nil, nil
 }
 
+// actionForGeneric is actionFor for the events that the library does not decode.
+func (f *follower) actionForGeneric(eventType replication.EventType, data []byte) func() error {
+	switch eventType {
+	case replication.XA_PREPARE_LOG_EVENT:
+		return func() error {
+			onePhase := len(data) > 0 && data[0] != 0
+			f.prepareXA(onePhase)
+			return nil
+		}
+	case replication.INCIDENT_EVENT:
+		return func() error {
+			f.commit()
+			return f.session.Gap("the server notes that its binlog lacks changes", f.lsn, time.Now())
+		}
+	}
+	return nil
+}
+
+// begin starts a transaction, or starts again the one that the archive ends in.
 func (f *follower) begin(tx transaction) error {
-	if resumed := f.place.Open && f.place.Last == tx.gtid; !resumed {
+	resumed := f.position.Open && f.position.Last == tx.gtid
+	if !resumed {
 		f.commit()
-		if f.place.Last != "" {
-			if err := f.before.Update(f.place.Last); err != nil {
+		if f.position.Last != "" {
+			if err := f.before.Update(f.position.Last); err != nil {
 				return err
 			}
 		}
 	}
+
 	lsn := f.lsn
 	if f.MariaDB {
-		// Its numbers may skip some.
+		// MariaDB's sequence numbers can jump, so counting transactions would not give the LSN.
 		after := f.before.Clone()
 		if err := after.Update(tx.gtid); err != nil {
 			return err
 		}
-		if lsn = mysqldb.LSN(after) - 1; lsn < f.lsn {
+		lsn = mysqldb.LSN(after) - 1
+		if lsn < f.lsn {
 			if err := f.session.Gap("the binlog has GTIDs out of order", lsn, time.UnixMicro(tx.time)); err != nil {
 				return err
 			}
 		}
 	}
-	clear(f.place.Done)
-	f.void = tx.void
-	f.place.Last = tx.gtid
-	f.place.Time = tx.time
-	f.place.Server = f.ID
-	f.place.Open = true
+
+	clear(f.position.Done)
+	f.position.Last = tx.gtid
+	f.position.Time = tx.time
+	f.position.Server = f.ID
+	f.position.Open = true
 	f.lsn = lsn
-	f.grouped = tx.open
+	f.void = tx.void
+	f.awaitsCommit = tx.awaitsCommit
 	f.session.Begin(capture.Transaction{LSN: lsn, Time: tx.time, Source: []change.Pair{{Key: "gtid", Value: tx.gtid}}})
 	return nil
 }
 
+// commit ends the open transaction, if there is one.
 func (f *follower) commit() {
-	if f.place.Open {
+	if f.position.Open {
 		f.session.Commit()
-		f.place.Open = false
-		f.skip = nil
+		f.position.Open = false
+		f.archived = nil
 		f.lsn++
-		clear(f.place.Done)
+		clear(f.position.Done)
 	}
 }
 
-// isNew counts a row or a statement, and reports whether the archive lacks it.
-func (f *follower) isNew(table string) bool {
-	f.place.Done[table]++
-	return f.skip == nil || f.place.Done[table] > f.skip[table]
+// advance counts one more of a table's rows, or one more statement, and reports whether the archive still lacks it.
+func (f *follower) advance(table string) (isNew bool) {
+	f.position.Done[table]++
+	return f.archived == nil || f.position.Done[table] > f.archived[table]
 }

@@ -1,4 +1,8 @@
-// Package mysql streams one database of a MySQL or MariaDB server from its row binlog.
+// Package mysql streams one database of a MySQL or MariaDB server from its row binlog. The commands create its main
+// type, Source, for a mysql:// address.
+//
+// This package decodes the binlog and keeps the position in it, as a set of GTIDs. Package mysqldb runs the SQL,
+// mysqlddl reads the binlog's statements, and capture does what is the same for every such source.
 package mysql
 
 import (
@@ -17,30 +21,32 @@ import (
 type Source struct {
 	options streamer.SourceOptions
 	filter  tablefilter.Filter
-	at      *serviceurl.Address
+	address *serviceurl.Address
 	// server is the one that the last Identify chose.
 	server *mysqldb.Server
-	// refusals counts how often in a row the server has refused to go on from the LSN refusedAt.
-	refusals  int
-	refusedAt int64
+	// readFailures counts how often in a row the server could not read its binlog at the LSN failedAt.
+	readFailures int
+	failedAt     int64
 }
 
 // New checks the options, and does not connect.
-func New(options streamer.SourceOptions) (s *Source, err error) {
-	s = &Source{options: options.WithDefaults()}
-	if s.at, err = mysqldb.ParseAddress(options.URL); err != nil {
+func New(options streamer.SourceOptions) (*Source, error) {
+	s := &Source{options: options.WithDefaults()}
+	var err error
+	if s.address, err = mysqldb.ParseAddress(options.URL); err != nil {
 		return nil, err
 	}
-	s.at.Vault = options.Login
-	s.at.RootCA = options.RootCA
+	s.address.Vault = options.Login
+	s.address.RootCA = options.RootCA
 	s.filter, err = tablefilter.New(options.Include, options.Exclude)
 	return s, err
 }
 
-// Identify chooses a host. No id outlasts a failover, so the GTIDs show whether a server continues an archive.
+// Identify chooses a host and connects. The identity is only the database's name, because no server's id outlasts a
+// failover. It is the GTIDs that show whether a server continues an archive.
 func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	s.Close()
-	server, err := mysqldb.Open(ctx, s.at)
+	server, err := mysqldb.Open(ctx, s.address)
 	if err != nil {
 		return change.Identity{}, err
 	}
@@ -48,24 +54,27 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	return change.Identity{Kind: string(change.MySQL), ID: server.Database, Name: server.Database}, nil
 }
 
-// Close implements streamer.Source, as do Start and Stream.
+// Close ends the source's idle connections.
 func (s *Source) Close() {
 	if s.server != nil {
 		s.server.Close()
 	}
 }
 
+// Start returns where a new archive begins, which is after the server's last transaction.
 func (s *Source) Start(ctx context.Context) (streamer.Position, error) {
 	if err := s.checkSettings(); err != nil {
 		return streamer.Position{}, err
 	}
-	executed, _, err := s.server.Logged(ctx)
+	executed, _, err := s.server.GTIDSets(ctx)
 	if err != nil {
 		return streamer.Position{}, explainAccess(err)
 	}
-	return s.capture().Begin(ctx, mysqldb.LSN(executed), time.Now(), place{Before: executed.String()}.encode())
+	start := position{Before: executed.String()}
+	return s.capture().Begin(ctx, mysqldb.LSN(executed), time.Now(), start.encode())
 }
 
+// Stream appends the binlog's changes to the archive until ctx ends or the connection fails.
 func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	if err := s.checkSettings(); err != nil {
 		return err
@@ -73,13 +82,13 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	return s.capture().Stream(ctx, archive)
 }
 
-// Snapshot is for diff. It follows Identify.
+// Snapshot returns a consistent view of the tables, for the diff command. Identify must have been called.
 func (s *Source) Snapshot(ctx context.Context) (streamer.Snapshot, error) {
 	return s.capture().Snapshot(ctx)
 }
 
 func (s *Source) capture() *capture.Source {
-	d := database{s.server, s}
+	d := database{Server: s.server, source: s}
 	return &capture.Source{
 		SourceOptions: s.options,
 		Filter:        s.filter,
@@ -89,20 +98,23 @@ func (s *Source) capture() *capture.Source {
 	}
 }
 
-// database implements capture.Database.
+// database is the chosen server together with the source's choice of tables. It implements capture.Database.
 type database struct {
 	*mysqldb.Server
 	source *Source
 }
 
+// wants reports whether a table is to be captured.
 func (d database) wants(name change.Name) bool {
 	return name.Schema == d.Database && d.source.filter.Takes(name)
 }
 
+// name returns the name by which the archive knows a table that the binlog names.
 func (d database) name(schema, table string) change.Name {
-	return change.Name{Schema: d.Fold(schema), Name: d.Fold(table)}
+	return change.Name{Schema: d.FoldName(schema), Name: d.FoldName(table)}
 }
 
+// Catalog reads the wanted tables from the source's catalog.
 func (d database) Catalog(ctx context.Context) (capture.Catalog, error) {
 	return d.Tables(ctx, "", d.wants)
 }

@@ -1,53 +1,143 @@
 package mysql
 
 import (
+	"context"
+	"encoding/binary"
 	"maps"
 	"slices"
 
+	"github.com/go-mysql-org/go-mysql/replication"
+
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
+// Reasons why a table is stale.
 const (
-	loggedAsStatement = "a write was logged as a statement, with no rows"
-	inXA              = "an XA transaction has changed it, whose rows the binlog has before they count"
+	staleLoggedAsStatement = "a write was logged as a statement, with no rows"
+	staleInXA              = "an XA transaction has changed it, whose rows the binlog has before they count"
 )
 
-func (f *follower) statement(text string, effects []mysqlddl.Effect) error {
+// parseStatement returns a statement as UTF-8, and its effects on the transaction and on the captured database.
+func (d database) parseStatement(ctx context.Context, e *replication.QueryEvent) (string, []mysqlddl.Effect, error) {
+	// Nearly every statement in a row binlog is this one.
+	if string(e.Query) == "BEGIN" {
+		return "", []mysqlddl.Effect{{Kind: mysqlddl.Begin}}, nil
+	}
+
+	mode, collation := readStatusVariables(e.StatusVars)
+	_, charset := d.Collation(collation)
+	text, err := charset.Append(ctx, nil, string(e.Query))
+	if err != nil {
+		return "", nil, err
+	}
+	if mysqldb.IsRaw(text) {
+		// A binary constant keeps the statement from converting, but its keywords can still be read.
+		text = e.Query
+	}
+
+	effects := mysqlddl.Parse(string(text), mode, string(e.Schema), d.Database)
+	for i, effect := range effects {
+		effects[i].Table = d.name(effect.Table.Schema, effect.Table.Name)
+		effects[i].To = d.name(effect.To.Schema, effect.To.Name)
+	}
+	effects = slices.DeleteFunc(effects, func(e mysqlddl.Effect) bool {
+		return e.Kind.ConcernsTables() && e.Table.Schema != d.Database && e.To.Schema != d.Database
+	})
+	return string(text), effects, nil
+}
+
+// The codes of a query event's first status variables.
+const (
+	statusFlags         = 0
+	statusSQLMode       = 1
+	statusAutoIncrement = 3
+	statusCharsets      = 4
+	statusCatalog       = 6
+)
+
+// readStatusVariables returns the sql_mode and the client's collation that a statement ran with. Each variable is a
+// code and a value whose size depends on the code, so reading stops at the first unknown code. The server writes these
+// two before any such.
+func readStatusVariables(status []byte) (mode mysqlddl.Mode, collation uint64) {
+	for len(status) > 2 {
+		code := status[0]
+		value := status[1:]
+		var size int
+		switch code {
+		case statusFlags, statusAutoIncrement:
+			size = 4
+		case statusSQLMode:
+			size = 8
+		case statusCharsets:
+			size = 6
+		case statusCatalog:
+			size = 1 + int(value[0])
+		default:
+			return mode, collation
+		}
+		if len(value) < size {
+			break
+		}
+
+		switch code {
+		case statusSQLMode:
+			mode = mysqlddl.Mode(binary.LittleEndian.Uint64(value))
+		case statusCharsets:
+			collation = uint64(binary.LittleEndian.Uint16(value))
+		}
+		status = value[size:]
+	}
+	return mode, collation
+}
+
+// applyStatement applies a statement's effects, and commits if the statement is a transaction of its own or ends one.
+func (f *follower) applyStatement(text string, effects []mysqlddl.Effect) error {
 	for _, e := range effects {
-		if e.Kind >= mysqlddl.Create && (!f.isNew("") || f.void) {
+		if !e.Kind.ConcernsTables() {
+			f.applyToTransaction(e)
 			continue
 		}
-		if err := f.apply(e, text); err != nil {
+		isNew := f.advance(statementsKey)
+		if !isNew || f.void {
+			continue
+		}
+		if err := f.applyToTables(e, text); err != nil {
 			return err
 		}
 	}
-	if !f.grouped {
+	if !f.awaitsCommit {
 		f.commit()
 	}
 	return nil
 }
 
-func (f *follower) apply(e mysqlddl.Effect, text string) error {
-	switch s := f.session; e.Kind {
+func (f *follower) applyToTransaction(e mysqlddl.Effect) {
+	switch e.Kind {
 	case mysqlddl.Begin:
-		f.grouped = true
+		f.awaitsCommit = true
 	case mysqlddl.Commit:
-		f.grouped = false
+		f.awaitsCommit = false
 	case mysqlddl.Rollback, mysqlddl.RollbackTo:
-		f.grouped = e.Kind == mysqlddl.RollbackTo
-		f.doubt(f.written(), "the binlog has rows of it that were rolled back")
+		f.awaitsCommit = e.Kind == mysqlddl.RollbackTo
+		f.markStale(f.writtenTables(), "the binlog has rows of it that were rolled back")
 	case mysqlddl.EndXA:
 		f.xid = e.Table.Name
 	case mysqlddl.SettleXA:
-		tables, known := f.place.Prepared[e.Table.Name]
-		f.doubt(tables, inXA)
+		tables, known := f.position.Prepared[e.Table.Name]
+		f.markStale(tables, staleInXA)
 		if !known {
-			s.DoubtAll("an XA transaction from before the archive has ended")
+			f.session.DoubtAll("an XA transaction from before the archive has ended")
 		}
-		delete(f.place.Prepared, e.Table.Name)
-		f.grouped = false
+		delete(f.position.Prepared, e.Table.Name)
+		f.awaitsCommit = false
+	}
+}
+
+func (f *follower) applyToTables(e mysqlddl.Effect, text string) error {
+	switch s := f.session; e.Kind {
 	case mysqlddl.Create:
 		if f.wants(e.Table) {
 			s.Create(e.Table, text)
@@ -64,7 +154,7 @@ func (f *follower) apply(e mysqlddl.Effect, text string) error {
 			return s.Row(t, change.Truncate, nil, nil)
 		}
 	case mysqlddl.Rename:
-		// No rename replaces a table, so if the new name is taken, nothing has happened.
+		// A rename never replaces a table. So if the new name is taken, there was no table to rename.
 		if e.IfExists && s.Exists(e.To) {
 			s.Touch(e.To)
 			return nil
@@ -74,43 +164,52 @@ func (f *follower) apply(e mysqlddl.Effect, text string) error {
 		e.DDL = text
 		return s.Alter(e.Table, e.Alteration)
 	case mysqlddl.Write:
-		s.DoubtAll(loggedAsStatement)
+		s.DoubtAll(staleLoggedAsStatement)
 	}
 	return nil
 }
 
-// written returns the tables that the open transaction has rows of.
-func (f *follower) written() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.place.Done)), func(table string) bool { return table == "" })
+// writtenTables returns the tables that the open transaction has rows of.
+func (f *follower) writtenTables() []string {
+	names := slices.Sorted(maps.Keys(f.position.Done))
+	return slices.DeleteFunc(names, func(name string) bool { return name == statementsKey })
 }
 
-func (f *follower) doubt(tables []string, reason string) {
+func (f *follower) markStale(tables []string, reason string) {
 	for _, table := range tables {
 		f.session.Doubt(change.Name{Schema: f.Database, Name: table}, reason)
 	}
 }
 
-// prepare ends the first part of an XA transaction, which in one phase is all of it.
-func (f *follower) prepare(onePhase bool) {
+// prepareXA ends the part of an XA transaction that has its rows. With onePhase that is its commit. Otherwise the rows
+// are archived before they take effect, and may yet be rolled back, so their tables are stale now and again at its end.
+func (f *follower) prepareXA(onePhase bool) {
 	if !onePhase {
-		f.place.Prepared[f.xid] = f.written()
-		f.doubt(f.written(), inXA)
+		f.position.Prepared[f.xid] = f.writtenTables()
+		f.markStale(f.writtenTables(), staleInXA)
 	}
 	f.commit()
 }
 
-// perhapsTemporary is for a statement whose names may be those of its session's temporary tables.
-func perhapsTemporary(effects []mysqlddl.Effect) (doubts []mysqlddl.Effect) {
+// allowForTemporaryTables rewrites the effects of a statement that ran in a session with temporary tables. Such a table
+// hides a real one of the same name, so it is unknown which was truncated, altered or renamed. The real one is made
+// stale instead.
+func allowForTemporaryTables(effects []mysqlddl.Effect) []mysqlddl.Effect {
+	makeStale := func(table change.Name) mysqlddl.Effect {
+		alteration := capture.Alteration{Stale: "a statement named it, or a temporary table of its name"}
+		return mysqlddl.Effect{Kind: mysqlddl.Alter, Table: table, Alteration: alteration}
+	}
+
+	var rewritten []mysqlddl.Effect
 	for _, e := range effects {
-		if e.Kind != mysqlddl.Truncate && e.Kind != mysqlddl.Alter && e.Kind != mysqlddl.Rename {
-			doubts = append(doubts, e)
-			continue
-		}
-		doubt := capture.Alteration{Stale: "a statement named it, or a temporary table of its name"}
-		doubts = append(doubts, mysqlddl.Effect{Kind: mysqlddl.Alter, Table: e.Table, Alteration: doubt})
-		if e.Kind == mysqlddl.Rename {
-			doubts = append(doubts, mysqlddl.Effect{Kind: mysqlddl.Alter, Table: e.To, Alteration: doubt})
+		switch e.Kind {
+		case mysqlddl.Truncate, mysqlddl.Alter:
+			rewritten = append(rewritten, makeStale(e.Table))
+		case mysqlddl.Rename:
+			rewritten = append(rewritten, makeStale(e.Table), makeStale(e.To))
+		default:
+			rewritten = append(rewritten, e)
 		}
 	}
-	return doubts
+	return rewritten
 }

@@ -14,200 +14,262 @@ import (
 	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
-// Tables describes the database's tables that are wanted, or only the one with a name.
-func (s *Server) Tables(
-	ctx context.Context,
-	only string,
-	wanted func(change.Name) bool,
-) (catalog capture.Catalog, err error) {
+// Tables reads the wanted tables from the source's catalog. If only is set, it reads just the table of that name.
+func (s *Server) Tables(ctx context.Context, only string, wanted func(change.Name) bool) (capture.Catalog, error) {
 	r := catalogReader{
-		Server:    s,
-		tables:    map[string]*capture.Layout{},
-		refused:   map[string]string{},
-		primary:   map[string][]string{},
-		unordered: map[change.Name]bool{},
+		server:        s,
+		tables:        map[string]*capture.Layout{},
+		refused:       map[string]string{},
+		keyColumns:    map[string][]string{},
+		unorderedKeys: map[change.Name]bool{},
 	}
 	if only != "" {
-		r.only = " AND TABLE_NAME = " + literal("utf8mb3", []byte(only))
+		r.nameCondition = " AND TABLE_NAME = " + literal("utf8mb3", []byte(only))
 	}
-	if err := s.with(ctx, func(c *conn) error { r.conn = c; return r.read(wanted) }); err != nil {
-		return catalog, fmt.Errorf("read the catalog: %w", err)
+	err := s.withConn(ctx, func(c *conn) error {
+		r.conn = c
+		return r.read(wanted)
+	})
+	if err != nil {
+		return capture.Catalog{}, fmt.Errorf("read the catalog: %w", err)
 	}
+
+	var list capture.Catalog
 	for _, name := range slices.Sorted(maps.Keys(r.tables)) {
-		if t := r.tables[name]; r.refused[name] != "" {
-			catalog.Uncaptured = append(catalog.Uncaptured, t.Name.String()+" "+r.refused[name])
+		t := r.tables[name]
+		if reason := r.refused[name]; reason != "" {
+			list.Uncaptured = append(list.Uncaptured, t.Name.String()+" "+reason)
 		} else if len(t.Columns) > 0 {
-			catalog.Tables = append(catalog.Tables, *t)
+			// A table with no columns was dropped between two of the queries.
+			list.Tables = append(list.Tables, *t)
 		}
 	}
+
 	if only == "" {
 		s.lock.Lock()
 		defer s.lock.Unlock()
-		s.unordered = r.unordered
+		s.unorderedKeys = r.unorderedKeys
 	}
-	return catalog, nil
+	return list, nil
 }
 
+// catalogReader puts tables together from several views of information_schema. Its maps go by folded table name.
 type catalogReader struct {
-	*Server
-	conn      *conn
-	only      string
-	tables    map[string]*capture.Layout
-	refused   map[string]string
-	primary   map[string][]string
-	unordered map[change.Name]bool
-}
+	server *Server
+	conn   *conn
+	// nameCondition narrows each query to one table, or is "".
+	nameCondition string
 
-// each visits the rows of a view that are about wanted tables.
-func (r *catalogReader) each(columns, view, more string, visit func(*capture.Layout, []string)) error {
-	rows, err := r.conn.texts(
-		"SELECT TABLE_NAME, " + columns + " FROM information_schema." + view + " = DATABASE()" + r.only + more,
-	)
-	for _, row := range rows {
-		if t := r.tables[r.Fold(row[0])]; t != nil {
-			visit(t, row[1:])
-		}
-	}
-	return err
+	tables map[string]*capture.Layout
+	// refused says why a table cannot be captured.
+	refused map[string]string
+	// keyColumns has the columns of each primary key, in the table's order and not the key's.
+	keyColumns map[string][]string
+	// unorderedKeys is as in Server.
+	unorderedKeys map[change.Name]bool
 }
 
 func (r *catalogReader) read(wanted func(change.Name) bool) error {
-	kinds := "'BASE TABLE', 'SYSTEM VERSIONED'"
-	if r.only != "" {
-		// MariaDB logs a sequence's progress as rows, so one may be asked for by name.
-		kinds += ", 'SEQUENCE'"
+	if err := r.readTables(wanted); err != nil {
+		return err
 	}
-	rows, err := r.conn.texts(
-		"SELECT TABLE_NAME, TABLE_TYPE, ENGINE, DATA_LENGTH FROM information_schema.TABLES WHERE TABLE_TYPE IN (" + kinds + ") AND TABLE_SCHEMA = DATABASE()" + r.only,
-	)
+	if err := r.readColumns(); err != nil {
+		return err
+	}
+	if err := r.readKeys(); err != nil {
+		return err
+	}
+	return r.readCascades()
+}
+
+// eachRow selects columns from a view of information_schema, and visits the rows that are about wanted tables. The
+// suffix follows the query's WHERE conditions.
+func (r *catalogReader) eachRow(columns, view, suffix string, visit func(*capture.Layout, []string)) error {
+	rows, err := r.conn.query("SELECT TABLE_NAME, " + columns + " FROM information_schema." + view +
+		" WHERE TABLE_SCHEMA = DATABASE()" + r.nameCondition + suffix)
+	if err != nil {
+		return err
+	}
 	for _, row := range rows {
-		t := &capture.Layout{Name: change.Name{Schema: r.Database, Name: r.Fold(row[0])}, FullBefore: true}
-		t.Bytes, _ = strconv.ParseInt(row[3], 10, 64)
-		if !wanted(t.Name) {
+		if t := r.tables[r.server.FoldName(row[0])]; t != nil {
+			visit(t, row[1:])
+		}
+	}
+	return nil
+}
+
+func (r *catalogReader) readTables(wanted func(change.Name) bool) error {
+	types := "'BASE TABLE', 'SYSTEM VERSIONED'"
+	if r.nameCondition != "" {
+		// MariaDB logs a sequence's progress as rows, so the binlog reader may ask for one by name.
+		types += ", 'SEQUENCE'"
+	}
+	rows, err := r.conn.query("SELECT TABLE_NAME, TABLE_TYPE, ENGINE, DATA_LENGTH FROM information_schema.TABLES" +
+		" WHERE TABLE_TYPE IN (" + types + ") AND TABLE_SCHEMA = DATABASE()" + r.nameCondition)
+	if err != nil {
+		return err
+	}
+
+	for _, row := range rows {
+		name := change.Name{Schema: r.server.Database, Name: r.server.FoldName(row[0])}
+		if !wanted(name) {
 			continue
 		}
-		r.tables[t.Name.Name] = t
-		if row[1] == "SEQUENCE" {
-			r.refused[t.Name.Name] = "is a sequence"
-		} else if row[1] != "BASE TABLE" {
-			r.refused[t.Name.Name] = "is system-versioned"
-		} else if row[2] != "InnoDB" {
-			r.refused[t.Name.Name] = "has the engine " + row[2] + ", not InnoDB"
+		tableType := row[1]
+		engine := row[2]
+		size, _ := strconv.ParseInt(row[3], 10, 64)
+		r.tables[name.Name] = &capture.Layout{Name: name, FullBefore: true, Bytes: size}
+
+		switch {
+		case tableType == "SEQUENCE":
+			r.refused[name.Name] = "is a sequence"
+		case tableType != "BASE TABLE":
+			r.refused[name.Name] = "is system-versioned"
+		case engine != "InnoDB":
+			r.refused[name.Name] = "has the engine " + engine + ", not InnoDB"
 		}
 	}
-	for _, part := range []func() error{r.readColumns, r.readKeys, r.readCascades} {
-		if err == nil {
-			err = part()
-		}
-	}
-	return err
+	return nil
 }
 
 func (r *catalogReader) readColumns() error {
-	return r.each(
-		"COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, NUMERIC_SCALE, CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, GENERATION_EXPRESSION, COLUMN_KEY",
-		"COLUMNS WHERE TABLE_SCHEMA",
-		" ORDER BY ORDINAL_POSITION",
-		func(t *capture.Layout, row []string) {
-			column := NewColumn(
-				row[0],
-				baseType(row[1], row[2], row[3], row[4], row[5]),
-				WithCollation(row[2], row[6], row[7]),
-			)
-			column.NotNull = row[8] == "NO"
-			column.Generated = row[9]
-			t.Columns = append(t.Columns, column)
-			if column.BaseType == "" {
-				r.refused[t.Name.Name] = fmt.Sprintf(
-					"has column %s of the type %.60s, which cannot be read from the binlog",
-					column.Name,
-					row[2],
-				)
-			}
-			if row[10] == "PRI" {
-				r.primary[t.Name.Name] = append(r.primary[t.Name.Name], column.Name)
-			}
-		},
+	const selected = "COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, NUMERIC_SCALE, " +
+		"CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, GENERATION_EXPRESSION, COLUMN_KEY"
+	// The indexes of those in a row.
+	const (
+		name = iota
+		dataType
+		columnType
+		octets
+		precision
+		scale
+		charset
+		collation
+		nullable
+		expression
+		key
 	)
+
+	return r.eachRow(selected, "COLUMNS", " ORDER BY ORDINAL_POSITION", func(t *capture.Layout, row []string) {
+		base := baseType(row[dataType], row[columnType], row[octets], row[precision], row[scale])
+		column := NewColumn(row[name], base, WithCollation(row[columnType], row[charset], row[collation]))
+		column.NotNull = row[nullable] == "NO"
+		column.Generated = row[expression]
+		t.Columns = append(t.Columns, column)
+
+		table := t.Name.Name
+		if base == "" {
+			const reason = "has column %s of the type %.60s, which cannot be read from the binlog"
+			r.refused[table] = fmt.Sprintf(reason, column.Name, row[columnType])
+		}
+		if row[key] == "PRI" {
+			r.keyColumns[table] = append(r.keyColumns[table], column.Name)
+		}
+	})
 }
 
-// readKeys finds the order of each primary key, which may be a unique index that stands in for one.
+// uniqueIndex is a candidate for a table's key.
+type uniqueIndex struct {
+	table   *capture.Layout
+	name    string
+	columns []string
+	// unordered means that it has a column prefix or a descending column.
+	unordered bool
+}
+
+// readKeys finds the order of each key's columns, from the first unique index that has exactly those. That is the
+// primary key, or the index that the server uses in place of one.
 func (r *catalogReader) readKeys() error {
-	type index struct {
-		table     *capture.Layout
-		name      string
-		columns   []string
-		unordered bool
+	const selected = "INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION"
+	const indexName, columnName, prefixLength, direction = 0, 1, 2, 3
+	const suffix = " AND NON_UNIQUE = 0 ORDER BY BINARY TABLE_NAME, INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX"
+
+	var indexes []*uniqueIndex
+	var current *uniqueIndex
+	err := r.eachRow(selected, "STATISTICS", suffix, func(t *capture.Layout, row []string) {
+		if current == nil || current.table != t || current.name != row[indexName] {
+			current = &uniqueIndex{table: t, name: row[indexName]}
+			indexes = append(indexes, current)
+		}
+		current.columns = append(current.columns, row[columnName])
+		if row[prefixLength] != "" || row[direction] != "A" {
+			current.unordered = true
+		}
+	})
+	if err != nil {
+		return err
 	}
-	var indexes []*index
-	err := r.each(
-		"INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION",
-		"STATISTICS WHERE TABLE_SCHEMA",
-		" AND NON_UNIQUE = 0 ORDER BY BINARY TABLE_NAME, INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
-		func(t *capture.Layout, row []string) {
-			if last := len(indexes) - 1; last < 0 || indexes[last].table != t || indexes[last].name != row[0] {
-				indexes = append(indexes, &index{table: t, name: row[0]})
-			}
-			last := indexes[len(indexes)-1]
-			last.columns = append(last.columns, row[1])
-			last.unordered = last.unordered || row[2] != "" || row[3] != "A"
-		},
-	)
-	for _, i := range indexes {
-		primary := r.primary[i.table.Name.Name]
-		if i.table.Key == nil &&
-			slices.Equal(slices.Sorted(slices.Values(i.columns)), slices.Sorted(slices.Values(primary))) {
-			i.table.Key = i.columns
-			r.unordered[i.table.Name] = i.unordered
+
+	for _, index := range indexes {
+		t := index.table
+		if t.Key == nil && equalInAnyOrder(index.columns, r.keyColumns[t.Name.Name]) {
+			t.Key = index.columns
+			r.unorderedKeys[t.Name] = index.unordered
 		}
 	}
-	return err
+	return nil
+}
+
+func equalInAnyOrder(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
 func (r *catalogReader) readCascades() error {
-	// MariaDB shows a foreign key's rules only to a user who may write the table, but its definition to any reader.
+	const isForeignKey = " AND REFERENCED_TABLE_NAME IS NOT NULL"
 	children := map[*capture.Layout]bool{}
-	err := r.each(
-		"1",
-		"KEY_COLUMN_USAGE WHERE TABLE_SCHEMA",
-		" AND REFERENCED_TABLE_NAME IS NOT NULL",
-		func(t *capture.Layout, _ []string) { children[t] = true },
-	)
+	err := r.eachRow("1", "KEY_COLUMN_USAGE", isForeignKey, func(t *capture.Layout, _ []string) { children[t] = true })
+	if err != nil {
+		return err
+	}
 	for t := range children {
-		// A cascade goes on through a table that is not captured.
-		for through := []change.Name{t.Name}; len(through) > 0 && err == nil; through = through[1:] {
-			var found []capture.Cascade
-			found, err = r.cascadesOf(through[0])
-			for _, c := range found {
-				captured := c.Parent.Schema == r.Database && r.tables[c.Parent.Name] != nil &&
-					r.refused[c.Parent.Name] == ""
-				if !captured &&
-					!slices.ContainsFunc(
-						t.Cascades,
-						func(known capture.Cascade) bool { return known.Parent == c.Parent },
-					) {
-					through = append(through, c.Parent)
-				}
-				t.Cascades = append(t.Cascades, c)
-			}
+		if err := r.addCascades(t); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
+// addCascades records the foreign keys that can change a table's rows. A cascade also passes through a parent that is
+// not captured, so such a parent's own foreign keys count as the table's.
+func (r *catalogReader) addCascades(t *capture.Layout) error {
+	for queue := []change.Name{t.Name}; len(queue) > 0; queue = queue[1:] {
+		cascades, err := r.cascadesOf(queue[0])
+		if err != nil {
+			return err
+		}
+		for _, c := range cascades {
+			sameParent := func(other capture.Cascade) bool { return other.Parent == c.Parent }
+			if !slices.ContainsFunc(t.Cascades, sameParent) && !r.isCaptured(c.Parent) {
+				queue = append(queue, c.Parent)
+			}
+			t.Cascades = append(t.Cascades, c)
+		}
+	}
+	return nil
+}
+
+func (r *catalogReader) isCaptured(name change.Name) bool {
+	return name.Schema == r.server.Database && r.tables[name.Name] != nil && r.refused[name.Name] == ""
+}
+
+// cascadesOf parses a table's definition. MariaDB shows that to any reader, but the rules of a foreign key in
+// information_schema only to a user who may write the table. A table that is gone or hidden has no cascades.
 func (r *catalogReader) cascadesOf(table change.Name) ([]capture.Cascade, error) {
-	rows, err := r.conn.texts("SHOW CREATE TABLE " + Identifier(table.Schema) + "." + Identifier(table.Name))
-	if code := Code(
-		err,
-	); code == mysql.ER_NO_SUCH_TABLE || code == mysql.ER_BAD_DB_ERROR ||
-		code == mysql.ER_TABLEACCESS_DENIED_ERROR {
+	rows, err := r.conn.query("SHOW CREATE TABLE " + Identifier(table.Schema) + "." + Identifier(table.Name))
+	switch Code(err) {
+	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_TABLEACCESS_DENIED_ERROR:
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	cascades := mysqlddl.Cascades(rows[0][1], table.Schema)
-	for i, c := range cascades {
-		cascades[i].Parent = change.Name{Schema: r.Fold(c.Parent.Schema), Name: r.Fold(c.Parent.Name)}
+
+	definition := rows[0][1]
+	cascades := mysqlddl.Cascades(definition, table.Schema)
+	for i := range cascades {
+		parent := &cascades[i].Parent
+		parent.Schema = r.server.FoldName(parent.Schema)
+		parent.Name = r.server.FoldName(parent.Name)
 	}
 	return cascades, nil
 }

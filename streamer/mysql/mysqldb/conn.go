@@ -12,30 +12,35 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
+// conn is one connection to the server. One goroutine uses it at a time.
 type conn struct {
 	*client.Conn
-	socket   net.Conn
+	socket net.Conn
+	// serverID identifies the server that answered.
 	serverID string
-	used     time.Time
+	// idleSince is when the connection went back to the pool.
+	idleSince time.Time
 }
 
-// during cuts the connection if ctx ends, since the client takes no context.
-func (c *conn) during(ctx context.Context, action func() error) error {
+// interruptible runs action, and closes the socket if ctx ends meanwhile, because the client library takes no context.
+func (c *conn) interruptible(ctx context.Context, action func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = c.socket.Close() })
-	if err := action(); stop() {
-		return err
+	err := action()
+	if interrupted := !stop(); interrupted {
+		return context.Cause(ctx)
 	}
-	return context.Cause(ctx)
+	return err
 }
 
-// close says goodbye, so that the server does not count an aborted connection.
+// close sends a quit command first, so that the server does not count an aborted connection.
 func (c *conn) close() {
 	_ = c.socket.SetDeadline(time.Now().Add(time.Second))
 	_ = c.Quit()
 	_ = c.socket.Close()
 }
 
-func (c *conn) run(statements ...string) error {
+// exec runs statements in order, and stops at the first error.
+func (c *conn) exec(statements ...string) error {
 	for _, statement := range statements {
 		if _, err := c.Execute(statement); err != nil {
 			return err
@@ -44,12 +49,14 @@ func (c *conn) run(statements ...string) error {
 	return nil
 }
 
-func (c *conn) each(query string, visit func([]mysql.FieldValue) error) error {
+// eachRow streams a query's rows. The values are valid only during the visit.
+func (c *conn) eachRow(query string, visit func([]mysql.FieldValue) error) error {
 	return c.ExecuteSelectStreaming(query, new(mysql.Result), visit, nil)
 }
 
-func (c *conn) texts(query string) (rows [][]string, err error) {
-	err = c.each(query, func(values []mysql.FieldValue) error {
+// query returns a small result as text. NULL is "".
+func (c *conn) query(query string) (rows [][]string, err error) {
+	err = c.eachRow(query, func(values []mysql.FieldValue) error {
 		row := make([]string, len(values))
 		for i := range values {
 			row[i] = string(appendField(nil, &values[i]))
@@ -60,15 +67,16 @@ func (c *conn) texts(query string) (rows [][]string, err error) {
 	return rows, err
 }
 
-// text is for a query that returns one value.
-func (c *conn) text(query string) (string, error) {
-	rows, err := c.texts(query)
+// queryValue returns the first value of the first row, or "" if there is no row.
+func (c *conn) queryValue(query string) (string, error) {
+	rows, err := c.query(query)
 	if len(rows) == 0 {
 		return "", err
 	}
 	return rows[0][0], err
 }
 
+// appendField appends an integer or a string, and nothing for any other value.
 func appendField(text []byte, value *mysql.FieldValue) []byte {
 	switch value.Type {
 	case mysql.FieldValueTypeSigned:
@@ -81,8 +89,8 @@ func appendField(text []byte, value *mysql.FieldValue) []byte {
 	return text
 }
 
-// Identifier quotes a name.
+// Identifier quotes the name of a database, a table or a column.
 func Identifier(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
-// literal writes bytes in a way that no sql_mode reads otherwise.
+// literal returns a string constant in hex, which means the same under every sql_mode and needs no escaping.
 func literal(charset string, value []byte) string { return fmt.Sprintf("_%s x'%x'", charset, value) }

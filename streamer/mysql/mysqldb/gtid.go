@@ -12,7 +12,7 @@ import (
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
-// Flavor is the library's name for the server's kind.
+// Flavor returns the client library's name for MySQL or MariaDB.
 func (s *Server) Flavor() string {
 	if s.MariaDB {
 		return mysql.MariaDBFlavor
@@ -20,18 +20,26 @@ func (s *Server) Flavor() string {
 	return mysql.MySQLFlavor
 }
 
-// ParseSet reads the union of GTID sets.
+// ParseSet returns the union of GTID sets, which may be empty or contain white space.
 func (s *Server) ParseSet(texts ...string) (mysql.GTIDSet, error) {
 	set, err := mysql.ParseGTIDSet(s.Flavor(), "")
+	if err != nil {
+		return set, err
+	}
 	for _, text := range texts {
-		if text = strings.Join(strings.Fields(text), ""); err == nil && text != "" {
-			err = set.Update(text)
+		compact := strings.Join(strings.Fields(text), "")
+		if compact == "" {
+			continue
+		}
+		if err := set.Update(compact); err != nil {
+			return set, err
 		}
 	}
-	return set, err
+	return set, nil
 }
 
-// LSN is the position behind a set's transactions. It counts them, so it means the same on every replica.
+// LSN returns the LSN that follows a set's transactions, which is their number plus one. Unlike an offset in a binlog
+// file, it means the same on every replica.
 func LSN(set mysql.GTIDSet) int64 {
 	lsn := int64(1)
 	switch set := set.(type) {
@@ -51,84 +59,115 @@ func LSN(set mysql.GTIDSet) int64 {
 	return lsn
 }
 
-func (s *Server) set(c *conn, query string) (mysql.GTIDSet, error) {
-	text, err := c.text(query)
+func (s *Server) querySet(c *conn, query string) (mysql.GTIDSet, error) {
+	text, err := c.queryValue(query)
 	if err != nil {
 		return nil, err
 	}
 	return s.ParseSet(text)
 }
 
+// executed returns every transaction that the server has logged.
 func (s *Server) executed(c *conn) (mysql.GTIDSet, error) {
 	if s.MariaDB {
-		return s.set(c, "SELECT @@global.gtid_binlog_pos")
+		return s.querySet(c, "SELECT @@global.gtid_binlog_pos")
 	}
-	return s.set(c, "SELECT @@global.gtid_executed")
+	return s.querySet(c, "SELECT @@global.gtid_executed")
 }
 
-// Logged returns the server's transactions, and those of them that its binlog no longer has.
-func (s *Server) Logged(ctx context.Context) (executed, purged mysql.GTIDSet, err error) {
-	err = s.with(ctx, func(c *conn) error {
-		query := "SELECT @@global.gtid_purged"
-		if s.MariaDB {
-			oldest, err := c.text("SHOW BINARY LOGS")
-			if err != nil {
-				return err
-			}
-			query = "SELECT BINLOG_GTID_POS(" + literal("utf8mb3", []byte(oldest)) + ", 4)"
+// purged returns the transactions that come before the oldest binlog file.
+func (s *Server) purged(c *conn) (mysql.GTIDSet, error) {
+	if !s.MariaDB {
+		return s.querySet(c, "SELECT @@global.gtid_purged")
+	}
+	oldestFile, err := c.queryValue("SHOW BINARY LOGS")
+	if err != nil {
+		return nil, err
+	}
+	// A file's first event is at offset 4.
+	return s.querySet(c, "SELECT BINLOG_GTID_POS("+literal("utf8mb3", []byte(oldestFile))+", 4)")
+}
+
+// GTIDSets returns the server's transactions, and those of them that its binlog no longer has.
+func (s *Server) GTIDSets(ctx context.Context) (executed, purged mysql.GTIDSet, err error) {
+	err = s.withConn(ctx, func(c *conn) (err error) {
+		if purged, err = s.purged(c); err != nil {
+			return err
 		}
-		if purged, err = s.set(c, query); err == nil {
-			executed, err = s.executed(c)
-		}
+		executed, err = s.executed(c)
 		return err
 	})
 	return executed, purged, err
 }
 
-// Horizon implements capture.Database.
-func (s *Server) Horizon(ctx context.Context) (horizon capture.Horizon, err error) {
-	err = s.with(ctx, func(c *conn) (err error) {
-		horizon, err = s.horizon(c)
+// Horizon returns the visibility window of a read that starts now.
+func (s *Server) Horizon(ctx context.Context) (window capture.Horizon, err error) {
+	err = s.withConn(ctx, func(c *conn) (err error) {
+		window, err = s.visibilityWindow(c)
 		return err
 	})
-	return horizon, err
+	return window, err
 }
 
-var owner = regexp.MustCompile(`#\d+`)
+// ownerThread matches the thread id that follows each GTID in gtid_owned.
+var ownerThread = regexp.MustCompile(`#\d+`)
 
-func (s *Server) horizon(c *conn) (h capture.Horizon, err error) {
-	// A transaction is owned, then visible, then executed.
-	var owned string
-	if !s.MariaDB {
-		if owned, err = c.text("SELECT @@global.gtid_owned"); err != nil {
-			return h, err
-		}
-	}
-	set, err := s.executed(c)
-	if err != nil {
-		return h, err
-	}
-	h.Visible = LSN(set)
+func (s *Server) visibilityWindow(c *conn) (capture.Horizon, error) {
 	if s.MariaDB {
-		err = awaitCommits(c)
-	} else {
-		set, err = s.ParseSet(set.String(), owner.ReplaceAllString(owned, ""))
+		// MariaDB logs a transaction before reads can see it. Waiting for that leaves nothing in doubt.
+		logged, err := s.executed(c)
+		if err != nil {
+			return capture.Horizon{}, err
+		}
+		return capture.Horizon{Visible: LSN(logged), End: LSN(logged)}, awaitCommits(c)
 	}
-	h.End = LSN(set)
-	return h, err
+
+	// In MySQL a committing transaction is first owned, then visible, then executed. So the owned ones are in doubt,
+	// and reading the two sets in this order misses none that moves from one to the other.
+	owned, err := c.queryValue("SELECT @@global.gtid_owned")
+	if err != nil {
+		return capture.Horizon{}, err
+	}
+	executed, err := s.executed(c)
+	if err != nil {
+		return capture.Horizon{}, err
+	}
+	perhapsVisible, err := s.ParseSet(executed.String(), ownerThread.ReplaceAllString(owned, ""))
+	return capture.Horizon{Visible: LSN(executed), End: LSN(perhapsVisible)}, err
 }
 
-// awaitCommits returns once MariaDB shows all that its binlog has now.
+// awaitCommits returns once reads on MariaDB see every transaction that its binlog has now.
 func awaitCommits(c *conn) error {
-	logged, err := c.texts("SHOW MASTER STATUS")
-	for ; err == nil && len(logged) > 0; time.Sleep(time.Millisecond) {
-		var status [][]string
-		status, err = c.texts("SHOW GLOBAL STATUS LIKE 'binlog_snapshot_%'")
-		// The file comes first. Numbers in both grow longer as they grow.
-		later := func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) }
-		if len(status) == 2 && cmp.Or(later(status[0][1], logged[0][0]), later(status[1][1], logged[0][1])) >= 0 {
-			break
-		}
+	logged, err := c.query("SHOW MASTER STATUS")
+	if err != nil || len(logged) == 0 {
+		return err
 	}
-	return err
+	end := filePosition{file: logged[0][0], offset: logged[0][1]}
+
+	for {
+		// The rows are binlog_snapshot_file and binlog_snapshot_position, each as a name and a value.
+		status, err := c.query("SHOW GLOBAL STATUS LIKE 'binlog_snapshot_%'")
+		if err != nil {
+			return err
+		}
+		if len(status) == 2 {
+			visible := filePosition{file: status[0][1], offset: status[1][1]}
+			if visible.compare(end) >= 0 {
+				return nil
+			}
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// filePosition is a point in the binlog files, as the server prints it.
+type filePosition struct{ file, offset string }
+
+func (p filePosition) compare(other filePosition) int {
+	return cmp.Or(compareNumbered(p.file, other.file), compareNumbered(p.offset, other.offset))
+}
+
+// compareNumbered orders texts that differ only in the number that they end with. The longer one has the larger number.
+func compareNumbered(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }

@@ -1,3 +1,5 @@
+//go:build services
+
 package mysqldb
 
 import (
@@ -11,10 +13,9 @@ import (
 
 func TestANewConnectionGetsTheRotatedPassword(t *testing.T) {
 	server := testenv.StartMySQL(t, true)
-	server.SQL(
-		t,
-		"CREATE DATABASE shop; CREATE USER ann@'127.0.0.1' IDENTIFIED BY 'first'; GRANT SELECT ON shop.* TO ann@'127.0.0.1'",
-	)
+	server.SQL(t, `CREATE DATABASE shop;
+		CREATE USER ann@'127.0.0.1' IDENTIFIED BY 'first';
+		GRANT SELECT ON shop.* TO ann@'127.0.0.1'`)
 	at, err := ParseAddress(server.URL("shop"))
 	require.NoError(t, err)
 	password := "first"
@@ -22,9 +23,10 @@ func TestANewConnectionGetsTheRotatedPassword(t *testing.T) {
 	opened, err := Open(t.Context(), at)
 	require.NoError(t, err)
 	defer opened.Close()
+
 	server.SQL(t, "ALTER USER ann@'127.0.0.1' IDENTIFIED BY 'second'")
 	password = "second"
-	if rows, err := opened.Texts(t.Context(), "SELECT current_user()"); err != nil || rows[0][0] != "ann@127.0.0.1" {
-		t.Fatal(rows, err)
-	}
+	rows, err := opened.Query(t.Context(), "SELECT current_user()")
+	require.NoError(t, err)
+	require.Equal(t, "ann@127.0.0.1", rows[0][0])
 }

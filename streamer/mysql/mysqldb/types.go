@@ -8,27 +8,28 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// NewColumn describes a column by its base type, which has only what the catalog and the binlog both tell, and what its values depend on.
+// uint64Digits is the precision of a decimal that holds any unsigned 64-bit number.
+const uint64Digits = 20
+
+// NewColumn returns a column with the kind that suits its base type.
+//
+// A column has two type names. The source type is as SQL would declare it, such as "varchar(20)". The base type, such
+// as "text", has only what the spelling of values depends on. The source's catalog and the binlog give the same base
+// type for a column, so it is what the two are compared by.
 func NewColumn(name, base, source string) change.Column {
 	c := change.Column{Name: name, BaseType: base, SourceType: source, Type: change.Type{Kind: change.String}}
 	family, size, scale := Family(base)
 	switch family {
-	case "tinyint",
-		"tinyint unsigned",
-		"smallint",
-		"smallint unsigned",
-		"mediumint",
-		"mediumint unsigned",
-		"int",
-		"year":
+	case "tinyint", "tinyint unsigned", "smallint", "smallint unsigned", "mediumint", "mediumint unsigned",
+		"int", "year":
 		c.Type.Kind = change.Int32
 	case "int unsigned", "bigint", "bit":
 		c.Type.Kind = change.Int64
 		if size == 64 {
-			c.Type = change.Type{Kind: change.Decimal, Precision: 20}
+			c.Type = change.Type{Kind: change.Decimal, Precision: uint64Digits}
 		}
 	case "bigint unsigned":
-		c.Type = change.Type{Kind: change.Decimal, Precision: 20}
+		c.Type = change.Type{Kind: change.Decimal, Precision: uint64Digits}
 	case "decimal":
 		c.Type = change.Type{Kind: change.Decimal, Precision: size, Scale: scale}
 	case "float":
@@ -47,14 +48,14 @@ func NewColumn(name, base, source string) change.Column {
 	return c
 }
 
-// Family takes a base type apart.
+// Family splits a base type such as "decimal(10,2)" into its name and its numbers. A missing number is 0.
 func Family(base string) (family string, size, scale int) {
 	family, sizes, _ := strings.Cut(base, "(")
 	_, _ = fmt.Sscanf(sizes, "%d,%d", &size, &scale) // either may be missing
 	return family, size, scale
 }
 
-// WithCollation ends the source type of a column that has one.
+// WithCollation adds the character set and collation to the source type of a text column.
 func WithCollation(source, charset, collation string) string {
 	if charset == "" || charset == "binary" {
 		return source
@@ -64,7 +65,7 @@ func WithCollation(source, charset, collation string) string {
 
 var charsetClause = regexp.MustCompile(` CHARACTER SET (\w+) COLLATE \w+$`)
 
-// charsetOf returns nil for a column that has none.
+// charsetOf returns the character set that WithCollation has put in a column's source type, or nil.
 func (s *Server) charsetOf(c change.Column) *Charset {
 	if match := charsetClause.FindStringSubmatch(c.SourceType); match != nil {
 		return s.charsets[match[1]]
@@ -72,7 +73,8 @@ func (s *Server) charsetOf(c change.Column) *Charset {
 	return nil
 }
 
-// baseType returns "" for a type that the binlog's reader does not know.
+// baseType works out a base type from a row of information_schema.COLUMNS. It returns "" for a type that cannot be
+// read from the binlog.
 func baseType(dataType, columnType, octets, precision, scale string) string {
 	if strings.HasSuffix(columnType, "*/") {
 		// MariaDB marks compressed columns and its old format of times with a comment.
@@ -100,15 +102,8 @@ func baseType(dataType, columnType, octets, precision, scale string) string {
 		return "text"
 	case "varbinary", "tinyblob", "blob", "mediumblob", "longblob":
 		return "blob"
-	case "geometry",
-		"point",
-		"linestring",
-		"polygon",
-		"multipoint",
-		"multilinestring",
-		"multipolygon",
-		"geomcollection",
-		"geometrycollection":
+	case "geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon",
+		"geomcollection", "geometrycollection":
 		return "geometry"
 	}
 	return ""

@@ -13,28 +13,33 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
-// Codec gives a column's values one text, whether they come from a query or the binlog.
+// Codec spells one column's values for the archive. Copies and the binlog reader share it, so that a value has the same
+// text whichever way it arrives.
 type Codec struct {
+	// Family is the base type without its numbers.
 	Family string
 	// Size is in bytes for binary, and in bits for bit.
 	Size    int
 	Charset *Charset
 }
 
-// NewCodec takes the character set that the values come in.
+// NewCodec returns the codec for a base type whose values arrive in charset.
 func NewCodec(base string, charset *Charset) Codec {
 	family, size, _ := Family(base)
-	return Codec{family, size, charset}
+	return Codec{Family: family, Size: size, Charset: charset}
 }
 
-// Append adds the text of a value that comes as a string.
+// Append appends the text of a value that arrives as a string.
 func (c *Codec) Append(ctx context.Context, text []byte, value string) ([]byte, error) {
 	switch c.Family {
 	case "binary", "blob", "geometry":
-		// The binlog leaves out the padding.
-		text = hex.AppendEncode(append(text, `\x`...), []byte(value))
-		return append(text, strings.Repeat("00", max(0, c.Size-len(value)))...), nil
+		text = append(text, `\x`...)
+		text = hex.AppendEncode(text, []byte(value))
+		// The binlog leaves out the zero bytes that pad a binary(n).
+		padding := max(0, c.Size-len(value))
+		return append(text, strings.Repeat("00", padding)...), nil
 	case "datetime", "time", "timestamp":
+		// A query pads the fraction to the column's precision.
 		if strings.Contains(value, ".") {
 			value = strings.TrimSuffix(strings.TrimRight(value, "0"), ".")
 		}
@@ -47,7 +52,7 @@ func (c *Codec) Append(ctx context.Context, text []byte, value string) ([]byte, 
 	return c.Charset.Append(ctx, text, value)
 }
 
-// AppendFloat adds a float or a double.
+// AppendFloat appends the shortest text that reads back as the same float or double.
 func (c *Codec) AppendFloat(text []byte, value float64) []byte {
 	if c.Family == "float" {
 		return pgtext.AppendFloat(text, float64(float32(value)), 32)
@@ -55,7 +60,8 @@ func (c *Codec) AppendFloat(text []byte, value float64) []byte {
 	return pgtext.AppendFloat(text, value, 64)
 }
 
-// expression selects a column without the server's rounding and padding.
+// expression returns the SQL that selects a column as the binlog has it: floats unrounded, numbers without ZEROFILL's
+// padding, bits as a number, and MariaDB's uuid and inet types as bytes.
 func (c *Codec) expression(name string) string {
 	name = Identifier(name)
 	switch c.Family {
@@ -69,21 +75,26 @@ func (c *Codec) expression(name string) string {
 	return name
 }
 
-var number = regexp.MustCompile(`^-?\d+(\.\d+)?$`)
+var plainNumber = regexp.MustCompile(`^-?\d+(\.\d+)?$`)
 
-// literal is the reverse of Append. The column's kind says what the text means.
+// literal is the reverse of Append: it returns the SQL constant for an archived text of some kind. A text that does not
+// fit its kind becomes a string constant, so that no text can inject SQL.
 func (c *Codec) literal(kind change.Kind, text []byte) string {
 	switch kind {
 	case change.Bytes:
-		if value, err := hex.AppendDecode(nil, bytes.TrimPrefix(text, []byte(`\x`))); err == nil {
+		digits := bytes.TrimPrefix(text, []byte(`\x`))
+		if value, err := hex.AppendDecode(nil, digits); err == nil {
 			return literal("binary", value)
 		}
 	case change.Int32, change.Int64, change.Decimal:
-		if number.Match(text) {
+		if plainNumber.Match(text) {
 			return string(text)
 		}
 	case change.Float32, change.Float64:
-		bits := map[change.Kind]int{change.Float32: 32, change.Float64: 64}[kind]
+		bits := 64
+		if kind == change.Float32 {
+			bits = 32
+		}
 		if value, ok := pgtext.ParseFloat(text, bits); ok {
 			return strconv.FormatFloat(value, 'e', -1, 64)
 		}

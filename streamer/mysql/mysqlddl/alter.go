@@ -6,56 +6,32 @@ import (
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
-// harmless clauses change neither rows nor columns.
-var harmless = []string{
+// harmlessClauses are the first words of those clauses of ALTER TABLE that change neither rows nor columns.
+var harmlessClauses = []string{
+	// A column's default, or whether a column, an index or a constraint is visible or enforced.
 	"ALTER",
-	"RENAME INDEX",
-	"RENAME KEY",
-	"DROP INDEX",
-	"DROP KEY",
-	"DROP FOREIGN",
-	"DROP CHECK",
-	"DROP CONSTRAINT",
-	"DROP PRIMARY",
-	"ADD INDEX",
-	"ADD KEY",
-	"ADD UNIQUE",
-	"ADD FULLTEXT",
-	"ADD SPATIAL",
-	"ADD CHECK",
-	"ADD PARTITION",
-	"ALGORITHM",
-	"LOCK",
-	"FORCE",
-	"ENABLE KEYS",
-	"DISABLE KEYS",
-	"WITH VALIDATION",
-	"WITHOUT VALIDATION",
-	"COMMENT",
-	"AUTO_INCREMENT",
-	"ROW_FORMAT",
-	"KEY_BLOCK_SIZE",
-	"DEFAULT",
-	"CHARACTER SET",
-	"CHARSET",
-	"COLLATE",
-	"ENGINE = InnoDB",
-	"ENGINE InnoDB",
-	"ENCRYPTION",
-	"COMPRESSION",
-	"STATS_PERSISTENT",
-	"STATS_AUTO_RECALC",
-	"STATS_SAMPLE_PAGES",
-	"PARTITION BY",
-	"REMOVE PARTITIONING",
-	"REORGANIZE",
-	"COALESCE",
-	"REBUILD",
-	"ANALYZE",
-	"OPTIMIZE",
+	// Indexes and constraints.
+	"RENAME INDEX", "RENAME KEY", "ENABLE KEYS", "DISABLE KEYS",
+	"DROP INDEX", "DROP KEY", "DROP FOREIGN", "DROP CHECK", "DROP CONSTRAINT", "DROP PRIMARY",
+	"ADD INDEX", "ADD KEY", "ADD UNIQUE", "ADD FULLTEXT", "ADD SPATIAL", "ADD CHECK",
+	// How the statement runs.
+	"ALGORITHM", "LOCK", "FORCE", "WITH VALIDATION", "WITHOUT VALIDATION",
+	// Table options.
+	"COMMENT", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "DEFAULT", "CHARACTER SET", "CHARSET", "COLLATE",
+	"ENGINE = InnoDB", "ENGINE InnoDB", "ENCRYPTION", "COMPRESSION",
+	"STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES",
+	// Partitioning that keeps every row.
+	"ADD PARTITION", "PARTITION BY", "REMOVE PARTITIONING", "REORGANIZE", "COALESCE", "REBUILD", "ANALYZE", "OPTIMIZE",
 }
 
-func alter(t tokens, schema, stale string) []Effect {
+// partitionMoves are the clauses that remove or bring in a whole partition's rows.
+var partitionMoves = []string{
+	"DROP PARTITION", "TRUNCATE PARTITION", "EXCHANGE PARTITION", "CONVERT PARTITION", "CONVERT TABLE",
+}
+
+// parseAlter reads what follows ALTER TABLE. It returns the Alter of the table, and then any rename of it and any
+// effect on another table. If stale is set, the table is stale whatever the clauses say.
+func parseAlter(t tokens, schema, stale string) []Effect {
 	ifExists := t.take("IF EXISTS")
 	e := Effect{
 		Kind:       Alter,
@@ -66,88 +42,108 @@ func alter(t tokens, schema, stale string) []Effect {
 	if t.take("WAIT") {
 		t.word()
 	}
-	if has(t, "REORGANIZE") && has(t, "VALUES IN") {
+	if t.contains("REORGANIZE") && t.contains("VALUES IN") {
 		e.Stale = "rows that fit no partition's new list may have gone"
 	}
-	var after []Effect
+
+	var further []Effect
 	for _, clause := range t.list() {
-		// Table options need no commas between them.
-		if options := clause; options.seek("ENGINE =") && !options.take("InnoDB") {
+		if setsOtherEngine(clause) {
 			e.Stale = "it has another engine"
 		}
 		switch {
-		case len(clause) == 0, clause.take(harmless...):
+		case len(clause) == 0, clause.take(harmlessClauses...):
 		case clause.take("ADD CONSTRAINT", "ADD FOREIGN", "ADD PRIMARY"):
-			if has(clause, "KEY") && !has(clause, "UNIQUE", "REFERENCES") || has(clause, "CASCADE", "SET NULL") {
+			isPrimaryKey := clause.contains("KEY") && !clause.contains("UNIQUE", "REFERENCES")
+			if isPrimaryKey || clause.contains("CASCADE", "SET NULL") {
 				e.Stale = "it has a new key"
 			}
-		case clause.take("DROP PARTITION", "TRUNCATE PARTITION", "EXCHANGE PARTITION", "CONVERT PARTITION", "CONVERT TABLE"):
+		case clause.take(partitionMoves...):
 			e.Stale = "a partition's rows have come or gone, which the log does not show"
 			if clause.seek("TABLE") {
-				after = append(
-					after,
-					Effect{Kind: Alter, Table: clause.name(schema), Alteration: capture.Alteration{Stale: e.Stale}},
-				)
+				other := Effect{Kind: Alter, Table: clause.name(schema)}
+				other.Stale = e.Stale
+				further = append(further, other)
 			}
 		case clause.take("ADD SYSTEM VERSIONING", "DROP SYSTEM VERSIONING", "ADD PERIOD FOR", "DROP PERIOD FOR"):
 			e.Stale = "its versioning has changed"
 		case clause.take("ADD COLUMN", "ADD"):
-			e.add(clause)
+			e.addColumns(clause)
 		case clause.take("DROP COLUMN", "DROP"):
 			clause.take("IF EXISTS")
 			e.Dropped = append(e.Dropped, clause.word())
 		case clause.take("RENAME COLUMN"):
-			e.rename(clause)
+			e.renameColumn(clause)
 		case clause.take("RENAME TO", "RENAME AS", "RENAME"):
-			after = append(after, Effect{Kind: Rename, Table: e.Table, To: clause.name(schema), IfExists: ifExists})
+			further = append(further, Effect{Kind: Rename, Table: e.Table, To: clause.name(schema), IfExists: ifExists})
 		case clause.take("CHANGE COLUMN", "CHANGE"):
-			e.rename(clause)
-			fallthrough
+			e.renameColumn(clause)
+			e.redefineColumn(clause)
 		case clause.take("MODIFY"):
-			e.noteComputed(clause)
-			e.Stale = "a column was redefined, which may have converted its values"
+			e.redefineColumn(clause)
 		default:
 			e.Stale = "ALTER TABLE may have changed its rows"
 		}
 	}
-	return append([]Effect{e}, after...)
+	return append([]Effect{e}, further...)
 }
 
-func (e *Effect) rename(clause tokens) {
+// setsOtherEngine searches a whole clause, because table options need no commas between them.
+func setsOtherEngine(clause tokens) bool {
+	return clause.seek("ENGINE =") && !clause.take("InnoDB")
+}
+
+func (e *Effect) renameColumn(clause tokens) {
 	clause.take("IF EXISTS")
 	from := clause.word()
 	clause.take("TO")
 	e.Renamed[strings.ToLower(from)] = clause.word()
 }
 
-func (e *Effect) add(clause tokens) {
+func (e *Effect) redefineColumn(clause tokens) {
+	e.noteComputed(clause)
+	e.Stale = "a column was redefined, which may have converted its values"
+}
+
+// addColumns reads one column's definition, or several in brackets.
+func (e *Effect) addColumns(clause tokens) {
 	clause.take("IF NOT EXISTS")
 	definitions := []tokens{clause}
 	if clause.take("(") {
 		definitions = clause.list()
 	}
+
 	for _, definition := range definitions {
 		e.noteComputed(definition)
 		name := definition.word()
-		// An old setting gives a timestamp a default unless it says NULL.
-		filled := has(definition, "NOT NULL", "AS", "AUTO_INCREMENT", "SERIAL", "KEY", "REFERENCES") ||
-			has(definition, "DEFAULT") &&
-				!has(
-					definition,
-					"DEFAULT NULL",
-				) || has(definition, "DEFAULT (") || has(definition, "TIMESTAMP") && !has(definition, "NULL")
 		e.Added = append(e.Added, name)
-		if filled {
+		if mayFillOldRows(definition) {
 			e.Stale = "column " + name + " is new, and old rows have a value for it"
 		}
 	}
 }
 
-// noteComputed takes a definition. In a CHANGE its name is the second word, and a needless name does no harm.
+// mayFillOldRows reports whether a new column may be anything but NULL in the rows that exist.
+func mayFillOldRows(definition tokens) bool {
+	if definition.contains("NOT NULL", "AS", "AUTO_INCREMENT", "SERIAL", "KEY", "REFERENCES", "DEFAULT (") {
+		return true
+	}
+	if definition.contains("DEFAULT") && !definition.contains("DEFAULT NULL") {
+		return true
+	}
+	// With explicit_defaults_for_timestamp off, a timestamp gets a default unless it is declared NULL.
+	return definition.contains("TIMESTAMP") && !definition.contains("NULL")
+}
+
+// noteComputed records the column of a definition if it is a generated one. It records the first two words, because in
+// a CHANGE the new name is the second, and a word that names no column does no harm.
 func (e *Effect) noteComputed(definition tokens) {
 	definition.take("COLUMN")
-	if has(definition, "AS (") {
-		definition.take("IF EXISTS")
-		e.Computed = append(e.Computed, definition.word(), definition.word())
+	if !definition.contains("AS (") {
+		return
 	}
+	definition.take("IF EXISTS")
+	first := definition.word()
+	second := definition.word()
+	e.Computed = append(e.Computed, first, second)
 }

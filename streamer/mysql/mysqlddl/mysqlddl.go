@@ -1,4 +1,9 @@
-// Package mysqlddl says what a statement in a binlog does to tables. What it does not know counts as having changed rows.
+// Package mysqlddl works out what a statement in a binlog does to tables and transactions. The MySQL source calls
+// Parse for each such statement, and gets a list of its main type, Effect.
+//
+// This is not a full SQL parser. The server has already run the statement, so it is valid, and the only task is to tell
+// the harmless statements from the rest. Whatever is not recognised counts as having changed rows, which costs a copy
+// but never loses a change.
 package mysqlddl
 
 import (
@@ -13,43 +18,70 @@ import (
 // Kind is what an effect does.
 type Kind int
 
-// The kinds.
+// The kinds up to SettleXA control a transaction, and those from Create on concern tables.
 const (
+	// Begin starts a transaction.
 	Begin Kind = iota + 1
+	// Commit ends a transaction.
 	Commit
-	// Rollback and RollbackTo undo rows that the log has shown.
+	// Rollback ends a transaction, and undoes rows that the binlog has already shown.
 	Rollback
+	// RollbackTo undoes the rows since a savepoint. The transaction goes on.
 	RollbackTo
-	// EndXA and SettleXA have the transaction's id as Table.Name.
+	// EndXA ends the statements of an XA transaction, whose id is in Table.Name.
 	EndXA
+	// SettleXA commits or rolls back a prepared XA transaction, whose id is in Table.Name.
 	SettleXA
-	// Create makes a table, which is empty unless it is Stale, and Touch may have made or changed one in a way that the catalog shows.
+
+	// Create makes a table, which is empty unless Stale is set.
 	Create
+	// Touch may have made or changed a table, in a way that only the source's catalog shows.
 	Touch
+	// Drop removes a table.
 	Drop
+	// DropSchema removes the database Table.Schema.
 	DropSchema
+	// Truncate empties a table.
 	Truncate
+	// Rename moves Table to the name To.
 	Rename
+	// Alter changes a table as the Alteration says.
 	Alter
 	// Write may have changed rows of any table in Table.Schema.
 	Write
 )
 
+// ConcernsTables reports whether the kind acts on tables, and not on the transaction.
+func (k Kind) ConcernsTables() bool { return k >= Create }
+
 // Effect is one thing that a statement does.
 type Effect struct {
-	Kind      Kind
-	Table, To change.Name
-	// IfExists means that a Rename is logged even if there was no Table.
+	Kind  Kind
+	Table change.Name
+	// To is the new name of a Rename.
+	To change.Name
+	// IfExists marks a Rename that the server logs even if there was no such table.
 	IfExists bool
+	// Alteration has the details of a Create or an Alter.
 	capture.Alteration
 }
 
-// Parse reads a statement that has succeeded with a default schema. A Write is reported for one watched schema only.
+// harmlessStatements are the first words of statements that change no table's rows or columns. They are tried after the
+// longer phrases that do, such as CREATE TABLE.
+var harmlessStatements = []string{
+	"IMPORT TABLE", "CREATE", "ALTER", "DROP", "RENAME USER", "GRANT", "REVOKE", "SET", "FLUSH",
+	"ANALYZE", "OPTIMIZE", "REPAIR", "SAVEPOINT", "RELEASE", "INSTALL", "UNINSTALL",
+}
+
+// Parse returns the effects of a statement that has succeeded. Unqualified names belong to schema, the session's
+// default database. An unrecognised statement is a Write if it ran in the database watched or mentions it.
 func Parse(text string, mode Mode, schema, watched string) []Effect {
 	t := tokenize(text, mode)
+	// MariaDB's prefix sets variables for one statement.
 	if t.take("SET STATEMENT") {
 		t.seek("FOR")
 	}
+
 	switch {
 	case t.take("BEGIN", "XA START", "XA BEGIN"):
 		return []Effect{{Kind: Begin}}
@@ -60,69 +92,100 @@ func Parse(text string, mode Mode, schema, watched string) []Effect {
 	case t.take("ROLLBACK"):
 		return []Effect{{Kind: Rollback}}
 	case t.take("XA END"):
-		return []Effect{{Kind: EndXA, Table: change.Name{Name: fmt.Sprint(t)}}}
+		return []Effect{{Kind: EndXA, Table: xaID(t)}}
 	case t.take("XA COMMIT", "XA ROLLBACK"):
-		return []Effect{{Kind: SettleXA, Table: change.Name{Name: fmt.Sprint(t)}}}
+		return []Effect{{Kind: SettleXA, Table: xaID(t)}}
+
 	case t.take("CREATE TABLE IF NOT EXISTS"):
 		return []Effect{{Kind: Touch, Table: t.name(schema)}}
 	case t.take("CREATE TABLE", "CREATE OR REPLACE TABLE"):
-		e := Effect{Kind: Create, Table: t.name(schema)}
-		if has(t, "SELECT", "TABLE", "VALUES ROW", "VALUES (") || has(t, "CASCADE", "SET NULL") {
-			e.Stale = "its rows may not all be in the log"
-		}
-		if t.take("(") {
-			for _, definition := range t.list() {
-				e.noteComputed(definition)
-			}
-		}
-		return []Effect{e}
+		return parseCreate(t, schema)
 	case t.take("DROP TABLE", "DROP TABLES"):
-		t.take("IF EXISTS")
-		return eachOf(t, func(item tokens) Effect { return Effect{Kind: Drop, Table: item.name(schema)} })
+		return parseDrop(t, schema)
 	case t.take("RENAME TABLE", "RENAME TABLES"):
-		ifExists := t.take("IF EXISTS")
-		return eachOf(t, func(item tokens) Effect {
-			from := item.name(schema)
-			item.seek("TO")
-			return Effect{Kind: Rename, Table: from, To: item.name(schema), IfExists: ifExists}
-		})
+		return parseRename(t, schema)
 	case t.take("DROP DATABASE", "DROP SCHEMA", "CREATE OR REPLACE DATABASE", "CREATE OR REPLACE SCHEMA"):
 		t.take("IF EXISTS")
 		return []Effect{{Kind: DropSchema, Table: change.Name{Schema: t.word()}}}
 	case t.take("TRUNCATE TABLE", "TRUNCATE"):
 		return []Effect{{Kind: Truncate, Table: t.name(schema)}}
 	case t.take("ALTER TABLE", "ALTER ONLINE TABLE"):
-		return alter(t, schema, "")
+		return parseAlter(t, schema, "")
 	case t.take("ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE"):
-		return alter(t, schema, "ALTER IGNORE may have deleted rows")
+		return parseAlter(t, schema, "ALTER IGNORE may have deleted rows")
 	case t.take("CREATE UNIQUE INDEX", "CREATE OR REPLACE UNIQUE INDEX", "DROP INDEX"):
-		// Such an index can stand in for a primary key.
+		// A unique index can stand in for a primary key.
 		t.seek("ON")
 		return []Effect{{Kind: Touch, Table: t.name(schema)}}
-	case t.take("IMPORT TABLE", "CREATE", "ALTER", "DROP", "RENAME USER", "GRANT", "REVOKE", "SET", "FLUSH", "ANALYZE", "OPTIMIZE", "REPAIR", "SAVEPOINT", "RELEASE", "INSTALL", "UNINSTALL"):
-	case len(t) > 0 && (strings.EqualFold(schema, watched) || slices.ContainsFunc(t, func(t token) bool { return strings.EqualFold(t.text, watched) })):
+
+	case len(t) == 0, t.take(harmlessStatements...):
+		return nil
+	case strings.EqualFold(schema, watched), mentions(t, watched):
 		return []Effect{{Kind: Write, Table: change.Name{Schema: watched}}}
 	}
 	return nil
 }
 
-func eachOf(t tokens, read func(tokens) Effect) (effects []Effect) {
+// xaID makes a name of the tokens that identify an XA transaction. Checkpoints store it, so its spelling, which is that
+// of a token's fields, must not change.
+func xaID(t tokens) change.Name {
+	return change.Name{Name: fmt.Sprint(t)}
+}
+
+func mentions(t tokens, name string) bool {
+	return slices.ContainsFunc(t, func(t token) bool { return strings.EqualFold(t.text, name) })
+}
+
+func parseCreate(t tokens, schema string) []Effect {
+	e := Effect{Kind: Create, Table: t.name(schema)}
+
+	startsWithRows := t.contains("SELECT", "TABLE", "VALUES ROW", "VALUES (")
+	cascades := t.contains("CASCADE", "SET NULL")
+	if startsWithRows || cascades {
+		e.Stale = "its rows may not all be in the log"
+	}
+
+	if t.take("(") {
+		for _, definition := range t.list() {
+			e.noteComputed(definition)
+		}
+	}
+	return []Effect{e}
+}
+
+func parseDrop(t tokens, schema string) []Effect {
+	t.take("IF EXISTS")
+	var effects []Effect
 	for _, item := range t.list() {
-		effects = append(effects, read(item))
+		effects = append(effects, Effect{Kind: Drop, Table: item.name(schema)})
 	}
 	return effects
 }
 
-// Cascades returns the foreign keys in a CREATE TABLE that change rows.
-func Cascades(definition, schema string) (cascades []capture.Cascade) {
-	t := tokenize(definition, 0)
+func parseRename(t tokens, schema string) []Effect {
+	ifExists := t.take("IF EXISTS")
+	var effects []Effect
+	for _, item := range t.list() {
+		from := item.name(schema)
+		item.seek("TO")
+		effects = append(effects, Effect{Kind: Rename, Table: from, To: item.name(schema), IfExists: ifExists})
+	}
+	return effects
+}
+
+// Cascades returns those foreign keys of a CREATE TABLE statement through which a change of the parent changes rows.
+func Cascades(createTable, schema string) []capture.Cascade {
+	t := tokenize(createTable, 0)
 	t.seek("(")
+
+	var cascades []capture.Cascade
 	for _, item := range t.list() {
 		if !item.seek("REFERENCES") {
 			continue
 		}
-		key := capture.Cascade{Parent: item.name(schema), OnDelete: has(item, "ON DELETE CASCADE", "ON DELETE SET")}
-		if has(item, "ON UPDATE CASCADE", "ON UPDATE SET") && item.take("(") {
+		key := capture.Cascade{Parent: item.name(schema)}
+		key.OnDelete = item.contains("ON DELETE CASCADE", "ON DELETE SET")
+		if item.contains("ON UPDATE CASCADE", "ON UPDATE SET") && item.take("(") {
 			for _, column := range item.list() {
 				key.OnUpdate = append(key.OnUpdate, column.word())
 			}

@@ -19,6 +19,7 @@ func TestParse(t *testing.T) {
 		Write:      "write",
 		RollbackTo: "rollback to",
 	}
+	dropEmptyParts := strings.NewReplacer(" . map[]", "", " . map", " map", " map[]", "", " +[]", "", " -[]", "")
 	for statement, want := range map[string]string{
 		"/* drop table x */ CREATE TABLE `a``b`.c (note text COMMENT 'select')": "create a`b.c",
 		"create table t as select 1":                                                   "create shop.t stale",
@@ -50,11 +51,7 @@ func TestParse(t *testing.T) {
 			if e.Stale != "" {
 				text += " stale"
 			}
-			got = append(
-				got,
-				strings.NewReplacer(" . map[]", "", " . map", " map", " map[]", "", " +[]", "", " -[]", "").
-					Replace(text),
-			)
+			got = append(got, dropEmptyParts.Replace(text))
 		}
 		if strings.Join(got, "; ") != want {
 			t.Errorf("%s:\n got %s\nwant %s", statement, strings.Join(got, "; "), want)

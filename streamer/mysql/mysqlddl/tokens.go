@@ -7,50 +7,53 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Mode has the bits of sql_mode.
+// Mode holds the bits of the sql_mode that a statement ran under.
 type Mode uint64
 
+// These modes change how names and strings are quoted.
 const (
 	ansiQuotes         Mode = 1 << 2
 	msSQL              Mode = 1 << 10
 	noBackslashEscapes Mode = 1 << 20
 )
 
-// token is a word, a sign, or with quoted a name or a string.
+// token is a word, a punctuation mark or, if quoted is set, the content of a quoted name or string.
 type token struct {
 	text   string
 	quoted bool
 }
 
 func isWordByte(b byte) bool {
-	return b >= 0x80 || b == '_' || b == '$' || b >= '0' && b <= '9' || b|0x20 >= 'a' && b|0x20 <= 'z'
+	isLetter := 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z'
+	isDigit := '0' <= b && b <= '9'
+	return isLetter || isDigit || b == '_' || b == '$' || b >= 0x80
 }
 
-// The server spoils the mark of a versioned comment that it has not run.
-var executable = regexp.MustCompile(`^/\*M?!\d*`)
+// executableComment matches the start of a versioned comment, such as /*!80030, whose content is part of the statement.
+// The version needs no check: the server overwrites the ! of a comment that it has not run.
+var executableComment = regexp.MustCompile(`^/\*M?!\d*`)
 
-func tokenize(text string, mode Mode) (list tokens) {
+// maxCommentStart is how many bytes executableComment needs to see.
+const maxCommentStart = 12
+
+// tokenize splits a statement into tokens, and drops its white space and comments.
+func tokenize(text string, mode Mode) tokens {
+	var list tokens
 	for text != "" {
 		switch first := text[0]; {
 		case first <= ' ':
 			text = text[1:]
-		case first == '#', strings.HasPrefix(text, "--") && (len(text) == 2 || text[2] <= ' '):
+		case startsLineComment(text):
 			_, text, _ = strings.Cut(text, "\n")
 		case strings.HasPrefix(text, "*/"):
+			// This ends an executable comment.
 			text = text[2:]
 		case strings.HasPrefix(text, "/*"):
-			if mark := executable.FindString(text[:min(len(text), 12)]); mark != "" {
-				text = text[len(mark):]
-			} else {
-				_, text, _ = strings.Cut(text[2:], "*/")
-			}
+			text = skipComment(text)
 		case first == '`', first == '"', first == '\'', first == '[' && mode&msSQL != 0:
 			var content string
-			content, text = unquote(
-				text,
-				mode&noBackslashEscapes == 0 && (first == '\'' || first == '"' && mode&ansiQuotes == 0),
-			)
-			list = append(list, token{content, true})
+			content, text = unquote(text, mode.backslashEscapes(first))
+			list = append(list, token{text: content, quoted: true})
 		default:
 			size := 1
 			for isWordByte(first) && size < len(text) && isWordByte(text[size]) {
@@ -63,6 +66,29 @@ func tokenize(text string, mode Mode) (list tokens) {
 	return list
 }
 
+func startsLineComment(text string) bool {
+	if rest, dashes := strings.CutPrefix(text, "--"); dashes {
+		return rest == "" || rest[0] <= ' '
+	}
+	return text[0] == '#'
+}
+
+// skipComment returns what follows a plain comment, or what follows the start of an executable one.
+func skipComment(text string) string {
+	if start := executableComment.FindString(text[:min(len(text), maxCommentStart)]); start != "" {
+		return text[len(start):]
+	}
+	_, rest, _ := strings.Cut(text[2:], "*/")
+	return rest
+}
+
+// backslashEscapes reports whether a backslash escapes the next byte inside such quotes. In a name it never does.
+func (m Mode) backslashEscapes(quote byte) bool {
+	isString := quote == '\'' || quote == '"' && m&ansiQuotes == 0
+	return isString && m&noBackslashEscapes == 0
+}
+
+// unquote reads the quoted name or string that text starts with.
 func unquote(text string, backslashes bool) (content, rest string) {
 	var unquoted []byte
 	end := text[0]
@@ -70,7 +96,10 @@ func unquote(text string, backslashes bool) (content, rest string) {
 		end = ']'
 	}
 	for i := 1; i < len(text); i++ {
-		if i+1 < len(text) && (backslashes && text[i] == '\\' || text[i] == end && text[i+1] == end) {
+		hasNext := i+1 < len(text)
+		isEscape := hasNext && backslashes && text[i] == '\\'
+		isDoubledQuote := hasNext && text[i] == end && text[i+1] == end
+		if isEscape || isDoubledQuote {
 			i++
 		} else if text[i] == end {
 			return string(unquoted), text[i+1:]
@@ -80,21 +109,14 @@ func unquote(text string, backslashes bool) (content, rest string) {
 	return string(unquoted), ""
 }
 
-// tokens are what is left to read.
+// tokens is the unread rest of a statement. Methods with a pointer receiver consume what they read, so a copy looks
+// ahead. A phrase is a run of keywords with spaces between them, and matches unquoted tokens in any letter case.
 type tokens []token
 
-// take reads the first of the phrases that comes next.
+// take consumes the first of the phrases that comes next, and reports whether any did.
 func (t *tokens) take(phrases ...string) bool {
 	for _, phrase := range phrases {
-		rest := *t
-		matches := true
-		for word := range strings.FieldsSeq(phrase) {
-			if matches = len(rest) > 0 && !rest[0].quoted && strings.EqualFold(rest[0].text, word); !matches {
-				break
-			}
-			rest = rest[1:]
-		}
-		if matches {
+		if rest, found := t.cutPhrase(phrase); found {
 			*t = rest
 			return true
 		}
@@ -102,7 +124,18 @@ func (t *tokens) take(phrases ...string) bool {
 	return false
 }
 
-// seek reads up to and including the first place where one of the phrases stands, or else everything.
+func (t tokens) cutPhrase(phrase string) (rest tokens, found bool) {
+	for word := range strings.FieldsSeq(phrase) {
+		if len(t) == 0 || t[0].quoted || !strings.EqualFold(t[0].text, word) {
+			return nil, false
+		}
+		t = t[1:]
+	}
+	return t, true
+}
+
+// seek consumes up to and including the first occurrence of any of the phrases. If there is none, it consumes
+// everything and returns false.
 func (t *tokens) seek(phrases ...string) bool {
 	for ; len(*t) > 0; *t = (*t)[1:] {
 		if t.take(phrases...) {
@@ -112,8 +145,10 @@ func (t *tokens) seek(phrases ...string) bool {
 	return false
 }
 
-func has(t tokens, phrases ...string) bool { return t.seek(phrases...) }
+// contains reports whether any of the phrases occurs.
+func (t tokens) contains(phrases ...string) bool { return t.seek(phrases...) }
 
+// word consumes one token and returns its text, or "" at the end.
 func (t *tokens) word() (text string) {
 	if len(*t) > 0 {
 		text = (*t)[0].text
@@ -122,6 +157,7 @@ func (t *tokens) word() (text string) {
 	return text
 }
 
+// name consumes a table's name, which belongs to schema unless it is qualified.
 func (t *tokens) name(schema string) change.Name {
 	t.take(".")
 	name := change.Name{Schema: schema, Name: t.word()}
@@ -132,7 +168,7 @@ func (t *tokens) name(schema string) change.Name {
 	return name
 }
 
-// list reads items with commas between them, up to and including a bracket that it has not opened.
+// list consumes comma-separated items, up to the end or to a closing bracket that it has not opened.
 func (t *tokens) list() (items []tokens) {
 	all := *t
 	start := 0
