@@ -1,123 +1,159 @@
 package kafka
 
+// One change can reach a topic under several offsets, and there are three ways to tell:
+//
+//   - Each replica of a Cassandra row sends each mutation. The recent mutations' fingerprints are kept in memory.
+//   - A connector that restarts sends some events again. If they say where they are in its log, those that are not
+//     beyond their table's high-water mark are duplicates.
+//   - Within one SQL Server transaction that position can fall, so the fingerprints of the last one's events are kept.
+//
+// Fingerprints are not stored. The checkpoint has a replayWindow instead, from which they are read again on a restart.
+
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/streamer/kafka/envelope"
 )
 
 const (
-	// generation is how many mutations are remembered at least. One that comes again later is archived twice, and changes no row.
-	generation = 200_000
-	maxNodes   = 1000
-	// maxCommitted is how many events of one transaction a partition remembers.
-	maxCommitted = 1_000_000
+	// generationSize is how many mutations are remembered at least. One that comes again later is archived twice, which
+	// changes no row.
+	generationSize = 200_000
+	// maxCommitEvents is how many events of one transaction a partition remembers.
+	maxCommitEvents = 1_000_000
 )
 
+// fingerprint is a hash of what makes an event the same as another.
 type fingerprint [16]byte
+
+type fingerprintSet map[fingerprint]struct{}
 
 func fingerprintOf(identity []byte) fingerprint {
 	hash := sha256.Sum256(identity)
 	return fingerprint(hash[:16])
 }
 
-// window has the last mutations. After a restart it is filled again from the topics.
-type window struct{ older, newer map[fingerprint]struct{} }
-
-// repeats remembers a mutation, and reports whether another replica has sent it.
-func (w *window) repeats(e *envelope.Event) bool {
-	identity := change.AppendRow(
-		change.AppendRow(fmt.Appendf(nil, "%q %c %d", e.Table, e.Op, e.Time), e.Before),
-		e.After,
-	)
+// mutationFingerprint covers what a mutation writes and when, and not which node has sent it.
+func mutationFingerprint(e *envelope.Event) fingerprint {
+	identity := fmt.Appendf(nil, "%q %c %d", e.Table, e.Op, e.Time)
+	identity = change.AppendRow(identity, e.Before)
+	identity = change.AppendRow(identity, e.After)
 	for _, column := range e.Columns {
-		identity = append(append(identity, column.Name...), 0)
+		identity = append(identity, column.Name...)
+		identity = append(identity, 0)
 	}
 	for _, pair := range e.Source {
 		if pair.Key == change.BoundsKey {
 			identity = append(identity, pair.Value...)
 		}
 	}
-	id := fingerprintOf(identity)
-	_, old := w.older[id]
-	_, recent := w.newer[id]
-	if w.newer == nil {
-		w.newer = map[fingerprint]struct{}{}
-	}
-	w.newer[id] = struct{}{}
-	return old || recent
+	return fingerprintOf(identity)
 }
 
-// isDuplicate reports whether the archive has an event under an earlier offset.
+// recentMutations has the last mutations in two generations. When the newer is full, the older is forgotten.
+type recentMutations struct{ older, newer fingerprintSet }
+
+// add remembers a mutation, and reports whether it was known.
+func (r *recentMutations) add(e *envelope.Event) (known bool) {
+	id := mutationFingerprint(e)
+	_, inOlder := r.older[id]
+	_, inNewer := r.newer[id]
+	if r.newer == nil {
+		r.newer = fingerprintSet{}
+	}
+	r.newer[id] = struct{}{}
+	return inOlder || inNewer
+}
+
+// isDuplicate remembers an event, and reports whether the archive has it under another offset.
 func (f *follower) isDuplicate(p *partition, offset int64, e *envelope.Event) bool {
-	if e.Cells {
-		if len(f.mutations.newer) >= generation {
-			f.mutations = window{older: f.mutations.newer}
-			for _, other := range f.place.Partitions {
-				if other.Window != nil {
-					other.Window = &[2]int64{other.Window[1], other.Next}
-				}
-			}
-		}
-		p.Window = cmp.Or(p.Window, &[2]int64{offset, offset})
-		// A snapshot has the old write times, and may be all that a table has.
-		return f.mutations.repeats(e) && !e.Snapshot
+	switch {
+	case e.IsMutation:
+		return f.isDuplicateMutation(p, offset, e)
+	case e.Position != "":
+		return f.isDuplicatePosition(p, offset, e)
 	}
-	if e.Position == "" {
-		return false
-	}
-	table := e.Database + "." + e.Table.String()
-	last := p.Marks[table]
-	// A newer change at an old position comes from a database that was restored.
-	if e.Position <= last.Position && e.Time <= last.Time {
-		if e.Commit == "" || e.Commit != p.commit {
-			return true
-		}
-		known := p.remember(e)
-		if !known && len(p.committed) >= maxCommitted {
-			f.session.Doubt(f.nameOf(e), "a transaction is too large to tell its changes from their duplicates")
-		}
-		return known
-	}
-	if e.Commit != "" {
-		if e.Commit != p.commit {
-			p.commit = ""
-			p.Window = &[2]int64{offset, offset}
-		}
-		p.remember(e)
-	}
-	if p.Marks == nil {
-		p.Marks = map[string]mark{}
-	}
-	p.Marks[table] = mark{e.Position, max(e.Time, last.Time)}
 	return false
 }
 
-// remember notes an event of the partition's last transaction, or begins one if there is none. It reports whether the event was known.
-func (p *partition) remember(e *envelope.Event) (known bool) {
-	if p.commit == "" {
-		p.commit = e.Commit
-		p.committed = map[fingerprint]struct{}{}
+func (f *follower) isDuplicateMutation(p *partition, offset int64, e *envelope.Event) bool {
+	if len(f.mutations.newer) >= generationSize {
+		f.startGeneration()
 	}
-	id := fingerprintOf(fmt.Appendf(nil, "%q %s", e.Table, e.Position))
-	_, known = p.committed[id]
-	if e.Commit == p.commit && len(p.committed) < maxCommitted {
-		p.committed[id] = struct{}{}
+	if p.Window == nil {
+		p.Window = newReplayWindow(offset, offset)
+	}
+	known := f.mutations.add(e)
+	// A snapshot repeats old write times, and may be all that a table has after it was started again.
+	return known && !e.Snapshot
+}
+
+func (f *follower) startGeneration() {
+	f.mutations = recentMutations{older: f.mutations.newer}
+	for _, p := range f.position.Partitions {
+		if p.Window != nil {
+			p.Window = newReplayWindow(p.Window.newer(), p.Next)
+		}
+	}
+}
+
+func (f *follower) isDuplicatePosition(p *partition, offset int64, e *envelope.Event) bool {
+	table := e.Database + "." + e.Table.String()
+	mark := p.Marks[table]
+	// A later time at an old position is a new change too: it comes from a database that was restored.
+	if e.Position > mark.Position || e.Time > mark.Time {
+		p.raiseMark(table, offset, e)
+		return false
+	}
+
+	inLastCommit := e.Commit != "" && e.Commit == p.commit
+	if !inLastCommit {
+		return true
+	}
+	known := p.addCommitEvent(e)
+	if !known && len(p.commitEvents) >= maxCommitEvents {
+		f.session.Doubt(f.nameOf(e), "a transaction is too large to tell its changes from their duplicates")
 	}
 	return known
 }
 
-func (f *follower) hear(node string, sent time.Time, written int64) {
-	if _, known := f.place.Nodes[node]; (known || len(f.place.Nodes) < maxNodes) &&
-		!sent.Before(f.place.Nodes[node].Heard) {
-		f.place.Nodes[node] = vitals.Node{
-			Heard:      sent.UTC(),
-			LagSeconds: max(0, sent.Sub(time.UnixMicro(written)).Seconds()),
+// raiseMark records an event that is beyond its table's high-water mark.
+func (p *partition) raiseMark(table string, offset int64, e *envelope.Event) {
+	if e.Commit != "" {
+		if e.Commit != p.commit {
+			p.commit = ""
+			p.Window = newReplayWindow(offset, offset)
 		}
+		p.addCommitEvent(e)
+	}
+	if p.Marks == nil {
+		p.Marks = map[string]highWaterMark{}
+	}
+	p.Marks[table] = highWaterMark{Position: e.Position, Time: max(e.Time, p.Marks[table].Time)}
+}
+
+// addCommitEvent remembers an event of the partition's last transaction, and reports whether it was known. If there is
+// no last transaction, the event begins it.
+func (p *partition) addCommitEvent(e *envelope.Event) (known bool) {
+	if p.commit == "" {
+		p.commit = e.Commit
+		p.commitEvents = fingerprintSet{}
+	}
+	id := fingerprintOf(fmt.Appendf(nil, "%q %s", e.Table, e.Position))
+	_, known = p.commitEvents[id]
+	if e.Commit == p.commit && len(p.commitEvents) < maxCommitEvents {
+		p.commitEvents[id] = struct{}{}
+	}
+	return known
+}
+
+// replay remembers an event that is archived already, and is being read again from the partition's replayWindow.
+func (f *follower) replay(p *partition, e *envelope.Event) {
+	if e.IsMutation {
+		f.mutations.add(e)
+	} else if e.Commit != "" {
+		p.addCommitEvent(e)
 	}
 }

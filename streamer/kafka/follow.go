@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,193 +17,223 @@ import (
 	"github.com/waltrail/waltrail/streamer/kafka/envelope"
 )
 
-// surveyInterval is how soon a new topic is noticed.
-const surveyInterval = 5 * time.Second
+// discoveryInterval is how soon a new topic or partition is noticed.
+const discoveryInterval = 5 * time.Second
 
-// follower turns each record into a transaction.
+// follower turns each record into an action, and pushes that to the session. Two goroutines share it: the reader
+// fetches and decodes records, and the session's loop runs the actions. Each has its own fields.
 type follower struct {
 	*Source
 	client  *kgo.Client
 	session *capture.Session
 
-	// These belong to the reader. Unread has, for a run that must end, the offset that each partition has yet to reach.
-	decoder envelope.Decoder
-	known   map[partitionName]string
-	unread  map[partitionName]int64
+	// The reader's fields.
 
-	// The rest belongs to the session's loop.
-	place     place
-	mutations window
-	// layouts has the last columns and key that each table is known to have.
-	layouts       map[*capture.Table]*fit
+	decoder envelope.Decoder
+	// topicIDs has an entry for each partition that is being consumed.
+	topicIDs map[partitionName]string
+	// backlog has the offset that each partition must reach to have caught up with the session's start.
+	backlog map[partitionName]int64
+
+	// The session loop's fields.
+
+	position  position
+	mutations recentMutations
+	// columnMaps has the one for each table's last event.
+	columnMaps map[*capture.Table]*columnMap
+	// before and after are reused for each change.
 	before, after change.Row
 }
 
+// resume returns a follower that consumes each partition from a stored position.
 func (s *Source) resume(
-	ctx context.Context,
-	client *kgo.Client,
-	session *capture.Session,
-	stored json.RawMessage,
+	ctx context.Context, client *kgo.Client, session *capture.Session, stored json.RawMessage,
 ) (*follower, error) {
 	f := &follower{
-		Source:  s,
-		client:  client,
-		session: session,
-		known:   map[partitionName]string{},
-		unread:  map[partitionName]int64{},
-		layouts: map[*capture.Table]*fit{},
+		Source:     s,
+		client:     client,
+		session:    session,
+		topicIDs:   map[partitionName]string{},
+		backlog:    map[partitionName]int64{},
+		columnMaps: map[*capture.Table]*columnMap{},
 	}
-	f.place.Partitions = map[string]*partition{}
-	f.place.Nodes = map[string]vitals.Node{}
 	if s.registry != nil {
-		f.decoder.Registry = s.schema
+		f.decoder.Registry = s.avroSchema
 	}
-	if err := json.Unmarshal(stored, &f.place); err != nil {
+	f.position.Partitions = map[string]*partition{}
+	f.position.Nodes = map[string]vitals.Node{}
+	if err := json.Unmarshal(stored, &f.position); err != nil {
 		return nil, problem.New("run `waltrail verify`", fmt.Errorf("read the checkpoint: %w", err))
 	}
-	extents, err := s.survey(ctx, client)
-	if err == nil && len(extents)+len(f.place.Partitions) == 0 {
-		err = s.errNoTopics()
-		if !session.Once {
-			s.options.Logger.Warn("waiting for topics", "reason", err)
-			err = nil
-		}
-	}
-	if err == nil {
-		err = f.admit(extents)
-	}
+
+	partitions, err := s.listPartitions(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range extents {
-		p := f.place.Partitions[e.name.String()]
-		f.consume(e, p.offsetOf(e))
-		if p.Next < e.stable {
-			f.unread[e.name] = e.stable
+	if len(partitions) == 0 && len(f.position.Partitions) == 0 {
+		if session.Once {
+			return nil, s.errNoTopics()
+		}
+		s.options.Logger.Warn("waiting for topics", "reason", s.errNoTopics())
+	}
+	if err := f.track(partitions); err != nil {
+		return nil, err
+	}
+
+	for _, b := range partitions {
+		p := f.position.partition(b.name)
+		f.consume(b, p.resumeOffset(b.start))
+		if p.Next < b.stable {
+			f.backlog[b.name] = b.stable
 		}
 	}
-	session.Vitals.Consumed(f.place.Topics)
+	session.Vitals.Consumed(f.position.Topics)
 	return f, nil
 }
 
-func (f *follower) consume(e extent, from kgo.Offset) {
-	f.known[e.name] = e.topicID
-	f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{e.name.topic: {e.name.number: from}})
+func (f *follower) consume(b brokerPartition, from kgo.Offset) {
+	f.topicIDs[b.name] = b.topicID
+	f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{b.name.topic: {b.name.number: from}})
 }
 
+// Place returns the position to store in a checkpoint, and publishes its figures.
 func (f *follower) Place() json.RawMessage {
-	f.session.Vitals.Consumed(f.place.Topics)
-	encoded, _ := json.Marshal(f.place) // it holds nothing that JSON cannot
+	f.session.Vitals.Consumed(f.position.Topics)
+	encoded, _ := json.Marshal(f.position) // it holds nothing that JSON cannot
 	return encoded
 }
 
-func (f *follower) Follow(ctx context.Context) (err error) {
-	for surveyed := time.Now(); err == nil && (!f.session.Once || len(f.unread) > 0); {
-		waiting, cancel := context.WithDeadline(ctx, surveyed.Add(surveyInterval))
-		fetches := f.client.PollFetches(waiting)
-		cancel()
-		for record := range fetches.RecordsAll() {
-			if err = f.push(ctx, record); err != nil {
+// Follow reads records until ctx ends or a request fails. In a session that runs once, it stops when it has caught up.
+func (f *follower) Follow(ctx context.Context) error {
+	lastDiscovery := time.Now()
+	for !f.session.Once || len(f.backlog) > 0 {
+		if err := f.poll(ctx, lastDiscovery.Add(discoveryInterval)); err != nil {
+			return err
+		}
+		if time.Since(lastDiscovery) >= discoveryInterval {
+			if err := f.discover(ctx); err != nil {
 				return err
 			}
-		}
-		for _, failure := range fetches.Errors() {
-			err = cmp.Or(err, f.judge(ctx, failure))
-		}
-		if err = cmp.Or(ctx.Err(), err); err == nil && time.Since(surveyed) >= surveyInterval {
-			err = f.discover(ctx)
-			surveyed = time.Now()
+			lastDiscovery = time.Now()
 		}
 	}
-	return err
+	return nil
 }
 
-func (f *follower) judge(ctx context.Context, failure kgo.FetchError) error {
-	if errors.Is(failure.Err, context.DeadlineExceeded) {
-		return nil
-	}
-	name := partitionName{failure.Topic, failure.Partition}
-	if loss, found := errors.AsType[*kgo.ErrDataLoss](failure.Err); found {
-		_ = f.session.Push(ctx, 0, func() error { return f.cutShort(name, loss.ResetTo) })
-	}
-	return unanswered("read "+name.String(), failure.Err)
-}
-
-// cutShort records that a partition's records from an offset on are not those that were read.
-func (f *follower) cutShort(name partitionName, offset int64) error {
-	p := f.place.Partitions[name.String()]
-	p.Next = offset
-	p.Epoch = -1
-	p.Window = nil
-	p.commit = ""
-	return f.session.Gap(fmt.Sprintf("partition %s has been cut short", name), f.session.LSN(), time.Now())
-}
-
-func (f *follower) discover(ctx context.Context) error {
-	extents, err := f.survey(ctx, f.client)
-	if err != nil {
-		return err
-	}
-	var added []extent
-	for _, e := range extents {
-		if id, known := f.known[e.name]; !known {
-			added = append(added, e)
-		} else if id != e.topicID {
-			return problem.Temporary(
-				"it is read from its beginning, after a gap",
-				fmt.Errorf("topic %s has been replaced", e.name.topic),
-			)
-		}
-	}
-	for _, e := range added {
-		f.consume(e, kgo.NoResetOffset().At(e.start))
-	}
-	return f.session.Push(ctx, 0, func() error {
-		for _, e := range extents {
-			if p := f.place.Partitions[e.name.String()]; p != nil {
-				p.siblings = e.siblings
-			}
-		}
-		return f.admit(added)
-	})
-}
-
-func (f *follower) push(ctx context.Context, record *kgo.Record) error {
-	var e envelope.Event
-	var unreadable envelope.Unreadable
-	if !record.Attrs.IsControl() {
-		var err error
-		if e, err = f.read(ctx, record); err != nil && !errors.As(err, &unreadable) {
+// poll pushes the records of one round of fetches, for which it waits until a deadline at most.
+func (f *follower) poll(ctx context.Context, deadline time.Time) error {
+	waiting, cancel := context.WithDeadline(ctx, deadline)
+	fetches := f.client.PollFetches(waiting)
+	cancel()
+	for record := range fetches.RecordsAll() {
+		if err := f.pushRecord(ctx, record); err != nil {
 			return err
 		}
 	}
-	name := partitionName{record.Topic, record.Partition}
-	if record.Offset+1 >= f.unread[name] {
-		delete(f.unread, name)
+
+	// Every failure is handled, since each may have a gap to record.
+	var firstErr error
+	for _, failure := range fetches.Errors() {
+		err := f.handleFetchError(ctx, failure)
+		if firstErr == nil {
+			firstErr = err
+		}
 	}
-	return f.session.Push(ctx, 512+3*(len(record.Key)+len(record.Value)), func() error {
-		p := f.place.Partitions[name.String()]
-		// The client checks only the offset that it starts at, which is earlier if there is a window to read again.
-		if record.Offset < p.Next && p.Epoch >= 0 && record.LeaderEpoch > p.Epoch {
-			if err := f.cutShort(name, record.Offset); err != nil {
-				return err
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return firstErr
+}
+
+// handleFetchError ignores the poll's own deadline. Any other failure ends the session, which then starts again.
+func (f *follower) handleFetchError(ctx context.Context, failure kgo.FetchError) error {
+	if errors.Is(failure.Err, context.DeadlineExceeded) {
+		return nil
+	}
+	name := partitionName{topic: failure.Topic, number: failure.Partition}
+	if loss, found := errors.AsType[*kgo.ErrDataLoss](failure.Err); found {
+		_ = f.session.Push(ctx, 0, func() error { return f.rewind(name, loss.ResetTo) })
+	}
+	return brokerError("read "+name.String(), failure.Err)
+}
+
+// discover starts to consume any partition that is new.
+func (f *follower) discover(ctx context.Context) error {
+	partitions, err := f.listPartitions(ctx, f.client)
+	if err != nil {
+		return err
+	}
+	var added []brokerPartition
+	for _, b := range partitions {
+		id, known := f.topicIDs[b.name]
+		if !known {
+			added = append(added, b)
+		} else if id != b.topicID {
+			cause := fmt.Errorf("topic %s has been replaced", b.name.topic)
+			return problem.Temporary("it is read from its beginning, after a gap", cause)
+		}
+	}
+
+	for _, b := range added {
+		f.consume(b, kgo.NoResetOffset().At(b.start))
+	}
+	return f.session.Push(ctx, 0, func() error {
+		for _, b := range partitions {
+			if p := f.position.partition(b.name); p != nil {
+				p.topicPartitions = b.topicPartitions
 			}
 		}
-		return f.take(ctx, p, record, &e, unreadable)
+		return f.track(added)
 	})
 }
 
-func (f *follower) read(ctx context.Context, record *kgo.Record) (envelope.Event, error) {
-	value, err := f.decoder.Decode(ctx, record.Value)
+func (f *follower) pushRecord(ctx context.Context, raw *kgo.Record) error {
+	r := &record{Record: raw}
+	if !raw.Attrs.IsControl() {
+		var err error
+		r.event, err = f.decode(ctx, raw)
+		if reason, found := errors.AsType[envelope.Unreadable](err); found {
+			r.unreadable = reason
+		} else if err != nil {
+			return err
+		}
+	}
+
+	name := partitionName{topic: raw.Topic, number: raw.Partition}
+	if raw.Offset+1 >= f.backlog[name] {
+		delete(f.backlog, name)
+	}
+
+	// A decoded record takes several times the memory of its bytes.
+	size := 512 + 3*(len(raw.Key)+len(raw.Value))
+	return f.session.Push(ctx, size, func() error {
+		p := f.position.partition(name)
+		// The client checks for a diverged log only at the offset where it starts. If that is the replay window's
+		// start, then a newer leader's record inside the window shows one too.
+		diverged := raw.Offset < p.Next && p.Epoch >= 0 && raw.LeaderEpoch > p.Epoch
+		if diverged {
+			if err := f.rewind(name, raw.Offset); err != nil {
+				return err
+			}
+		}
+		return f.applyRecord(ctx, p, r)
+	})
+}
+
+// decode reads a record's event. Even with an error, the event may name the record's table.
+func (f *follower) decode(ctx context.Context, raw *kgo.Record) (envelope.Event, error) {
+	value, err := f.decoder.Decode(ctx, raw.Value)
 	if err != nil {
 		return envelope.Event{}, err
 	}
-	key, keyErr := f.decoder.Decode(ctx, record.Key)
+	key, keyErr := f.decoder.Decode(ctx, raw.Key)
 	e, err := envelope.Read(key, value)
-	if e.Op.IsRow() {
-		err = cmp.Or(keyErr, err)
+	// Only a row needs its key. That of a heartbeat or a message may be anything.
+	if e.Op.IsRow() && keyErr != nil {
+		err = keyErr
 	}
-	for _, header := range record.Headers {
+
+	for _, header := range raw.Headers {
 		if strings.EqualFold(header.Key, "node") {
 			e.Node = strings.ToValidUTF8(string(header.Value), "?")
 		}

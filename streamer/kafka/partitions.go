@@ -14,151 +14,152 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
-// partitionName is topic/number in a checkpoint.
 type partitionName struct {
 	topic  string
 	number int32
 }
 
+// String returns topic/number, which is the partition's key in a checkpoint.
 func (n partitionName) String() string { return n.topic + "/" + strconv.Itoa(int(n.number)) }
 
-// extent is a partition as its broker has it. The records before stable are in no open transaction.
-type extent struct {
-	name               partitionName
-	topicID            string
-	siblings           int
+// brokerPartition is a partition as its broker has it now.
+type brokerPartition struct {
+	name    partitionName
+	topicID string
+	// topicPartitions is how many partitions the topic has.
+	topicPartitions int
+	// start is the first offset that is kept, and end the next to be written. No record before stable is in an open
+	// transaction.
 	start, stable, end int64
 }
 
-func (s *Source) survey(ctx context.Context, client *kgo.Client) (extents []extent, err error) {
+// listPartitions returns the partitions of the topics under the prefix, in order.
+func (s *Source) listPartitions(ctx context.Context, client *kgo.Client) ([]brokerPartition, error) {
 	admin := kadm.NewClient(client)
 	topics, err := admin.ListTopics(ctx)
-	maps.DeleteFunc(
-		topics,
-		func(name string, _ kadm.TopicDetail) bool { return !strings.HasPrefix(name+".", s.prefix+".") },
-	)
-	if err = cmp.Or(err, topics.Error()); err != nil {
-		return nil, unanswered("list the topics", err)
-	} else if len(topics) == 0 {
+	if err != nil {
+		return nil, brokerError("list the topics", err)
+	}
+	maps.DeleteFunc(topics, func(name string, _ kadm.TopicDetail) bool { return !s.readsTopic(name) })
+	if err := topics.Error(); err != nil {
+		return nil, brokerError("list the topics", err)
+	}
+	if len(topics) == 0 {
 		return nil, nil
 	}
-	var offsets [3]kadm.ListedOffsets
-	for i, list := range []func(context.Context, ...string) (kadm.ListedOffsets, error){admin.ListStartOffsets, admin.ListCommittedOffsets, admin.ListEndOffsets} {
-		if offsets[i], err = list(ctx, topics.Names()...); err != nil || offsets[i].Error() != nil {
-			return nil, unanswered("list the offsets", cmp.Or(err, offsets[i].Error()))
-		}
+
+	starts, err := checkOffsets(admin.ListStartOffsets(ctx, topics.Names()...))
+	if err != nil {
+		return nil, err
 	}
+	stables, err := checkOffsets(admin.ListCommittedOffsets(ctx, topics.Names()...))
+	if err != nil {
+		return nil, err
+	}
+	ends, err := checkOffsets(admin.ListEndOffsets(ctx, topics.Names()...))
+	if err != nil {
+		return nil, err
+	}
+
+	var partitions []brokerPartition
 	for _, topic := range topics.Sorted() {
 		for _, number := range slices.Sorted(maps.Keys(topic.Partitions)) {
-			at := func(i int) int64 { return offsets[i][topic.Topic][number].Offset }
-			extents = append(
-				extents,
-				extent{
-					partitionName{topic.Topic, number},
-					topic.ID.String(),
-					len(topic.Partitions),
-					at(0),
-					at(1),
-					at(2),
-				},
-			)
+			partitions = append(partitions, brokerPartition{
+				name:            partitionName{topic: topic.Topic, number: number},
+				topicID:         topic.ID.String(),
+				topicPartitions: len(topic.Partitions),
+				start:           starts[topic.Topic][number].Offset,
+				stable:          stables[topic.Topic][number].Offset,
+				end:             ends[topic.Topic][number].Offset,
+			})
 		}
 	}
-	return extents, nil
+	return partitions, nil
 }
 
-// place is how far the topics have been read.
-type place struct {
-	Partitions map[string]*partition `json:"partitions,omitempty"`
-	vitals.Topics
+// readsTopic reports whether a topic's name is the prefix, or starts with the prefix and a dot.
+func (s *Source) readsTopic(name string) bool {
+	return name == s.prefix || strings.HasPrefix(name, s.prefix+".")
 }
 
-type partition struct {
-	TopicID string `json:"topic_id,omitempty"`
-	// Next is the offset to read, and Epoch the leader's at the one before.
-	Next  int64 `json:"next"`
-	Epoch int32 `json:"epoch"`
-	// Table is that of its last change. Deleted means that the last record was a delete, so that a tombstone adds nothing.
-	Table   change.Name `json:"table,omitzero"`
-	Deleted bool        `json:"deleted,omitempty"`
-	// Others has the other tables that it has had changes of.
-	Others []change.Name `json:"others,omitempty"`
-	// Marks has each table's furthest position in the connector's log.
-	Marks map[string]mark `json:"marks,omitempty"`
-	// Window has the offsets at which the two generations of remembered mutations begin, or twice that at which the last commit does.
-	Window *[2]int64 `json:"window,omitempty"`
-
-	siblings int
-	// committed has the events of that commit. After a restart it is filled again from the topic.
-	commit    string
-	committed map[fingerprint]struct{}
+// checkOffsets returns an error if a request for offsets has failed, as a whole or for any partition.
+func checkOffsets(offsets kadm.ListedOffsets, err error) (kadm.ListedOffsets, error) {
+	if err != nil {
+		return nil, brokerError("list the offsets", err)
+	}
+	if err := offsets.Error(); err != nil {
+		return nil, brokerError("list the offsets", err)
+	}
+	return offsets, nil
 }
 
-type mark struct {
-	Position string `json:"position"`
-	Time     int64  `json:"time"`
+// lossIn says why the broker's partition does not continue p, or returns "" if it does.
+func (p *partition) lossIn(b brokerPartition) string {
+	switch {
+	case p.TopicID != b.topicID, p.Next > b.end:
+		return b.name.String() + " has been replaced or cut short"
+	case p.Next < b.start:
+		return fmt.Sprintf("%s has lost the offsets from %d to %d", b.name, p.Next, b.start-1)
+	}
+	return ""
 }
 
-// admit starts each partition that is new, and records a gap if one has lost records that were not read.
-func (f *follower) admit(extents []extent) error {
-	var lost []string
-	added := map[string]extent{}
-	for _, e := range extents {
-		p := f.place.Partitions[e.name.String()]
+// track brings the position in line with the brokers' partitions. A new one is read from its start. So is one that has
+// lost unread records, after a gap.
+func (f *follower) track(partitions []brokerPartition) error {
+	var losses []string
+	grownTopics := map[string]int{}
+	for _, b := range partitions {
+		p := f.position.partition(b.name)
 		if p == nil {
-			added[e.name.topic] = e
-		} else if p.TopicID != e.topicID || p.Next > e.end {
-			lost = append(lost, e.name.String()+" has been replaced or cut short")
-			p = nil
-		} else if p.Next < e.start {
-			lost = append(lost, fmt.Sprintf("%s has lost the offsets from %d to %d", e.name, p.Next, e.start-1))
+			grownTopics[b.name.topic] = b.topicPartitions
+		} else if loss := p.lossIn(b); loss != "" {
+			losses = append(losses, loss)
 			p = nil
 		}
-		p = cmp.Or(p, &partition{TopicID: e.topicID, Next: e.start, Epoch: -1})
-		p.siblings, f.place.Partitions[e.name.String()] = e.siblings, p
+		p = cmp.Or(p, &partition{TopicID: b.topicID, Next: b.start, Epoch: noEpoch})
+		p.topicPartitions = b.topicPartitions
+		f.position.Partitions[b.name.String()] = p
 	}
-	for _, topic := range slices.Sorted(maps.Keys(added)) {
-		f.doubtOrder(topic, added[topic].siblings)
+
+	for _, topic := range slices.Sorted(maps.Keys(grownTopics)) {
+		f.markRepartitioned(topic, grownTopics[topic])
 	}
-	if len(lost) == 0 {
+	if len(losses) == 0 {
 		return nil
 	}
-	return f.session.Gap(fmt.Sprintf("partition %s (%d in all)", lost[0], len(lost)), f.session.LSN(), time.Now())
+	reason := fmt.Sprintf("partition %s (%d in all)", losses[0], len(losses))
+	return f.session.Gap(reason, f.session.LSN(), time.Now())
 }
 
-// doubtOrder is for a topic with new partitions. Keys then move, and nothing orders a key's records across two of them.
-// Cells go by their write times, in any order.
-func (f *follower) doubtOrder(topic string, partitions int) {
+// markRepartitioned makes stale the tables of a topic that has gained partitions. Keys then move between partitions,
+// and nothing orders a key's records across two of them. Cassandra's tables are spared, since write times order those.
+func (f *follower) markRepartitioned(topic string, partitions int) {
 	s := f.session
 	for number := range int32(partitions) {
-		p := f.place.Partitions[partitionName{topic, number}.String()]
+		p := f.position.partition(partitionName{topic: topic, number: number})
 		for _, name := range append([]change.Name{p.Table}, p.Others...) {
-			if t := s.Table(name); t != nil && !t.Layout.Cells && !t.Stale {
-				s.Begin(capture.Transaction{LSN: s.LSN(), Time: s.Time()})
-				s.Doubt(name, "its topic has gained partitions, so a key's records may be read out of order")
-				s.Commit()
+			t := s.Table(name)
+			if t == nil || t.Layout.Cells || t.Stale {
+				continue
 			}
+			s.Begin(capture.Transaction{LSN: s.LSN(), Time: s.Time()})
+			s.Doubt(name, "its topic has gained partitions, so a key's records may be read out of order")
+			s.Commit()
 		}
 	}
 }
 
-// carries notes the table of its latest change.
-func (p *partition) carries(name change.Name) {
-	if p.Table != name && p.Table.Name != "" && !slices.Contains(p.Others, p.Table) {
-		p.Others = append(p.Others, p.Table)
-	}
-	p.Table = name
-}
-
-// offsetOf goes back for the events that a later one may repeat.
-func (p *partition) offsetOf(e extent) kgo.Offset {
-	at := p.Next
-	if p.Window != nil {
-		at = min(at, max(p.Window[0], e.start))
-	}
-	return kgo.NoResetOffset().At(at).WithEpoch(p.Epoch)
+// rewind records a gap for a partition whose log was truncated, as after an unclean leader election. Its records from
+// offset on are not those that were read, so they count as new.
+func (f *follower) rewind(name partitionName, offset int64) error {
+	p := f.position.partition(name)
+	p.Next = offset
+	p.Epoch = noEpoch
+	p.Window = nil
+	p.commit = ""
+	return f.session.Gap(fmt.Sprintf("partition %s has been cut short", name), f.session.LSN(), time.Now())
 }

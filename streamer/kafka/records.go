@@ -15,82 +15,127 @@ import (
 	"github.com/waltrail/waltrail/streamer/kafka/envelope"
 )
 
+// unreadableTable takes the records that cannot be read, whole, so that none is lost and none stalls the stream.
 var unreadableTable = change.Name{Schema: "waltrail", Name: "unreadable"}
 
-func (f *follower) take(
-	ctx context.Context,
-	p *partition,
-	record *kgo.Record,
-	e *envelope.Event,
-	unreadable envelope.Unreadable,
-) (err error) {
-	if record.Offset < p.Next {
-		if e.Cells && unreadable == "" {
-			f.mutations.repeats(e)
-		} else if e.Commit != "" && unreadable == "" {
-			p.remember(e)
+// maxClockSkew is how far in the future a record's times may be and still be believed.
+const maxClockSkew = 24 * time.Hour
+
+// record is a Kafka record and what it says.
+type record struct {
+	*kgo.Record
+	// event has no Op for a control record or a heartbeat.
+	event envelope.Event
+	// unreadable, if set, says why the event is incomplete.
+	unreadable envelope.Unreadable
+}
+
+func (r *record) isTombstone() bool {
+	return r.event.Op == change.Delete && r.event.Table.Name == ""
+}
+
+// repairTimes returns when the record was sent, and gives the event that time if its own is missing or absurd. The
+// write time of a Cassandra mutation may lie in the future, though, because it decides which write wins.
+func (r *record) repairTimes(now time.Time) (sent time.Time) {
+	latest := now.Add(maxClockSkew)
+	sent = r.Timestamp
+	if sent.Unix() <= 0 || sent.After(latest) {
+		sent = now
+	}
+
+	e := &r.event
+	isWriteTime := e.IsMutation && r.unreadable == ""
+	tooLate := e.Time > latest.UnixMicro() && !isWriteTime
+	if e.Time <= 0 || tooLate {
+		e.Time = sent.UnixMicro()
+	}
+	return sent
+}
+
+// source returns what the archive says of where the record's change came from.
+func (r *record) source() []change.Pair {
+	pairs := []change.Pair{
+		{Key: "topic", Value: r.Topic},
+		{Key: "kafka_partition", Value: strconv.Itoa(int(r.Partition))},
+		{Key: "offset", Value: strconv.FormatInt(r.Offset, 10)},
+	}
+	return append(pairs, r.event.Source...)
+}
+
+// applyRecord archives a record as one transaction, and moves its partition's position past it.
+func (f *follower) applyRecord(ctx context.Context, p *partition, r *record) error {
+	e := &r.event
+	if r.Offset < p.Next {
+		if r.unreadable == "" {
+			f.replay(p, e)
 		}
 		return nil
 	}
-	isTombstone := e.Op == change.Delete && e.Table.Name == ""
-	follows := p.Deleted && record.Offset == p.Next
+
 	s := f.session
 	s.Hurry()
-	if !record.Attrs.IsControl() {
-		f.place.Records++
+	if !r.Attrs.IsControl() {
+		f.position.Records++
 	}
-	sent := record.Timestamp
-	soon := time.Now().Add(24 * time.Hour)
-	if sent.Unix() <= 0 || sent.After(soon) {
-		sent = time.Now()
-	}
-	if e.Time <= 0 || e.Time > soon.UnixMicro() && (!e.Cells || unreadable != "") {
-		e.Time = sent.UnixMicro()
-	}
-	if e.Cells {
-		f.hear(e.Node, sent, e.Time)
+	sent := r.repairTimes(time.Now())
+	if e.IsMutation {
+		f.position.noteNode(e.Node, sent, e.Time)
 		e.Source = append(e.Source, change.Pair{Key: "node", Value: e.Node})
 	}
-	s.Begin(capture.Transaction{LSN: s.LSN(), Time: e.Time, Context: e.Context, Source: append([]change.Pair{
-		{
-			Key:   "topic",
-			Value: record.Topic,
-		},
-		{Key: "kafka_partition", Value: strconv.Itoa(int(record.Partition))},
-		{Key: "offset", Value: strconv.FormatInt(record.Offset, 10)},
-	}, e.Source...)})
-	switch {
-	case unreadable != "":
-		if name := f.nameOf(e); name.Name == "" || f.filter.Takes(name, e.Table) {
-			s.Doubt(name, "one of its records could not be read")
-			err = f.keepRaw(ctx, record, unreadable)
-		}
-	case e.Op == 0:
-	case e.Op == change.Message:
-		if e.Message.Key != envelope.SchemaChange || !s.HidesValues() {
-			s.Message(e.Message.Key, e.Message.Value)
-		}
-	case isTombstone:
-		// Compaction may have removed the delete before it.
-		if t := s.Table(
-			p.Table,
-		); !follows && t != nil && !t.Layout.Cells && len(e.Key) > 0 &&
-			slices.Equal(e.Key, t.Layout.Key) {
-			err = f.row(ctx, p.Table, e)
-		}
-	case f.isDuplicate(p, record.Offset, e):
-		f.place.Duplicates++
-	default:
-		err = f.change(ctx, p, e)
-	}
+
+	followsDelete := p.Deleted && r.Offset == p.Next
+	s.Begin(capture.Transaction{LSN: s.LSN(), Time: e.Time, Context: e.Context, Source: r.source()})
+	err := f.archiveRecord(ctx, p, r, followsDelete)
 	s.Commit()
-	p.Next = record.Offset + 1
-	p.Epoch = record.LeaderEpoch
-	p.Deleted = e.Op == change.Delete && !isTombstone || record.Attrs.IsControl() && follows
+
+	p.Next = r.Offset + 1
+	p.Epoch = r.LeaderEpoch
+	if r.Attrs.IsControl() {
+		// A transaction's marker may stand between a delete and its tombstone.
+		p.Deleted = followsDelete
+	} else {
+		p.Deleted = e.Op == change.Delete && !r.isTombstone()
+	}
 	return err
 }
 
-// nameOf puts the database before the schema, if another database's table has the name.
+func (f *follower) archiveRecord(ctx context.Context, p *partition, r *record, followsDelete bool) error {
+	e := &r.event
+	switch {
+	case r.unreadable != "":
+		return f.archiveUnreadable(ctx, r)
+	case e.Op == 0:
+	case e.Op == change.Message:
+		// The constants in DDL may be values that a rule hides.
+		if e.Message.Prefix != envelope.SchemaChange || !f.session.HidesValues() {
+			f.session.Message(e.Message.Prefix, e.Message.Content)
+		}
+	case r.isTombstone():
+		if !followsDelete {
+			return f.archiveTombstone(ctx, p, e)
+		}
+	case f.isDuplicate(p, r.Offset, e):
+		f.position.Duplicates++
+	default:
+		return f.archiveChange(ctx, p, e)
+	}
+	return nil
+}
+
+// archiveTombstone takes a tombstone as a delete, because topic compaction may have removed the delete before it.
+func (f *follower) archiveTombstone(ctx context.Context, p *partition, e *envelope.Event) error {
+	t := f.session.Table(p.Table)
+	if t == nil || t.Layout.Cells {
+		return nil
+	}
+	if len(e.Key) == 0 || !slices.Equal(e.Key, t.Layout.Key) {
+		return nil
+	}
+	return f.archiveRow(ctx, p.Table, e)
+}
+
+// nameOf returns the archive's name for an event's table. If a table of another database already has that name, it is
+// database.schema.table. A layout's Version holds its database.
 func (f *follower) nameOf(e *envelope.Event) change.Name {
 	if t := f.session.Table(e.Table); t != nil && t.Layout.Version != e.Database {
 		return change.Name{Schema: e.Database + "." + e.Table.Schema, Name: e.Table.Name}
@@ -98,164 +143,70 @@ func (f *follower) nameOf(e *envelope.Event) change.Name {
 	return e.Table
 }
 
-func (f *follower) change(ctx context.Context, p *partition, e *envelope.Event) error {
+// archiveChange archives a row's change or a truncate, if its table is wanted.
+func (f *follower) archiveChange(ctx context.Context, p *partition, e *envelope.Event) error {
 	name := f.nameOf(e)
-	s := f.session
-	p.carries(name)
+	p.noteTable(name)
 	if !f.filter.Takes(name, e.Table) {
 		return nil
 	}
 	if e.Op != change.Truncate {
-		return f.row(ctx, name, e)
+		return f.archiveRow(ctx, name, e)
 	}
-	t := s.Table(name)
+
+	t := f.session.Table(name)
 	if t == nil {
 		return nil
 	}
-	if p.siblings > 1 {
-		s.Doubt(name, "a truncate has no order among the records of its topic's other partitions")
+	if p.topicPartitions > 1 {
+		f.session.Doubt(name, "a truncate has no order among the records of its topic's other partitions")
 	}
-	return s.Row(t, change.Truncate, nil, nil)
+	return f.session.Row(t, change.Truncate, nil, nil)
 }
 
-// fit says where a table's layout has the columns of an event.
-type fit struct {
-	columns   []change.Column
-	key       []string
-	positions []int
-	described *change.Table
-}
+// archiveUnreadable puts a record into unreadableTable and makes its own table stale, unless that is not wanted.
+func (f *follower) archiveUnreadable(ctx context.Context, r *record) error {
+	name := f.nameOf(&r.event)
+	if name.Name != "" && !f.filter.Takes(name, r.event.Table) {
+		return nil
+	}
+	f.session.Doubt(name, "one of its records could not be read")
 
-func (f *follower) describe(
-	ctx context.Context,
-	name change.Name,
-	e *envelope.Event,
-) (t *capture.Table, known *fit, err error) {
-	t = f.session.Table(name)
-	if known = f.layouts[t]; known != nil && known.described == t.Described && slices.Equal(known.columns, e.Columns) &&
-		slices.Equal(known.key, e.Key) {
-		return t, known, nil
-	}
-	layout := capture.Layout{
-		Name:        name,
-		Alias:       e.Table,
-		Columns:     e.Columns,
-		Key:         e.Key,
-		Version:     e.Database,
-		Upsert:      true,
-		Cells:       e.Cells,
-		Accumulates: true,
-		FilterFix:   "filter by a column of its key",
-	}
-	if t != nil {
-		layout.Version = t.Layout.Version
-		layout.Alias = t.Layout.Alias
-		// The delete of a partition may name only the key's first columns.
-		if len(e.Key) == 0 || e.Cells && len(e.Key) < len(t.Layout.Key) {
-			layout.Key = t.Layout.Key
-		}
-		// A key alone is no reason to change a column's type.
-		if e.Op == change.Delete {
-			layout.Columns = slices.Concat(
-				t.Layout.Columns,
-				slices.DeleteFunc(
-					slices.Clone(e.Columns),
-					func(c change.Column) bool { return t.Layout.Position(c.Name) >= 0 },
-				),
-			)
-		}
-	}
-	layout.FullBefore = len(layout.Key) == 0
-	if t, err = f.session.Describe(ctx, layout); err != nil {
-		return nil, nil, err
-	}
-	known = &fit{columns: e.Columns, key: e.Key, described: t.Described}
-	for _, column := range e.Columns {
-		known.positions = append(known.positions, t.Layout.Position(column.Name))
-	}
-	f.layouts[t] = known
-	return t, known, nil
-}
-
-// spread gives a row the table's columns. Those that the event lacks have been dropped, or are yet to come.
-func (known *fit) spread(into, row change.Row, t *capture.Table) change.Row {
-	if len(row) == 0 {
-		return into[:0]
-	}
-	into = into.Blank(len(t.Layout.Columns))
-	for i := 0; i < len(into) && !t.Layout.Cells; i++ {
-		into[i].Presence = change.Null
-	}
-	for i, value := range row {
-		into[known.positions[i]] = value
-	}
-	return into
-}
-
-func (f *follower) row(ctx context.Context, name change.Name, e *envelope.Event) error {
-	t, known, err := f.describe(ctx, name, e)
-	if err != nil {
-		return err
-	}
-	f.before, f.after = known.spread(f.before, e.Before, t), known.spread(f.after, e.After, t)
-	op := e.Op
-	if op == change.Delete && e.Cells && len(e.Key) < len(t.Layout.Key) {
-		op = change.RangeDelete
-		f.after = append(f.after, f.before...)
-	}
-	if op == change.RangeDelete && !keepsRange(t, f.before, f.after) {
-		e.Doubt = "a rule hides or filters a column that a range tombstone goes by"
-	}
-	if e.Doubt != "" {
-		f.session.Doubt(name, e.Doubt)
-	}
-	return f.session.Row(t, op, f.before, f.after)
-}
-
-// keepsRange reports whether the rules leave a range's meaning, which they do for the columns in which its ends agree.
-func keepsRange(t *capture.Table, first, last change.Row) bool {
-	return !slices.ContainsFunc(t.Described.Columns, func(c change.Column) bool {
-		at := t.Layout.Position(c.Name)
-		_, filtered := t.Described.Filter[c.Name]
-		return (filtered || c.Mask != "") && !first[at].Equal(last[at]) ||
-			filtered && first[at].Presence == change.Absent
-	})
-}
-
-func (f *follower) keepRaw(ctx context.Context, record *kgo.Record, reason envelope.Unreadable) error {
-	f.place.Unreadable++
-	if bits.OnesCount64(uint64(f.place.Unreadable)) == 1 {
-		f.options.Logger.Warn(
-			"a record is archived as it is, in "+unreadableTable.String(),
-			"reason",
-			reason,
-			"topic",
-			record.Topic,
-			"partition",
-			record.Partition,
-			"offset",
-			record.Offset,
-			"so_far",
-			f.place.Unreadable,
+	f.position.Unreadable++
+	// Only the first, second, fourth, eighth and so on are logged.
+	if isPowerOfTwo := bits.OnesCount64(uint64(f.position.Unreadable)) == 1; isPowerOfTwo {
+		f.options.Logger.Warn("a record is archived as it is, in "+unreadableTable.String(),
+			"reason", r.unreadable,
+			"topic", r.Topic,
+			"partition", r.Partition,
+			"offset", r.Offset,
+			"so_far", f.position.Unreadable,
 		)
 	}
+	return f.archiveRow(ctx, unreadableTable, r.asUnreadableRow())
+}
+
+// asUnreadableRow returns the insert of the record into unreadableTable.
+func (r *record) asUnreadableRow() *envelope.Event {
 	e := &envelope.Event{Op: change.Insert}
-	add := func(name string, kind change.Kind, text string, null bool) {
-		value := change.Text([]byte(text))
-		if null {
-			value = change.Value{Presence: change.Null}
-		}
-		e.Columns = append(
-			e.Columns,
-			change.Column{Name: name, Type: change.Type{Kind: kind}, SourceType: string(kind)},
-		)
+	add := func(name string, kind change.Kind, value change.Value) {
+		column := change.Column{Name: name, Type: change.Type{Kind: kind}, SourceType: string(kind)}
+		e.Columns = append(e.Columns, column)
 		e.After = append(e.After, value)
 	}
-	add("topic", change.String, record.Topic, false)
-	add("partition", change.Int32, strconv.Itoa(int(record.Partition)), false)
-	add("offset", change.Int64, strconv.FormatInt(record.Offset, 10), false)
-	add("reason", change.String, string(reason), false)
-	add("key", change.Bytes, fmt.Sprintf(`\x%x`, record.Key), record.Key == nil)
-	add("value", change.Bytes, fmt.Sprintf(`\x%x`, record.Value), record.Value == nil)
-	return f.row(ctx, unreadableTable, e)
+	add("topic", change.String, change.Text([]byte(r.Topic)))
+	add("partition", change.Int32, change.Text(strconv.AppendInt(nil, int64(r.Partition), 10)))
+	add("offset", change.Int64, change.Text(strconv.AppendInt(nil, r.Offset, 10)))
+	add("reason", change.String, change.Text([]byte(r.unreadable)))
+	add("key", change.Bytes, bytesValue(r.Key))
+	add("value", change.Bytes, bytesValue(r.Value))
+	return e
+}
+
+// bytesValue spells bytes as the archive does. Nil is NULL.
+func bytesValue(data []byte) change.Value {
+	if data == nil {
+		return change.Value{Presence: change.Null}
+	}
+	return change.Text(fmt.Appendf(nil, `\x%x`, data))
 }

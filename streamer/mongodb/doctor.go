@@ -9,53 +9,66 @@ import (
 
 	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/streamer/capture"
 )
 
-// Examine is for doctor.
+// Examine runs the doctor command's checks. It does not estimate a workload.
 func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload) {
-	d := database{s}
-	_, err := s.Identify(ctx)
-	if err == nil {
-		_, err = d.first(ctx, d.seen.Load())
-	}
-	if err != nil {
+	if err := s.tryChangeStream(ctx); err != nil {
 		return []problem.Finding{problem.Found("connection", err, "check --source")}, nil
 	}
 	findings := []problem.Finding{
 		{Check: "connection", Severity: problem.Fine, Detail: "the change stream can be read"},
 	}
-	catalog, _ := d.Catalog(ctx) // its error is a finding below
-	for _, table := range catalog.Tables {
-		if table.FilterFix != "" {
-			findings = append(findings, problem.Finding{
-				Check:    "images",
-				Severity: problem.Warning,
-				Fix:      imagesFix,
-				Detail:   table.Name.String() + " has no post-images, so each update costs a query, and makes it stale if the streamer is minutes behind",
-			})
-		}
-		for _, column := range table.Columns[2:] {
-			limited, cancel := context.WithTimeout(ctx, 2*time.Second)
-			err := s.database.Collection(table.Name.Name).
-				FindOne(limited, bson.D{{Key: column.Name, Value: bson.D{{Key: "$exists", Value: true}}}}).
-				Err()
-			cancel()
-			if err != nil {
-				findings = append(
-					findings,
-					problem.Finding{
-						Check:    "rules",
-						Severity: problem.Warning,
-						Fix:      "check its spelling",
-						Detail: fmt.Sprintf(
-							"no document of %s was found with the field %s, which a rule names",
-							table.Name,
-							column.Name,
-						),
-					},
-				)
-			}
-		}
+
+	list, _ := s.database().Catalog(ctx) // capture's own checks report this error
+	for _, table := range list.Tables {
+		findings = append(findings, s.collectionFindings(ctx, table)...)
 	}
 	return append(findings, s.capture().Examine(ctx)...), nil
+}
+
+func (s *Source) tryChangeStream(ctx context.Context) error {
+	if _, err := s.Identify(ctx); err != nil {
+		return err
+	}
+	_, err := s.database().firstEvent(ctx, s.visibleLSN.Load())
+	return err
+}
+
+// collectionFindings warns of a collection with no images, and of a rule whose field may be misspelt.
+func (s *Source) collectionFindings(ctx context.Context, table capture.Layout) []problem.Finding {
+	var findings []problem.Finding
+	if lacksImages := table.FilterFix != ""; lacksImages {
+		findings = append(findings, problem.Finding{
+			Check:    "images",
+			Severity: problem.Warning,
+			Detail: table.Name.String() + " has no post-images, so each update costs a query, " +
+				"and makes it stale if the streamer is minutes behind",
+			Fix: imagesFix,
+		})
+	}
+
+	// The columns after _id and document are the fields that rules name.
+	for _, field := range table.Columns[2:] {
+		if s.findsField(ctx, table.Name.Name, field.Name) {
+			continue
+		}
+		const detail = "no document of %s was found with the field %s, which a rule names"
+		findings = append(findings, problem.Finding{
+			Check:    "rules",
+			Severity: problem.Warning,
+			Detail:   fmt.Sprintf(detail, table.Name, field.Name),
+			Fix:      "check its spelling",
+		})
+	}
+	return findings
+}
+
+// findsField reports whether a short search finds a document that has a field.
+func (s *Source) findsField(ctx context.Context, collection, field string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	filter := bson.D{{Key: field, Value: bson.D{{Key: "$exists", Value: true}}}}
+	return s.db.Collection(collection).FindOne(ctx, filter).Err() == nil
 }

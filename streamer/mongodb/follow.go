@@ -1,5 +1,8 @@
 package mongodb
 
+// The change stream does not mark the end of a transaction. All events of one share a cluster time, so a transaction is
+// committed when an event with another time arrives, or when the server has searched past it and found nothing.
+
 import (
 	"cmp"
 	"context"
@@ -17,192 +20,230 @@ import (
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
-// follower turns events into steps. Those with one cluster time are a transaction.
+// follower turns change events into actions, and pushes them to the session. Two goroutines share it: the reader
+// receives events, and the session's loop runs the actions. Each has its own fields.
 type follower struct {
 	database
 	session *capture.Session
-	// pushed is the LSN of the reader's last event.
-	pushed int64
-	// These belong to the session's loop. Described has the tables whose layouts have this session's rules.
-	place     place
+
+	// pushedLSN is that of the last event that was pushed. It is the reader's.
+	pushedLSN int64
+
+	// The session loop's fields.
+
+	position position
+	// described has the tables that have been given a column for each field that this session's rules name.
 	described map[*capture.Table]bool
 }
 
-func (d database) resume(
-	ctx context.Context,
-	session *capture.Session,
-	stored json.RawMessage,
-) (capture.Follower, error) {
-	p, lost, err := d.locate(ctx, stored)
-	if lost != "" {
-		var horizon capture.Horizon
-		if horizon, err = d.Horizon(ctx); err == nil {
-			p = place{From: horizon.End}
-			err = session.Gap(lost, horizon.End, time.Now())
-		}
-	} else if session.Open {
-		session.Begin(capture.Transaction{LSN: p.Last, Time: time.Unix(int64(timeOf(p.Last).T), 0).UnixMicro()})
-	}
-	return &follower{database: d, session: session, pushed: p.Last, place: p, described: map[*capture.Table]bool{}}, err
-}
+// Place returns the position to store in a checkpoint.
+func (f *follower) Place() json.RawMessage { return f.position.encode() }
 
-func (f *follower) Place() json.RawMessage { return f.place.encode() }
-
+// Follow reads the change stream until ctx ends or the connection fails.
 func (f *follower) Follow(ctx context.Context) error {
-	s, err := f.watch(ctx, f.place, 1000)
+	s, err := f.watch(ctx, f.position, 1000)
 	if err != nil {
 		return err
 	}
 	defer func() {
-		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_ = s.Close(limited)
+		_ = s.Close(closing)
 	}()
-	// A majority had everything before this LSN when the present request began.
-	var committed int64
-	for err == nil {
-		var e *event
-		if e, err = s.next(ctx); e != nil {
-			committed = 0
-			err = f.push(ctx, e)
-		} else if err == nil {
-			committed, err = f.idle(ctx, min(committed, s.scanned()+1))
+
+	// A majority had every write before majorityLSN when the present request for events began. So if the answer is
+	// empty, no event before that LSN is still to come, as far as the server has searched. It is 0 when unknown.
+	var majorityLSN int64
+	for {
+		e, err := s.next(ctx)
+		if err != nil {
+			return err
 		}
+		if e != nil {
+			majorityLSN = 0
+			if err := f.pushEvent(ctx, e); err != nil {
+				return err
+			}
+			continue
+		}
+
+		if err := f.pushIdle(ctx, min(majorityLSN, s.scannedLSN()+1)); err != nil {
+			return err
+		}
+		window, err := f.Horizon(ctx)
+		if err != nil {
+			return err
+		}
+		majorityLSN = window.End
 	}
-	return err
 }
 
-func (f *follower) idle(ctx context.Context, reached int64) (committed int64, err error) {
-	err = f.session.Push(ctx, 0, func() error {
-		if reached > f.place.Last {
+// pushIdle tells the session that every event before an LSN has been received.
+func (f *follower) pushIdle(ctx context.Context, reached int64) error {
+	return f.session.Push(ctx, 0, func() error {
+		if reached > f.position.Last {
 			f.session.Commit()
 			f.session.Advance(reached)
-			if reached-1 > f.place.From {
-				f.place.From = reached - 1
-				f.place.Seen = 0
-			}
+			f.position.skipTo(reached - 1)
 		}
 		return nil
 	})
-	horizon, failure := f.Horizon(ctx)
-	return horizon.End, cmp.Or(err, failure)
 }
 
-func (f *follower) push(ctx context.Context, e *event) error {
-	after, _ := e.After.DocumentOK()
-	known := e.Kind != "update" || after != nil || !f.wants(change.Name(e.Where))
-	if !known {
-		// With no post-image, the document is read as it was just then.
-		key, _ := e.Key.DocumentOK()
-		filter := bson.D{{Key: mongodoc.IDColumn, Value: bson.D{{Key: "$eq", Value: key.Lookup(mongodoc.IDColumn)}}}}
-		// Version 6.0 goes by today's names, and without the UUID would just find nothing after a rename.
-		query := bson.D{{Key: "filter", Value: filter}, {Key: "collectionUUID", Value: e.Collection}}
-		err := f.find(ctx, e.Where.Name, lsnOf(e.ClusterTime), query, func(found bson.Raw) error {
-			after = slices.Clone(found)
+func (f *follower) pushEvent(ctx context.Context, e *event) error {
+	after, err := f.postImageOf(ctx, e)
+	if err != nil {
+		return err
+	}
+
+	lsn := e.lsn()
+	if lsn != f.pushedLSN {
+		f.pushedLSN = lsn
+		// The commit is an action of its own, because a copy can take its turn only between transactions.
+		err := f.session.Push(ctx, 0, func() error {
+			f.session.Commit()
+			f.session.Advance(lsn)
 			return nil
 		})
-		if known = err == nil; !known && !errors.Is(err, streamer.ErrOutdated) {
+		if err != nil {
 			return err
 		}
 	}
-	lsn := lsnOf(e.ClusterTime)
-	if lsn != f.pushed {
-		// In a step of its own, so that copies get their turn.
-		f.pushed = lsn
-		if err := f.session.Push(
-			ctx,
-			0,
-			func() error { f.session.Commit(); f.session.Advance(lsn); return nil },
-		); err != nil {
-			return err
-		}
-	}
-	return f.session.Push(ctx, 256+e.size+len(after), func() error {
+
+	size := 256 + e.size + len(after.document)
+	return f.session.Push(ctx, size, func() error {
 		if !f.session.Open {
-			f.session.Begin(
-				capture.Transaction{
-					LSN:  lsn,
-					Time: cmp.Or(e.WallTime, time.Unix(int64(e.ClusterTime.T), 0)).UnixMicro(),
-				},
-			)
-			f.place.Last = lsn
+			committed := cmp.Or(e.WallTime, time.Unix(int64(e.ClusterTime.T), 0))
+			f.session.Begin(capture.Transaction{LSN: lsn, Time: committed.UnixMicro()})
+			f.position.Last = lsn
 		}
-		if lsn != f.place.From {
-			f.place.From = lsn
-			f.place.Seen = 0
-		}
-		f.place.Seen++
-		return f.apply(ctx, e, after, known)
+		f.position.count(lsn)
+		return f.apply(ctx, e, after)
 	})
 }
 
-var ops = map[string]change.Op{
+// postImage is a document as an event left it.
+type postImage struct {
+	// document is nil if there is none, as after a delete.
+	document bson.Raw
+	// expired means that the server can no longer read that moment.
+	expired bool
+}
+
+// postImageOf returns an event's post-image. For an update that has none, it reads the document as it was just then.
+func (f *follower) postImageOf(ctx context.Context, e *event) (postImage, error) {
+	document, _ := e.After.DocumentOK()
+	if e.Kind != "update" || document != nil || !f.wants(e.Namespace.name()) {
+		return postImage{document: document}, nil
+	}
+
+	key, _ := e.Key.DocumentOK()
+	filter := bson.D{{Key: mongodoc.IDColumn, Value: bson.D{{Key: "$eq", Value: key.Lookup(mongodoc.IDColumn)}}}}
+	// Version 6.0 looks a collection up by its present name. After a rename the UUID makes it fail, where it would
+	// otherwise just find nothing.
+	query := bson.D{{Key: "filter", Value: filter}, {Key: "collectionUUID", Value: e.CollectionUUID}}
+	err := f.find(ctx, e.Namespace.Collection, e.lsn(), query, func(found bson.Raw) error {
+		document = slices.Clone(found)
+		return nil
+	})
+	if errors.Is(err, streamer.ErrOutdated) {
+		return postImage{document: document, expired: true}, nil
+	}
+	return postImage{document: document}, err
+}
+
+var opsByKind = map[string]change.Op{
 	"insert":  change.Insert,
 	"update":  change.Update,
 	"replace": change.Update,
 	"delete":  change.Delete,
 }
 
-func (f *follower) apply(ctx context.Context, e *event, after bson.Raw, known bool) error {
-	switch name, s := change.Name(e.Where), f.session; {
+// apply archives one event. MongoDB has no DDL text to record.
+func (f *follower) apply(ctx context.Context, e *event, after postImage) error {
+	s := f.session
+	name := e.Namespace.name()
+	switch {
 	case e.Kind == "rename":
-		// Its new name may have other rules.
+		// Other rules may apply under the new name.
 		clear(f.described)
-		return s.Rename(name, change.Name(e.To), f.wants(change.Name(e.To)), "")
+		return s.Rename(name, e.To.name(), f.wants(e.To.name()), "")
 	case e.Kind == "dropDatabase":
 		s.DropSchema(f.name, "")
 	case e.Kind == "invalidate":
-		// The stream opens anew, behind this event.
-		f.place = place{From: lsnOf(e.ClusterTime) + 1}
+		// The server closes the stream, and the next one must start after this event.
+		f.position = position{From: e.lsn() + 1}
 		s.Commit()
 	case e.Kind == "drop":
 		s.Drop(name, "")
+
 	case !f.wants(name):
 	case e.Kind == "create":
 		s.Create(name, "")
-		if e.Description.Lookup("capped").Type != 0 {
+		// cloneCollectionAsCapped fills a new capped collection with no events.
+		if isCapped := e.Options.Lookup("capped").Type != 0; isCapped {
 			s.Doubt(name, "it may be a clone, whose documents the change stream lacks")
 		}
 	case e.Kind == "modify":
 		s.Touch(name)
-	case ops[e.Kind] != 0:
-		return f.row(ctx, e, after, known)
+	case opsByKind[e.Kind] != 0:
+		return f.archiveDocument(ctx, e, after)
 	}
 	return nil
 }
 
-func (f *follower) row(ctx context.Context, e *event, after bson.Raw, known bool) (err error) {
-	name := change.Name(e.Where)
-	op := ops[e.Kind]
-	t := f.session.Table(name)
-	if !f.described[t] || t.Layout.Version != hex.EncodeToString(e.Collection.Data) {
-		if t, err = f.session.Describe(ctx, f.layout(name, e.Collection)); err != nil {
-			return err
-		}
-		f.described[t] = true
+func (f *follower) archiveDocument(ctx context.Context, e *event, after postImage) error {
+	t, err := f.tableOf(ctx, e)
+	if err != nil {
+		return err
 	}
+	op := opsByKind[e.Kind]
 	key, _ := e.Key.DocumentOK()
 	before, _ := e.Before.DocumentOK()
-	// A replacement can give a numeric id another type.
-	oldID := idOf(key)
-	newID := idOf(key)
-	if before != nil {
-		oldID = idOf(before)
-	}
-	if after != nil {
-		newID = idOf(after)
-	}
-	var old, next change.Row
-	if op == change.Delete || before != nil || !oldID.Equal(newID) {
-		old = mongodoc.Row(t.Layout.Columns, oldID, before)
-	}
-	if op != change.Delete {
-		next = mongodoc.Row(t.Layout.Columns, newID, after)
-	}
-	if !known {
+	oldRow, newRow := rowsOf(t.Layout.Columns, op, key, before, after.document)
+
+	name := e.Namespace.name()
+	if after.expired {
 		f.session.Doubt(name, "an update's document was no longer to be had; "+imagesFix)
 	} else if op != change.Insert && before == nil && len(t.Described.Filter) > 0 {
 		f.session.Doubt(name, "its row filter needs a pre-image that was missing")
 	}
-	return f.session.Row(t, op, old, next)
+	return f.session.Row(t, op, oldRow, newRow)
+}
+
+// tableOf returns an event's table. It describes the table first if that is new to this session, or if another
+// collection has taken its name.
+func (f *follower) tableOf(ctx context.Context, e *event) (*capture.Table, error) {
+	name := e.Namespace.name()
+	t := f.session.Table(name)
+	if f.described[t] && t.Layout.Version == hex.EncodeToString(e.CollectionUUID.Data) {
+		return t, nil
+	}
+	t, err := f.session.Describe(ctx, f.layout(name, e.CollectionUUID))
+	if err != nil {
+		return nil, err
+	}
+	f.described[t] = true
+	return t, nil
+}
+
+// rowsOf returns a change's rows. Either image may be nil, and key then supplies the id.
+func rowsOf(columns []change.Column, op change.Op, key, before, after bson.Raw) (oldRow, newRow change.Row) {
+	// The two ids can differ, because a replacement may give a numeric id another type.
+	oldID := idOf(key)
+	if before != nil {
+		oldID = idOf(before)
+	}
+	newID := idOf(key)
+	if after != nil {
+		newID = idOf(after)
+	}
+
+	if op == change.Delete || before != nil || !oldID.Equal(newID) {
+		oldRow = mongodoc.Row(columns, oldID, before)
+	}
+	if op != change.Delete {
+		newRow = mongodoc.Row(columns, newID, after)
+	}
+	return oldRow, newRow
 }

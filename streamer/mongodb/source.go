@@ -1,4 +1,9 @@
-// Package mongodb streams one database of a MongoDB replica set from its change stream.
+// Package mongodb streams one database of a MongoDB replica set from its change stream. The commands create its main
+// type, Source, for a mongodb:// address.
+//
+// A collection is archived as a table, and a document as a row of the columns that package mongodoc defines. An LSN is
+// a cluster time, and the events with one cluster time make a transaction. Package capture does what is the same for
+// every such source.
 package mongodb
 
 import (
@@ -26,105 +31,137 @@ import (
 
 // Source implements streamer.Source. It changes nothing on the server.
 type Source struct {
-	options  streamer.SourceOptions
-	filter   tablefilter.Filter
-	settings *options.ClientOptions
-	name     string
-	// database is that of the last Identify.
-	database *mongo.Database
-	// seen is the newest horizon, which no later read may be behind.
-	seen atomic.Int64
+	options       streamer.SourceOptions
+	filter        tablefilter.Filter
+	clientOptions *options.ClientOptions
+	// name is the database's.
+	name string
+	// db is the connection that the last Identify made.
+	db *mongo.Database
+	// visibleLSN is the end of the newest visibility window. Every later read must see all that comes before it, even
+	// if another member of the replica set answers.
+	visibleLSN atomic.Int64
 }
 
 // New checks the options, and does not connect.
-func New(o streamer.SourceOptions) (s *Source, err error) {
-	s = &Source{options: o.WithDefaults()}
-	if s.settings, s.name, err = mongoconnect.Parse(o.URL); err != nil {
+func New(o streamer.SourceOptions) (*Source, error) {
+	s := &Source{options: o.WithDefaults()}
+	var err error
+	if s.clientOptions, s.name, err = mongoconnect.Parse(o.URL); err != nil {
 		return nil, err
 	}
 	if o.RootCA != nil {
-		config := cmp.Or(s.settings.TLSConfig, &tls.Config{MinVersion: tls.VersionTLS12})
-		config.RootCAs = x509.NewCertPool()
-		config.InsecureSkipVerify = false
-		if !config.RootCAs.AppendCertsFromPEM(o.RootCA) {
-			return nil, problem.Newf("give PEM certificates", "--source-ca holds no certificate")
+		if err := s.trustOnly(o.RootCA); err != nil {
+			return nil, err
 		}
-		s.settings.SetTLSConfig(config)
 	}
-	if slices.ContainsFunc(
-		s.options.Tables.Entries,
-		func(e tableconfig.Entry) bool { return e.NewColumns == change.Withhold },
-	) {
-		return nil, problem.Newf(
-			"give the column `document` a rule, and the fields to archive the rule keep",
-			"new_columns: withhold cannot see a document's new fields",
-		)
+
+	withholds := func(e tableconfig.Entry) bool { return e.NewColumns == change.Withhold }
+	if slices.ContainsFunc(s.options.Tables.Entries, withholds) {
+		const fix = "give the column `document` a rule, and the fields to archive the rule keep"
+		return nil, problem.Newf(fix, "new_columns: withhold cannot see a document's new fields")
 	}
 	s.filter, err = tablefilter.New(o.Include, o.Exclude)
 	return s, err
 }
 
-// Identify connects. The collections' ids and the last change show whether a cluster continues an archive.
-func (s *Source) Identify(ctx context.Context) (identity change.Identity, err error) {
+// trustOnly demands TLS that is verified against some PEM certificates, whatever the address says.
+func (s *Source) trustOnly(rootCA []byte) error {
+	config := cmp.Or(s.clientOptions.TLSConfig, &tls.Config{MinVersion: tls.VersionTLS12})
+	config.RootCAs = x509.NewCertPool()
+	config.InsecureSkipVerify = false
+	if !config.RootCAs.AppendCertsFromPEM(rootCA) {
+		return problem.Newf("give PEM certificates", "--source-ca holds no certificate")
+	}
+	s.clientOptions.SetTLSConfig(config)
+	return nil
+}
+
+// Identify connects. The identity is only the database's name. It is the collections' UUIDs and the archive's last
+// change that show whether a cluster continues an archive.
+func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	s.Close()
-	if s.options.Login != nil {
-		login := *cmp.Or(s.settings.Auth, &options.Credential{})
-		if login.Username, login.Password, err = s.options.Login(ctx, s.settings.Hosts[0], login.Username); err != nil {
-			return identity, err
-		}
-		login.PasswordSet = true
-		s.settings.SetAuth(login)
+	if err := s.renewLogin(ctx); err != nil {
+		return change.Identity{}, err
 	}
-	client, err := mongo.Connect(s.settings)
+	client, err := mongo.Connect(s.clientOptions)
 	if err != nil {
-		return identity, problem.New("check --source", err)
+		return change.Identity{}, problem.New("check --source", err)
 	}
-	s.database = client.Database(s.name)
-	s.seen.Store(0)
+	s.db = client.Database(s.name)
+	s.visibleLSN.Store(0)
+
+	if err := s.checkVersion(ctx); err != nil {
+		return change.Identity{}, err
+	}
+	// This also checks that the server is a replica set.
+	_, err = s.database().Horizon(ctx)
+	return change.Identity{Kind: string(change.MongoDB), ID: s.name, Name: s.name}, err
+}
+
+// renewLogin fetches the user and the password, if a secret has them.
+func (s *Source) renewLogin(ctx context.Context) (err error) {
+	if s.options.Login == nil {
+		return nil
+	}
+	login := *cmp.Or(s.clientOptions.Auth, &options.Credential{})
+	login.Username, login.Password, err = s.options.Login(ctx, s.clientOptions.Hosts[0], login.Username)
+	if err != nil {
+		return err
+	}
+	login.PasswordSet = true
+	s.clientOptions.SetAuth(login)
+	return nil
+}
+
+// checkVersion demands a server that can split large change events.
+func (s *Source) checkVersion(ctx context.Context) error {
 	var build struct {
 		Version string  `bson:"version"`
 		Numbers []int32 `bson:"versionArray"`
 	}
-	if err := s.database.RunCommand(ctx, bson.D{{Key: "buildInfo", Value: 1}}).Decode(&build); err != nil {
-		return identity, problem.Temporary("check the address, the login and its authSource", err)
+	if err := s.db.RunCommand(ctx, bson.D{{Key: "buildInfo", Value: 1}}).Decode(&build); err != nil {
+		return problem.Temporary("check the address, the login and its authSource", err)
 	}
 	if slices.Compare(build.Numbers, []int32{6, 0, 9}) < 0 {
-		return identity, problem.Newf("use 6.0.9 or later", "MongoDB %s is too old", build.Version)
+		return problem.Newf("use 6.0.9 or later", "MongoDB %s is too old", build.Version)
 	}
-	_, err = database{s}.Horizon(ctx)
-	return change.Identity{Kind: string(change.MongoDB), ID: s.name, Name: s.name}, err
+	return nil
 }
 
-// Close implements streamer.Source, as do Start and Stream.
+// Close disconnects.
 func (s *Source) Close() {
-	if s.database != nil {
+	if s.db != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
-		_ = s.database.Client().Disconnect(ctx)
+		_ = s.db.Client().Disconnect(ctx)
 	}
 }
 
+// Start returns where a new archive begins, which is after the last write that a majority has.
 func (s *Source) Start(ctx context.Context) (streamer.Position, error) {
-	horizon, err := database{s}.Horizon(ctx)
+	window, err := s.database().Horizon(ctx)
 	if err != nil {
 		return streamer.Position{}, err
 	}
-	return s.capture().Begin(ctx, horizon.End, time.Now(), place{From: horizon.End}.encode())
+	return s.capture().Begin(ctx, window.End, time.Now(), position{From: window.End}.encode())
 }
 
+// Stream appends the change stream's changes to the archive until ctx ends or the connection fails.
 func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 	return s.capture().Stream(ctx, archive)
 }
 
-// Snapshot is for diff. It follows Identify.
+// Snapshot returns a consistent view of the collections, for the diff command. Identify must have been called.
 func (s *Source) Snapshot(ctx context.Context) (streamer.Snapshot, error) {
 	snapshot, err := s.capture().Snapshot(ctx)
-	return shaped{snapshot}, err
+	return shaped{Snapshot: snapshot}, err
 }
 
-// shaped implements streamer.Documents.
+// shaped is a snapshot whose documents can be split into the archive's columns. It implements streamer.Documents.
 type shaped struct{ streamer.Snapshot }
 
+// Shape gives a table a column for each field that the archived table schema keeps apart or omits.
 func (shaped) Shape(table, archived *change.Table) {
 	var fields []string
 	for _, column := range archived.Columns {
@@ -141,7 +178,9 @@ func (s *Source) capture() *capture.Source {
 		SourceOptions: s.options,
 		Filter:        s.filter,
 		Dialect:       change.MongoDB,
-		Database:      database{s},
-		Resume:        database{s}.resume,
+		Database:      s.database(),
+		Resume:        s.database().resume,
 	}
 }
+
+func (s *Source) database() database { return database{Source: s} }

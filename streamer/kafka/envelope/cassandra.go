@@ -1,5 +1,8 @@
 package envelope
 
+// Debezium's connector for Cassandra sends mutations, and not rows. The field "after" has a cell for each column, with
+// a value and a flag that says whether it was written. A range tombstone has its two bounds there as well.
+
 import (
 	"math/big"
 	"regexp"
@@ -12,12 +15,51 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-const rangeStart, rangeEnd = "_range_start", "_range_end"
+// The fields of "after" that are a range's bounds, and no cells.
+const (
+	rangeStart = "_range_start"
+	rangeEnd   = "_range_end"
+)
 
-// readMutation takes cells, of which a null one was not written.
-func (e *Event) readMutation(op string, key, after Value) (err error) {
-	e.Cells = true
-	e.Op = map[string]change.Op{"i": change.Insert, "u": change.Update, "d": change.Delete, "r": change.RangeDelete}[op]
+var mutationOps = map[string]change.Op{
+	"i": change.Insert,
+	"u": change.Update,
+	"d": change.Delete,
+	"r": change.RangeDelete,
+}
+
+func (e *Event) readMutation(op string, key, after Value) error {
+	e.IsMutation = true
+	e.Op = mutationOps[op]
+	if err := e.readCells(after); err != nil {
+		return err
+	}
+	e.readKey(key)
+
+	keyValues := e.countKeyValues()
+	switch {
+	case e.Op == 0:
+		return errUnknownOp
+	case keyValues == 0 || e.Time == 0:
+		return Unreadable("it is a mutation with no key or no write time")
+	case e.Time < 0 || time.UnixMicro(e.Time).Year() > 9000:
+		return Unreadable("its write time is not in microseconds since 1970")
+	case e.Op == change.Delete && keyValues == len(e.Key):
+		e.Before = e.keyPrefix(keyValues)
+		e.After = nil
+	case e.Op == change.Delete, e.Op == change.RangeDelete:
+		return e.readRange(after, keyValues)
+	default:
+		// Static columns are written with no clustering values, and make a row of their own.
+		for _, name := range e.Key[keyValues:] {
+			e.After[e.columnIndex(name)] = change.Value{Presence: change.Null}
+		}
+	}
+	return nil
+}
+
+// readCells fills Columns and After. A cell that was not written is absent.
+func (e *Event) readCells(after Value) (err error) {
 	for name, cell := range after.Fields {
 		if name == rangeStart || name == rangeEnd {
 			continue
@@ -28,120 +70,125 @@ func (e *Event) readMutation(op string, key, after Value) (err error) {
 				return err
 			}
 		}
+		// A value with a time of deletion has a TTL.
 		if expires := cell.Get("deletion_ts"); expires.Type == gjson.Number && value.Presence == change.Present {
 			e.Source = append(e.Source, change.Pair{Key: "expires." + name, Value: expires.Raw})
 		}
-		if e.position(name) >= 0 {
+		if isRepeated := e.columnIndex(name) >= 0; isRepeated {
 			return errMisfit
 		}
 		e.Columns = append(e.Columns, cell.Schema.Of("value").Column(name))
 		e.After = append(e.After, value)
 	}
-	e.readKey(key)
-	known := e.keyValues()
-	switch {
-	case e.Op == 0:
-		return Unreadable("its op is unknown")
-	case known == 0 || e.Time == 0:
-		return Unreadable("it is a mutation with no key or no write time")
-	case e.Time < 0 || time.UnixMicro(e.Time).Year() > 9000:
-		return Unreadable("its write time is not in microseconds since 1970")
-	case e.Op == change.Delete && known == len(e.Key):
-		e.Before = e.onlyKey(known)
-		e.After = nil
-	case e.Op == change.Delete, e.Op == change.RangeDelete:
-		return e.readRange(after, known)
-	default:
-		// Static columns are written with no clustering values, and make a row of their own.
-		for _, name := range e.Key[known:] {
-			e.After[e.position(name)] = change.Value{Presence: change.Null}
-		}
-	}
 	return nil
 }
 
-// keyValues counts the key's leading columns that have one.
-func (e *Event) keyValues() (count int) {
-	for count < len(e.Key) && e.After[e.position(e.Key[count])].Presence == change.Present {
-		count++
+// countKeyValues returns how many of the key's leading columns have a value.
+func (e *Event) countKeyValues() int {
+	for i, name := range e.Key {
+		if e.After[e.columnIndex(name)].Presence != change.Present {
+			return i
+		}
 	}
-	return count
+	return len(e.Key)
 }
 
-func (e *Event) onlyKey(count int) change.Row {
+// keyPrefix returns a row with the values of the key's first columns, and no others.
+func (e *Event) keyPrefix(length int) change.Row {
 	row := make(change.Row, len(e.Columns))
-	for _, name := range e.Key[:count] {
-		row[e.position(name)] = e.After[e.position(name)]
+	for _, name := range e.Key[:length] {
+		at := e.columnIndex(name)
+		row[at] = e.After[at]
 	}
 	return row
 }
 
-var (
-	marshalType = regexp.MustCompile(`(\w+)Type\)?$`)
-	orders      = map[string]string{
-		"Byte":      change.ByNumber,
-		"Short":     change.ByNumber,
-		"Int32":     change.ByNumber,
-		"Long":      change.ByNumber,
-		"Integer":   change.ByNumber,
-		"Decimal":   change.ByNumber,
-		"Float":     change.ByNumber,
-		"Double":    change.ByNumber,
-		"Timestamp": change.ByNumber,
-		"UTF8":      change.ByText,
-		"Ascii":     change.ByText,
+// readRange turns the event into a range delete, with its first key in Before and its last in After. The delete of a
+// partition has no bounds, and becomes the range from the partition's key to itself.
+func (e *Event) readRange(after Value, keyValues int) error {
+	start := after.Get(rangeStart)
+	end := after.Get(rangeEnd)
+	first := e.keyPrefix(keyValues)
+	last := e.keyPrefix(keyValues)
+	orders := slices.Repeat([]string{change.ByText}, len(e.Key))
+	if err := e.readBound(start, first, orders); err != nil {
+		return err
 	}
-)
+	if err := e.readBound(end, last, orders); err != nil {
+		return err
+	}
 
-// readRange also takes the delete of a partition, which has no bounds.
-func (e *Event) readRange(after Value, known int) error {
-	bounded := e.Op == change.RangeDelete
-	order := slices.Repeat([]string{change.ByText}, len(e.Key))
-	brackets := []byte("[]")
-	images := []change.Row{e.onlyKey(known), e.onlyKey(known)}
-	for side, name := range []string{rangeStart, rangeEnd} {
-		bound := after.Get(name)
-		if bounded && !strings.Contains(bound.Get("method").Str, "BOUND") {
-			return Unreadable("its range has no bounds")
-		}
-		if method := bound.Get("method").Str; strings.Contains(method, "EXCL_"+[]string{"START", "END"}[side]) {
-			brackets[side] = "()"[side]
-		}
-		for _, part := range bound.Get("values").Array() {
-			column := slices.Index(e.Key, part.Get("name").Str)
-			text := part.Get("value").String()
-			typeName := part.Get("type").Str
-			if column < 0 {
-				return Unreadable("its range names a column that is not in its key")
-			}
-			at := e.position(e.Key[column])
-			if match := marshalType.FindStringSubmatch(typeName); match != nil {
-				order[column] = orders[match[1]]
-			} else {
-				order[column] = ""
-			}
-			if _, isNumber := new(
-				big.Float,
-			).SetString(text); order[column] == "" ||
-				order[column] == change.ByNumber && !isNumber {
-				e.Doubt = "a range tombstone has bounds of a type whose order is not known"
-			} else if e.Columns[at].Type.Kind == change.Timestamp {
-				text = string(epochMoment(part.Get("value").Int(), 1e3))
-				order[column] = change.ByText
-			}
-			images[side][at] = change.Text([]byte(text))
-			if strings.Contains(typeName, "ReversedType") {
-				order[column] += change.Descending
-			}
-		}
+	opening := "["
+	if strings.Contains(start.Get("method").Str, "EXCL_START") {
+		opening = "("
 	}
+	closing := "]"
+	if strings.Contains(end.Get("method").Str, "EXCL_END") {
+		closing = ")"
+	}
+
 	e.Op = change.RangeDelete
-	e.Before = images[0]
-	e.After = images[1]
-	e.Source = append(
-		e.Source,
-		change.Pair{Key: change.BoundsKey, Value: string(brackets)},
-		change.Pair{Key: change.OrderKey, Value: strings.Join(order, ",")},
+	e.Before = first
+	e.After = last
+	e.Source = append(e.Source,
+		change.Pair{Key: change.BoundsKey, Value: opening + closing},
+		change.Pair{Key: change.OrderKey, Value: strings.Join(orders, ",")},
 	)
 	return nil
+}
+
+// readBound puts a bound's clustering values into row, and how each of their columns sorts into orders, which has an
+// entry for each column of the key.
+func (e *Event) readBound(bound gjson.Result, row change.Row, orders []string) error {
+	if e.Op == change.RangeDelete && !strings.Contains(bound.Get("method").Str, "BOUND") {
+		return Unreadable("its range has no bounds")
+	}
+	for _, part := range bound.Get("values").Array() {
+		name := part.Get("name").Str
+		keyIndex := slices.Index(e.Key, name)
+		if keyIndex < 0 {
+			return Unreadable("its range names a column that is not in its key")
+		}
+		at := e.columnIndex(name)
+		typeName := part.Get("type").Str
+		text := part.Get("value").String()
+
+		order := orderOf(typeName)
+		if order == "" || order == change.ByNumber && !isNumber(text) {
+			e.Stale = "a range tombstone has bounds of a type whose order is not known"
+		} else if e.Columns[at].Type.Kind == change.Timestamp {
+			// A bound has milliseconds where the rows have a timestamp's text.
+			text = string(epochTimestampText(part.Get("value").Int(), 1e3))
+			order = change.ByText
+		}
+		if strings.Contains(typeName, "ReversedType") {
+			order += change.Descending
+		}
+		row[at] = change.Text([]byte(text))
+		orders[keyIndex] = order
+	}
+	return nil
+}
+
+// marshalType finds Int32 in a Java class name such as ReversedType(org.apache.cassandra.db.marshal.Int32Type).
+var marshalType = regexp.MustCompile(`(\w+)Type\)?$`)
+
+// orderOf returns how the values of one of Cassandra's types sort, or "" if that is not known.
+func orderOf(typeName string) string {
+	match := marshalType.FindStringSubmatch(typeName)
+	if match == nil {
+		return ""
+	}
+	switch match[1] {
+	case "Byte", "Short", "Int32", "Long", "Integer", "Decimal", "Float", "Double", "Timestamp":
+		return change.ByNumber
+	case "UTF8", "Ascii":
+		return change.ByText
+	}
+	return ""
+}
+
+func isNumber(text string) bool {
+	_, ok := new(big.Float).SetString(text)
+	return ok
 }

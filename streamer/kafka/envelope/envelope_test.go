@@ -9,13 +9,32 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/debezium"
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
+// decode reads a record's key or value. The empty text stands for none.
+func decode(t *testing.T, text string) Value {
+	t.Helper()
+	if text == "" {
+		return Value{}
+	}
+	value, err := new(Decoder).Decode(t.Context(), []byte(text))
+	require.NoError(t, err)
+	return value
+}
+
+// typed returns a payload with a schema, which is given from its type on.
+func typed(t *testing.T, schema, payload string) Value {
+	t.Helper()
+	return decode(t, `{"schema": {"type": `+schema+`}, "payload": `+payload+`}`)
+}
+
 func TestValues(t *testing.T) {
-	for _, c := range [][3]string{
+	for _, c := range []struct{ schema, payload, want string }{
 		{`"bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "3"}`, `"/w=="`, "-0.001"},
 		{`"bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "-2"}`, `"AIA="`, "12800"},
 		{`"bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "8"}`, `0E-8`, "0.00000000"},
@@ -29,28 +48,44 @@ func TestValues(t *testing.T) {
 		{`"int32", "name": "io.debezium.time.Date"`, `-1`, "1969-12-31"},
 		{`"struct", "name": "io.debezium.data.geometry.Point"`, `{"x": 1.0, "y": 2}`, `{"x":1.0,"y":2}`},
 		{`"int64"`, `1.5`, string(errMisfit)},
+		{`"int64"`, `-9223372036854775808`, "-9223372036854775808"},
+		{`"boolean"`, `true`, "t"},
+		{`"boolean"`, `false`, "f"},
+		{`"boolean"`, `0`, string(errMisfit)},
+		{`"float"`, `0.1`, "0.1"},
+		{`"double"`, `"NaN"`, "NaN"},
+		{`"bytes"`, `"AP8="`, `\x00ff`},
+		{`"bytes"`, `"not base64"`, string(errMisfit)},
+		{`"string"`, `7`, string(errMisfit)},
+		{`"array", "items": {"type": "string"}`, `["a", null, "b,c"]`, `{a,NULL,"b,c"}`},
+		{`"array", "items": {"type": "int32"}`, `[1, "x"]`, string(errMisfit)},
+		{`"array", "items": {"type": "int32"}`, `1`, string(errMisfit)},
+		{`"struct", "name": "io.debezium.data.VariableScaleDecimal"`, `{"scale": 1, "value": "ew=="}`, "12.3"},
+		{`"bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "-3"}`, `"AA=="`, "0"},
+		{`"bytes", "name": "org.apache.kafka.connect.data.Decimal"`, `1E+99999`, string(errMisfit)},
+		{`"int32", "name": "io.debezium.time.Date"`, `2147483648`, string(errMisfit)},
+		{`"int64", "name": "io.debezium.time.MicroTimestamp"`, `9223372036825200000`, "infinity"},
+		{`"string", "name": "io.debezium.time.IsoTimestamp"`, `"2024-01-02T03:04:05Z"`, "2024-01-02 03:04:05"},
+		{`"string", "name": "io.debezium.time.ZonedTimestamp"`, `"+12024-02-29T00:00:00Z"`, "12024-02-29 00:00:00+00"},
+		{`"string", "name": "io.debezium.time.ZonedTimestamp"`, `"-infinity"`, "-infinity"},
 	} {
-		value, err := new(Decoder).Decode(t.Context(), []byte(`{"schema": {"type": `+c[0]+`}, "payload": `+c[1]+`}`))
-		if err != nil {
-			t.Fatal(err)
-		}
-		text, err := value.Text()
+		text, err := typed(t, c.schema, c.payload).Text()
 		if err != nil {
 			text.Text = []byte(err.Error())
 		}
-		if string(text.Text) != c[2] {
-			t.Errorf("%s is %s, want %s", c[1], text.Text, c[2])
+		if string(text.Text) != c.want {
+			t.Errorf("%s is %s, want %s", c.payload, text.Text, c.want)
 		}
-	}
-	if got, ok := pgtext.ParseMoment(
-		[]byte("1970-01-01 00:30:00.1234567+05:45"),
-	); !ok ||
-		got != (pgtext.Moment{Days: -1, Micros: 67500123456}) {
-		t.Errorf("the typed value of a time with an offset is %v", got)
 	}
 }
 
-func TestStandInsAreNoValues(t *testing.T) {
+func TestATimestampWithAnOffsetHasATypedValue(t *testing.T) {
+	got, ok := pgtext.ParseMoment([]byte("1970-01-01 00:30:00.1234567+05:45"))
+	require.True(t, ok)
+	require.Equal(t, pgtext.Moment{Days: -1, Micros: 67500123456}, got)
+}
+
+func TestPlaceholdersAreNoValues(t *testing.T) {
 	letters := func(spell func(letter byte) string) string {
 		var items []string
 		for _, letter := range []byte(debezium.Unavailable) {
@@ -67,12 +102,9 @@ func TestStandInsAreNoValues(t *testing.T) {
 			return fmt.Sprintf(`{"scale": 0, "value": %q}`, base64.StdEncoding.EncodeToString([]byte{b}))
 		}),
 	} {
-		value, err := new(
-			Decoder,
-		).Decode(t.Context(), []byte(`{"schema": {"type": `+schema+`}, "payload": `+payload+`}`))
-		if text, textErr := value.Text(); err != nil || textErr != nil || text.Presence != change.Absent {
-			t.Errorf("the stand-in of %s is read as %s (%v, %v)", schema, text.Text, err, textErr)
-		}
+		text, err := typed(t, schema, payload).Text()
+		require.NoError(t, err, schema)
+		require.Equal(t, change.Absent, text.Presence, schema)
 	}
 }
 

@@ -1,3 +1,9 @@
+// Package envelope reads Debezium's events, whichever of Kafka Connect's converters has written them. The Kafka source
+// calls it for each record.
+//
+// A Decoder turns a record's key or value, in JSON or Avro, into a Value: JSON with its Connect schema. Read turns the
+// two Values into the main type, Event, whose rows are spelt as the archive spells them. A record that makes no sense
+// gives an Unreadable error, and never a panic.
 package envelope
 
 import (
@@ -7,39 +13,60 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Event is what a record says. One with no Op, such as a heartbeat, is of no use to an archive.
+// Event is what a record says.
 type Event struct {
+	// Op is 0 for a record that is of no use to an archive, such as a heartbeat.
 	Op    change.Op
 	Table change.Name
 	// Database tells apart tables of one name.
 	Database string
-	// Time is in microseconds since 1970, or 0.
+	// Time is when the change was made, in microseconds since 1970, or 0 if the record does not say.
 	Time int64
-	// Before and After have the Columns. Key names those in the record's key.
-	Columns       []change.Column
-	Key           []string
+
+	Columns []change.Column
+	// Key names the columns that are in the record's key.
+	Key []string
+	// Before and After are each empty, or have a value for each of the Columns.
 	Before, After change.Row
+
 	// Position, if set, sorts as the connector's log does, except among the events that share a Commit.
-	Position, Commit string
-	Context, Source  []change.Pair
-	// Cells marks one of Cassandra's mutations, which Node has sent.
-	Cells    bool
-	Node     string
+	Position string
+	// Commit identifies a SQL Server transaction.
+	Commit string
+	// Context and Source are as in change.Change.
+	Context, Source []change.Pair
+
+	// IsMutation marks one of Cassandra's mutations, which has only the cells that it writes. Node has sent it.
+	IsMutation bool
+	Node       string
+	// Snapshot means that the connector has read the row from its table, and not from the log.
 	Snapshot bool
-	// Doubt says why the table's rows can no longer be worked out.
-	Doubt string
-	// Message has a prefix and a content.
-	Message change.Pair
+	// Stale, if set, says why the table's rows can no longer be worked out after this event.
+	Stale string
+	// Message is set if Op is change.Message.
+	Message Message
 }
+
+// Message is a logical decoding message, or a connector's DDL.
+type Message struct{ Prefix, Content string }
 
 // SchemaChange is the prefix of a message that has a connector's DDL.
 const SchemaChange = "debezium.schema-change"
 
+// Unreadable is the error for a record that no retry will make readable. It quotes nothing of the record.
+type Unreadable string
+
+func (u Unreadable) Error() string { return string(u) }
+
+const (
+	errMisfit    = Unreadable("a value does not fit its schema")
+	errUnknownOp = Unreadable("its op is unknown")
+)
+
+// ops has the change for each op of a relational connector. The op r is a row that a snapshot has read.
 var ops = map[string]change.Op{
 	"c": change.Insert,
 	"r": change.Insert,
@@ -48,79 +75,103 @@ var ops = map[string]change.Op{
 	"t": change.Truncate,
 }
 
-// positionFields say where the connector found a change.
-var positionFields = []string{
-	"lsn",
-	"txId",
-	"commit_lsn",
-	"change_lsn",
-	"event_serial_no",
-	"scn",
-	"gtid",
-	"file",
-	"pos",
-}
-
-// Read takes a record's key and value. With no value it is a tombstone, which is a delete from no table.
-func Read(key, value Value) (e Event, err error) {
+// Read returns the event of a record's key and value. A record with no value is a tombstone, which becomes a delete
+// with no table. With an error, the event has what could be read, which may include its table.
+func Read(key, value Value) (Event, error) {
+	var e Event
 	if value.IsNull() {
-		e.Op = change.Delete
-		e.Before, err = e.row(key, nil, false)
-		e.readKey(key)
+		err := e.readTombstone(key)
 		return e, err
 	}
+
 	source := value.Field("source")
 	op := value.Get("op").Str
 	e.readSource(source)
+
+	var err error
 	switch {
 	case op == "m":
-		content, err := base64.StdEncoding.DecodeString(value.Get("message.content").Str)
-		e.Op = change.Message
-		e.Message = (change.Pair{Key: value.Get("message.prefix").Str, Value: string(content)})
-		if err != nil {
-			return e, errMisfit
-		}
-		return e, nil
+		err = e.readMessage(value)
 	case value.Get("tableChanges").Exists():
 		e.Op = change.Message
-		e.Message = change.Pair{Key: SchemaChange, Value: cmp.Or(value.Get("ddl").Str, value.Get("what").Str)}
-		return e, nil
-	case op == "" && (value.Get("status").Str == "BEGIN" || value.Get("status").Str == "END" || value.Get("ts_ms").Exists() && len(value.Map()) == 1):
+		e.Message = Message{Prefix: SchemaChange, Content: cmp.Or(value.Get("ddl").Str, value.Get("what").Str)}
+	case op == "" && (isTransactionBoundary(value) || isHeartbeat(value)):
 		return Event{}, nil
 	case e.Table.Name == "" || e.Table.Schema == "":
-		return e, Unreadable("it has no envelope that names a table")
+		err = Unreadable("it has no envelope that names a table")
 	case source.Get("keyspace").Exists():
-		return e, e.readMutation(op, key, value.Field("after"))
+		err = e.readMutation(op, key, value.Field("after"))
+	default:
+		err = e.readChange(op, key, value, source)
 	}
-	if e.Op = ops[op]; e.Op == 0 {
-		return e, Unreadable("its op is unknown")
+	return e, err
+}
+
+func isTransactionBoundary(value Value) bool {
+	status := value.Get("status").Str
+	return status == "BEGIN" || status == "END"
+}
+
+func isHeartbeat(value Value) bool {
+	return value.Get("ts_ms").Exists() && len(value.Map()) == 1
+}
+
+func (e *Event) readTombstone(key Value) (err error) {
+	e.Op = change.Delete
+	e.Before, err = e.readImage(key, forwarding{})
+	e.readKey(key)
+	return err
+}
+
+func (e *Event) readMessage(value Value) error {
+	content, err := base64.StdEncoding.DecodeString(value.Get("message.content").Str)
+	e.Op = change.Message
+	e.Message = Message{Prefix: value.Get("message.prefix").Str, Content: string(content)}
+	if err != nil {
+		return errMisfit
 	}
+	return nil
+}
+
+// readChange reads the event of a relational connector, or of waltrail's own forward.
+func (e *Event) readChange(op string, key, value, source Value) error {
+	e.Op = ops[op]
+	if e.Op == 0 {
+		return errUnknownOp
+	}
+
 	if op == "r" {
 		e.Source = append(e.Source, change.Pair{Key: "snapshot", Value: "true"})
 	} else if source.Get("change_lsn").Str != "" {
-		// The connector orders a transaction by __$command_id, which no event has, so change_lsn may fall.
-		e.Commit = e.Database + " " + source.Get("commit_lsn").Str
-		// A change of key may be a delete and then a create at one position.
-		e.Position = strings.ToLower(
-			fmt.Sprintf(
-				"%s %s %010d %t",
-				source.Get("commit_lsn").Str,
-				source.Get("change_lsn").Str,
-				source.Get("event_serial_no").Int(),
-				op != "d",
-			),
-		)
+		e.readSQLServerPosition(source)
 	}
 	forwarded := source.Get("name").Str == "waltrail" && value.Get("seq").Exists()
 	if forwarded {
 		e.Position = fmt.Sprintf("%019d %019d", value.Get("seq").Int(), value.Get("step").Int())
 	}
+
 	if e.Op == change.Truncate {
-		return e, nil
+		return nil
 	}
-	return e, e.readRows(key, value, forwarded)
+	return e.readRows(key, value, forwarded)
 }
 
+func (e *Event) readSQLServerPosition(source Value) {
+	commitLSN := source.Get("commit_lsn").Str
+	changeLSN := source.Get("change_lsn").Str
+	serial := source.Get("event_serial_no").Int()
+	// The connector orders a transaction by __$command_id, which no event has, so change_lsn may fall within one.
+	e.Commit = e.Database + " " + commitLSN
+	// A change of key may be a delete and then a create at one position. The delete's "false" sorts before "true".
+	e.Position = strings.ToLower(fmt.Sprintf("%s %s %010d %t", commitLSN, changeLSN, serial, e.Op != change.Delete))
+}
+
+// positionFields are the fields of a source block that say where the connector has found a change. They are archived.
+var positionFields = []string{
+	"lsn", "txId", "commit_lsn", "change_lsn", "event_serial_no", "scn", "gtid", "file", "pos",
+}
+
+// readSource reads an envelope's source block.
 func (e *Event) readSource(source Value) {
 	for name, field := range source.Fields {
 		switch {
@@ -134,10 +185,7 @@ func (e *Event) readSource(source Value) {
 		case name == "ts_us":
 			e.Time = field.Int()
 		case name == "ts_ms" && e.Time == 0:
-			// Some versions of the connector for Cassandra write microseconds here.
-			if e.Time = field.Int(); e.Time < 1e14 {
-				e.Time *= 1000
-			}
+			e.Time = microsOf(field.Int())
 		case name == "hostname", name == "name" && e.Node == "":
 			e.Node = field.Str
 		case name == "snapshot":
@@ -150,80 +198,15 @@ func (e *Event) readSource(source Value) {
 			e.Source = append(e.Source, change.Pair{Key: name, Value: cmp.Or(field.Str, field.Raw)})
 		}
 	}
+	// MySQL has databases, and no schemas within them.
 	e.Table.Schema = cmp.Or(e.Table.Schema, e.Database)
 }
 
-func (e *Event) position(name string) int {
-	return slices.IndexFunc(e.Columns, func(c change.Column) bool { return c.Name == name })
-}
-
-func (e *Event) readKey(key Value) {
-	for name := range key.Fields {
-		if e.position(name) >= 0 && !slices.Contains(e.Key, name) {
-			e.Key = append(e.Key, name)
-		}
+// microsOf converts ts_ms, in which some versions of the connector for Cassandra write microseconds.
+func microsOf(tsMS int64) int64 {
+	const limit = 1e14 // the year 5138 in milliseconds, and 1973 in microseconds
+	if tsMS < limit {
+		return tsMS * 1000
 	}
-}
-
-// row reads an image, and notes the columns that are new. Waltrail's forwarder escapes some texts, and has those in exact that no type could hold.
-func (e *Event) row(image Value, exact map[string]gjson.Result, forwarded bool) (row change.Row, err error) {
-	for name, field := range image.Fields {
-		at := len(row)
-		if at >= len(e.Columns) || e.Columns[at].Name != name {
-			if at = e.position(name); at < 0 {
-				at = len(e.Columns)
-				e.Columns = append(e.Columns, field.Schema.Column(name))
-			}
-		}
-		row = append(row, make(change.Row, max(0, at+1-len(row)))...)
-		if text, found := exact[name]; found && field.IsNull() {
-			field = Value{Result: text}
-		}
-		if row[at], err = field.Text(); err == nil && forwarded && field.Type == gjson.String {
-			row[at].Text, err = change.Unescape(row[at].Text)
-		}
-		if err != nil {
-			return nil, errMisfit
-		}
-	}
-	return row, nil
-}
-
-func (e *Event) readRows(key, value Value, forwarded bool) (err error) {
-	before := value.Field("before")
-	exact := value.Get("source.exact").Map()
-	if e.Op == change.Delete && before.IsNull() {
-		before = key
-	}
-	if e.Op != change.Delete {
-		e.After, err = e.row(value.Field("after"), exact, forwarded)
-	}
-	if e.Op != change.Insert && err == nil {
-		e.Before, err = e.row(before, exact, forwarded)
-	}
-	e.readKey(key)
-	if err != nil {
-		return err
-	}
-	for _, row := range []*change.Row{&e.Before, &e.After} {
-		if len(*row) > 0 {
-			*row = append(*row, make(change.Row, len(e.Columns)-len(*row))...)
-		}
-	}
-	switch {
-	case e.Op != change.Delete && len(e.After) == 0, e.Op == change.Delete && len(e.Before) == 0:
-		return Unreadable("it has no row")
-	case e.Op == change.Update && len(e.Before) == 0 && len(e.Key) == 0:
-		return Unreadable("it is an update with neither a key nor the old row")
-	}
-	for _, name := range value.Get("source.unchanged").Array() {
-		if at := e.position(name.Str); at >= 0 && len(e.After) > 0 {
-			e.After[at] = change.Value{}
-		}
-	}
-	if e.Op == change.Insert &&
-		slices.ContainsFunc(e.After, func(v change.Value) bool { return v.Presence == change.Absent }) {
-		e.Doubt = "a new row came without one of its large values"
-	}
-	return nil
+	return tsMS
 }

@@ -1,110 +1,145 @@
-// Package envelope reads Debezium's events, whichever of Kafka Connect's converters has written them.
 package envelope
 
 import (
-	"context"
-	"encoding/binary"
-	"encoding/json"
+	"cmp"
+	"strconv"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/tidwall/gjson"
+	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Schema is Kafka Connect's. Nil means that a value came with none.
+// The names of logical types and of their parameters.
+const (
+	timePrefix          = "io.debezium.time."
+	connectPrefix       = "org.apache.kafka.connect.data."
+	decimalName         = connectPrefix + "Decimal"
+	variableDecimalName = "io.debezium.data.VariableScaleDecimal"
+	jsonName            = "io.debezium.data.Json"
+	precisionKey        = "connect.decimal.precision"
+)
+
+// maxPrecision is the most digits that PostgreSQL lets a decimal declare.
+const maxPrecision = 1000
+
+// Schema is a Kafka Connect schema, as its JSON converter writes it. A nil Schema is that of a value that came with
+// none, and its exported methods accept that.
 type Schema struct {
-	Type       string            `json:"type"`
-	Name       string            `json:"name"`
-	Field      string            `json:"field"`
+	// Type is the physical type, such as int64, and Name any logical one, such as io.debezium.time.MicroTimestamp.
+	Type string `json:"type"`
+	Name string `json:"name"`
+	// Field is its name within a struct.
+	Field string `json:"field"`
+	// Fields are a struct's, and Items an array's.
 	Fields     []*Schema         `json:"fields"`
 	Items      *Schema           `json:"items"`
 	Parameters map[string]string `json:"parameters"`
 }
 
-// Of returns a field's schema, or nil.
-func (s *Schema) Of(field string) *Schema {
-	for i := 0; s != nil && i < len(s.Fields); i++ {
-		if s.Fields[i] != nil && s.Fields[i].Field == field {
-			return s.Fields[i]
+// Of returns the schema of a struct's field, or nil.
+func (s *Schema) Of(name string) *Schema {
+	if s == nil {
+		return nil
+	}
+	for _, field := range s.Fields {
+		if field != nil && field.Field == name {
+			return field
 		}
 	}
 	return nil
 }
 
-// Value is JSON as the JSON converter writes it, with its schema.
-type Value struct {
-	gjson.Result
-	Schema *Schema
+// fieldAt is Of for a field that is most likely at an index, which spares the search.
+func (s *Schema) fieldAt(index int, name string) *Schema {
+	if s != nil && index < len(s.Fields) {
+		if field := s.Fields[index]; field != nil && field.Field == name {
+			return field
+		}
+	}
+	return s.Of(name)
 }
 
-// IsNull is true for a missing value too.
-func (v Value) IsNull() bool { return v.Type == gjson.Null }
-
-// Field returns one of an object's.
-func (v Value) Field(name string) Value { return Value{v.Get(gjson.Escape(name)), v.Schema.Of(name)} }
-
-// Fields visits an object's, in order.
-func (v Value) Fields(visit func(name string, value Value) bool) {
-	if !v.IsObject() {
-		return
-	}
-	at := 0
-	v.ForEach(func(name, value gjson.Result) bool {
-		field := Value{Result: value}
-		if v.Schema != nil && at < len(v.Schema.Fields) && v.Schema.Fields[at] != nil &&
-			v.Schema.Fields[at].Field == name.Str {
-			field.Schema = v.Schema.Fields[at]
-		} else {
-			field.Schema = v.Schema.Of(name.Str)
-		}
-		at++
-		return visit(name.Str, field)
-	})
+var kindsByType = map[string]change.Kind{
+	"boolean": change.Bool,
+	"int8":    change.Int32,
+	"int16":   change.Int32,
+	"int32":   change.Int32,
+	"int64":   change.Int64,
+	"float":   change.Float32,
+	"float32": change.Float32,
+	"double":  change.Float64,
+	"float64": change.Float64,
+	"bytes":   change.Bytes,
+	"string":  change.String,
 }
 
-// Unreadable says what is wrong with a record, and quotes none of it.
-type Unreadable string
-
-func (u Unreadable) Error() string { return string(u) }
-
-// maxSchemas bounds each cache.
-const maxSchemas = 4096
-
-// Decoder remembers schemas. One goroutine may use it.
-type Decoder struct {
-	// Registry, if set, returns an Avro schema's text, or "" for an id that it does not have.
-	Registry func(ctx context.Context, id int) (string, error)
-
-	schemas map[string]*Schema
-	avro    map[int]*avroSchema
+// timeType is a logical type for dates or times.
+type timeType struct {
+	kind change.Kind
+	// unitsPerSecond is set for a type that counts fractions of a second.
+	unitsPerSecond int64
 }
 
-// Decode reads a record's key or value. Any error but an Unreadable may pass.
-func (d *Decoder) Decode(ctx context.Context, data []byte) (Value, error) {
-	const idEnd = 5
-	switch {
-	case data == nil:
-		return Value{}, nil
-	case len(data) >= idEnd && data[0] == 0:
-		return d.decodeAvro(ctx, int(binary.BigEndian.Uint32(data[1:])), data[idEnd:])
-	case !utf8.Valid(data) || !json.Valid(data):
-		return Value{}, Unreadable("it is neither JSON nor Avro")
+// timeTypes goes by Schema.shortName. The archive has no kind for a time of day, so that is a string.
+var timeTypes = map[string]timeType{
+	"Date":           {kind: change.Date},
+	"Timestamp":      {kind: change.Timestamp, unitsPerSecond: 1e3},
+	"MicroTimestamp": {kind: change.Timestamp, unitsPerSecond: 1e6},
+	"NanoTimestamp":  {kind: change.Timestamp, unitsPerSecond: 1e9},
+	"IsoTimestamp":   {kind: change.Timestamp},
+	"ZonedTimestamp": {kind: change.TimestampTZ},
+	"Time":           {kind: change.String, unitsPerSecond: 1e3},
+	"MicroTime":      {kind: change.String, unitsPerSecond: 1e6},
+	"NanoTime":       {kind: change.String, unitsPerSecond: 1e9},
+}
+
+// shortName drops a logical type's package, so that Debezium's time types and Connect's own share their names.
+func (s *Schema) shortName() string {
+	name := strings.TrimPrefix(s.Name, timePrefix)
+	return strings.TrimPrefix(name, connectPrefix)
+}
+
+// scalarKind returns the kind of a single value, or "" for an array, a struct, a map or no schema.
+func (s *Schema) scalarKind() change.Kind {
+	if s == nil {
+		return ""
 	}
-	whole := gjson.ParseBytes(data)
-	schema := whole.Get("schema")
-	payload := whole.Get("payload")
-	if !payload.Exists() || !schema.Exists() || schema.Type != gjson.Null && !schema.IsObject() {
-		return Value{Result: whole}, nil
+	if s.Name == decimalName || s.Name == variableDecimalName {
+		return change.Decimal
 	}
-	parsed, known := d.schemas[schema.Raw]
-	if !known {
-		if json.Unmarshal([]byte(schema.Raw), &parsed) != nil {
-			return Value{}, Unreadable("its schema is not Kafka Connect's")
+	return cmp.Or(timeTypes[s.shortName()].kind, kindsByType[s.Type])
+}
+
+// isList reports whether the schema is an array of scalars, which the archive has a type for.
+func (s *Schema) isList() bool {
+	return s != nil && s.Type == "array" && s.Items.scalarKind() != ""
+}
+
+// Column returns the column for values of the schema. Values with no schema are strings, and nested ones are JSON.
+func (s *Schema) Column(name string) change.Column {
+	c := change.Column{Name: name, Type: change.Type{Kind: change.String}, SourceType: "unknown"}
+	if s == nil || s.Type == "" {
+		return c
+	}
+
+	c.SourceType = cmp.Or(s.Name, s.Type)
+	switch kind := s.scalarKind(); {
+	case s.isList():
+		c = s.Items.Column(name)
+		c.Type.List = true
+		c.SourceType += "[]"
+	case kind != "" && s.Name != jsonName:
+		c.Type.Kind = kind
+	default:
+		c.BaseType = "json"
+	}
+
+	if s.Name == decimalName {
+		precision, _ := strconv.Atoi(s.Parameters[precisionKey])
+		scale, _ := strconv.Atoi(s.Parameters["scale"])
+		if 0 <= scale && scale <= precision && precision <= maxPrecision {
+			c.Type.Precision = precision
+			c.Type.Scale = scale
 		}
-		if d.schemas == nil || len(d.schemas) >= maxSchemas {
-			d.schemas = map[string]*Schema{}
-		}
-		d.schemas[strings.Clone(schema.Raw)] = parsed
 	}
-	return Value{payload, parsed}, nil
+	return c
 }

@@ -14,68 +14,76 @@ import (
 
 const secondsPerDay = 24 * 60 * 60
 
-func fraction(nanos int64) string {
-	return strings.TrimSuffix(strings.TrimRight(fmt.Sprintf(".%09d", nanos), "0"), ".")
+// fractionText spells a fraction of a second with its point and no trailing zeros. For 0 it returns "".
+func fractionText(nanos int64) string {
+	text := strings.TrimRight(fmt.Sprintf(".%09d", nanos), "0")
+	return strings.TrimSuffix(text, ".")
 }
 
-// moment keeps the nanoseconds, which a typed column lacks and its exact text has.
-func moment(at time.Time, zone string) []byte {
+// splitSeconds turns a count of some fraction of a second into seconds and nanoseconds.
+func splitSeconds(count, unitsPerSecond int64) (seconds, nanos int64) {
+	nanosPerUnit := 1e9 / unitsPerSecond
+	return count / unitsPerSecond, count % unitsPerSecond * nanosPerUnit
+}
+
+// timestampText spells a local date and time as PostgreSQL does, followed by zone. Unlike PostgreSQL it keeps
+// nanoseconds, so that the archive has the exact value even though a typed column holds only microseconds.
+func timestampText(at time.Time, zone string) []byte {
 	hour, minute, second := at.Clock()
-	ofDay := int64(hour*3600 + minute*60 + second)
+	secondOfDay := int64(hour*3600 + minute*60 + second)
 	_, offset := at.Zone()
-	return pgtext.AppendMoment(
-		nil,
-		pgtext.Moment{Days: (at.Unix() + int64(offset) - ofDay) / secondsPerDay, Micros: ofDay * 1e6},
-		true,
-		fraction(int64(at.Nanosecond()))+zone,
-	)
+	midnight := at.Unix() + int64(offset) - secondOfDay
+
+	wholeSeconds := pgtext.Moment{Days: midnight / secondsPerDay, Micros: secondOfDay * 1e6}
+	suffix := fractionText(int64(at.Nanosecond())) + zone
+	return pgtext.AppendMoment(nil, wholeSeconds, true, suffix)
 }
 
-func epochMoment(count, perSecond int64) []byte {
+// epochTimestampText spells a timestamp that is counted from 1970.
+func epochTimestampText(count, unitsPerSecond int64) []byte {
 	switch count {
 	case debezium.TimestampInfinity:
 		return []byte("infinity")
 	case debezium.TimestampMinusInfinity:
 		return []byte("-infinity")
 	}
-	return moment(time.Unix(count/perSecond, count%perSecond*(1e9/perSecond)).UTC(), "")
+	seconds, nanos := splitSeconds(count, unitsPerSecond)
+	return timestampText(time.Unix(seconds, nanos).UTC(), "")
 }
 
 var isoYear = regexp.MustCompile(`^[+-]?\d{4,6}`)
 
-// isoMoment keeps a time's offset, and returns any other text as it is.
-func isoMoment(text string, kind change.Kind) []byte {
-	digits := isoYear.FindString(text)
-	year, _ := strconv.Atoi(digits)
-	// Go reads four digits, and the calendar repeats after 400 years.
-	standIn := 2000 + year%400
-	at, err := time.Parse(time.RFC3339Nano, strconv.Itoa(standIn)+text[len(digits):])
-	if err != nil || digits == "" {
+// isoTimestampText respells an ISO 8601 timestamp, and keeps its offset if the kind has one. It returns any other text,
+// such as "infinity", as it is.
+func isoTimestampText(text string, kind change.Kind) []byte {
+	yearText := isoYear.FindString(text)
+	if yearText == "" {
 		return []byte(text)
 	}
+	// Go parses only years of four digits. The calendar repeats every 400 years, so such a year stands in.
+	year, _ := strconv.Atoi(yearText)
+	standIn := 2000 + year%400
+	at, err := time.Parse(time.RFC3339Nano, strconv.Itoa(standIn)+text[len(yearText):])
+	if err != nil {
+		return []byte(text)
+	}
+	// Parse may have chosen the local zone, whose offset can be another in the real year.
 	_, offset := at.Zone()
 	at = at.In(time.FixedZone("", offset)).AddDate(year-standIn, 0, 0)
+
 	if kind == change.Timestamp {
-		return moment(at, "")
+		return timestampText(at, "")
 	}
-	return moment(at, strings.TrimSuffix(at.Format("-07:00"), ":00"))
+	return timestampText(at, strings.TrimSuffix(at.Format("-07:00"), ":00"))
 }
 
-// clock may be negative or above a day, as MySQL's times are.
-func clock(count, perSecond int64) []byte {
+// timeOfDayText spells a time that is counted from midnight. Like MySQL's, it may be negative or longer than a day.
+func timeOfDayText(count, unitsPerSecond int64) []byte {
 	sign := ""
 	if count < 0 {
 		sign = "-"
 		count = -count
 	}
-	seconds := count / perSecond
-	return fmt.Appendf(
-		nil,
-		"%s%02d:%02d:%02d%s",
-		sign,
-		seconds/3600,
-		seconds/60%60,
-		seconds%60,
-		fraction(count%perSecond*(1e9/perSecond)),
-	)
+	seconds, nanos := splitSeconds(count, unitsPerSecond)
+	return fmt.Appendf(nil, "%s%02d:%02d:%02d%s", sign, seconds/3600, seconds/60%60, seconds%60, fractionText(nanos))
 }

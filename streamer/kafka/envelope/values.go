@@ -7,10 +7,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"math"
-	"math/big"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -19,139 +17,94 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
-const (
-	timePrefix    = "io.debezium.time."
-	connectPrefix = "org.apache.kafka.connect.data."
-	decimalName   = connectPrefix + "Decimal"
-	precisionKey  = "connect.decimal.precision"
-	variableName  = "io.debezium.data.VariableScaleDecimal"
-	// maxScale is PostgreSQL's.
-	maxScale = 16383
-)
-
-var (
-	kindsByType = map[string]change.Kind{
-		"boolean": change.Bool,
-		"int8":    change.Int32,
-		"int16":   change.Int32,
-		"int32":   change.Int32,
-		"int64":   change.Int64,
-		"float":   change.Float32,
-		"float32": change.Float32,
-		"double":  change.Float64,
-		"float64": change.Float64,
-		"bytes":   change.Bytes,
-		"string":  change.String,
-	}
-	kindsByTime = map[string]change.Kind{
-		"Date":           change.Date,
-		"Timestamp":      change.Timestamp,
-		"MicroTimestamp": change.Timestamp,
-		"NanoTimestamp":  change.Timestamp,
-		"IsoTimestamp":   change.Timestamp,
-		"ZonedTimestamp": change.TimestampTZ,
-		"Time":           change.String,
-		"MicroTime":      change.String,
-		"NanoTime":       change.String,
-	}
-	unitsPerSecond = map[string]int64{
-		"Timestamp":      1e3,
-		"MicroTimestamp": 1e6,
-		"NanoTimestamp":  1e9,
-		"Time":           1e3,
-		"MicroTime":      1e6,
-		"NanoTime":       1e9,
-	}
-)
-
-// timeName is the same for Debezium's types and Connect's own.
-func (s *Schema) timeName() string {
-	return strings.TrimPrefix(strings.TrimPrefix(s.Name, timePrefix), connectPrefix)
+// Value is JSON as Connect's JSON converter writes it, with its schema. Avro is converted to this form too.
+type Value struct {
+	gjson.Result
+	Schema *Schema
 }
 
-// scalarKind returns "" for what is kept as JSON.
-func (s *Schema) scalarKind() change.Kind {
-	if s == nil {
-		return ""
-	} else if s.Name == decimalName || s.Name == variableName {
-		return change.Decimal
-	}
-	return cmp.Or(kindsByTime[s.timeName()], kindsByType[s.Type])
+// IsNull reports whether the value is null or missing.
+func (v Value) IsNull() bool { return v.Type == gjson.Null }
+
+// Field returns an object's field.
+func (v Value) Field(name string) Value {
+	return Value{Result: v.Get(gjson.Escape(name)), Schema: v.Schema.Of(name)}
 }
 
-// Column describes the values of a schema. Those that come with none are strings.
-func (s *Schema) Column(name string) change.Column {
-	c := change.Column{Name: name, Type: change.Type{Kind: change.String}, SourceType: "unknown"}
-	if s == nil || s.Type == "" {
-		return c
+// Fields iterates over an object's fields, in order. Any other value has none.
+func (v Value) Fields(yield func(name string, value Value) bool) {
+	if !v.IsObject() {
+		return
 	}
-	c.SourceType = cmp.Or(s.Name, s.Type)
-	if s.Type == "array" && s.Items.scalarKind() != "" {
-		c = s.Items.Column(name)
-		c.Type.List = true
-		c.SourceType = c.SourceType + "[]"
-	} else if kind := s.scalarKind(); kind != "" && s.Name != "io.debezium.data.Json" {
-		c.Type.Kind = kind
-	} else {
-		c.BaseType = "json"
-	}
-	precision, _ := strconv.Atoi(s.Parameters[precisionKey])
-	if scale, _ := strconv.Atoi(
-		s.Parameters["scale"],
-	); s.Name == decimalName && scale >= 0 && scale <= precision &&
-		precision <= 1000 {
-		c.Type.Precision = precision
-		c.Type.Scale = scale
-	}
-	return c
+	index := 0
+	v.ForEach(func(name, value gjson.Result) bool {
+		field := Value{Result: value, Schema: v.Schema.fieldAt(index, name.Str)}
+		index++
+		return yield(name.Str, field)
+	})
 }
 
-const errMisfit = Unreadable("a value does not fit its schema")
+// item gives an element of an array its schema.
+func (v Value) item(element gjson.Result) Value {
+	return Value{Result: element, Schema: v.Schema.Items}
+}
 
-// Text returns a value as the archive writes its column's kind.
+// Text returns the value as the archive spells the kind of Schema.Column. A TOAST value that was not sent is absent.
 func (v Value) Text() (change.Value, error) {
-	switch s := v.Schema; {
+	switch {
 	case v.IsNull():
 		return change.Value{Presence: change.Null}, nil
 	case v.isUnavailable():
 		return change.Value{}, nil
-	case s.scalarKind() != "":
-		text, ok := v.scalar()
+	case v.Schema.scalarKind() != "":
+		text, ok := v.scalarText()
 		if !ok {
 			return change.Value{}, errMisfit
 		}
 		return change.Text(text), nil
-	case s != nil && s.Type == "array" && s.Items.scalarKind() != "":
-		return v.list()
+	case v.Schema.isList():
+		return v.listText()
 	case v.Type == gjson.String:
 		return change.Text([]byte(v.Str)), nil
 	}
+
 	var compact bytes.Buffer
 	err := json.Compact(&compact, []byte(v.Raw))
 	return change.Text(compact.Bytes()), err
 }
 
-// Debezium's stand-ins for a large value that was not sent again: as text, as bytes, as a UUID and as an hstore's JSON.
-var unavailable = []string{
-	debezium.Unavailable, base64.StdEncoding.EncodeToString([]byte(debezium.Unavailable)), debezium.UnavailableUUID,
-	`{"` + debezium.Unavailable + `":"` + debezium.Unavailable + `"}`,
+// placeholders are the strings that Debezium sends in the stead of an unchanged TOAST value.
+var placeholders = []string{
+	debezium.Unavailable, // text
+	base64.StdEncoding.EncodeToString([]byte(debezium.Unavailable)), // bytes
+	debezium.UnavailableUUID, // a UUID
+	`{"` + debezium.Unavailable + `":"` + debezium.Unavailable + `"}`, // an hstore as JSON
 }
 
+// isUnavailable reports whether the value is Debezium's placeholder, in the form that it takes for the column's type.
 func (v Value) isUnavailable() bool {
 	if v.IsObject() {
 		return v.Get(debezium.Unavailable).Str == debezium.Unavailable
-	} else if !v.IsArray() {
-		return slices.Contains(unavailable, v.Str)
 	}
-	items := v.Array()
-	if len(items) != len(debezium.Unavailable) {
-		return len(items) == 1 && slices.Contains(unavailable, items[0].Str)
+	if !v.IsArray() {
+		return slices.Contains(placeholders, v.Str)
 	}
-	// An array of numbers has one for each letter.
-	for i, item := range items {
-		text := []byte(item.String())
+	elements := v.Array()
+	if len(elements) == 1 {
+		return slices.Contains(placeholders, elements[0].Str)
+	}
+	return v.spellsPlaceholder(elements)
+}
+
+// spellsPlaceholder recognises the placeholder for an array of numbers, which has the code of each of its letters.
+func (v Value) spellsPlaceholder(elements []gjson.Result) bool {
+	if len(elements) != len(debezium.Unavailable) {
+		return false
+	}
+	for i, element := range elements {
+		text := []byte(element.String())
 		if v.Schema != nil && v.Schema.Items.scalarKind() == change.Decimal {
-			text, _ = Value{item, v.Schema.Items}.decimal()
+			text, _ = v.item(element).decimalText()
 		}
 		if number, _ := strconv.ParseFloat(string(text), 64); number != float64(debezium.Unavailable[i]) {
 			return false
@@ -160,102 +113,73 @@ func (v Value) isUnavailable() bool {
 	return true
 }
 
-func (v Value) list() (change.Value, error) {
+// listText spells an array of scalars as PostgreSQL does: {1,NULL,3}.
+func (v Value) listText() (change.Value, error) {
 	if !v.IsArray() {
 		return change.Value{}, errMisfit
 	}
 	text := []byte{'{'}
-	for i, item := range v.Array() {
+	for i, element := range v.Array() {
 		if i > 0 {
 			text = append(text, ',')
 		}
-		if item.Type == gjson.Null {
+		if element.Type == gjson.Null {
 			text = append(text, "NULL"...)
-		} else if element, ok := (Value{item, v.Schema.Items}).scalar(); ok {
-			text = pgtext.AppendElement(text, element, ',')
-		} else {
+			continue
+		}
+		elementText, ok := v.item(element).scalarText()
+		if !ok {
 			return change.Value{}, errMisfit
 		}
+		text = pgtext.AppendElement(text, elementText, ',')
 	}
 	return change.Text(append(text, '}')), nil
 }
 
-func (v Value) scalar() ([]byte, bool) {
-	number, err := strconv.ParseInt(v.Raw, 10, 64)
-	switch kind, name := v.Schema.scalarKind(), v.Schema.timeName(); {
-	case kind == change.Bool:
-		return map[gjson.Type][]byte{gjson.True: {'t'}, gjson.False: {'f'}}[v.Type], v.IsBool()
-	case kind == change.Int32, kind == change.Int64:
-		return strconv.AppendInt(nil, number, 10), err == nil
-	case kind == change.Float32, kind == change.Float64:
-		bits := map[change.Kind]int{change.Float32: 32, change.Float64: 64}[kind]
-		value, err := strconv.ParseFloat(cmp.Or(v.Str, v.Raw), bits)
-		return pgtext.AppendFloat(nil, value, bits), err == nil
-	case kind == change.Bytes:
-		value, err := base64.StdEncoding.DecodeString(v.Str)
-		return hex.AppendEncode([]byte(`\x`), value), err == nil && v.Type == gjson.String
-	case kind == change.Decimal:
-		return v.decimal()
-	case kind == change.Date:
-		return pgtext.AppendMoment(
-				nil,
-				pgtext.Moment{Days: number},
-				false,
-				"",
-			), err == nil &&
-				number == int64(int32(number))
-	case kind == change.TimestampTZ, name == "IsoTimestamp":
-		return isoMoment(v.Str, kind), v.Type == gjson.String
-	case kind == change.Timestamp:
-		return epochMoment(number, unitsPerSecond[name]), err == nil
-	case unitsPerSecond[name] != 0:
-		return clock(number, unitsPerSecond[name]), err == nil && number != math.MinInt64
-	}
-	return []byte(v.Str), v.Type == gjson.String
-}
+// scalarText spells a value that has a scalar kind, and reports whether it fits its schema.
+func (v Value) scalarText() (text []byte, ok bool) {
+	kind := v.Schema.scalarKind()
+	unitsPerSecond := timeTypes[v.Schema.shortName()].unitsPerSecond
+	integer, err := strconv.ParseInt(v.Raw, 10, 64)
+	isInteger := err == nil
+	isString := v.Type == gjson.String
 
-func (v Value) decimal() ([]byte, bool) {
-	encoded := v.Result
-	scaleText := v.Schema.Parameters["scale"]
-	if v.Type == gjson.Number {
-		// The converter's decimal.format is NUMERIC, and Java writes small numbers with an exponent, such as 0E-8.
-		mantissa, power, _ := strings.Cut(strings.ToUpper(v.Raw), "E")
-		whole, fraction, _ := strings.Cut(mantissa, ".")
-		exponent, err := strconv.ParseInt(cmp.Or(power, "0"), 10, 32)
-		unscaled, ok := new(big.Int).SetString(whole+fraction, 10)
-		if err != nil || !ok {
-			return nil, false
+	switch kind {
+	case change.Bool:
+		if v.Type == gjson.True {
+			return []byte("t"), true
 		}
-		return scaled(unscaled, len(fraction)-int(exponent))
-	} else if v.Schema.Name == variableName {
-		encoded = v.Get("value")
-		scaleText = v.Get("scale").Raw
+		return []byte("f"), v.Type == gjson.False
+	case change.Int32, change.Int64:
+		return strconv.AppendInt(nil, integer, 10), isInteger
+	case change.Float32:
+		return v.floatText(32)
+	case change.Float64:
+		return v.floatText(64)
+	case change.Decimal:
+		return v.decimalText()
+	case change.Bytes:
+		data, err := base64.StdEncoding.DecodeString(v.Str)
+		return hex.AppendEncode([]byte(`\x`), data), err == nil && isString
+	case change.Date:
+		inRange := math.MinInt32 <= integer && integer <= math.MaxInt32
+		return pgtext.AppendMoment(nil, pgtext.Moment{Days: integer}, false, ""), isInteger && inRange
+	case change.Timestamp, change.TimestampTZ:
+		if unitsPerSecond == 0 {
+			return isoTimestampText(v.Str, kind), isString
+		}
+		return epochTimestampText(integer, unitsPerSecond), isInteger
 	}
-	scale, scaleErr := strconv.Atoi(cmp.Or(scaleText, "0"))
-	twos, err := base64.StdEncoding.DecodeString(encoded.Str)
-	if err != nil || scaleErr != nil || len(twos) == 0 || len(twos) > 1<<16 {
-		return nil, false
+
+	if unitsPerSecond != 0 {
+		// The smallest integer cannot be negated.
+		return timeOfDayText(integer, unitsPerSecond), isInteger && integer != math.MinInt64
 	}
-	unscaled := new(big.Int).SetBytes(twos)
-	if twos[0] >= 0x80 {
-		unscaled.Sub(unscaled, new(big.Int).Lsh(big.NewInt(1), uint(8*len(twos))))
-	}
-	return scaled(unscaled, scale)
+	return []byte(v.Str), isString
 }
 
-// scaled writes a number with so many of its digits behind the point.
-func scaled(unscaled *big.Int, scale int) ([]byte, bool) {
-	if scale > maxScale || scale < -maxScale {
-		return nil, false
-	}
-	sign := ""
-	if unscaled.Sign() < 0 {
-		sign = "-"
-	}
-	digits := unscaled.Abs(unscaled).String()
-	if scale <= 0 {
-		return []byte(sign + digits + strings.Repeat("0", -scale*unscaled.Sign())), true
-	}
-	digits = strings.Repeat("0", max(0, scale+1-len(digits))) + digits
-	return []byte(sign + digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]), true
+// floatText also takes a string, which is how NaN and the infinities come, and every float from Avro.
+func (v Value) floatText(bits int) (text []byte, ok bool) {
+	number, err := strconv.ParseFloat(cmp.Or(v.Str, v.Raw), bits)
+	return pgtext.AppendFloat(nil, number, bits), err == nil
 }
