@@ -194,12 +194,12 @@ func (d database) resume(
 // Quiet reports whether the binlog has nothing about the captured tables from a stored position up to endLSN.
 func (d database) Quiet(ctx context.Context, stored json.RawMessage, endLSN int64) (bool, error) {
 	point, err := d.locate(ctx, stored)
+	if err != nil {
+		return false, err
+	}
 	if point.gap != "" {
 		const fix = "start the streamer, which records the gap and copies every table again"
 		return false, problem.Newf(fix, "%s", point.gap)
-	}
-	if err != nil {
-		return false, err
 	}
 	read := point.complete
 	if mysqldb.LSN(read) >= endLSN {
@@ -239,6 +239,9 @@ func (d database) mayChangeTables(ctx context.Context, e *event) bool {
 		return slices.ContainsFunc(effects, func(e mysqlddl.Effect) bool {
 			return e.Kind == mysqlddl.SettleXA || e.Kind.ConcernsTables()
 		})
+	case *replication.ExecuteLoadQueryEvent:
+		return true
 	}
-	return false
+	// An incident is the server's note that its binlog lacks changes.
+	return e.Header.EventType == replication.INCIDENT_EVENT
 }

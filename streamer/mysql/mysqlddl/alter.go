@@ -90,7 +90,12 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 
 // setsOtherEngine searches a whole clause, because table options need no commas between them.
 func setsOtherEngine(clause tokens) bool {
-	return clause.seek("ENGINE =") && !clause.take("InnoDB")
+	// The equals sign may be left out. But in a clause that defines a column or an index, "engine" is a name.
+	namesThings := clause.take("ADD", "DROP", "MODIFY", "CHANGE", "ALTER", "RENAME", "ORDER", "PARTITION")
+	if namesThings {
+		return clause.seek("ENGINE =") && !clause.take("InnoDB")
+	}
+	return clause.seek("ENGINE =", "ENGINE") && !clause.take("InnoDB")
 }
 
 func (e *Effect) renameColumn(clause tokens) {
