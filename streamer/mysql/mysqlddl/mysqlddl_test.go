@@ -37,7 +37,7 @@ func TestParse(t *testing.T) {
 		"ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u":                              "alter shop.t stale; alter shop.u stale",
 		"ALTER TABLE t CONVERT TO CHARACTER SET latin1":                                "alter shop.t stale",
 		"ALTER TABLE t COMMENT 'x' ENGINE BLACKHOLE":                                   "alter shop.t stale",
-		"ALTER TABLE t ADD engine int":                                                 "alter shop.t",
+		"ALTER TABLE t ADD engine int":                                                 "alter shop.t +[engine]",
 		"ALTER TABLE t ENGINE = BLACKHOLE":                                             "alter shop.t stale",
 		"ALTER TABLE t COMMENT 'x' ENGINE = BLACKHOLE":                                 "alter shop.t stale",
 		"ALTER TABLE t ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES p (a)":              "alter shop.t",
