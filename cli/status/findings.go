@@ -19,254 +19,209 @@ import (
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
+// The limits beyond which there is a finding.
 const (
-	// overdue allows for an upload, and for clocks that differ.
-	overdue     = time.Minute
-	streamLimit = 5 * time.Minute
-	stepLimit   = 20 * time.Minute
-	heldLimit   = 10 << 30
-	gapNews     = 7 * 24 * time.Hour
+	// maxBatchDelay is how late a batch may be. It allows for the upload, and for clocks that differ.
+	maxBatchDelay  = time.Minute
+	maxStreamLag   = 5 * time.Minute
+	maxFunctionLag = 20 * time.Minute
+	// maxNodeLag is how far one of Cassandra's nodes may be behind.
+	maxNodeLag = 15 * time.Minute
+	// maxRetainedWAL is how many bytes the slot may keep on the server.
+	maxRetainedWAL = 10 << 30
 )
 
-const startStreamer = "read the streamer's log, or start it: waltrail run --source URL. If the archive is given up: waltrail teardown --source URL"
+// gapReportedFor is how long a gap stays among the findings.
+const gapReportedFor = 7 * 24 * time.Hour
 
-// find adds a finding. Its check is the name of a section in docs/operations.md.
-func (s *Status) find(check string, severity problem.Severity, fix, format string, args ...any) {
-	s.Findings = append(
-		s.Findings,
-		problem.Finding{Check: check, Severity: severity, Detail: fmt.Sprintf(format, args...), Fix: fix},
-	)
+// warn adds a warning. Its check is the name of a section in docs/operations.md, and fix is the next step.
+func (s *Status) warn(check, detail, fix string) {
+	s.Findings = append(s.Findings, problem.Finding{Check: check, Severity: problem.Warning, Detail: detail, Fix: fix})
 }
 
-func (s *Status) judgeStream(ctx context.Context, last vitals.Summary, ask func(context.Context) (vitals.Slot, error)) {
-	s.Slot = last.Slot
-	s.Lag.Stream.Seconds = last.LagSeconds
-	if s.Slot != nil {
-		s.SlotTime = s.LastBatch
-	}
-	if ask != nil {
-		if slot, err := ask(ctx); err != nil {
-			s.Findings = append(s.Findings, problem.Found("stream lag", err, "waltrail doctor --source URL"))
-		} else {
-			// One reading shows no rate, but the streamer has seen one.
-			if was := last.Slot; was != nil && was.SafeSeconds != nil && *was.SafeBytes > 0 && slot.SafeBytes != nil {
-				slot.SafeSeconds = new(*was.SafeSeconds * float64(max(0, *slot.SafeBytes)) / float64(*was.SafeBytes))
-			}
-			s.Slot = &slot
-			s.SlotTime = time.Now().UTC()
-		}
-	}
+// fail is like warn, for what keeps changes from being archived.
+func (s *Status) fail(check, detail, fix string) {
+	s.Findings = append(s.Findings, problem.Finding{Check: check, Severity: problem.Failure, Detail: detail, Fix: fix})
+}
+
+// checkStream looks at the streamer and its slot. last is what the streamer recorded in the newest batch.
+func (s *Status) checkStream(last vitals.Summary) {
 	var slot vitals.Slot
 	if s.Slot != nil {
 		slot = *s.Slot
-		s.Lag.Stream.Bytes = s.Slot.LagBytes
 	}
-	silence := time.Since(s.LastBatch).Round(time.Second)
-	switch {
-	case slot.State == "lost" || slot.State == "missing":
-		s.Lag.Stream.Seconds = silence.Seconds()
-		s.find(
-			"gap",
-			problem.Failure,
-			"waltrail run --source URL --on-gap copy, which records the gap and copies every table again",
-			"the replication slot is %s",
-			slot.State,
-		)
-	case slot.State == "inactive", !last.NextBy.IsZero() && time.Since(last.NextBy) > overdue:
-		s.Lag.Stream.Seconds = silence.Seconds()
-		s.find(
-			"streamer silent",
-			problem.Failure,
-			startStreamer,
-			"no streamer has written for %s, and %s",
-			silence,
-			map[bool]string{true: "the database keeps its WAL meanwhile", false: "the source's log expires meanwhile"}[s.Source.Kind == string(change.Postgres)],
-		)
-	case s.Lag.Stream.Seconds > streamLimit.Seconds():
-		s.find(
-			"stream lag",
-			problem.Warning,
-			"read the streamer's log for failed uploads; waltrail doctor --source URL",
-			"the last batch had changes that were %.0f s old",
-			s.Lag.Stream.Seconds,
-		)
-	}
-	if slot.HeldBytes > heldLimit || slot.SafeBytes != nil && *slot.SafeBytes < slot.HeldBytes {
-		s.find(
-			"WAL held",
-			problem.Warning,
-			"get the streamer going, or end the oldest open transaction, which waltrail doctor --source URL names",
-			"the slot keeps %s of WAL on the server",
-			humanize.Bytes(uint64(slot.HeldBytes)),
-		)
+	s.checkStreamerRuns(slot, last.NextBy)
+
+	pastHalfOfLimit := slot.SafeBytes != nil && *slot.SafeBytes < slot.HeldBytes
+	if slot.HeldBytes > maxRetainedWAL || pastHalfOfLimit {
+		s.warn("WAL held",
+			fmt.Sprintf("the slot keeps %s of WAL on the server", humanize.Bytes(uint64(slot.HeldBytes))),
+			"get the streamer going, or end the oldest open transaction, which waltrail doctor --source URL names")
 	}
 	if last.Uncaptured != "" {
-		s.find(
-			"stale table",
-			problem.Failure,
-			"waltrail doctor --source URL",
-			"some tables are not archived: %s",
-			last.Uncaptured,
-		)
+		s.fail("stale table", "some tables are not archived: "+last.Uncaptured, "waltrail doctor --source URL")
 	}
 	if s.Requests > 0 {
-		s.find(
-			"requests",
-			problem.Warning,
-			"a running streamer takes them within a minute; or: waltrail stream --once --source URL",
-			"%d requests for copies are waiting",
-			s.Requests,
-		)
+		s.warn("requests",
+			fmt.Sprintf("%d requests for copies are waiting", s.Requests),
+			"a running streamer takes them within a minute; or: waltrail stream --once --source URL")
 	}
 }
 
-func (s *Status) judgeSteps(events []manifests.Event) {
-	for _, step := range []struct {
-		name string
-		lag.Lag
-	}{{"compact", s.Lag.Compact}, {"audit", s.Lag.Audit}, {"load", s.Lag.Load}} {
-		if step.Seconds > stepLimit.Seconds() {
-			s.find(
-				step.name+" behind",
-				problem.Warning,
-				"waltrail "+step.name+", which catches up or says why it cannot",
-				"its oldest work has waited for %s",
-				time.Duration(step.Seconds)*time.Second,
-			)
+// checkStreamerRuns reports a streamer that has stopped or lags. A stopped one's lag is the age of its last batch.
+func (s *Status) checkStreamerRuns(slot vitals.Slot, nextBatchDue time.Time) {
+	silence := time.Since(s.LastBatch).Round(time.Second)
+	batchOverdue := !nextBatchDue.IsZero() && time.Since(nextBatchDue) > maxBatchDelay
+
+	switch {
+	case slot.State == "lost" || slot.State == "missing":
+		s.Lag.Stream.Seconds = silence.Seconds()
+		s.fail("gap",
+			"the replication slot is "+slot.State,
+			"waltrail run --source URL --on-gap copy, which records the gap and copies every table again")
+
+	case slot.State == "inactive" || batchOverdue:
+		s.Lag.Stream.Seconds = silence.Seconds()
+		consequence := "the source's log expires meanwhile"
+		if s.Source.Kind == string(change.Postgres) {
+			consequence = "the database keeps its WAL meanwhile"
+		}
+		const fix = "read the streamer's log, or start it: waltrail run --source URL. " +
+			"If the archive is given up: waltrail teardown --source URL"
+		s.fail("streamer silent", fmt.Sprintf("no streamer has written for %s, and %s", silence, consequence), fix)
+
+	case s.Lag.Stream.Seconds > maxStreamLag.Seconds():
+		s.warn("stream lag",
+			fmt.Sprintf("the last batch had changes that were %.0f s old", s.Lag.Stream.Seconds),
+			"read the streamer's log for failed uploads; waltrail doctor --source URL")
+	}
+}
+
+// checkTopics looks for Kafka records that could not be read, and for Cassandra nodes that are behind.
+func (s *Status) checkTopics() {
+	if s.Topics == nil {
+		return
+	}
+	if s.Topics.Unreadable > 0 {
+		s.warn("unreadable records",
+			fmt.Sprintf("%d records were archived raw", s.Topics.Unreadable),
+			"waltrail query 'SELECT topic, reason, count(*) FROM waltrail.unreadable GROUP BY ALL'")
+	}
+
+	// Silence is measured against the node that was heard last, since an idle cluster sends nothing.
+	var lastHeard time.Time
+	for _, node := range s.Topics.Nodes {
+		if node.Heard.After(lastHeard) {
+			lastHeard = node.Heard
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.Topics.Nodes)) {
+		node := s.Topics.Nodes[name]
+		if lastHeard.Sub(node.Heard) > maxNodeLag || node.LagSeconds > maxNodeLag.Seconds() {
+			heard := node.Heard.Format(time.RFC3339)
+			s.warn("node behind",
+				fmt.Sprintf("node %q was last heard at %s, and was then %.0f s behind", name, heard, node.LagSeconds),
+				"check its agent, and how full its cdc_raw is")
+		}
+	}
+}
+
+func (s *Status) checkFunctions() {
+	s.checkFunction("compact", s.Lag.Compact)
+	s.checkFunction("audit", s.Lag.Audit)
+	s.checkFunction("load", s.Lag.Load)
+}
+
+func (s *Status) checkFunction(name string, behind lag.Lag) {
+	if behind.Seconds > maxFunctionLag.Seconds() {
+		s.warn(name+" behind",
+			fmt.Sprintf("its oldest work has waited for %s", wholeSeconds(behind.Seconds)),
+			"waltrail "+name+", which catches up or says why it cannot")
+	}
+}
+
+// checkTables reports the tables that are stale or insert-only.
+func (s *Status) checkTables() {
 	var stale, insertOnly []string
 	for _, table := range s.Tables {
 		if table.Stale != "" {
 			stale = append(stale, fmt.Sprintf("%s (%s)", table.Name, table.Stale))
 		} else if table.InsertOnly {
-			insertOnly = append(insertOnly, table.String())
+			insertOnly = append(insertOnly, table.Name.String())
 		}
 	}
+
 	switch {
 	case len(stale) > 0 && s.CopyTotal > 0:
-		s.find(
-			"stale table",
-			problem.Warning,
-			"wait for the copy, then: waltrail status",
-			"being copied: %s",
-			some(stale),
-		)
+		s.warn("stale table", "being copied: "+shortList(stale), "wait for the copy, then: waltrail status")
 	case len(stale) > 0:
-		s.find(
-			"stale table",
-			problem.Warning,
-			"waltrail run --once --source URL; if a streamer is running, its log says what keeps the copy from ending",
-			"waiting for a copy: %s",
-			some(stale),
-		)
+		s.warn("stale table",
+			"waiting for a copy: "+shortList(stale),
+			"waltrail run --once --source URL; if a streamer is running, its log says what keeps the copy from ending")
 	}
 	if len(insertOnly) > 0 {
-		s.find(
-			"insert-only table",
-			problem.Warning,
-			"waltrail doctor --source URL prints the statement for each",
-			"updates and deletes are not archived for %s",
-			some(insertOnly),
-		)
-	}
-	for _, e := range slices.Backward(events) {
-		if e.Is(change.Gap) && time.Since(e.Time) < gapNews {
-			s.find(
-				"gap",
-				problem.Warning,
-				"waltrail verify --report - lists every gap; waltrail diff --source URL checks the copies",
-				"changes from %s to %s are not in the archive, because %s",
-				e.SinceTime.Format(time.RFC3339),
-				e.Time.Format(time.RFC3339),
-				e.Stale,
-			)
-			break
-		}
+		s.warn("insert-only table",
+			"updates and deletes are not archived for "+shortList(insertOnly),
+			"waltrail doctor --source URL prints the statement for each")
 	}
 }
 
-func (s *Status) judgeSinks() {
-	for _, sink := range s.Sinks {
-		if sink.Seconds > stepLimit.Seconds() {
-			s.find(
-				"forward behind",
-				problem.Warning,
-				"waltrail forward, which catches up or says why it cannot; for a sink that is given up: waltrail forward --remove --sink "+sink.Name,
-				"sink %s has waited for %s",
-				sink.Name,
-				time.Duration(sink.Seconds)*time.Second,
-			)
+// checkGaps reports the newest gap, if it is recent.
+func (s *Status) checkGaps(events []manifests.Event) {
+	for _, event := range slices.Backward(events) {
+		if !event.Is(change.Gap) || time.Since(event.Time) >= gapReportedFor {
+			continue
 		}
-		if sink.DeadLetters > 0 {
-			s.find(
-				"rejected events",
-				problem.Warning,
-				"waltrail dead-letters --sink "+sink.Name,
-				"sink %s has dead letters",
-				sink.Name,
-			)
-		}
-	}
-}
-
-func some(names []string) string {
-	if len(names) > 3 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:3], ", "), len(names)-3)
-	}
-	return strings.Join(names, ", ")
-}
-
-func (s *Status) judgeErasures(ctx context.Context, archive store.Store, catalog *manifests.Catalog) error {
-	ids, err := request.Erasures(ctx, archive)
-	for _, id := range ids {
-		if e := catalog.Erasure(id); e == nil || e.Finished == 0 || e.Finished > s.Sealed {
-			s.find(
-				"erasure",
-				problem.Warning,
-				"waltrail erase --resume, which finishes it or says what it waits for",
-				"erasure %s is not finished",
-				id,
-			)
-		}
-	}
-	return err
-}
-
-// nodeLimit is how far one of Cassandra's nodes may be behind the newest.
-const nodeLimit = 15 * time.Minute
-
-func (s *Status) judgeTopics(topics *vitals.Topics) {
-	s.Topics = topics
-	if topics == nil {
+		from := event.SinceTime.Format(time.RFC3339)
+		to := event.Time.Format(time.RFC3339)
+		s.warn("gap",
+			fmt.Sprintf("changes from %s to %s are not in the archive, because %s", from, to, event.Stale),
+			"waltrail verify --report - lists every gap; waltrail diff --source URL checks the copies")
 		return
 	}
-	if topics.Unreadable > 0 {
-		s.find(
-			"unreadable records",
-			problem.Warning,
-			"waltrail query 'SELECT topic, reason, count(*) FROM waltrail.unreadable GROUP BY ALL'",
-			"%d records were archived raw",
-			topics.Unreadable,
-		)
-	}
-	var newest time.Time
-	for _, node := range topics.Nodes {
-		if node.Heard.After(newest) {
-			newest = node.Heard
+}
+
+func (s *Status) checkSinks() {
+	for _, sink := range s.Sinks {
+		if sink.Seconds > maxFunctionLag.Seconds() {
+			fix := "waltrail forward, which catches up or says why it cannot; " +
+				"for a sink that is given up: waltrail forward --remove --sink " + sink.Name
+			detail := fmt.Sprintf("sink %s has waited for %s", sink.Name, wholeSeconds(sink.Seconds))
+			s.warn("forward behind", detail, fix)
+		}
+		if sink.DeadLetters > 0 {
+			s.warn("rejected events",
+				fmt.Sprintf("sink %s has dead letters", sink.Name),
+				"waltrail dead-letters --sink "+sink.Name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(topics.Nodes)) {
-		if node := topics.Nodes[name]; newest.Sub(node.Heard) > nodeLimit || node.LagSeconds > nodeLimit.Seconds() {
-			s.find(
-				"node behind",
-				problem.Warning,
-				"check its agent, and how full its cdc_raw is",
-				"node %q was last heard at %s, and was then %.0f s behind",
-				name,
-				node.Heard.Format(time.RFC3339),
-				node.LagSeconds,
-			)
+}
+
+// checkErasures reports each requested erasure whose last stage is not sealed.
+func (s *Status) checkErasures(ctx context.Context, archive store.Store, catalog *manifests.Catalog) error {
+	ids, err := request.Erasures(ctx, archive)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		erasure := catalog.Erasure(id)
+		isSealed := erasure != nil && erasure.Finished != 0 && erasure.Finished <= s.Sealed
+		if !isSealed {
+			s.warn("erasure",
+				fmt.Sprintf("erasure %s is not finished", id),
+				"waltrail erase --resume, which finishes it or says what it waits for")
 		}
 	}
+	return nil
+}
+
+func wholeSeconds(seconds float64) time.Duration { return time.Duration(seconds) * time.Second }
+
+// shortList joins the first few names, and counts the rest.
+func shortList(names []string) string {
+	const shown = 3
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
 }

@@ -1,9 +1,9 @@
-// Package status says how far each step has got, from the archive alone.
+// Package status reports how far the streamer and each function have got, and what needs attention, for the command
+// status. It needs only the archive, and writes nothing. Its main type is Status, which Read returns.
 package status
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
@@ -12,192 +12,176 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/store"
-	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
-	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-// Status is an archive's.
+// Status describes an archive at one moment.
 type Status struct {
 	Archive string          `json:"archive"`
 	Source  change.Identity `json:"source"`
-	// These are the streamer's.
-	Batches    int64     `json:"batches"`
-	Seq        int64     `json:"seq"`
-	Epoch      int64     `json:"epoch"`
+
+	// Batches, Seq and Epoch are the number, last change and epoch of the newest batch.
+	Batches int64 `json:"batches"`
+	Seq     int64 `json:"seq"`
+	Epoch   int64 `json:"epoch"`
+	// LastCommit is the commit time of the last whole transaction, and LastBatch when the newest batch was written.
 	LastCommit time.Time `json:"last_commit,omitzero"`
 	LastBatch  time.Time `json:"last_batch,omitzero"`
-	CopyDone   int64     `json:"copy_done_bytes"`
-	CopyTotal  int64     `json:"copy_bytes"`
-	// Slot is as of SlotTime: now, if the source was asked, or else the last batch.
-	Slot     *vitals.Slot   `json:"slot,omitempty"`
-	SlotTime time.Time      `json:"slot_time,omitzero"`
-	Topics   *vitals.Topics `json:"topics,omitempty"`
-	// Compacted counts batches, and Sealed manifests.
+	// CopyDone of CopyTotal bytes are copied. Both are 0 while no copy runs.
+	CopyDone  int64 `json:"copy_done_bytes"`
+	CopyTotal int64 `json:"copy_bytes"`
+	// Slot is the replication slot as of SlotTime: now, if the source was asked, or else the newest batch.
+	Slot     *vitals.Slot `json:"slot,omitempty"`
+	SlotTime time.Time    `json:"slot_time,omitzero"`
+	// Topics is nil unless the source is Kafka.
+	Topics *vitals.Topics `json:"topics,omitempty"`
+
+	// Compacted is the last batch in history, Manifests the newest manifest, and Sealed the newest with a seal.
 	Compacted int64 `json:"compacted"`
 	Manifests int64 `json:"manifests"`
 	Sealed    int64 `json:"sealed"`
-	Lag       struct {
+	// Lag says how far behind the streamer and the functions are. Load's is the worst of any table.
+	Lag struct {
 		Stream  lag.Lag `json:"stream"`
 		Compact lag.Lag `json:"compact"`
 		Audit   lag.Lag `json:"audit"`
 		Load    lag.Lag `json:"load"`
 	} `json:"lag"`
-	// Requests counts those that the streamer has not taken yet.
+
+	// Requests counts the requests that the streamer has not taken yet.
 	Requests int               `json:"requests"`
 	Sinks    []checkpoint.Sink `json:"sinks"`
 	Tables   []Table           `json:"tables"`
+	// Findings are what needs attention.
 	Findings []problem.Finding `json:"findings"`
 }
 
-// Table is a captured table's, as of the last compaction.
-type Table struct {
-	ID int64 `json:"table_id"`
-	change.Name
-	Warehouse  change.Name `json:"warehouse"`
-	Tier       string      `json:"tier,omitempty"`
-	Stale      string      `json:"stale,omitempty"`
-	InsertOnly bool        `json:"insert_only"`
-	manifests.Counts
-	// LoadedSeq and Metadata are those of the current table, if there is one.
-	LoadedSeq int64   `json:"loaded_seq,omitempty"`
-	Metadata  string  `json:"metadata,omitempty"`
-	LoadLag   lag.Lag `json:"load_lag"`
-}
-
-// Options say where else to look.
+// Options say where to look beside the archive.
 type Options struct {
+	// Catalog is the Iceberg catalog that the warehouse is loaded into.
 	Catalog warehouse.Options
-	// Slot, if set, asks the source.
+	// Slot, if set, asks the source for the present state of its replication slot.
 	Slot func(context.Context) (vitals.Slot, error)
 }
 
-// Read writes nothing.
-func Read(ctx context.Context, archive store.Store, options Options) (s Status, err error) {
-	s.Sinks = []checkpoint.Sink{}
-	s.Tables = []Table{}
-	s.Findings = []problem.Finding{}
-	if s.Sealed, err = store.Seals.Newest(ctx, archive, 0); err != nil {
-		return s, err
+// Read returns an archive's status. An error means that it could not look; what is amiss is in Findings.
+func Read(ctx context.Context, archive store.Store, options Options) (Status, error) {
+	// Empty lists are printed as [] in JSON, and not as null.
+	s := Status{Sinks: []checkpoint.Sink{}, Tables: []Table{}, Findings: []problem.Finding{}}
+	err := s.read(ctx, archive, options)
+	return s, err
+}
+
+func (s *Status) read(ctx context.Context, archive store.Store, options Options) error {
+	// The seals are read before the manifests, so that they never appear to be ahead.
+	var err error
+	s.Sealed, err = store.Seals.Newest(ctx, archive, 0)
+	if err != nil {
+		return err
 	}
 	view, err := history.OpenView(ctx, archive)
 	if err != nil {
-		return s, err
+		return err
 	}
 	if view.Newest == 0 {
-		s.find("streamer silent", problem.Failure, "waltrail run --source URL", "the archive has no batch yet")
-		return s, nil
+		s.fail("streamer silent", "the archive has no batch yet", "waltrail run --source URL")
+		return nil
 	}
-	head, err := parquet.ReadBatch(ctx, archive, view.Newest)
+
+	newest, err := parquet.ReadBatch(ctx, archive, view.Newest)
 	if err != nil {
-		return s, err
+		return err
 	}
-	s.Archive = head.Archive
-	s.Source = head.Source
-	s.Batches = head.Number
-	s.Seq = head.LastSeq
-	s.Epoch = head.Epoch
-	s.LastCommit = head.CompleteTime
-	s.LastBatch = head.Created
-	s.CopyDone = head.Vitals.CopyDone
-	s.CopyTotal = head.Vitals.CopyTotal
-	s.Compacted = view.Head.Number
-	s.Manifests = view.Number
-	if s.Lag.Compact, err = lag.Compact(ctx, archive, view.Head); err != nil {
-		return s, err
-	}
-	if s.Lag.Audit, err = lag.Behind(ctx, archive, s.Sealed); err != nil {
-		return s, err
-	}
-	if err := s.readTables(ctx, archive, view, options.Catalog); err != nil {
-		return s, err
+	s.describeStream(newest)
+	if err := s.readFunctions(ctx, archive, view, options.Catalog); err != nil {
+		return err
 	}
 	pending, err := request.Pending(ctx, archive)
 	s.Requests = len(pending)
 	if err != nil {
-		s.find("requests", problem.Warning, "upgrade waltrail, or delete that object", "%v", err)
+		s.warn("requests", err.Error(), "upgrade waltrail, or delete that object")
 	}
-	s.judgeStream(ctx, head.Vitals, options.Slot)
-	s.judgeTopics(head.Vitals.Topics)
-	s.judgeSteps(view.Events)
-	if s.Sinks, err = checkpoint.MeasureAll(ctx, archive); err != nil {
-		return s, err
+	s.readSlot(ctx, newest.Vitals.Slot, options.Slot)
+
+	s.checkStream(newest.Vitals)
+	s.checkTopics()
+	s.checkFunctions()
+	s.checkTables()
+	s.checkGaps(view.Events)
+
+	s.Sinks, err = checkpoint.MeasureAll(ctx, archive)
+	if err != nil {
+		return err
 	}
-	s.judgeSinks()
-	return s, s.judgeErasures(ctx, archive, view.Catalog)
+	s.checkSinks()
+	return s.checkErasures(ctx, archive, view.Catalog)
 }
 
-func (s *Status) readTables(
+// describeStream fills in what the newest batch says about the streamer.
+func (s *Status) describeStream(newest *parquet.Batch) {
+	s.Archive = newest.Archive
+	s.Source = newest.Source
+	s.Batches = newest.Number
+	s.Seq = newest.LastSeq
+	s.Epoch = newest.Epoch
+	s.LastCommit = newest.CompleteTime
+	s.LastBatch = newest.Created
+	s.CopyDone = newest.Vitals.CopyDone
+	s.CopyTotal = newest.Vitals.CopyTotal
+	s.Topics = newest.Vitals.Topics
+	s.Lag.Stream.Seconds = newest.Vitals.LagSeconds
+}
+
+// readFunctions fills in how far compact, audit and load have got.
+func (s *Status) readFunctions(
 	ctx context.Context,
 	archive store.Store,
 	view *history.View,
 	catalog warehouse.Options,
 ) error {
-	w, err := warehouse.Open(ctx, archive, s.Source.Name, catalog)
+	s.Compacted = view.Head.Number
+	s.Manifests = view.Number
+
+	var err error
+	s.Lag.Compact, err = lag.Compact(ctx, archive, view.Head)
 	if err != nil {
 		return err
 	}
-	planned := state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq})
-	for table, err := range store.Ahead(ctx, 0, int64(len(planned)-1), 8, func(ctx context.Context, i int64) (Table, error) { return readTable(ctx, w, view, planned[i]) }) {
-		if err != nil {
-			return err
-		}
-		s.Tables = append(s.Tables, table)
-		s.Lag.Load = lag.Lag{
-			Seconds: max(s.Lag.Load.Seconds, table.LoadLag.Seconds),
-			Bytes:   max(s.Lag.Load.Bytes, table.LoadLag.Bytes),
-		}
+	s.Lag.Audit, err = lag.Behind(ctx, archive, s.Sealed)
+	if err != nil {
+		return err
 	}
-	return nil
+	return s.readTables(ctx, archive, view, catalog)
 }
 
-func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, p state.Table) (Table, error) {
-	table := Table{
-		ID:         p.ID,
-		Name:       p.Name,
-		Warehouse:  view.Tables[p.ID].Name,
-		Tier:       view.Tables[p.ID].Tier,
-		Stale:      p.Stale(),
-		InsertOnly: p.InsertOnly(),
+// readSlot fills in the slot from the source, if ask is set and gets an answer, or else from the newest batch.
+func (s *Status) readSlot(ctx context.Context, recorded *vitals.Slot, ask func(context.Context) (vitals.Slot, error)) {
+	if recorded != nil {
+		s.setSlot(recorded, s.LastBatch)
 	}
-	t, err := w.Table(ctx, view.Catalog, warehouse.Current, p.ID)
-	if err != nil && !errors.Is(err, warehouse.ErrNewer) {
-		return table, err
+	if ask == nil {
+		return
 	}
-	published, _ := t.Published()
-	table.LoadedSeq = published.Seq
-	table.Metadata = t.MetadataPath()
-	// A table with no current rows, or none to move on to, is as far as its history.
-	if table.Metadata == "" || table.Stale != "" {
-		t, err = w.Table(ctx, view.Catalog, warehouse.History, p.ID)
-		if err != nil && !errors.Is(err, warehouse.ErrNewer) {
-			return table, err
-		}
-		published, _ = t.Published()
+	live, err := ask(ctx)
+	if err != nil {
+		s.Findings = append(s.Findings, problem.Found("stream lag", err, "waltrail doctor --source URL"))
+		return
 	}
-	for _, file := range view.Files[p.ID] {
-		table.Counts = manifests.Counts{
-			Inserts: table.Inserts + file.Inserts,
-			Updates: table.Updates + file.Updates,
-			Deletes: table.Deletes + file.Deletes,
-			Copied:  table.Copied + file.Copied,
-		}
-		if file.LastSeq <= published.Seq || file.LastSeq > view.Head.CompleteSeq || table.LoadLag != (lag.Lag{}) {
-			continue
-		}
-		micros := file.MinTime
-		lsn := file.MinLSN
-		if file.FirstSeq <= published.Seq {
-			micros = file.MaxTime
-			lsn = file.MaxLSN
-		}
-		table.LoadLag = lag.Lag{
-			Seconds: max(0, time.Since(time.UnixMicro(micros)).Seconds()),
-			Bytes:   view.Source.LogBytes(lsn, view.Head.EndLSN),
-		}
+
+	// One reading does not show how fast the WAL grows, so the time left is scaled from the streamer's estimate.
+	hasEstimate := recorded != nil && recorded.SafeSeconds != nil && *recorded.SafeBytes > 0
+	if hasEstimate && live.SafeBytes != nil {
+		bytesLeft := float64(max(0, *live.SafeBytes))
+		live.SafeSeconds = new(*recorded.SafeSeconds * bytesLeft / float64(*recorded.SafeBytes))
 	}
-	return table, nil
+	s.setSlot(&live, time.Now().UTC())
+}
+
+func (s *Status) setSlot(slot *vitals.Slot, at time.Time) {
+	s.Slot = slot
+	s.SlotTime = at
+	s.Lag.Stream.Bytes = slot.LagBytes
 }

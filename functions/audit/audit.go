@@ -1,4 +1,7 @@
-// Package audit re-reads what each manifest names, and seals it if history holds exactly the batches' changes.
+// Package audit checks the compactor's work and signs it. It reads again every file that a manifest names, and writes
+// a seal only if history holds exactly the changes of the batches, less those that were erased or have expired.
+//
+// Its main type is Auditor, which the commands audit, run and erase call, as does the Lambda function.
 package audit
 
 import (
@@ -19,33 +22,37 @@ import (
 
 // Options say how to seal.
 type Options struct {
+	// Signer signs the seals.
 	Signer manifests.Signer
-	// PreviousKeys holds the fingerprints of earlier keys, whose seals may be continued.
+	// PreviousKeys holds the fingerprints of earlier signing keys, whose chain of seals may be continued.
 	PreviousKeys []string
-	// Copies, if not nil, gets a copy of every seal.
+	// Copies, if not nil, is a store outside the archive that gets a copy of every seal.
 	Copies store.Store
 	Logger *slog.Logger
 }
 
 // Result says what a run did.
 type Result struct {
+	// Sealed counts the seals that the run wrote.
 	Sealed int `json:"sealed"`
 	// Newest is the newest manifest with a seal.
 	Newest int64 `json:"newest"`
-	// CaughtUp is false if the deadline left work undone.
+	// CaughtUp is false if a manifest that was there at the start has no seal yet.
 	CaughtUp bool `json:"caught_up"`
-	// Lag is that work.
+	// Lag measures the work that the deadline left undone.
 	Lag lag.Lag `json:"lag"`
 }
 
-// Auditor audits one archive. It saves requests by remembering the catalog between runs, which must not overlap.
+// Auditor audits one archive. It remembers the catalog between runs to save requests, so its runs must not overlap.
 type Auditor struct {
 	archive store.Store
 	options Options
-	// catalog is as of seal, which is nil before the first.
+	// seal is the newest one, or nil before the first.
+	seal *manifests.Seal
+	// catalog is the sum of the sealed manifests. It is nil when it has to be read again.
 	catalog *manifests.Catalog
-	seal    *manifests.Seal
-	copied  int64
+	// copied is the newest manifest whose seal is known to be in Options.SealCopies.
+	copied int64
 }
 
 // New returns an auditor. Any number of them may work on an archive at once.
@@ -54,67 +61,87 @@ func New(archive store.Store, options Options) *Auditor {
 	return &Auditor{archive: archive, options: options}
 }
 
-// Run seals the manifests that were there at its start, or as many as ctx's deadline allows.
-func (a *Auditor) Run(ctx context.Context) (result Result, err error) {
+// Run seals the manifests that were there at its start, in order, or as many as ctx's deadline allows.
+// It stops with an error at the first one that fails its check.
+func (a *Auditor) Run(ctx context.Context) (Result, error) {
+	var result Result
 	if err := a.refresh(ctx); err != nil {
 		return result, err
 	}
 	newest, err := store.Manifests.Newest(ctx, a.archive, a.catalog.Number)
-	for pacer := pace.New(ctx); err == nil && a.catalog.Number < newest && pacer.Next(); {
-		known := a.catalog.Number
-		if err = a.sealNext(ctx); err == nil {
-			result.Sealed++
-			continue
-		}
-		// Whatever went wrong is no matter if another auditor has done the step.
-		if a.catalog = nil; a.refresh(ctx) == nil && a.catalog.Number > known {
-			err = nil
-		}
+	if err == nil {
+		result.Sealed, err = a.sealUpTo(ctx, newest)
 	}
+
+	// The seals that exist are reported and copied even after an error.
 	if a.catalog != nil {
 		result.Newest = a.catalog.Number
 		result.CaughtUp = a.catalog.Number >= newest
 		err = errors.Join(err, a.copySeals(ctx))
 	}
-	if err == nil && !result.CaughtUp {
-		result.Lag, err = lag.Behind(ctx, a.archive, result.Newest)
+	if err != nil || result.CaughtUp {
+		return result, err
 	}
+	result.Lag, err = lag.Behind(ctx, a.archive, result.Newest)
 	return result, err
 }
 
-// refresh continues from the newest seal, if it is one of ours.
+// sealUpTo seals manifests up to newest while there is time, and returns how many.
+func (a *Auditor) sealUpTo(ctx context.Context, newest int64) (sealed int, err error) {
+	pacer := pace.New(ctx)
+	for a.catalog.Number < newest && pacer.Next() {
+		known := a.catalog.Number
+		err := a.sealNext(ctx)
+		if err == nil {
+			sealed++
+		} else if !a.resumeAfter(ctx, known) {
+			return sealed, err
+		}
+	}
+	return sealed, nil
+}
+
+// resumeAfter reads the catalog again after a failure, and reports whether a manifest after known is sealed by now.
+// If so, the failure does not matter: another auditor has written the seal, or only the reply to our write was lost.
+func (a *Auditor) resumeAfter(ctx context.Context, known int64) bool {
+	a.catalog = nil
+	if err := a.refresh(ctx); err != nil {
+		return false
+	}
+	return a.catalog.Number > known
+}
+
+// refresh brings the auditor's seal and catalog up to the archive's newest seal.
 func (a *Auditor) refresh(ctx context.Context) error {
-	// The copies come first, so that they are never ahead unless seals were removed.
+	// The copies are read first. In that order they can be ahead of the archive only if seals were removed from it.
 	if a.options.Copies != nil && a.copied == 0 {
-		if err := a.findCopies(ctx); err != nil {
+		if err := a.findNewestCopy(ctx); err != nil {
 			return err
 		}
 	}
+
 	var known int64
 	if a.catalog != nil {
 		known = a.catalog.Number
 	}
 	seal, err := manifests.NewestSeal(ctx, a.archive, known)
-	if err != nil || seal == nil && a.catalog != nil {
-		return err
-	}
-	if seal == nil {
-		a.catalog = manifests.NewCatalog()
-		a.seal = nil
-		return nil
-	}
-	key, err := a.options.Signer.PublicKey(ctx)
 	if err != nil {
 		return err
 	}
-	if signer := seal.Key.Fingerprint(); signer != key.Fingerprint() &&
-		!slices.Contains(a.options.PreviousKeys, signer) {
-		return problem.Newf(
-			"give that key with --signing-key; or, if it was yours and this one replaces it, add --previous-key "+signer,
-			"%s was signed by another key than this one (%s)",
-			store.Seals.Key(seal.Manifest),
-			key.Fingerprint(),
-		)
+	if seal != nil {
+		return a.continueFrom(ctx, seal)
+	}
+	if a.catalog == nil {
+		a.catalog = manifests.NewCatalog()
+		a.seal = nil
+	}
+	return nil
+}
+
+// continueFrom makes seal the newest, if a trusted key signed it and its manifest is unchanged.
+func (a *Auditor) continueFrom(ctx context.Context, seal *manifests.Seal) error {
+	if err := a.checkSigner(ctx, seal); err != nil {
+		return err
 	}
 	catalog, err := manifests.OpenAt(ctx, a.archive, seal.Manifest)
 	if err != nil {
@@ -128,6 +155,22 @@ func (a *Auditor) refresh(ctx context.Context) error {
 	return nil
 }
 
+// checkSigner refuses a seal by an unknown key, since the next seal would vouch for it.
+func (a *Auditor) checkSigner(ctx context.Context, seal *manifests.Seal) error {
+	key, err := a.options.Signer.PublicKey(ctx)
+	if err != nil {
+		return err
+	}
+	signer := seal.Key.Fingerprint()
+	if signer == key.Fingerprint() || slices.Contains(a.options.PreviousKeys, signer) {
+		return nil
+	}
+	return problem.Newf(
+		"give that key with --signing-key; or, if it was yours and this one replaces it, add --previous-key "+signer,
+		"%s was signed by another key than this one (%s)", store.Seals.Key(seal.Manifest), key.Fingerprint())
+}
+
+// sealNext checks and seals the manifest after the catalog. After an error the catalog must be read again.
 func (a *Auditor) sealNext(ctx context.Context) error {
 	m, err := manifests.Read(ctx, a.archive, a.catalog.Number+1)
 	if err != nil {
@@ -136,6 +179,7 @@ func (a *Auditor) sealNext(ctx context.Context) error {
 	if err := prove(ctx, a.archive, a.catalog, m); err != nil {
 		return fmt.Errorf("manifest %d gets no seal: %w", m.Number, err)
 	}
+
 	seal, err := manifests.NewSeal(ctx, a.options.Signer, m, a.seal)
 	if err != nil {
 		return fmt.Errorf("sign manifest %d: %w", m.Number, err)
@@ -143,6 +187,7 @@ func (a *Auditor) sealNext(ctx context.Context) error {
 	if err := commitSeal(ctx, a.archive, seal); err != nil {
 		return err
 	}
+
 	if a.seal != nil && !bytes.Equal(a.seal.Key, seal.Key) {
 		a.options.Logger.Info("the signing key has changed", "manifest", m.Number, "key", seal.Key.Fingerprint())
 	}
@@ -151,39 +196,6 @@ func (a *Auditor) sealNext(ctx context.Context) error {
 	return nil
 }
 
-func commitSeal(ctx context.Context, s store.Store, seal *manifests.Seal) error {
-	return store.Commit(ctx, s, store.Seals.Key(seal.Manifest), bytes.NewReader(seal.File()), nil)
-}
-
-// findCopies refuses to go on from an archive that lacks a seal of which there is a copy.
-func (a *Auditor) findCopies(ctx context.Context) error {
-	copied, err := manifests.NewestSeal(ctx, a.options.Copies, 0)
-	if err != nil || copied == nil {
-		return err
-	}
-	own, err := manifests.ReadSeal(ctx, a.archive, copied.Manifest)
-	if errors.Is(err, store.ErrNotFound) || err == nil && own.SHA256() != copied.SHA256() {
-		return problem.Newf(
-			"give each archive a place of its own in --seal-copies; if it has one, its tail was removed: run `waltrail verify`",
-			"the archive does not have the seal at %s",
-			a.options.Copies.Location(store.Seals.Key(copied.Manifest)),
-		)
-	}
-	if err == nil {
-		a.copied = copied.Manifest
-	}
-	return err
-}
-
-func (a *Auditor) copySeals(ctx context.Context) error {
-	for pacer := pace.New(ctx); a.options.Copies != nil && a.copied < a.catalog.Number && pacer.Next(); a.copied++ {
-		seal, err := manifests.ReadSeal(ctx, a.archive, a.copied+1)
-		if err == nil {
-			err = commitSeal(ctx, a.options.Copies, seal)
-		}
-		if err != nil {
-			return fmt.Errorf("copy seal %d: %w", a.copied+1, err)
-		}
-	}
-	return nil
+func commitSeal(ctx context.Context, to store.Store, seal *manifests.Seal) error {
+	return store.Commit(ctx, to, store.Seals.Key(seal.Manifest), bytes.NewReader(seal.File()), nil)
 }

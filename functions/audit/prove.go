@@ -1,10 +1,12 @@
 package audit
 
+// A manifest's inputs are the batches that it consumes and the files that it removes, less the changes that were
+// erased or have expired. Its outputs are the files that it adds. The proof reads them all, and checks for each table
+// that inputs and outputs hold the same changes.
+
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,185 +23,213 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-const readers = 6
+const parallelReaders = 6
 
-// untrue reports that a manifest and its files are whole, but not what the compactor should have made.
-func untrue(cause error) error {
-	return problem.New(
-		"stop the compactor and keep the batches, which do not expire meanwhile; docs/audit.md says how to compact them again",
-		cause,
-	)
+// compactorFault reports that a manifest and its files are undamaged, but not what the compactor should have made.
+func compactorFault(cause error) error {
+	const fix = "stop the compactor and keep the batches, which do not expire meanwhile; " +
+		"docs/audit.md says how to compact them again"
+	return problem.New(fix, cause)
 }
 
-// prove applies a manifest to the catalog before it, and fails unless everything that it says is true.
+// prove fails unless everything that m says is true. It takes the catalog before m, and applies m to it.
 func prove(ctx context.Context, archive store.Store, catalog *manifests.Catalog, m *manifests.Manifest) error {
-	head := catalog.Head
 	if err := catalog.CheckCheckpoint(m); err != nil {
-		return untrue(err)
+		return compactorFault(err)
 	}
-	rule, err := removal.Read(ctx, archive, catalog)
+	filter, err := removal.Read(ctx, archive, catalog)
 	if err != nil {
 		return err
 	}
-	if err := checkLosses(ctx, archive, catalog, rule, m); err != nil {
+	if err := checkRetention(catalog, m); err != nil {
 		return err
 	}
-	if err := catalog.Apply(m); err != nil {
-		return untrue(err)
+	if err := checkErasure(ctx, archive, catalog, filter, m); err != nil {
+		return err
 	}
+
+	previousBatch := catalog.Head
+	if err := catalog.Apply(m); err != nil {
+		return compactorFault(err)
+	}
+
 	p := &proof{
-		rule:     rule,
 		archive:  archive,
 		catalog:  catalog,
 		manifest: m,
+		filter:   filter,
 		salt:     rand.Text(),
-		balance:  map[int64]sum{},
+		balance:  tableSums{},
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readers)
-	group.Go(func() error { return p.countBatches(ctx, head) })
-	for _, file := range m.Removed {
-		group.Go(func() error { return p.countFile(ctx, file, false) })
-	}
-	for _, file := range m.Added {
-		group.Go(func() error { return p.countFile(ctx, file, true) })
-	}
-	if err := group.Wait(); err != nil {
+	if err := p.readAll(ctx, previousBatch); err != nil {
 		return err
 	}
-	if !manifests.SameJSON(p.leftOut, m.LeftOut) {
-		return untrue(errors.New("it does not leave out exactly the changes that were erased or have expired"))
-	}
-	for _, id := range slices.Sorted(maps.Keys(p.balance)) {
-		if p.balance[id] == (sum{}) {
-			continue
-		}
-		name := "messages and markers"
-		if table := catalog.Tables[id]; table != nil {
-			name = table.Source.String()
-		}
-		return untrue(fmt.Errorf("the history of %s does not hold exactly the changes that went into it", name))
-	}
-	return nil
+	return p.checkBalance()
 }
 
-// sum adds up changes' hashes, so that two sets are compared in no order and no memory.
-// The hashes are salted afresh for each proof, so a compactor cannot pick wrong rows with the right sum.
-type sum [4]uint64
-
+// proof compares one manifest's inputs with its outputs.
 type proof struct {
-	archive  store.Store
+	archive store.Store
+	// catalog includes manifest, and filter is from before it.
 	catalog  *manifests.Catalog
 	manifest *manifests.Manifest
-	rule     removal.Rule
+	filter   removal.Filter
 	salt     string
 
+	// lock guards the fields below.
 	lock sync.Mutex
-	// balance is what went into each table's history, less what came out.
-	balance map[int64]sum
+	// balance is the sum of each table's inputs, less that of its outputs. It must end at zero.
+	balance tableSums
+	// leftOut counts the changes of the removed files that the filter leaves out.
 	leftOut manifests.LeftOut
 }
 
-// counter returns a function that sums changes, and one that books those sums with a sign.
-func (p *proof) counter() (count func(*change.Change), book func(sign int64)) {
-	sums := map[int64]sum{}
-	encoded := []byte(p.salt)
-	count = func(c *change.Change) {
-		encoded = change.AppendChange(encoded[:len(p.salt)], c)
-		table := manifests.TableOf(c)
-		hash := sha256.Sum256(encoded)
-		s := sums[table]
-		for i := range s {
-			s[i] += binary.LittleEndian.Uint64(hash[8*i:])
-		}
-		sums[table] = s
+func (p *proof) readAll(ctx context.Context, previousBatch manifests.Batch) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReaders)
+	group.Go(func() error { return p.readBatches(ctx, previousBatch) })
+	for _, file := range p.manifest.Removed {
+		group.Go(func() error { return p.readRemoved(ctx, file) })
 	}
-	return count, func(sign int64) {
-		p.lock.Lock()
-		defer p.lock.Unlock()
-		for table, s := range sums {
-			balance := p.balance[table]
-			for i := range s {
-				balance[i] += uint64(sign) * s[i]
-			}
-			p.balance[table] = balance
-		}
+	for _, file := range p.manifest.Added {
+		group.Go(func() error { return p.readAdded(ctx, file) })
 	}
+	return group.Wait()
 }
 
-func (p *proof) countFile(ctx context.Context, file manifests.File, added bool) error {
-	count, book := p.counter()
-	var leftOut manifests.LeftOut
-	footer, err := file.Scan(ctx, p.archive, p.catalog.Descriptions, func(c *change.Change) error {
-		if !added && p.rule.Gone(c) {
-			leftOut.Count(c)
-		} else {
-			count(c)
+func (p *proof) checkBalance() error {
+	if !manifests.SameJSON(p.leftOut, p.manifest.LeftOut) {
+		return compactorFault(errors.New("it does not leave out exactly the changes that were erased or have expired"))
+	}
+	for _, id := range slices.Sorted(maps.Keys(p.balance)) {
+		if p.balance[id] == (hashSum{}) {
+			continue
 		}
-		return nil
-	})
-	p.lock.Lock()
-	p.leftOut.Add(leftOut)
-	p.lock.Unlock()
-	switch {
-	case err != nil:
-		return err
-	case !added:
-		book(1)
-	case !manifests.SameJSON(footer, p.manifest.Footer(p.catalog.Tables[file.Table])):
-		return untrue(fmt.Errorf("%s does not have its table's fields", file.Key))
-	default:
-		book(-1)
+		name := "messages and markers"
+		if table := p.catalog.Tables[id]; table != nil {
+			name = table.Source.String()
+		}
+		return compactorFault(fmt.Errorf("the history of %s does not hold exactly the changes that went into it", name))
 	}
 	return nil
 }
 
-func (p *proof) countBatches(ctx context.Context, head manifests.Batch) error {
-	count, book := p.counter()
+// readRemoved adds a removed file's changes to the balance, except those that the filter leaves out.
+func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
+	inputs := newSummer(p.salt)
+	var leftOut manifests.LeftOut
+	_, err := file.Scan(ctx, p.archive, p.catalog.Descriptions, func(c *change.Change) error {
+		if p.filter.LeavesOut(c) {
+			leftOut.Count(c)
+		} else {
+			inputs.add(c)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	p.lock.Lock()
+	defer p.lock.Unlock()
+	p.leftOut.Add(leftOut)
+	p.balance.add(inputs.sums)
+	return nil
+}
+
+// readAdded checks an added file's footer, and subtracts its changes from the balance.
+func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
+	outputs := newSummer(p.salt)
+	footer, err := file.Scan(ctx, p.archive, p.catalog.Descriptions, func(c *change.Change) error {
+		outputs.add(c)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if !manifests.SameJSON(footer, p.manifest.Footer(p.catalog.Tables[file.Table])) {
+		return compactorFault(fmt.Errorf("%s does not have its table's fields", file.Key))
+	}
+
+	p.lock.Lock()
+	defer p.lock.Unlock()
+	p.balance.subtract(outputs.sums)
+	return nil
+}
+
+// readBatches adds the consumed batches' changes to the balance. It also checks that the manifest records those
+// batches, their markers and their table schemas as they are.
+func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error {
+	inputs := newSummer(p.salt)
+	var events []manifests.Event
+	visit := func(c *change.Change) error {
+		inputs.add(c)
+		if !c.Op.IsMarker() {
+			return nil
+		}
+		event, err := manifests.EventOf(c)
+		events = append(events, event)
+		return err
+	}
+
+	// unseenSchemas has the ids of the manifest's new table schemas that no batch has had so far.
+	unseenSchemas := map[int64]bool{}
+	for _, schema := range p.manifest.Descriptions {
+		unseenSchemas[schema.SchemaID] = true
+	}
+
 	records := p.manifest.Batches
-	events := []manifests.Event(nil)
-	undescribed := map[int64]bool{}
-	for _, description := range p.manifest.Descriptions {
-		undescribed[description.SchemaID] = true
-	}
-	for batch, err := range parquet.ReadBatches(ctx, p.archive, head.Number+1, head.Number+int64(len(records))) {
-		if err == nil {
-			err = manifests.CheckLink(batch, p.manifest.Archive, head)
-		}
+	first := previous.Number + 1
+	last := previous.Number + int64(len(records))
+	for batch, err := range parquet.ReadBatches(ctx, p.archive, first, last) {
 		if err != nil {
 			return err
 		}
-		head = records[0]
+		record := records[0]
 		records = records[1:]
-		if !manifests.SameJSON(head, manifests.RecordOf(batch)) || !batch.Source.Same(p.manifest.Source) {
-			return untrue(fmt.Errorf("%s is not the batch on record", store.Batches.Key(batch.Number)))
-		}
-		descriptions, err := batch.Tables()
-		if err != nil {
+		if err := p.checkBatch(batch, record, previous); err != nil {
 			return err
 		}
-		for _, description := range descriptions {
-			delete(undescribed, description.SchemaID)
-			if !manifests.SameJSON(description, p.catalog.Descriptions.Describe(description.SchemaID)) {
-				return untrue(fmt.Errorf("table %s is described differently from its batch", description.Name))
-			}
+		if err := p.checkSchemas(batch, unseenSchemas); err != nil {
+			return err
 		}
-		err = batch.Scan(func(c *change.Change) error {
-			count(c)
-			if !c.Op.IsMarker() {
-				return nil
-			}
-			event, err := manifests.EventOf(c)
-			events = append(events, event)
+		if err := batch.Scan(visit); err != nil {
 			return err
-		})
-		if err != nil {
-			return err
+		}
+		previous = record
+	}
+	if len(unseenSchemas) > 0 || !slices.EqualFunc(events, p.manifest.Events, manifests.SameJSON) {
+		return compactorFault(errors.New("its events and descriptions are not those of its batches"))
+	}
+
+	p.lock.Lock()
+	defer p.lock.Unlock()
+	p.balance.add(inputs.sums)
+	return nil
+}
+
+// checkBatch fails unless a batch follows the previous one, and is the one in the manifest's record.
+func (p *proof) checkBatch(batch *parquet.Batch, record, previous manifests.Batch) error {
+	if err := manifests.CheckLink(batch, p.manifest.Archive, previous); err != nil {
+		return err
+	}
+	if !manifests.SameJSON(record, manifests.RecordOf(batch)) || !batch.Source.Same(p.manifest.Source) {
+		return compactorFault(fmt.Errorf("%s is not the batch on record", store.Batches.Key(batch.Number)))
+	}
+	return nil
+}
+
+// checkSchemas fails unless the catalog has each of a batch's table schemas unchanged. It deletes them from unseen.
+func (p *proof) checkSchemas(batch *parquet.Batch, unseen map[int64]bool) error {
+	schemas, err := batch.Tables()
+	if err != nil {
+		return err
+	}
+	for _, schema := range schemas {
+		delete(unseen, schema.SchemaID)
+		if !manifests.SameJSON(schema, p.catalog.Descriptions.Describe(schema.SchemaID)) {
+			return compactorFault(fmt.Errorf("table %s is described differently from its batch", schema.Name))
 		}
 	}
-	if len(undescribed) > 0 || !slices.EqualFunc(events, p.manifest.Events, manifests.SameJSON) {
-		return untrue(errors.New("its events and descriptions are not those of its batches"))
-	}
-	book(1)
 	return nil
 }

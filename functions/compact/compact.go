@@ -1,20 +1,21 @@
-// Package compact turns batches into history, merges small files, and deletes what sealed manifests have given up.
+// Package compact turns batches into history files and merges small ones. It also carries out erasure and retention,
+// and deletes the objects that sealed manifests have released.
+//
+// Its main type is Compactor, which the commands compact, run and erase call, as does the Lambda function.
+// A run is a series of steps. Each step writes its files first and then commits one manifest with a conditional write,
+// so a step that is killed, or loses a race, leaves only unlisted files, which a later run deletes.
 package compact
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/waltrail/waltrail/functions/removal"
 	"github.com/waltrail/waltrail/internal/pace"
-	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
-	"github.com/waltrail/waltrail/tables/history"
 )
 
 // Defaults of Options.
@@ -26,40 +27,44 @@ const (
 
 // Options tune a Compactor. Zero values mean the defaults.
 type Options struct {
-	// KeepBatches is how long a batch stays at least.
+	// KeepBatches is the least time for which a batch is kept, unless an erasure needs it gone.
 	KeepBatches time.Duration
-	// KeepMerged is how long a merged file stays, for readers that started before the merge.
+	// KeepMerged is how long a file stays after a merge has replaced it, for readers that started before the merge.
 	KeepMerged time.Duration
-	// FileSize is what merges aim for.
+	// FileSize is the size in bytes that merges aim for.
 	FileSize int64
 	Logger   *slog.Logger
 }
 
 // Result says what a run did.
 type Result struct {
-	Manifests    int64 `json:"manifests"`
-	Batches      int   `json:"batches"`
-	Changes      int64 `json:"changes"`
-	FilesAdded   int   `json:"files_added"`
-	FilesMerged  int   `json:"files_merged"`
-	FilesDeleted int   `json:"files_deleted"`
-	// BatchesDeleted counts the expired ones.
+	// Manifests counts those committed, and Batches and Changes those compacted.
+	Manifests int64 `json:"manifests"`
+	Batches   int   `json:"batches"`
+	Changes   int64 `json:"changes"`
+	// FilesAdded, FilesMerged and FilesDeleted count history files: written, replaced, and deleted from the store.
+	FilesAdded   int `json:"files_added"`
+	FilesMerged  int `json:"files_merged"`
+	FilesDeleted int `json:"files_deleted"`
+	// BatchesDeleted counts the batches that have expired.
 	BatchesDeleted int `json:"batches_deleted"`
-	// ErasureWaitsFor is set while an erasure is not finished.
+	// ErasureWaitsFor says in words what keeps an erasure from its next stage.
 	ErasureWaitsFor string `json:"erasure_waits_for,omitempty"`
 	// CaughtUp is false if the deadline left work undone.
 	CaughtUp bool `json:"caught_up"`
-	// Lag is that work.
+	// Lag measures the work that was left undone.
 	Lag lag.Lag `json:"lag"`
 }
 
-// Compactor compacts one archive. It saves requests by remembering the catalog between runs, which must not overlap.
+// Compactor compacts one archive. It remembers the catalog between runs to save requests, so its runs must not overlap.
 type Compactor struct {
 	archive store.Store
 	options Options
+	// catalog is nil when it has to be read again.
 	catalog *manifests.Catalog
 	// sealed is the newest manifest known to have a seal.
-	sealed  int64
+	sealed int64
+	// sweptAt is when unlisted files were last looked for. The zero time makes the next run look.
 	sweptAt time.Time
 }
 
@@ -72,48 +77,59 @@ func New(archive store.Store, options Options) *Compactor {
 	return &Compactor{archive: archive, options: options}
 }
 
-// Run commits manifests until it has consumed the batches that were there at its start, or until ctx's deadline is near.
-func (c *Compactor) Run(ctx context.Context) (result Result, err error) {
+// Run commits manifests until it has consumed the batches that were there at its start, or ctx's deadline is near.
+// The result counts what was done even if there is an error.
+func (c *Compactor) Run(ctx context.Context) (Result, error) {
+	var result Result
 	if err := c.refresh(ctx); err != nil {
 		return result, err
 	}
-	newest, err := store.Batches.Newest(ctx, c.archive, c.catalog.Head.Number)
-	for pacer := pace.New(ctx); err == nil && !result.CaughtUp && pacer.Next(); {
+	newestBatch, err := store.Batches.Newest(ctx, c.archive, c.catalog.Head.Number)
+	if err != nil {
+		return result, err
+	}
+
+	pacer := pace.New(ctx)
+	for !result.CaughtUp && pacer.Next() {
 		known := c.catalog.Number
-		if result.CaughtUp, err = c.step(ctx, pacer, newest, &result); err != nil {
-			c.catalog = nil
-			c.sweptAt = time.Time{}
-			// Whatever went wrong is no matter if another compactor has done the step.
-			if c.refresh(ctx) == nil && c.catalog.Number > known {
-				err = nil
-			}
+		result.CaughtUp, err = c.step(ctx, pacer, newestBatch, &result)
+		if err != nil && !c.resumeAfter(ctx, known) {
+			return result, err
 		}
 	}
-	if err == nil && result.CaughtUp {
-		err = c.sweep(ctx)
-	} else if err == nil {
-		result.Lag, err = lag.Compact(ctx, c.archive, c.catalog.Head)
+
+	if result.CaughtUp {
+		return result, c.sweep(ctx)
 	}
+	result.Lag, err = lag.Compact(ctx, c.archive, c.catalog.Head)
 	return result, err
 }
 
-// refresh learns the newest seal and then the newest manifest, in that order so that the first is never ahead.
+// resumeAfter reads the catalog again after a failed step, and reports whether a manifest after known exists by now.
+// If so, the failure does not matter: another compactor has done the step, or only the reply to our commit was lost.
+func (c *Compactor) resumeAfter(ctx context.Context, known int64) bool {
+	c.catalog = nil
+	c.sweptAt = time.Time{}
+	if err := c.refresh(ctx); err != nil {
+		return false
+	}
+	return c.catalog.Number > known
+}
+
+// refresh finds the newest seal and then the newest manifest. In that order, the seal is never ahead of the catalog.
 func (c *Compactor) refresh(ctx context.Context) error {
 	seal, err := manifests.NewestSeal(ctx, c.archive, c.sealed)
 	if err != nil {
 		return err
 	}
-	var known int64
-	if c.catalog != nil {
-		known = c.catalog.Number
-	}
-	newest, err := store.Manifests.Newest(ctx, c.archive, known)
-	if err == nil && (c.catalog == nil || newest > known) {
-		c.catalog, err = manifests.OpenAt(ctx, c.archive, newest)
-	}
-	if err != nil || seal == nil {
+	if err := c.refreshCatalog(ctx); err != nil {
 		return err
 	}
+	if seal == nil {
+		return nil
+	}
+
+	// A seal permits deletions, so it must be that of the manifest which is stored.
 	sealed, err := manifests.Read(ctx, c.archive, seal.Manifest)
 	if err != nil {
 		return err
@@ -125,74 +141,17 @@ func (c *Compactor) refresh(ctx context.Context) error {
 	return nil
 }
 
-// step commits at most one manifest. It reports whether nothing is left to do.
-func (c *Compactor) step(ctx context.Context, pacer *pace.Pacer, newest int64, result *Result) (done bool, err error) {
-	builder, err := history.NewBuilder(c.catalog, c.archive, c.archive)
+func (c *Compactor) refreshCatalog(ctx context.Context) error {
+	var known int64
+	if c.catalog != nil {
+		known = c.catalog.Number
+	}
+	newest, err := store.Manifests.Newest(ctx, c.archive, known)
 	if err != nil {
-		return false, err
+		return err
 	}
-	m := builder.Manifest
-	if err := c.expire(ctx, m, result); err != nil {
-		return false, err
+	if c.catalog == nil || newest > known {
+		c.catalog, err = manifests.OpenAt(ctx, c.archive, newest)
 	}
-	if err := c.moveHorizons(ctx, m); err != nil {
-		return false, err
-	}
-	// An erasure that is stuck must not keep new batches waiting. Only rewriting needs its request.
-	rule, stuck := removal.Read(ctx, c.archive, c.catalog)
-	mayRewrite := stuck == nil
-	if mayRewrite {
-		optional, cancel := pacer.Optional(ctx)
-		defer cancel()
-		if result.ErasureWaitsFor, stuck = c.erase(optional, m, rule); stuck != nil && optional.Err() != nil {
-			result.ErasureWaitsFor = "the next run"
-			stuck = nil
-		}
-	}
-	if err := builder.Consume(ctx, newest, pacer.Early); err != nil {
-		return false, err
-	}
-	// Merging waits for the backlog, since fresh changes matter more than tidy files.
-	if c.catalog.Head.Number+int64(len(m.Batches)) >= newest && mayRewrite {
-		if done, err = c.merge(ctx, builder, pacer, rule); err != nil {
-			return false, err
-		}
-	}
-	if len(m.Batches)+len(m.Removed)+len(m.Purge)+len(m.Horizons) == 0 && m.Floor+m.Cleared == 0 && m.Erasure == nil {
-		return done, stuck
-	}
-
-	firstSeq := c.catalog.Head.LastSeq
-	// Applying it first keeps a manifest that breaks the rules out of the log.
-	if _, err = m.Encode(); err == nil {
-		err = c.catalog.Apply(m)
-	}
-	if err != nil {
-		return false, problem.New(
-			"report this as a bug; the batches are kept",
-			fmt.Errorf("build manifest %d: %w", m.Number, err),
-		)
-	}
-	if err := m.Commit(ctx, c.archive); err != nil {
-		return false, err
-	}
-	result.Manifests++
-	result.Batches += len(m.Batches)
-	result.Changes += c.catalog.Head.LastSeq - firstSeq
-	result.FilesAdded += len(m.Added)
-	result.FilesMerged += len(m.Removed)
-	c.options.Logger.Debug(
-		"manifest committed",
-		"manifest",
-		m.Number,
-		"batches",
-		len(m.Batches),
-		"added",
-		len(m.Added),
-		"removed",
-		len(m.Removed),
-	)
-	// What this manifest has set in motion goes on in the next.
-	settled := stuck == nil && m.Erasure == nil && len(m.Horizons) == 0 && result.ErasureWaitsFor == ""
-	return done && settled && len(c.plannedMerges(rule)) == 0, nil
+	return err
 }

@@ -1,5 +1,15 @@
 package compact
 
+// Erasures run one at a time, and each goes through three stages, each recorded by a manifest:
+//
+//  1. Begun: from the next manifest on, rewrites leave the request's changes out.
+//  2. Removed: no listed history file holds them.
+//  3. Finished: no object holds them. The batches, the replaced history files, the warehouse's files and the store's
+//     old versions are gone too.
+//
+// The last stage depends on the streamer, the auditor and the loader. The functions here that return a string say
+// what the erasure waits for, as the end of the sentence "it waits for …", or "" if it does not wait.
+
 import (
 	"context"
 	"errors"
@@ -8,121 +18,166 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/functions/removal"
+	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/request/legalhold"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
-	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse/filename"
 )
 
-// moveHorizons has m expire what the tables' retentions allow.
-func (c *Compactor) moveHorizons(ctx context.Context, m *manifests.Manifest) error {
-	allowed := state.Horizons(c.catalog, m.Created)
-	if len(allowed) == 0 {
-		return nil
+// advanceErasureInTime is advanceErasure, but gives up early enough for the rest of the step to be committed.
+func (c *Compactor) advanceErasureInTime(
+	ctx context.Context,
+	pacer *pace.Pacer,
+	m *manifests.Manifest,
+	filter removal.Filter,
+) (waitsFor string, err error) {
+	limited, cancel := pacer.Optional(ctx)
+	defer cancel()
+	waitsFor, err = c.advanceErasure(limited, m, filter)
+	if err != nil && limited.Err() != nil {
+		return "the next run", nil
 	}
-	holds, err := legalhold.List(ctx, c.archive)
-	if err != nil {
-		return err
-	}
-	m.Horizons = manifests.Horizons{}
-	for table, parts := range allowed {
-		for part, horizon := range parts {
-			horizon.Manifest = m.Number
-			if holds.On(table, part) == "" {
-				m.Horizons.Set(table, part, horizon)
-			}
-		}
-	}
-	return nil
+	return waitsFor, err
 }
 
-// erase has m take an erasure one stage further, or says what that waits for.
-func (c *Compactor) erase(ctx context.Context, m *manifests.Manifest, rule removal.Rule) (waitsFor string, err error) {
-	switch e := c.catalog.Erasing(); {
-	case e == nil:
+// advanceErasure records an erasure's next stage in m, if it has reached it.
+func (c *Compactor) advanceErasure(
+	ctx context.Context,
+	m *manifests.Manifest,
+	filter removal.Filter,
+) (waitsFor string, err error) {
+	erasure := c.catalog.Erasing()
+	if erasure == nil {
 		return c.beginErasure(ctx, m)
-	case e.Removed == 0 && !rule.Erased(c.catalog):
-		return "history to be rewritten", nil
-	case e.Removed == 0:
-		e.Removed, m.Erasure = m.Number, e
-	default:
-		if waitsFor, err = c.remains(ctx, e); waitsFor != "" || err != nil {
-			return waitsFor, err
-		}
-		if err := c.forget(ctx); err != nil {
-			return "", err
-		}
-		e.Finished, m.Erasure = m.Number, e
 	}
+	if erasure.Removed != 0 {
+		return c.finishErasure(ctx, m, erasure)
+	}
+	if !filter.HistoryIsErased(c.catalog) {
+		return "history to be rewritten", nil
+	}
+	erasure.Removed = m.Number
+	m.Erasure = erasure
 	return "", nil
 }
 
+// beginErasure begins the oldest requested erasure that can begin. On the way it deletes the requests that are done.
 func (c *Compactor) beginErasure(ctx context.Context, m *manifests.Manifest) (waitsFor string, err error) {
 	ids, err := request.Erasures(ctx, c.archive)
 	if err != nil {
 		return "", err
 	}
+
+	var deleteErrs []error
 	for _, id := range ids {
-		// The auditor needs the request until it has sealed the end.
-		if done := c.catalog.Erasure(id); done != nil {
-			if done.Finished <= c.sealed {
-				err = errors.Join(err, c.archive.Delete(ctx, request.EraseKey(id)))
+		if finished := c.catalog.Erasure(id); finished != nil {
+			// The auditor needs the request until it has sealed the last stage.
+			if finished.Finished <= c.sealed {
+				deleteErrs = append(deleteErrs, c.archive.Delete(ctx, request.EraseKey(id)))
 			}
 			continue
 		}
-		asked, readErr := request.ReadErase(ctx, c.archive, id)
-		holds, holdsErr := legalhold.List(ctx, c.archive)
-		if err := errors.Join(readErr, holdsErr); err != nil {
-			c.options.Logger.Error("an erasure cannot begin", "error", err)
-			waitsFor = "its request to be readable"
-		} else if hold := holds.On(slices.Collect(maps.Keys(asked.Tables))...); hold != "" {
-			waitsFor = "the release of legal hold " + hold
-		} else if asked.Batch > c.catalog.Head.Number || asked.Seq > c.catalog.Head.LastSeq {
-			waitsFor = "its batches to be compacted"
-		} else {
-			m.Erasure = removal.Record(asked, m.Number)
+
+		var asked *request.Erase
+		asked, waitsFor = c.readyRequest(ctx, id)
+		if waitsFor == "" {
+			m.Erasure = removal.NewErasure(asked, m.Number)
 			return "", nil
 		}
 	}
-	return waitsFor, err
+	return waitsFor, errors.Join(deleteErrs...)
 }
 
-// remains says what still has the values of an erasure that history has lost.
-func (c *Compactor) remains(ctx context.Context, e *manifests.Erasure) (string, error) {
-	if c.catalog.Head.StateBase <= e.Batch {
+// readyRequest returns the request with an id if its erasure can begin, and otherwise what that waits for.
+func (c *Compactor) readyRequest(ctx context.Context, id string) (asked *request.Erase, waitsFor string) {
+	asked, requestErr := request.ReadErase(ctx, c.archive, id)
+	legalHolds, holdsErr := legalhold.List(ctx, c.archive)
+	if err := errors.Join(requestErr, holdsErr); err != nil {
+		c.options.Logger.Error("an erasure cannot begin", "error", err)
+		return nil, "its request to be readable"
+	}
+
+	tables := slices.Collect(maps.Keys(asked.Tables))
+	if hold := legalHolds.On(tables...); hold != "" {
+		return nil, "the release of legal hold " + hold
+	}
+	if asked.Batch > c.catalog.Head.Number || asked.Seq > c.catalog.Head.LastSeq {
+		return nil, "its batches to be compacted"
+	}
+	return asked, ""
+}
+
+// finishErasure records the last stage in m, once no object holds the erased values any more.
+func (c *Compactor) finishErasure(
+	ctx context.Context,
+	m *manifests.Manifest,
+	erasure *manifests.Erasure,
+) (waitsFor string, err error) {
+	waitsFor, err = c.findErasedValues(ctx, erasure)
+	if err != nil || waitsFor != "" {
+		return waitsFor, err
+	}
+
+	// The unlisted files of a failed step may hold the values too, so a sweep is due now.
+	c.sweptAt = time.Time{}
+	if err := c.sweep(ctx); err != nil {
+		return "", err
+	}
+	if err := c.destroyOldVersions(ctx); err != nil {
+		return "", err
+	}
+
+	erasure.Finished = m.Number
+	m.Erasure = erasure
+	return "", nil
+}
+
+// findErasedValues looks for objects that may still hold the erased values, now that listed history does not.
+func (c *Compactor) findErasedValues(ctx context.Context, erasure *manifests.Erasure) (waitsFor string, err error) {
+	streamerNeedsOldBatches := c.catalog.Head.StateBase <= erasure.Batch
+	if streamerNeedsOldBatches {
 		return "the streamer's next batch", nil
 	}
+
 	for object, err := range store.Walk(ctx, c.archive, manifests.WarehouseFolder, "") {
-		if err != nil || filename.Tainted(c.catalog, object.Key) {
+		if err != nil || filename.MayHoldErased(c.catalog, object.Key) {
 			return "load to replace " + object.Key, err
 		}
 	}
-	if slices.ContainsFunc(slices.Collect(maps.Values(c.catalog.Removed)), e.Taints) {
-		return "audit and load to let go of the old history files", nil
+
+	for _, replaced := range c.catalog.Removed {
+		if erasure.Taints(replaced) {
+			return "audit and load to let go of the old history files", nil
+		}
 	}
-	// Batches go oldest first.
-	if there, err := c.archive.Exists(
-		ctx,
-		store.Batches.Key(e.Batch),
-	); there || err != nil ||
-		c.catalog.Floor <= e.Batch {
-		return "the old batches to be sealed and deleted", err
+
+	// Batches are deleted oldest first, so if the erasure's last batch is gone, all before it are.
+	const batchDeletion = "the old batches to be sealed and deleted"
+	lastBatchExists, err := c.archive.Exists(ctx, store.Batches.Key(erasure.Batch))
+	if err != nil {
+		return batchDeletion, err
 	}
-	c.sweptAt = time.Time{}
-	return "", c.sweep(ctx)
+	if lastBatchExists || c.catalog.Floor <= erasure.Batch {
+		return batchDeletion, nil
+	}
+	return "", nil
 }
 
-// forget destroys the old versions of deleted objects, but not of any that the archive should still have.
-func (c *Compactor) forget(ctx context.Context) error {
+// destroyOldVersions destroys what a versioned bucket keeps of deleted objects. It spares the objects that the archive
+// should still have, so that one which was deleted by mistake can be recovered.
+func (c *Compactor) destroyOldVersions(ctx context.Context) error {
 	listed := c.listedFiles()
-	for _, folder := range []string{store.Batches.Folder, manifests.HistoryFolder, manifests.WarehouseFolder, request.Root} {
-		err := c.archive.Forget(ctx, folder, func(key string) bool {
-			number, isBatch := store.Batches.Number(key)
-			return !listed[key] && (!isBatch || number < c.catalog.Floor)
-		})
-		if err != nil {
+	unwanted := func(key string) bool {
+		number, isBatch := store.Batches.Number(key)
+		isKeptBatch := isBatch && number >= c.catalog.Floor
+		return !listed[key] && !isKeptBatch
+	}
+
+	folders := []string{store.Batches.Folder, manifests.HistoryFolder, manifests.WarehouseFolder, request.Root}
+	for _, folder := range folders {
+		if err := c.archive.Forget(ctx, folder, unwanted); err != nil {
 			return err
 		}
 	}

@@ -1,9 +1,12 @@
 package compact
 
+// No committed object is deleted on the compactor's word alone. One manifest announces the deletion, by listing a
+// replaced file under Purge or by moving the oldest batch forward, and a later step carries it out once the auditor
+// has sealed that manifest.
+
 import (
 	"context"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -11,121 +14,140 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 )
 
+// These bound a step's deletions, so that it ends in time. Batches go one by one, and files several at once.
 const (
-	sweepEvery = time.Hour
-	// A step deletes so many objects at most, so that it ends in time.
-	deletionsPerStep = 2000
+	maxBatchDeletions = 2000
+	maxPurgedFiles    = 20000
+	parallelDeletions = 32
 )
 
-// expire carries out the deletions that sealed manifests allow, and has m allow further ones.
+// expire carries out the deletions that sealed manifests have announced, and announces further ones in m.
 func (c *Compactor) expire(ctx context.Context, m *manifests.Manifest, result *Result) error {
-	var allowed []string
-	erasing := c.catalog.Erasing()
-	for key, removal := range c.catalog.Removed {
-		switch {
-		case removal.PurgedBy == 0 && (m.Created.Sub(removal.Time) >= c.options.KeepMerged || erasing.Taints(removal)):
-			m.Purge = append(m.Purge, key)
-		case removal.PurgedBy != 0 && removal.PurgedBy <= c.sealed:
-			allowed = append(allowed, key)
-			m.Cleared = c.sealed
-		}
-	}
-	if len(m.Purge) > 0 {
-		holds, err := manifests.ReadHolds(ctx, c.archive)
-		if err != nil {
-			return err
-		}
-		m.Purge = slices.DeleteFunc(m.Purge, func(key string) bool { return holds.Keep(c.catalog.Removed[key]) })
-		slices.Sort(m.Purge)
-		m.Purge = m.Purge[:min(len(m.Purge), 10*deletionsPerStep)]
-	}
-	if err := c.deleteAll(ctx, allowed); err != nil {
+	if err := c.announcePurge(ctx, m); err != nil {
 		return err
 	}
-	result.FilesDeleted += len(allowed)
+	if err := c.deletePurged(ctx, m, result); err != nil {
+		return err
+	}
 
+	// The oldest batch moves again only after its last move is sealed.
 	if c.catalog.FloorManifest > c.sealed {
 		return nil
 	}
-	for _, milestone := range c.catalog.Milestones {
-		floor := min(milestone.Batch+1, c.catalog.Head.StateBase)
-		if floor > c.catalog.Floor && milestone.Manifest <= c.sealed &&
-			m.Created.Sub(milestone.Created) >= c.options.KeepBatches {
-			m.Floor = floor
-		}
-	}
-	if erasing != nil && erasing.Removed != 0 && c.catalog.Floor <= erasing.Batch &&
-		c.catalog.Head.StateBase > erasing.Batch {
-		m.Floor = max(m.Floor, erasing.Batch+1)
-	}
+	m.Floor = c.nextOldestBatch(m)
 	return c.deleteBatches(ctx, result)
 }
 
-// deleteBatches goes oldest first: a paused streamer relies on that to notice that its next number is spent.
+// announcePurge lists in m the replaced files that may go: those that have been kept for KeepMerged, and those that
+// an erasure needs gone. A file that the warehouse has pinned stays.
+func (c *Compactor) announcePurge(ctx context.Context, m *manifests.Manifest) error {
+	erasure := c.catalog.Erasing()
+	var keys []string
+	for key, replaced := range c.catalog.Removed {
+		if replaced.PurgedBy != 0 {
+			continue
+		}
+		keptLongEnough := m.Created.Sub(replaced.Time) >= c.options.KeepMerged
+		if keptLongEnough || erasure.Taints(replaced) {
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+
+	pins, err := manifests.ReadHolds(ctx, c.archive)
+	if err != nil {
+		return err
+	}
+	keys = slices.DeleteFunc(keys, func(key string) bool { return pins.Keep(c.catalog.Removed[key]) })
+	slices.Sort(keys)
+	m.Purge = keys[:min(len(keys), maxPurgedFiles)]
+	return nil
+}
+
+// deletePurged deletes the files whose purge is sealed, and records in m that this is done.
+func (c *Compactor) deletePurged(ctx context.Context, m *manifests.Manifest, result *Result) error {
+	var keys []string
+	for key, replaced := range c.catalog.Removed {
+		if replaced.PurgedBy != 0 && replaced.PurgedBy <= c.sealed {
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+
+	if err := c.deleteAll(ctx, keys); err != nil {
+		return err
+	}
+	m.Cleared = c.sealed
+	result.FilesDeleted += len(keys)
+	return nil
+}
+
+// nextOldestBatch returns the batch that m can make the oldest, or 0 if that stays as it is.
+// It never passes Head.StateBase, from which on the streamer needs the batches to resume.
+func (c *Compactor) nextOldestBatch(m *manifests.Manifest) int64 {
+	neededFrom := c.catalog.Head.StateBase
+	var oldest int64
+	for _, milestone := range c.catalog.Milestones {
+		candidate := min(milestone.Batch+1, neededFrom)
+		isSealed := milestone.Manifest <= c.sealed
+		keptLongEnough := m.Created.Sub(milestone.Created) >= c.options.KeepBatches
+		if candidate > c.catalog.Floor && isSealed && keptLongEnough {
+			oldest = candidate
+		}
+	}
+
+	// A batch cannot be rewritten, so an erasure expires all that it covers, however young.
+	erasure := c.catalog.Erasing()
+	if erasure == nil || erasure.Removed == 0 {
+		return oldest
+	}
+	if c.catalog.Floor <= erasure.Batch && neededFrom > erasure.Batch {
+		oldest = max(oldest, erasure.Batch+1)
+	}
+	return oldest
+}
+
+// deleteBatches deletes the batches before the oldest one to keep. It must go oldest first: a streamer that was
+// paused checks that its previous batch still exists, to learn that its next number has not been used and deleted.
 func (c *Compactor) deleteBatches(ctx context.Context, result *Result) error {
 	if c.catalog.Floor == 1 {
 		return nil
 	}
+
 	deleted := 0
 	for object, err := range store.Walk(ctx, c.archive, store.Batches.Folder, "") {
-		number, isBatch := store.Batches.Number(object.Key)
-		if err != nil || isBatch && number >= c.catalog.Floor || deleted == deletionsPerStep {
+		if err != nil {
 			return err
 		}
-		if isBatch {
-			if err := c.archive.Delete(ctx, object.Key); err != nil {
-				return err
-			}
-			deleted++
-			result.BatchesDeleted++
+		if deleted == maxBatchDeletions {
+			return nil
 		}
+		number, isBatch := store.Batches.Number(object.Key)
+		if !isBatch {
+			continue
+		}
+		if number >= c.catalog.Floor {
+			return nil
+		}
+
+		if err := c.archive.Delete(ctx, object.Key); err != nil {
+			return err
+		}
+		deleted++
+		result.BatchesDeleted++
 	}
 	return nil
 }
 
 func (c *Compactor) deleteAll(ctx context.Context, keys []string) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(32)
+	group.SetLimit(parallelDeletions)
 	for _, key := range keys {
 		group.Go(func() error { return c.archive.Delete(ctx, key) })
 	}
 	return group.Wait()
-}
-
-// sweep deletes the files of compactions that were killed or lost a race. Their manifest's number is taken, so they can never be committed.
-func (c *Compactor) sweep(ctx context.Context) error {
-	if time.Since(c.sweptAt) < sweepEvery {
-		return nil
-	}
-	listed := c.listedFiles()
-	var leftovers []string
-	sweptAt := time.Now()
-	for object, err := range store.Walk(ctx, c.archive, manifests.HistoryFolder, "") {
-		if err != nil {
-			return err
-		}
-		_, removed := c.catalog.Removed[object.Key]
-		switch number, ours := manifests.WrittenFor(object.Key); {
-		case !ours || listed[object.Key] || removed:
-		case number <= c.catalog.Number:
-			leftovers = append(leftovers, object.Key)
-		default:
-			sweptAt = time.Time{}
-		}
-	}
-	if err := c.deleteAll(ctx, leftovers); err != nil {
-		return err
-	}
-	c.sweptAt = sweptAt
-	return nil
-}
-
-func (c *Compactor) listedFiles() map[string]bool {
-	listed := map[string]bool{}
-	for _, files := range c.catalog.Files {
-		for _, file := range files {
-			listed[file.Key] = true
-		}
-	}
-	return listed
 }

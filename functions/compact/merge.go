@@ -1,7 +1,9 @@
 package compact
 
+// A merge replaces neighbouring files of one table with a single file, and leaves out what has been erased or has
+// expired. Rewriting one file is a merge of one.
+
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -14,74 +16,106 @@ import (
 )
 
 const (
-	// Small runs are merged side by side, as their time goes into waiting for the store.
-	smallRun, smallRunsAtOnce = 8 << 20, 8
-	// mergedFilesLimit bounds what auditing one manifest takes.
-	mergedFilesLimit = 8000
+	// Merges of up to smallMergeSize bytes spend their time waiting for the store, so several run at once.
+	smallMergeSize      = 8 << 20
+	parallelSmallMerges = 8
+	// smallMergesPerGroup succeed or fail together. When time runs out, the groups that are done are still committed.
+	smallMergesPerGroup = 8 * parallelSmallMerges
+	// maxMergedFiles bounds the work of auditing one manifest.
+	maxMergedFiles = 8000
 )
 
-func sizeOf(file manifests.File) int64 { return file.Size }
-
-// plannedMerges puts first the files that must lose changes, or move to another tier.
-func (c *Compactor) plannedMerges(rule removal.Rule) [][]manifests.File {
-	var due, merges [][]manifests.File
-	for _, table := range slices.Sorted(maps.Keys(c.catalog.Files)) {
-		before := len(due)
-		tier := cmp.Or(c.catalog.Tables[table], &manifests.Table{}).Tier
-		for _, file := range c.catalog.Files[table] {
-			if rule.Due(file) || store.TierOf(file.Key) != tier {
-				due = append(due, []manifests.File{file})
-			}
-		}
-		if run := history.NextRun(
-			c.catalog.Files[table],
-			sizeOf,
-			c.options.FileSize,
-		); run != nil &&
-			len(due) == before {
-			merges = append(merges, run[:min(len(run), mergedFilesLimit)])
-		}
-	}
-	return append(due, merges...)
-}
-
-// merge adds about one full file's worth of merges to a manifest. It reports false if it leaves any for later.
+// merge adds planned merges to the manifest, up to about one full file's worth of bytes.
+// It reports false if it leaves any for later.
 func (c *Compactor) merge(
 	ctx context.Context,
 	builder *history.Builder,
 	pacer *pace.Pacer,
-	rule removal.Rule,
+	filter removal.Filter,
 ) (bool, error) {
-	planned := c.plannedMerges(rule)
-	var small, large [][]manifests.File
-	var bytes int64
-	for files := 0; len(planned) > 0 && bytes < c.options.FileSize && files < mergedFilesLimit; planned = planned[1:] {
-		var size int64
-		for _, file := range planned[0] {
-			size += file.Size
-		}
-		bytes += size
-		files = files + len(planned[0])
-		if size <= smallRun {
-			small = append(small, planned[0])
-		} else {
-			large = append(large, planned[0])
-		}
-	}
-	optional, cancel := pacer.Optional(ctx)
+	planned := c.plannedMerges(filter)
+	small, large := c.chooseMerges(planned)
+
+	limited, cancel := pacer.Optional(ctx)
 	defer cancel()
-	var err error
-	for runs := range slices.Chunk(small, 8*smallRunsAtOnce) {
-		if err = builder.Merge(optional, runs, smallRunsAtOnce, rule.Gone); err != nil {
-			break
-		}
-	}
-	if err == nil {
-		err = builder.Merge(optional, large, 1, rule.Gone)
-	}
-	if err != nil && optional.Err() != nil && ctx.Err() == nil {
+	err := runMerges(limited, builder, small, large, filter)
+	outOfTime := limited.Err() != nil && ctx.Err() == nil
+	if err != nil && outOfTime {
+		// The abandoned merges may have left files, so a sweep is due.
 		c.sweptAt = c.sweptAt.Add(-sweepEvery)
 		return false, nil
 	}
-	return len(planned) == 0, err
+	return len(small)+len(large) == len(planned), err
 }
+
+// plannedMerges returns the merges that are due, each as the files that it replaces. The urgent ones come first:
+// rewrites of files that must lose changes or move to another tier. A table that has those gets no other merge.
+func (c *Compactor) plannedMerges(filter removal.Filter) [][]manifests.File {
+	var urgent, routine [][]manifests.File
+	for _, table := range slices.Sorted(maps.Keys(c.catalog.Files)) {
+		if rewrites := c.plannedRewrites(table, filter); len(rewrites) > 0 {
+			urgent = append(urgent, rewrites...)
+			continue
+		}
+		if files := history.NextRun(c.catalog.Files[table], sizeOf, c.options.FileSize); files != nil {
+			routine = append(routine, files[:min(len(files), maxMergedFiles)])
+		}
+	}
+	return append(urgent, routine...)
+}
+
+func (c *Compactor) plannedRewrites(id int64, filter removal.Filter) [][]manifests.File {
+	// The history of markers and messages has no entry in Tables, and no tier.
+	var tier string
+	if table := c.catalog.Tables[id]; table != nil {
+		tier = table.Tier
+	}
+
+	var rewrites [][]manifests.File
+	for _, file := range c.catalog.Files[id] {
+		if filter.NeedsRewrite(file) || store.TierOf(file.Key) != tier {
+			rewrites = append(rewrites, []manifests.File{file})
+		}
+	}
+	return rewrites
+}
+
+// chooseMerges takes as many of the first planned merges as one manifest has room for, and sorts them by size.
+func (c *Compactor) chooseMerges(planned [][]manifests.File) (small, large [][]manifests.File) {
+	var totalSize int64
+	var totalFiles int
+	for _, files := range planned {
+		if totalSize >= c.options.FileSize || totalFiles >= maxMergedFiles {
+			break
+		}
+		var size int64
+		for _, file := range files {
+			size += file.Size
+		}
+		totalSize += size
+		totalFiles += len(files)
+
+		if size <= smallMergeSize {
+			small = append(small, files)
+		} else {
+			large = append(large, files)
+		}
+	}
+	return small, large
+}
+
+func runMerges(
+	ctx context.Context,
+	builder *history.Builder,
+	small, large [][]manifests.File,
+	filter removal.Filter,
+) error {
+	for group := range slices.Chunk(small, smallMergesPerGroup) {
+		if err := builder.Merge(ctx, group, parallelSmallMerges, filter.LeavesOut); err != nil {
+			return err
+		}
+	}
+	return builder.Merge(ctx, large, 1, filter.LeavesOut)
+}
+
+func sizeOf(file manifests.File) int64 { return file.Size }

@@ -13,103 +13,135 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-// currentJob brings a table's rows up to the cut. A load of several pieces is staged, and published in one commit.
+// currentJob returns the job that brings a table's current rows up to the cut. A load step may end inside a
+// transaction, so all steps but the last are committed to a staging branch, which readers do not see.
 func (r *round) currentJob(table *manifests.Table, options TableOptions) job {
-	planned := r.tables[table.ID]
 	return job{
-		table.ID,
-		warehouse.NameOf(r.view.Catalog, warehouse.Current, table.ID),
-		r.fingerprint(table, options),
-		func(ctx context.Context) (outcome, error) {
-			t, err := r.open(ctx, warehouse.Current, table.ID)
-			if err != nil {
-				return finished, err
-			}
-			// A stale table keeps its last good rows, and says so.
-			if planned.Stale() != "" {
-				if t.MetadataPath() == "" && !t.Usurped() {
-					return finished, nil
-				}
-				// Those rows may have been erased since, and none can be worked out in their place.
-				if published, _ := t.Published(); published.Manifest < r.view.ErasedAt(table.ID) {
-					return finished, t.Drop(ctx)
-				}
-				return finished, r.commit(ctx, t, r.properties(table), nil)
-			}
-			start, staged := t.Staged()
-			if !staged {
-				if start, _ = t.Published(); r.tooSoon(table.ID, start, options) {
-					return postponed, nil
-				}
-			}
-			rows, done, err := r.advance(ctx, t, start, table, options)
-			if errors.Is(err, store.ErrNotFound) || errors.Is(err, warehouse.ErrForeignDeletes) {
-				// Files also go when another loader gets ahead. If none has, the table is broken.
-				if again, openErr := r.open(
-					ctx,
-					warehouse.Current,
-					table.ID,
-				); openErr == nil &&
-					again.MetadataPath() == t.MetadataPath() {
-					r.options.Logger.Warn("a table is loaded anew", "table", table.Source.String(), "reason", err)
-					rows, done, err = r.advance(ctx, t, warehouse.Snapshot{}, table, options)
-				}
-			}
-			if err != nil {
-				return finished, err
-			}
-			content := &warehouse.Content{
-				Columns: columnsOf(planned.Fields(r.view.Catalog), parquet.RowFields(options.KeepDeleted)),
-				Files:   rows.Files,
-				Seq:     r.cut.Seq,
-				Staged:  !done,
-			}
-			if content.Progress, err = progressOf(rows.Progress, r.view.Files[table.ID]); err != nil {
-				return finished, err
-			}
-			if !done {
-				return unfinished, r.commit(ctx, t, nil, content)
-			}
-			return finished, r.commit(ctx, t, r.properties(table), content)
-		},
+		table:       table.ID,
+		name:        warehouse.NameOf(r.view.Catalog, warehouse.Current, table.ID),
+		fingerprint: r.fingerprint(table, options),
+		step:        func(ctx context.Context) (outcome, error) { return r.loadCurrent(ctx, table, options) },
 	}
 }
 
-func (r *round) advance(
+func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options TableOptions) (outcome, error) {
+	target, err := r.openTable(ctx, warehouse.Current, table.ID)
+	if err != nil {
+		return finished, err
+	}
+	if r.captured[table.ID].Stale() != "" {
+		return finished, r.markStale(ctx, target, table)
+	}
+
+	start, isStaged := target.Staged()
+	if !isStaged {
+		start, _ = target.Published()
+		if r.tooSoon(table.ID, start, options) {
+			return postponed, nil
+		}
+	}
+
+	rows, reachedCut, err := r.applyChanges(ctx, target, start, table, options)
+	if r.needsRebuild(ctx, target, table.ID, err) {
+		r.options.Logger.Warn("a table is loaded anew", "table", table.Source.String(), "reason", err)
+		rows, reachedCut, err = r.applyChanges(ctx, target, warehouse.Snapshot{}, table, options)
+	}
+	if err != nil {
+		return finished, err
+	}
+
+	progress, err := encodeProgress(rows.Progress, lastSeq(r.view.Files[table.ID]))
+	if err != nil {
+		return finished, err
+	}
+	content := &warehouse.Content{
+		Columns:  columnsOf(r.captured[table.ID].Fields(r.view.Catalog), parquet.RowFields(options.KeepDeleted)),
+		Files:    rows.Files,
+		Seq:      r.cut.Seq,
+		Progress: progress,
+		Staged:   !reachedCut,
+	}
+	if !reachedCut {
+		return unfinished, r.commit(ctx, target, warehouse.Commit{Content: content})
+	}
+	return finished, r.commit(ctx, target, warehouse.Commit{Properties: r.properties(table), Content: content})
+}
+
+// markStale lets a stale table keep its last good rows, and puts the reason into its properties.
+func (r *round) markStale(ctx context.Context, target *warehouse.Table, table *manifests.Table) error {
+	neverLoaded := target.MetadataPath() == "" && !target.NameTaken()
+	if neverLoaded {
+		return nil
+	}
+	// The last good rows may include erased ones, and a stale table's rows cannot be worked out again.
+	published, _ := target.Published()
+	if r.predatesErasure(table.ID, published) {
+		return target.Drop(ctx)
+	}
+	return r.commit(ctx, target, warehouse.Commit{Properties: r.properties(table)})
+}
+
+// needsRebuild reports whether an error of applyChanges means that the table cannot be continued, because a file is
+// missing or another engine has deleted rows. Files also vanish when another loader commits, so the table counts as
+// broken only if its metadata is still the same.
+func (r *round) needsRebuild(ctx context.Context, target *warehouse.Table, id int64, cause error) bool {
+	if !isUnreadable(cause) {
+		return false
+	}
+	reopened, err := r.openTable(ctx, warehouse.Current, id)
+	if err != nil {
+		return false
+	}
+	return reopened.MetadataPath() == target.MetadataPath()
+}
+
+// isUnreadable reports whether an error says that a snapshot's files are missing, or include another engine's deletes.
+func isUnreadable(err error) bool {
+	return errors.Is(err, store.ErrNotFound) || errors.Is(err, warehouse.ErrForeignDeletes)
+}
+
+// applyChanges writes the files that take the rows of start towards the cut, for the time of one load step.
+// From the zero Snapshot it builds the table from nothing.
+func (r *round) applyChanges(
 	ctx context.Context,
-	t *warehouse.Table,
+	target *warehouse.Table,
 	start warehouse.Snapshot,
 	table *manifests.Table,
 	options TableOptions,
-) (rowfiles.Rows, bool, error) {
-	from, err := t.Rows(ctx, start)
+) (rows rowfiles.Rows, reachedCut bool, err error) {
+	from, err := target.Rows(ctx, start)
 	if err != nil {
 		return from, false, err
 	}
-	// The piece's time starts with its first rows, so that finding its place in a large file cannot use it up.
+
+	// The clock starts with the first rows, so that seeking to them in a large file cannot use up the step's time.
 	var began time.Time
+	timeIsUp := func() bool {
+		if began.IsZero() {
+			began = time.Now()
+		}
+		return time.Since(began) > r.options.Piece || !r.pacer.Early()
+	}
 	work := rowfiles.Job{
-		View: r.view, Table: r.tables[table.ID], Cut: r.cut, Options: options.Rows(),
-		Input: r.archive, Output: r.archive, Tidy: true,
-		NewFile: t.NewDataFile,
-		Enough: func() bool {
-			if began.IsZero() {
-				began = time.Now()
-			}
-			return time.Since(began) > r.options.Piece || !r.pacer.Early()
-		},
+		View:    r.view,
+		Table:   r.captured[table.ID],
+		Cut:     r.cut,
+		Options: options.Rows(),
+		Input:   r.archive,
+		Output:  r.archive,
+		NewFile: target.NewDataFile,
+		Enough:  timeIsUp,
+		Tidy:    true,
 	}
 	return work.Advance(ctx, from)
 }
 
-// progressOf stops each cursor at the table's own last change, so that other tables' changes cause no commit.
-func progressOf(progress rowfiles.Progress, files []manifests.File) (string, error) {
-	var last int64
-	if len(files) > 0 {
-		last = files[len(files)-1].LastSeq
-	}
+// encodeProgress returns the progress as a snapshot stores it. It moves each part's position back to the table's own
+// last change, though not to before the part's base, so that changes to other tables cause no commit to this one.
+func encodeProgress(progress rowfiles.Progress, lastChange int64) (string, error) {
 	for id, part := range progress.Parts {
-		part.Seq = max(min(part.Seq, last), part.FromSeq-1)
+		part.Seq = min(part.Seq, lastChange)
+		part.Seq = max(part.Seq, part.FromSeq-1)
 		progress.Parts[id] = part
 	}
 	text, err := json.Marshal(progress)

@@ -22,6 +22,7 @@ const (
 
 // TableOptions are one table's settings.
 type TableOptions struct {
+	// Current says how the current rows are offered.
 	Current Form
 	// Interval is the least time between two loads.
 	Interval time.Duration
@@ -33,7 +34,9 @@ type TableOptions struct {
 	KeepDroppedPartitions bool
 }
 
-// Rows returns those of the settings that choose rows.
+func (o TableOptions) wantsCurrentTable() bool { return o.Current == "" || o.Current == AsTable }
+
+// Rows returns the settings that decide which rows the current table has.
 func (o TableOptions) Rows() rowfiles.Options {
 	return rowfiles.Options{
 		KeepDeleted:           o.KeepDeleted,
@@ -44,13 +47,14 @@ func (o TableOptions) Rows() rowfiles.Options {
 
 // Options tune a Loader. Zero values mean the defaults.
 type Options struct {
+	// Catalog chooses the Iceberg catalog.
 	Catalog warehouse.Options
 	// Tables returns a table's settings, given its name in the source.
 	Tables func(change.Name) TableOptions
-	// Piece is how long one table is worked on before its progress is committed and the others get their turn.
+	// Piece is how long a load step lasts. After it a table's progress is committed, and the others get a turn.
 	Piece  time.Duration
 	Logger *slog.Logger
 }
 
-// DefaultPiece is the default of Options.Piece.
+// DefaultPiece is the default of Options.StepDuration.
 const DefaultPiece = time.Minute

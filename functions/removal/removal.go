@@ -1,4 +1,7 @@
-// Package removal says which changes erasure and retention have given up, for the compactor and the auditor alike.
+// Package removal decides which changes erasure and retention remove from history.
+//
+// Its main type is Filter. The compactor applies it when it rewrites a file, and the auditor applies the same one to
+// check that the rewrite lost nothing else.
 package removal
 
 import (
@@ -12,38 +15,43 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 )
 
-// Rule is what the manifest after a catalog must leave out of the files that it rewrites.
-type Rule struct {
-	horizons manifests.Horizons
-	// request is nil unless an erasure's changes are being removed, which began with manifest begun.
+// Filter says which changes the next manifest must leave out of the files that it rewrites.
+type Filter struct {
+	// cutoffs has the retention cut-offs, by table and then by partition.
+	cutoffs manifests.Horizons
+	// request is nil unless an erasure has begun whose changes are not yet recorded as removed from history.
 	request *request.Erase
-	begun   int64
+	// begun is the manifest that began that erasure.
+	begun int64
 }
 
-// Read returns the rule as of a catalog, which may change afterwards.
-func Read(ctx context.Context, archive store.Store, catalog *manifests.Catalog) (r Rule, err error) {
-	r.horizons = manifests.Horizons{}
+// Read returns the filter for the manifest that follows catalog. Later changes to the catalog do not affect it.
+// It fails if the request of the erasure under way is missing, or has changed since the erasure began.
+func Read(ctx context.Context, archive store.Store, catalog *manifests.Catalog) (Filter, error) {
+	filter := Filter{cutoffs: manifests.Horizons{}}
 	for table, parts := range catalog.Horizons {
-		r.horizons[table] = maps.Clone(parts)
+		filter.cutoffs[table] = maps.Clone(parts)
 	}
-	e := catalog.Erasing()
-	if e == nil || e.Removed != 0 {
-		return r, nil
+
+	erasure := catalog.Erasing()
+	if erasure == nil || erasure.Removed != 0 {
+		return filter, nil
 	}
-	asked, err := request.ReadErase(ctx, archive, e.ID)
-	if err == nil && asked.SHA256 != e.RequestSHA256 {
-		err = store.Damaged(request.EraseKey(e.ID), store.ErrAltered)
+	asked, err := request.ReadErase(ctx, archive, erasure.ID)
+	if err != nil {
+		return filter, err
 	}
-	if err == nil {
-		r.request = asked
-		r.begun = e.Begun
+	if asked.SHA256 != erasure.RequestSHA256 {
+		return filter, store.Damaged(request.EraseKey(erasure.ID), store.ErrAltered)
 	}
-	return r, err
+	filter.request = asked
+	filter.begun = erasure.Begun
+	return filter, nil
 }
 
-// Record returns what a manifest says when it begins an erasure.
-func Record(asked *request.Erase, manifest int64) *manifests.Erasure {
-	e := &manifests.Erasure{
+// NewErasure returns the record with which a manifest begins the erasure that was asked for.
+func NewErasure(asked *request.Erase, manifest int64) *manifests.Erasure {
+	erasure := &manifests.Erasure{
 		ID:            asked.ID,
 		RequestSHA256: asked.SHA256,
 		Batch:         asked.Batch,
@@ -52,50 +60,73 @@ func Record(asked *request.Erase, manifest int64) *manifests.Erasure {
 		Tables:        map[int64]manifests.ErasedTable{},
 	}
 	for id, table := range asked.Tables {
-		e.Tables[id] = manifests.ErasedTable{Rows: table.Rows, Live: table.Live, Changes: table.Seqs.Count()}
+		erasure.Tables[id] = manifests.ErasedTable{Rows: table.Rows, Live: table.Live, Changes: table.Seqs.Count()}
 	}
-	return e
+	return erasure
 }
 
-// Gone reports whether a change is left out. Markers and messages never are.
-func (r Rule) Gone(c *change.Change) bool {
+// LeavesOut reports whether a change has expired or is being erased. Markers and messages always stay.
+func (f Filter) LeavesOut(c *change.Change) bool {
 	if !c.Op.IsRow() {
 		return false
 	}
+	// A partition's changes are in the history of its root.
 	table := c.Table.Shown().ID
-	if h, found := r.horizons[table][c.Table.ID]; found &&
-		(c.CopyID == 0 && c.Seq < h.FromSeq || c.CopyID != 0 && c.CopyID < h.CopyID) {
-		return true
-	}
-	return r.request != nil && c.Op != change.Truncate && r.request.Tables[table].Seqs.Within(c.Seq, c.Seq)
+	return f.hasExpired(table, c) || f.erases(table, c)
 }
 
-// Due reports whether a file may still have such changes.
-func (r Rule) Due(file manifests.File) bool {
-	for _, h := range r.horizons[file.Table] {
-		if file.FirstSeq < max(h.FromSeq, h.CopyID) && file.LastSeq > h.SinceSeq && writtenBy(file, h.Manifest) {
+// hasExpired reports whether a change is before its retention cut-off. A copy expires as a whole, by its id, because
+// its rows may have later seqs than the moment that they show.
+func (f Filter) hasExpired(table int64, c *change.Change) bool {
+	cutoff, found := f.cutoffs[table][c.Table.ID]
+	if !found {
+		return false
+	}
+	if c.CopyID != 0 {
+		return c.CopyID < cutoff.CopyID
+	}
+	return c.Seq < cutoff.FromSeq
+}
+
+// erases reports whether the erasure names a change. A truncate stays even so, since it also removes other rows.
+func (f Filter) erases(table int64, c *change.Change) bool {
+	if f.request == nil || c.Op == change.Truncate {
+		return false
+	}
+	return f.request.Tables[table].Seqs.Within(c.Seq, c.Seq)
+}
+
+// NeedsRewrite reports whether a file may still hold changes that the filter leaves out.
+func (f Filter) NeedsRewrite(file manifests.File) bool {
+	for _, cutoff := range f.cutoffs[file.Table] {
+		overlapsExpired := file.FirstSeq < max(cutoff.FromSeq, cutoff.CopyID) && file.LastSeq > cutoff.SinceSeq
+		if overlapsExpired && !writtenAfter(file, cutoff.Manifest) {
 			return true
 		}
 	}
-	return r.erases(file)
+	return f.mayHoldErased(file)
 }
 
-func (r Rule) erases(file manifests.File) bool {
-	return r.request != nil && r.request.Tables[file.Table].Seqs.Within(file.FirstSeq, file.LastSeq) &&
-		writtenBy(file, r.begun)
-}
-
-func writtenBy(file manifests.File, manifest int64) bool {
-	number, _ := manifests.WrittenFor(file.Key)
-	return number <= manifest
-}
-
-// Erased reports whether a catalog has no file left with the changes of the erasure.
-func (r Rule) Erased(catalog *manifests.Catalog) bool {
+// HistoryIsErased reports whether every file that may hold changes of the erasure has been rewritten.
+func (f Filter) HistoryIsErased(catalog *manifests.Catalog) bool {
 	for _, files := range catalog.Files {
-		if slices.ContainsFunc(files, r.erases) {
+		if slices.ContainsFunc(files, f.mayHoldErased) {
 			return false
 		}
 	}
 	return true
+}
+
+func (f Filter) mayHoldErased(file manifests.File) bool {
+	if f.request == nil {
+		return false
+	}
+	overlapsErased := f.request.Tables[file.Table].Seqs.Within(file.FirstSeq, file.LastSeq)
+	return overlapsErased && !writtenAfter(file, f.begun)
+}
+
+// writtenAfter reports whether a later manifest added the file. Such a file has already been through the filter.
+func writtenAfter(file manifests.File, manifest int64) bool {
+	number, _ := manifests.WrittenFor(file.Key)
+	return number > manifest
 }

@@ -18,25 +18,37 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// fileCatalog needs no server: a table's metadata is its vN.metadata.json with the highest N, which is created conditionally.
-type fileCatalog struct{ files }
+// fileCatalog is the catalog that needs no server. A table's metadata is its vN.metadata.json with the highest N, and
+// a commit creates the next one with a conditional write. The library's Hadoop catalog has the same layout, but
+// commits by renaming a file, which is not atomic on S3.
+type fileCatalog struct{ archiveFiles }
 
-const versionFile = "v%d.metadata.json"
+const versionFileFormat = "v%d.metadata.json"
 
-func versionNumber(key string) (number int) {
-	_, _ = fmt.Sscanf(path.Base(key), versionFile, &number)
+func metadataFolder(name Name) string { return name.folder() + "metadata/" }
+
+func versionKey(name Name, number int) string {
+	return metadataFolder(name) + fmt.Sprintf(versionFileFormat, number)
+}
+
+// versionNumber returns the N of a key or path that ends in vN.metadata.json, and 0 if its name does not start with vN.
+func versionNumber(key string) int {
+	var number int
+	_, _ = fmt.Sscanf(path.Base(key), versionFileFormat, &number)
 	return number
 }
 
-func versionKey(name Name, number int) string {
-	return Folder(name) + "metadata/" + fmt.Sprintf(versionFile, number)
-}
-
-func (c fileCatalog) newest(ctx context.Context, name Name) (newest int, err error) {
-	folder := Folder(name) + "metadata/"
-	for object, err := range store.Walk(ctx, c.archive, folder, folder+"v") {
-		if err != nil || !strings.HasPrefix(object.Key, folder+"v") {
-			return newest, err
+// newestVersion returns 0 if the table does not exist.
+func (c fileCatalog) newestVersion(ctx context.Context, name Name) (int, error) {
+	folder := metadataFolder(name)
+	prefix := folder + "v"
+	newest := 0
+	for object, err := range store.Walk(ctx, c.archive, folder, prefix) {
+		if err != nil {
+			return 0, err
+		}
+		if !strings.HasPrefix(object.Key, prefix) {
+			break
 		}
 		if number := versionNumber(object.Key); object.Key == versionKey(name, number) {
 			newest = max(newest, number)
@@ -45,11 +57,15 @@ func (c fileCatalog) newest(ctx context.Context, name Name) (newest int, err err
 	return newest, nil
 }
 
-func (c fileCatalog) load(ctx context.Context, name Name) (*version, error) {
-	newest, err := c.newest(ctx, name)
-	if err != nil || newest == 0 {
+func (c fileCatalog) load(ctx context.Context, name Name) (*metadataFile, error) {
+	newest, err := c.newestVersion(ctx, name)
+	if err != nil {
 		return nil, err
 	}
+	if newest == 0 {
+		return nil, nil
+	}
+
 	key := versionKey(name, newest)
 	content, err := store.Read(ctx, c.archive, key)
 	if err != nil {
@@ -59,39 +75,35 @@ func (c fileCatalog) load(ctx context.Context, name Name) (*version, error) {
 	if err != nil {
 		return nil, problem.Newf(rebuildFix, "read %s: %w", key, err)
 	}
-	return &version{metadata, c.Path(key)}, nil
+	return &metadataFile{Metadata: metadata, path: c.Path(key)}, nil
 }
 
-func (c fileCatalog) create(
-	ctx context.Context,
-	name Name,
-	schema *iceberg.Schema,
-	location string,
-	properties iceberg.Properties,
-) (*version, error) {
-	metadata, err := table.NewMetadata(schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder, location, properties)
+func (c fileCatalog) create(ctx context.Context, name Name, definition tableDefinition) (*metadataFile, error) {
+	metadata, err := table.NewMetadata(
+		definition.schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder,
+		definition.location, definition.properties)
 	if err != nil {
 		return nil, err
 	}
-	return c.write(ctx, name, 1, metadata)
+	return c.writeVersion(ctx, name, 1, metadata)
 }
 
-// commit needs no requirements, since nothing can have come between base and the next number.
-func (c fileCatalog) commit(
-	ctx context.Context,
-	name Name,
-	base *version,
-	_ []table.Requirement,
-	updates []table.Update,
-) (*version, error) {
-	metadata, err := table.UpdateTableMetadata(base.Metadata, updates, base.path)
+// commit need not check the requirements: if any other commit has followed the base, the next number is taken.
+func (c fileCatalog) commit(ctx context.Context, name Name, change metadataChange) (*metadataFile, error) {
+	base := change.base
+	metadata, err := table.UpdateTableMetadata(base.Metadata, change.updates, base.path)
 	if err != nil {
 		return nil, err
 	}
-	return c.write(ctx, name, versionNumber(base.path)+1, metadata)
+	return c.writeVersion(ctx, name, versionNumber(base.path)+1, metadata)
 }
 
-func (c fileCatalog) write(ctx context.Context, name Name, number int, metadata table.Metadata) (*version, error) {
+func (c fileCatalog) writeVersion(
+	ctx context.Context,
+	name Name,
+	number int,
+	metadata table.Metadata,
+) (*metadataFile, error) {
 	content, err := json.Marshal(metadata)
 	if err != nil {
 		return nil, err
@@ -100,24 +112,36 @@ func (c fileCatalog) write(ctx context.Context, name Name, number int, metadata 
 	if err := store.Commit(ctx, c.archive, key, bytes.NewReader(content), nil); err != nil {
 		return nil, err
 	}
-	// Old versions are deleted oldest first. If the one before is gone, this number was spent while we slept, or the table was dropped.
-	if exists, err := c.archive.Exists(ctx, versionKey(name, number-1)); err != nil {
+
+	// The write also succeeds if this number was used and deleted again while we were paused, or if the table was
+	// dropped. Versions are deleted oldest first, so in both cases the previous one is gone too.
+	previousExists, err := c.archive.Exists(ctx, versionKey(name, number-1))
+	if err != nil {
 		return nil, err
-	} else if number > 1 && !exists {
-		return nil, errors.Join(fmt.Errorf("%s: %w", key, store.ErrConflict), c.archive.Delete(ctx, key))
 	}
-	// Some readers start from this hint. It is no part of the commit.
-	hint := Folder(name) + "metadata/version-hint.text"
-	if c.archive.Delete(ctx, hint) == nil {
-		_ = c.archive.Create(ctx, hint, strings.NewReader(strconv.Itoa(number)), nil)
+	if number > 1 && !previousExists {
+		deleteErr := c.archive.Delete(ctx, key)
+		return nil, errors.Join(fmt.Errorf("%s: %w", key, store.ErrConflict), deleteErr)
 	}
-	return &version{metadata, c.Path(key)}, nil
+
+	c.writeHint(ctx, name, number)
+	return &metadataFile{Metadata: metadata, path: c.Path(key)}, nil
 }
 
-// drop goes oldest first, so that an interrupted one leaves the table as it was.
+// writeHint replaces the file in which some engines look up the newest version. It is no part of the commit, so a
+// failure is ignored.
+func (c fileCatalog) writeHint(ctx context.Context, name Name, number int) {
+	key := metadataFolder(name) + "version-hint.text"
+	if err := c.archive.Delete(ctx, key); err != nil {
+		return
+	}
+	_ = c.archive.Create(ctx, key, strings.NewReader(strconv.Itoa(number)), nil)
+}
+
+// drop deletes the versions oldest first, so that the table stays as it was if that is interrupted.
 func (c fileCatalog) drop(ctx context.Context, name Name) error {
 	var numbers []int
-	for object, err := range store.Walk(ctx, c.archive, Folder(name)+"metadata/", "") {
+	for object, err := range store.Walk(ctx, c.archive, metadataFolder(name), "") {
 		if err != nil {
 			return err
 		}
@@ -125,6 +149,7 @@ func (c fileCatalog) drop(ctx context.Context, name Name) error {
 			numbers = append(numbers, number)
 		}
 	}
+
 	slices.Sort(numbers)
 	for _, number := range numbers {
 		if err := c.archive.Delete(ctx, versionKey(name, number)); err != nil {

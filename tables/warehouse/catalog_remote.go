@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	icebergcatalog "github.com/apache/iceberg-go/catalog"
+	"github.com/apache/iceberg-go/catalog"
 	"github.com/apache/iceberg-go/catalog/rest"
 	"github.com/apache/iceberg-go/table"
 
@@ -15,119 +15,110 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-var errLost = errors.New("the table's metadata is gone")
-
-// remoteCatalog is Glue or an Iceberg REST catalog.
+// remoteCatalog is Glue or an Iceberg REST catalog, reached through the library's client.
 type remoteCatalog struct {
-	files
-	server    icebergcatalog.Catalog
+	archiveFiles
+	server catalog.Catalog
+	// namespace is that of the schema public.
 	namespace string
 }
 
-func openREST(ctx context.Context, f files, options Options) (catalog, error) {
-	server, err := rest.NewCatalog(
-		ctx,
-		"waltrail",
-		strings.TrimSpace(options.Catalog),
-		rest.WithOAuthToken(
-			options.Token,
-		),
+func openREST(ctx context.Context, files archiveFiles, options Options) (icebergCatalog, error) {
+	server, err := rest.NewCatalog(ctx, "waltrail", strings.TrimSpace(options.Catalog),
+		rest.WithOAuthToken(options.Token),
 		rest.WithCredential(options.Credential),
-		rest.WithWarehouseLocation(options.Name),
-	)
+		rest.WithWarehouseLocation(options.Name))
 	if err != nil {
-		return nil, problem.Temporary(
-			"check --catalog, and --catalog-token or --catalog-credential",
-			fmt.Errorf("open the catalog: %w", err),
-		)
+		cause := fmt.Errorf("open the catalog: %w", err)
+		return nil, problem.Temporary("check --catalog, and --catalog-token or --catalog-credential", cause)
 	}
-	return remoteCatalog{f, server, options.Namespace}, nil
+	return remoteCatalog{archiveFiles: files, server: server, namespace: options.Namespace}, nil
 }
 
-// explainREST leaves the errors of Glue and of the store alone, which have their next step already.
+// explainREST adds the next step to a REST catalog's error, unless that is only a lost race.
+// The errors of Glue and of the store name theirs already.
 func explainREST(err error) error {
 	if errors.Is(err, rest.ErrRESTError) && !errors.Is(err, rest.ErrCommitFailed) {
-		return problem.Temporary(
-			"check that the catalog is up, lets these credentials manage tables in the namespace, and accepts locations in the archive",
-			err,
-		)
+		const fix = "check that the catalog is up, lets these credentials manage tables in the namespace, " +
+			"and accepts locations in the archive"
+		return problem.Temporary(fix, err)
 	}
 	return err
 }
 
-func (c remoteCatalog) identifier(name Name) table.Identifier {
+// namespaceOf returns the namespace, in Glue the database, that a table is in.
+func (c remoteCatalog) namespaceOf(name Name) string {
 	if name.Schema == "public" {
-		return table.Identifier{c.namespace, name.Name}
+		return c.namespace
 	}
-	return table.Identifier{c.namespace + "_" + name.Schema, name.Name}
+	return c.namespace + "_" + name.Schema
 }
 
-func (c remoteCatalog) load(ctx context.Context, name Name) (*version, error) {
+func (c remoteCatalog) identifier(name Name) table.Identifier {
+	return table.Identifier{c.namespaceOf(name), name.Name}
+}
+
+func (c remoteCatalog) load(ctx context.Context, name Name) (*metadataFile, error) {
 	loaded, err := c.server.LoadTable(c.attach(ctx), c.identifier(name))
 	switch {
-	case errors.Is(err, icebergcatalog.ErrNoSuchTable), errors.Is(err, icebergcatalog.ErrNoSuchNamespace):
+	case errors.Is(err, catalog.ErrNoSuchTable), errors.Is(err, catalog.ErrNoSuchNamespace):
 		return nil, nil
 	case errors.Is(err, store.ErrNotFound):
-		return nil, errLost
+		return nil, errMetadataGone
 	case err != nil:
 		return nil, explainREST(err)
 	}
-	// A table that is not ours must never be replaced.
+
+	// A table outside the archive is someone else's, and must never be replaced.
 	if _, err := c.key(loaded.Location()); err != nil {
 		return nil, err
 	}
-	return &version{loaded.Metadata(), loaded.MetadataLocation()}, nil
+	return &metadataFile{Metadata: loaded.Metadata(), path: loaded.MetadataLocation()}, nil
 }
 
-func (c remoteCatalog) makeNamespace(ctx context.Context, name Name) error {
-	namespace := c.identifier(name)[:1]
+// ensureNamespace creates a table's namespace unless it exists.
+func (c remoteCatalog) ensureNamespace(ctx context.Context, name Name) error {
+	namespace := table.Identifier{c.namespaceOf(name)}
 	exists, err := c.server.CheckNamespaceExists(ctx, namespace)
-	if err == nil && !exists {
-		err = c.server.CreateNamespace(ctx, namespace, iceberg.Properties{})
+	if err != nil {
+		return explainREST(err)
 	}
-	if errors.Is(err, icebergcatalog.ErrNamespaceAlreadyExists) {
+	if exists {
+		return nil
+	}
+
+	err = c.server.CreateNamespace(ctx, namespace, iceberg.Properties{})
+	if errors.Is(err, catalog.ErrNamespaceAlreadyExists) {
 		return nil
 	}
 	return explainREST(err)
 }
 
-func (c remoteCatalog) create(
-	ctx context.Context,
-	name Name,
-	schema *iceberg.Schema,
-	location string,
-	properties iceberg.Properties,
-) (*version, error) {
-	if err := c.makeNamespace(ctx, name); err != nil {
+func (c remoteCatalog) create(ctx context.Context, name Name, definition tableDefinition) (*metadataFile, error) {
+	if err := c.ensureNamespace(ctx, name); err != nil {
 		return nil, err
 	}
-	created, err := c.server.CreateTable(
-		c.attach(ctx),
-		c.identifier(name),
-		schema,
-		icebergcatalog.WithLocation(location),
-		icebergcatalog.WithProperties(properties),
-	)
+	created, err := c.server.CreateTable(c.attach(ctx), c.identifier(name), definition.schema,
+		catalog.WithLocation(definition.location),
+		catalog.WithProperties(definition.properties))
 	if err != nil {
 		return nil, explainREST(err)
 	}
-	return &version{created.Metadata(), created.MetadataLocation()}, nil
+	return &metadataFile{Metadata: created.Metadata(), path: created.MetadataLocation()}, nil
 }
 
-func (c remoteCatalog) commit(
-	ctx context.Context,
-	name Name,
-	_ *version,
-	requirements []table.Requirement,
-	updates []table.Update,
-) (*version, error) {
-	metadata, path, err := c.server.CommitTable(c.attach(ctx), c.identifier(name), requirements, updates)
-	return &version{metadata, path}, explainREST(err)
+func (c remoteCatalog) commit(ctx context.Context, name Name, change metadataChange) (*metadataFile, error) {
+	metadata, path, err := c.server.CommitTable(c.attach(ctx), c.identifier(name), change.requirements, change.updates)
+	if err != nil {
+		return nil, explainREST(err)
+	}
+	return &metadataFile{Metadata: metadata, path: path}, nil
 }
 
 func (c remoteCatalog) drop(ctx context.Context, name Name) error {
-	if err := c.server.DropTable(c.attach(ctx), c.identifier(name)); !errors.Is(err, icebergcatalog.ErrNoSuchTable) {
-		return explainREST(err)
+	err := c.server.DropTable(c.attach(ctx), c.identifier(name))
+	if errors.Is(err, catalog.ErrNoSuchTable) {
+		return nil
 	}
-	return nil
+	return explainREST(err)
 }

@@ -1,10 +1,19 @@
 package warehouse
 
+// A caller states what a table is to hold, and Commit works out the Iceberg updates that get it there. They are put
+// together here, and not by the library's Transaction, because a Transaction
+//
+//   - chooses the field ids of new columns, and ours must be those of the history files;
+//   - names Iceberg manifests itself, and erasure needs ours named by package filename;
+//   - has no operation that adds data files and replaces a file's position deletes with newer ones in one snapshot;
+//   - builds each snapshot on its parent's Iceberg manifests, which may be missing or hold erased column bounds.
+//
+// The library still encodes the Iceberg manifests, applies the updates, and talks to the catalogs.
+
 import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
@@ -18,11 +27,18 @@ import (
 	"github.com/waltrail/waltrail/tables/rowfiles"
 )
 
+// formatVersion is that of the Iceberg table format.
 const formatVersion = 2
+
+// Values with a special meaning in the library's updates.
+const (
+	lastAddedSchema = -1
+	noLimit         = -1
+)
 
 // Commit is what a table is to become.
 type Commit struct {
-	// Properties with an empty value are removed.
+	// Properties are set, except that an empty value removes one. Others stay as they are.
 	Properties map[string]string
 	// Content is nil to leave the rows and columns alone.
 	Content *Content
@@ -30,198 +46,256 @@ type Commit struct {
 
 // Content is all of a table's columns and files.
 type Content struct {
-	Columns  []Column
-	Files    []rowfiles.File
+	Columns []Column
+	Files   []rowfiles.File
+	// Seq and Progress are stored with the files, and come back in a Snapshot.
 	Seq      int64
 	Progress string
-	// Staged content is kept for the next piece of the load, and readers do not see it.
+	// Staged content is kept for the next load step, and readers do not see it. Any other content discards it.
 	Staged bool
 }
 
-// Commit makes the table so, and reports whether that took a commit. It creates the table if need be.
-// Files of a commit that fails stay for the sweep, since it may have succeeded after all.
-func (t *Table) Commit(ctx context.Context, c Commit) (bool, error) {
-	if t.version == nil {
+func (c *Content) branch() string {
+	if c.Staged {
+		return stagingBranch
+	}
+	return table.MainBranch
+}
+
+// Commit changes the table in one atomic step, after creating it if need be. It reports false if the table was as
+// wanted already. A commit that fails may have succeeded after all, so its files are left to Sweep.
+func (t *Table) Commit(ctx context.Context, commit Commit) (bool, error) {
+	if t.metadata == nil {
 		if err := t.create(ctx); err != nil {
 			return false, err
 		}
 	}
-	updates := t.propertyUpdates(c.Properties)
+
+	updates := t.propertyUpdates(commit.Properties)
 	var expired []table.Snapshot
-	if c.Content != nil {
-		more, err := t.contentUpdates(ctx, c.Content)
+	if content := commit.Content; content != nil {
+		contentUpdates, err := t.contentUpdates(ctx, content)
 		if err != nil {
 			return false, err
 		}
-		updates = append(updates, more...)
-		if len(more) > 0 {
-			expired = t.expiring()
-		}
-		if !c.Content.Staged && t.outdated(table.MainBranch) {
-			expired = t.version.Snapshots()
-			for name := range t.version.Refs() {
-				if name != table.MainBranch && name != stagingBranch {
-					updates = append(updates, table.NewRemoveSnapshotRefUpdate(name))
-				}
-			}
+		updates = append(updates, contentUpdates...)
+
+		if !content.Staged && t.predatesRemoval(table.MainBranch) {
+			// Time travel must not bring erased or expired rows back, so only the new snapshot stays.
+			expired = t.metadata.Snapshots()
+			updates = append(updates, t.removeForeignRefs()...)
+		} else if len(contentUpdates) > 0 {
+			expired = t.snapshotsToExpire()
 		}
 	}
 	if len(updates) == 0 {
 		return false, nil
 	}
 	if len(expired) > 0 {
-		var ids []int64
-		for _, s := range expired {
-			ids = append(ids, s.SnapshotID)
-		}
-		updates = append(updates, table.NewRemoveSnapshotsUpdate(ids, false))
+		updates = append(updates, removeSnapshots(expired))
 	}
-	updates = append(
-		updates,
-		table.NewSetPropertiesUpdate(iceberg.Properties{manifestProperty: strconv.FormatInt(t.manifest, 10)}),
-	)
+	updates = append(updates, setProperty(manifestProperty, strconv.FormatInt(t.manifest, 10)))
 
-	base := t.version
-	requirements := []table.Requirement{
-		table.AssertTableUUID(base.TableUUID()),
-		table.AssertCurrentSchemaID(base.CurrentSchema().ID),
-	}
-	for _, branch := range []string{table.MainBranch, stagingBranch} {
-		requirements = append(requirements, table.AssertRefSnapshotID(branch, idOf(t.head(branch))))
-	}
-	var err error
-	if t.version, err = t.warehouse.catalog.commit(ctx, t.name, base, requirements, updates); err != nil {
+	base := t.metadata
+	next := metadataChange{base: base, requirements: t.requireUnchanged(), updates: updates}
+	committed, err := t.warehouse.catalog.commit(ctx, t.name, next)
+	if err != nil {
 		return false, err
 	}
+	t.metadata = committed
 	return true, t.deleteExpired(ctx, base, expired)
 }
 
-// outdated reports whether a branch may be from before the table lost changes.
-func (t *Table) outdated(branch string) bool {
-	head, _ := t.branch(branch)
-	return head.Manifest < t.lostAt
-}
-
-// Drop takes the table out of the catalog, and leaves its files to the sweep.
-func (t *Table) Drop(ctx context.Context) error { return t.warehouse.catalog.drop(ctx, t.name) }
-
-func idOf(s *table.Snapshot) *int64 {
-	if s == nil {
-		return nil
-	}
-	return &s.SnapshotID
-}
-
-// create makes a stub, because catalogs renumber the fields of a new table. The first content brings the real schema.
-func (t *Table) create(ctx context.Context) (err error) {
-	if t.usurped {
-		if err := t.warehouse.catalog.drop(ctx, t.name); err != nil {
+// create makes the table, in place of any other that has its name. Catalogs renumber the fields of a new table, so it
+// starts with a single placeholder column, and its first content brings the real schema.
+func (t *Table) create(ctx context.Context) error {
+	if t.nameTaken {
+		if err := t.Drop(ctx); err != nil {
 			return err
 		}
 	}
-	stub := newSchema([]Column{{Field: parquet.Field{ID: 1, Name: "_seq", Type: change.Type{Kind: change.Int64}}}})
-	t.version, err = t.warehouse.catalog.create(ctx, t.name, stub, t.location(), iceberg.Properties{
-		"format-version":                     strconv.Itoa(formatVersion),
-		table.MetadataPreviousVersionsMaxKey: strconv.Itoa(keptVersions),
-		formatProperty: strconv.Itoa(
-			store.Format,
-		),
-		ownerProperty:    t.owner,
-		manifestProperty: strconv.FormatInt(t.manifest, 10),
-		StaleProperty:    "its first load is under way",
+
+	placeholder := Column{Field: parquet.Field{ID: 1, Name: "_seq", Type: change.Type{Kind: change.Int64}}}
+	created, err := t.warehouse.catalog.create(ctx, t.name, tableDefinition{
+		schema:   newSchema([]Column{placeholder}),
+		location: t.warehouse.location(t.name),
+		properties: iceberg.Properties{
+			"format-version":                     strconv.Itoa(formatVersion),
+			table.MetadataPreviousVersionsMaxKey: strconv.Itoa(keptMetadataFiles),
+
+			formatProperty:   strconv.Itoa(store.Format),
+			ownerProperty:    t.owner,
+			manifestProperty: strconv.FormatInt(t.manifest, 10),
+			StaleProperty:    "its first load is under way",
+		},
 	})
-	if err == nil && t.version.Properties()[ownerProperty] != t.owner {
+	if err != nil {
+		return err
+	}
+	// A catalog may answer with what it has under the name by now, which can be another loader's table.
+	if created.Properties()[ownerProperty] != t.owner {
 		return store.ErrConflict
 	}
-	return err
+	t.metadata = created
+	return nil
 }
 
-func (t *Table) propertyUpdates(wanted map[string]string) (updates []table.Update) {
+// requireUnchanged returns the requirements that make a commit fail if another writer has replaced the table, changed
+// its schema or moved one of our branches.
+func (t *Table) requireUnchanged() []table.Requirement {
+	return []table.Requirement{
+		table.AssertTableUUID(t.metadata.TableUUID()),
+		table.AssertCurrentSchemaID(t.metadata.CurrentSchema().ID),
+		table.AssertRefSnapshotID(table.MainBranch, snapshotID(t.head(table.MainBranch))),
+		table.AssertRefSnapshotID(stagingBranch, snapshotID(t.head(stagingBranch))),
+	}
+}
+
+// predatesRemoval reports whether a branch may hold changes that have been erased or have expired since.
+func (t *Table) predatesRemoval(branch string) bool {
+	head, _ := t.snapshotOf(branch)
+	return head.Manifest < t.removedAt
+}
+
+func (t *Table) propertyUpdates(wanted map[string]string) []table.Update {
+	var updates []table.Update
 	for _, key := range slices.Sorted(maps.Keys(wanted)) {
-		switch value := wanted[key]; {
-		case value == t.version.Properties()[key]:
-		case value == "":
+		value := wanted[key]
+		if value == t.metadata.Properties()[key] {
+			continue
+		}
+		if value == "" {
 			updates = append(updates, table.NewRemovePropertiesUpdate([]string{key}))
-		default:
-			updates = append(updates, table.NewSetPropertiesUpdate(iceberg.Properties{key: value}))
+		} else {
+			updates = append(updates, setProperty(key, value))
 		}
 	}
 	return updates
 }
 
-func (t *Table) contentUpdates(ctx context.Context, c *Content) (updates []table.Update, err error) {
-	schema := newSchema(c.Columns)
-	branch := table.MainBranch
-	if c.Staged {
-		branch = stagingBranch
-	} else if t.head(stagingBranch) != nil {
+// contentUpdates writes the Iceberg manifests of a snapshot with the content, and returns the updates that add it.
+// It makes no snapshot if the branch has that content already.
+func (t *Table) contentUpdates(ctx context.Context, content *Content) ([]table.Update, error) {
+	var updates []table.Update
+	if !content.Staged && t.head(stagingBranch) != nil {
 		updates = append(updates, table.NewRemoveSnapshotRefUpdate(stagingBranch))
 	}
-	parent := t.head(branch)
-	before, err := t.liveEntries(ctx, parent)
+
+	branch := content.branch()
+	parentEntries, buildsOnParent, err := t.parentEntries(ctx, branch)
 	if err != nil {
-		// The table is being written anew because its files are gone.
-		before = nil
-		if !errors.Is(err, store.ErrNotFound) {
-			return nil, err
-		}
-	}
-	// An entry that records a file's removal would keep its bounds.
-	if t.outdated(branch) {
-		before = nil
-		err = store.ErrNotFound
-	}
-	s := &snapshotWriter{table: t, id: 1 + rand.Int64N(1<<62), schema: schema}
-	if err := s.compare(before, c.Files); err != nil {
 		return nil, err
 	}
-	sameSchema := slices.EqualFunc(
-		schema.Fields(),
-		t.version.CurrentSchema().Fields(),
-		func(a, b iceberg.NestedField) bool { return a.Equals(b) },
-	)
-	if previous, ours := t.branch(
-		branch,
-	); ours && err == nil && len(s.added)+len(s.removed) == 0 && (sameSchema || c.Staged) &&
-		previous.Progress == c.Progress {
+	schema := newSchema(content.Columns)
+	writer := newSnapshotWriter(t, schema)
+	if err := writer.setFiles(parentEntries, content.Files); err != nil {
+		return nil, err
+	}
+
+	// Branches share the table's current schema, so a new one has to wait until its content is published.
+	changesSchema := !content.Staged && !sameFields(schema, t.metadata.CurrentSchema())
+	previous, isLoaded := t.snapshotOf(branch)
+	sameRows := isLoaded && buildsOnParent && !writer.changesFiles() && previous.Progress == content.Progress
+	if sameRows && !changesSchema {
 		return updates, nil
 	}
 
-	snapshot := &table.Snapshot{
-		SnapshotID: s.id, ParentSnapshotID: idOf(parent), SequenceNumber: t.version.LastSequenceNumber() + 1,
-		TimestampMs: max(time.Now().UnixMilli(), t.version.LastUpdatedMillis()+1), Summary: s.summary(),
-	}
-	maps.Copy(snapshot.Summary.Properties, map[string]string{
-		seqProperty: strconv.FormatInt(
-			c.Seq,
-			10,
-		),
-		manifestProperty: strconv.FormatInt(t.manifest, 10),
-		progressProperty: c.Progress,
-	})
-	schema.ID = t.version.CurrentSchema().ID
-	if !sameSchema && !c.Staged {
+	schema.ID = t.metadata.CurrentSchema().ID
+	if changesSchema {
 		schema.ID = t.schemaID(schema)
-		updates = append(updates, table.NewAddSchemaUpdate(schema), table.NewSetCurrentSchemaUpdate(-1))
+		updates = append(updates, table.NewAddSchemaUpdate(schema), table.NewSetCurrentSchemaUpdate(lastAddedSchema))
 	}
-	snapshot.SchemaID = new(schema.ID)
-	if snapshot.ManifestList, err = s.write(ctx, snapshot); err != nil {
+
+	snapshot := t.newSnapshot(writer, content)
+	snapshot.ManifestList, err = writer.write(ctx, snapshot)
+	if err != nil {
 		return nil, err
 	}
-	return append(
-		updates,
-		table.NewAddSnapshotUpdate(snapshot),
-		table.NewSetSnapshotRefUpdate(branch, s.id, table.BranchRef, -1, -1, -1),
-	), nil
+	moveBranch := table.NewSetSnapshotRefUpdate(branch, snapshot.SnapshotID, table.BranchRef, noLimit, noLimit, noLimit)
+	return append(updates, table.NewAddSnapshotUpdate(snapshot), moveBranch), nil
 }
 
-// schemaID returns the id that a catalog gives a schema: that of an equal one, or the next.
-func (t *Table) schemaID(schema *iceberg.Schema) (next int) {
-	for _, known := range t.version.Schemas() {
+// parentEntries returns the entries of a branch's head, for the next snapshot to carry over or record as deleted.
+// It reports false if the next snapshot has to start from nothing.
+func (t *Table) parentEntries(ctx context.Context, branch string) ([]iceberg.ManifestEntry, bool, error) {
+	entries, err := t.liveEntries(ctx, t.head(branch))
+	if errors.Is(err, store.ErrNotFound) {
+		// The table is being written anew because its files are gone.
+		return nil, false, nil
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	if t.predatesRemoval(branch) {
+		// Even an entry that records a file as deleted keeps its column bounds, which may be erased values.
+		return nil, false, nil
+	}
+	return entries, true, nil
+}
+
+// newSnapshot returns the next snapshot of the content's branch, still without its manifest list.
+func (t *Table) newSnapshot(writer *snapshotWriter, content *Content) *table.Snapshot {
+	summary := writer.summary()
+	summary.Properties[seqProperty] = strconv.FormatInt(content.Seq, 10)
+	summary.Properties[manifestProperty] = strconv.FormatInt(t.manifest, 10)
+	summary.Properties[progressProperty] = content.Progress
+
+	return &table.Snapshot{
+		SnapshotID:       writer.snapshotID,
+		ParentSnapshotID: snapshotID(t.head(content.branch())),
+		SequenceNumber:   t.metadata.LastSequenceNumber() + 1,
+		// Times must rise, even if the last writer's clock was ahead of ours.
+		TimestampMs: max(time.Now().UnixMilli(), t.metadata.LastUpdatedMillis()+1),
+		Summary:     summary,
+		SchemaID:    new(writer.schema.ID),
+	}
+}
+
+// schemaID returns the id that a catalog will give a schema: that of an equal one, or else the next free one.
+func (t *Table) schemaID(schema *iceberg.Schema) int {
+	next := 0
+	for _, known := range t.metadata.Schemas() {
 		if known.Equals(schema) {
 			return known.ID
 		}
 		next = max(next, known.ID+1)
 	}
 	return next
+}
+
+// removeForeignRefs returns the updates that remove the branches and tags that other engines have made.
+func (t *Table) removeForeignRefs() []table.Update {
+	var updates []table.Update
+	for name := range t.metadata.Refs() {
+		if name != table.MainBranch && name != stagingBranch {
+			updates = append(updates, table.NewRemoveSnapshotRefUpdate(name))
+		}
+	}
+	return updates
+}
+
+func removeSnapshots(snapshots []table.Snapshot) table.Update {
+	var ids []int64
+	for _, snapshot := range snapshots {
+		ids = append(ids, snapshot.SnapshotID)
+	}
+	// The library would delete history files along with the rest. deleteExpired spares them.
+	const deleteFiles = false
+	return table.NewRemoveSnapshotsUpdate(ids, deleteFiles)
+}
+
+func setProperty(key, value string) table.Update {
+	return table.NewSetPropertiesUpdate(iceberg.Properties{key: value})
+}
+
+func sameFields(a, b *iceberg.Schema) bool {
+	return slices.EqualFunc(a.Fields(), b.Fields(), func(x, y iceberg.NestedField) bool { return x.Equals(y) })
+}
+
+// snapshotID returns nil for no snapshot.
+func snapshotID(snapshot *table.Snapshot) *int64 {
+	if snapshot == nil {
+		return nil
+	}
+	return &snapshot.SnapshotID
 }

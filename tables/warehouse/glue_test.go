@@ -1,3 +1,5 @@
+//go:build integration
+
 package warehouse
 
 import (
@@ -22,7 +24,7 @@ type glueEntry struct {
 	Parameters                    map[string]string
 }
 
-// oneTableGlue keeps the table that was written last.
+// oneTableGlue is a fake Glue that keeps only the table written last. With a refusal set, every call fails with it.
 type oneTableGlue struct {
 	table   *glueEntry
 	refusal string

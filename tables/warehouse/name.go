@@ -6,59 +6,64 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
-	"github.com/waltrail/waltrail/tables/warehouse/filename"
 )
 
-// Name is a table's in the warehouse. A catalog does not see the tier, which only chooses the folder.
-type Name struct {
-	Tier, Schema, Name string
-}
-
-func (n Name) String() string { return n.Schema + "." + n.Name }
-
-// With returns the name with a suffix.
-func (n Name) With(suffix string) Name { return Name{n.Tier, n.Schema, n.Name + suffix} }
+// Kind says which of a source table's two warehouse tables is meant. It is stored in the table's owner property.
+type Kind string
 
 // The kinds of table.
 const (
-	History = "history"
-	Current = "current"
+	// History has every change.
+	History Kind = "history"
+	// Current has the rows as of one commit.
+	Current Kind = "current"
 )
 
-// NameOf returns where a table's history or current rows are. The history of events is the table schema_changes.
-func NameOf(catalog *manifests.Catalog, kind string, id int64) Name {
+// HistorySuffix ends the name of a source table's history table.
+const HistorySuffix = "_history"
+
+// Name is the name of a warehouse table. The tier only chooses its folder, and a remote catalog does not see it.
+type Name struct {
+	Tier   string
+	Schema string
+	Name   string
+}
+
+// NameOf returns the name of a source table's warehouse table. For the id of the markers it is schema_changes.
+func NameOf(catalog *manifests.Catalog, kind Kind, id int64) Name {
 	if id == parquet.EventsTable {
 		return Name{Schema: "public", Name: "schema_changes"}
 	}
 	table := catalog.Tables[id]
-	name := Name{table.Tier, table.Name.Schema, table.Name.Name}
+	name := Name{Tier: table.Tier, Schema: table.Name.Schema, Name: table.Name.Name}
 	if kind == History {
-		return name.With("_history")
+		return name.WithSuffix(HistorySuffix)
 	}
 	return name
 }
 
-// Folder returns where a table's files are.
-func Folder(name Name) string {
-	return manifests.WarehouseFolder + store.TierFolder(name.Tier) + name.Schema + "/" + name.Name + "/"
+// String returns schema.name, without the tier.
+func (n Name) String() string { return n.Schema + "." + n.Name }
+
+// WithSuffix returns the name of a related table or view in the same schema and tier.
+func (n Name) WithSuffix(suffix string) Name {
+	n.Name += suffix
+	return n
 }
 
-// nameAt reverses Folder for any key in one.
-func nameAt(key string) (Name, bool) {
+// folder returns the prefix of the keys of a table's files.
+func (n Name) folder() string {
+	return manifests.WarehouseFolder + store.TierFolder(n.Tier) + n.Schema + "/" + n.Name + "/"
+}
+
+// nameOfKey returns the table in whose folder a key is. It reports false for the warehouse's own bookkeeping files.
+func nameOfKey(key string) (Name, bool) {
 	tier := store.TierOf(key)
-	parts := strings.Split(strings.TrimPrefix(key, manifests.WarehouseFolder+store.TierFolder(tier)), "/")
-	if len(parts) < 3 {
+	inTier := strings.TrimPrefix(key, manifests.WarehouseFolder+store.TierFolder(tier))
+	schema, inSchema, _ := strings.Cut(inTier, "/")
+	table, _, inTableFolder := strings.Cut(inSchema, "/")
+	if !inTableFolder {
 		return Name{}, false
 	}
-	return Name{tier, parts[0], parts[1]}, true
-}
-
-func (t *Table) newKey(subfolder, extension string) string {
-	return Folder(t.name) + subfolder + "/" + filename.New(t.id, t.manifest, extension)
-}
-
-// NewDataFile returns the key and the path of a new file in the table's folder.
-func (t *Table) NewDataFile() (key, path string) {
-	key = t.newKey("data", ".parquet")
-	return key, t.warehouse.Path(key)
+	return Name{Tier: tier, Schema: schema, Name: table}, true
 }

@@ -7,13 +7,13 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// Column is a column of an Iceberg table. All are optional.
+// Column is a column of an Iceberg table. Every column is optional.
 type Column struct {
 	parquet.Field
 	Comment string
 }
 
-var primitives = map[change.Kind]iceberg.Type{
+var primitiveTypes = map[change.Kind]iceberg.Type{
 	change.Bool:        iceberg.PrimitiveTypes.Bool,
 	change.Int32:       iceberg.PrimitiveTypes.Int32,
 	change.Int64:       iceberg.PrimitiveTypes.Int64,
@@ -26,38 +26,55 @@ var primitives = map[change.Kind]iceberg.Type{
 	change.String:      iceberg.PrimitiveTypes.String,
 }
 
-// maxComment is Glue's limit.
-const maxComment = 255
-
+// newSchema returns the Iceberg schema of some columns. It keeps their field ids, by which engines match them with
+// the columns of the Parquet files.
 func newSchema(columns []Column) *iceberg.Schema {
 	fields := make([]iceberg.NestedField, len(columns))
-	for i, c := range columns {
-		id := int(c.ID)
-		t := primitives[c.Type.Kind]
-		switch c.Type.Kind {
-		case change.Decimal:
-			t = iceberg.DecimalTypeOf(c.Type.Precision, c.Type.Scale)
-		case parquet.TextMap:
-			t = &iceberg.MapType{
-				KeyID:     id + 1,
-				KeyType:   iceberg.PrimitiveTypes.String,
-				ValueID:   id + 2,
-				ValueType: iceberg.PrimitiveTypes.String,
-			}
+	for i, column := range columns {
+		fields[i] = iceberg.NestedField{
+			ID:   int(column.ID),
+			Name: column.Name,
+			Type: icebergType(column.Field),
+			Doc:  glueComment(column.Comment),
 		}
-		if c.Type.List {
-			t = &iceberg.ListType{ElementID: id + 1, Element: t}
-		}
-		fields[i] = iceberg.NestedField{ID: id, Name: c.Name, Type: t, Doc: oneLine(c.Comment)}
 	}
 	return iceberg.NewSchema(0, fields...)
 }
 
-// oneLine fits text to what Glue takes as a comment.
-func oneLine(text string) string {
-	letters := []rune(text)
-	for i, letter := range letters {
-		letters[i] = max(letter, ' ')
+// icebergType returns a field's type. A list's element, and a map's key and value, have the ids after the field's own.
+func icebergType(field parquet.Field) iceberg.Type {
+	id := int(field.ID)
+	var element iceberg.Type
+	switch field.Type.Kind {
+	case change.Decimal:
+		element = iceberg.DecimalTypeOf(field.Type.Precision, field.Type.Scale)
+	case parquet.TextMap:
+		element = &iceberg.MapType{
+			KeyID:     id + 1,
+			KeyType:   iceberg.PrimitiveTypes.String,
+			ValueID:   id + 2,
+			ValueType: iceberg.PrimitiveTypes.String,
+		}
+	default:
+		element = primitiveTypes[field.Type.Kind]
 	}
-	return string(letters[:min(len(letters), maxComment)])
+
+	if field.Type.List {
+		return &iceberg.ListType{ElementID: id + 1, Element: element}
+	}
+	return element
+}
+
+// maxCommentLength is Glue's limit, in characters.
+const maxCommentLength = 255
+
+// glueComment makes text acceptable to Glue as a comment: it turns control characters into spaces, and cuts it short.
+func glueComment(text string) string {
+	characters := []rune(text)
+	for i, character := range characters {
+		if character < ' ' {
+			characters[i] = ' '
+		}
+	}
+	return string(characters[:min(len(characters), maxCommentLength)])
 }

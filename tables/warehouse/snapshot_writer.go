@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 
@@ -16,177 +17,194 @@ import (
 	"github.com/waltrail/waltrail/tables/rowfiles"
 )
 
-// snapshotWriter lists every file anew in one manifest of data and one of deletes, so manifests never pile up.
+// snapshotWriter writes the Avro files of one snapshot. It lists every file anew, in one Iceberg manifest of data
+// files and one of delete files, so manifests never pile up and need no compaction of their own.
 type snapshotWriter struct {
-	table                *Table
-	id                   int64
-	schema               *iceberg.Schema
-	added, kept, removed []iceberg.ManifestEntry
+	table      *Table
+	snapshotID int64
+	schema     *iceberg.Schema
+	// These say how the snapshot's files differ from its parent's.
+	added   []iceberg.ManifestEntry
+	kept    []iceberg.ManifestEntry
+	removed []iceberg.ManifestEntry
 }
 
-func (s *snapshotWriter) compare(before []iceberg.ManifestEntry, files []rowfiles.File) error {
-	gone := map[string]iceberg.ManifestEntry{}
-	for _, entry := range before {
-		gone[entry.DataFile().FilePath()] = entry
+func newSnapshotWriter(t *Table, schema *iceberg.Schema) *snapshotWriter {
+	return &snapshotWriter{table: t, snapshotID: 1 + rand.Int64N(1<<62), schema: schema}
+}
+
+// setFiles compares the snapshot's files with the entries of its parent, and fills added, kept and removed.
+func (w *snapshotWriter) setFiles(parent []iceberg.ManifestEntry, files []rowfiles.File) error {
+	unmatched := map[string]iceberg.ManifestEntry{}
+	for _, entry := range parent {
+		unmatched[entry.DataFile().FilePath()] = entry
 	}
-	keep := func(f rowfiles.File, content iceberg.ManifestEntryContent) error {
-		if entry, found := gone[f.Path]; found {
-			s.kept = append(s.kept, entry)
-			delete(gone, f.Path)
-			return nil
+	include := func(file rowfiles.File, content iceberg.ManifestEntryContent) error {
+		entry, inParent := unmatched[file.Path]
+		if !inParent {
+			return w.add(file, content)
 		}
-		builder, err := iceberg.NewDataFileBuilder(
-			*iceberg.UnpartitionedSpec,
-			content,
-			f.Path,
-			iceberg.ParquetFile,
-			nil,
-			nil,
-			nil,
-			f.Rows,
-			f.Size,
-		)
-		if err != nil {
-			return err
-		}
-		lower := map[int][]byte{}
-		upper := map[int][]byte{}
-		for id, bounds := range f.Bounds {
-			lower[int(id)] = bounds.Lower
-			upper[int(id)] = bounds.Upper
-		}
-		s.added = append(
-			s.added,
-			iceberg.NewManifestEntry(
-				iceberg.EntryStatusADDED,
-				&s.id,
-				nil,
-				nil,
-				builder.LowerBoundValues(lower).UpperBoundValues(upper).Build(),
-			),
-		)
+		w.kept = append(w.kept, entry)
+		delete(unmatched, file.Path)
 		return nil
 	}
-	for _, f := range files {
-		err := keep(f, iceberg.EntryContentData)
-		if err == nil && f.Deletes != nil {
-			deletes := *f.Deletes
-			deletes.Bounds = map[int32]parquet.Bounds{
-				parquet.DeletePathField: {Lower: []byte(f.Path), Upper: []byte(f.Path)},
-			}
-			err = keep(deletes, iceberg.EntryContentPosDeletes)
+
+	for _, file := range files {
+		if err := include(file, iceberg.EntryContentData); err != nil {
+			return err
 		}
-		if err != nil {
+		if file.Deletes == nil {
+			continue
+		}
+		// The bounds of the path column tell readers, and Table.Files, which data file the deletes are for.
+		deletes := *file.Deletes
+		deletes.Bounds = map[int32]parquet.Bounds{
+			parquet.DeletePathField: {Lower: []byte(file.Path), Upper: []byte(file.Path)},
+		}
+		if err := include(deletes, iceberg.EntryContentPosDeletes); err != nil {
 			return err
 		}
 	}
-	s.removed = slices.Collect(maps.Values(gone))
+	w.removed = slices.Collect(maps.Values(unmatched))
 	return nil
 }
 
-func (s *snapshotWriter) summary() *table.Summary {
-	totals := map[string]int64{
-		"total-records":          0,
-		"total-data-files":       0,
-		"total-delete-files":     0,
-		"total-position-deletes": 0,
-		"total-equality-deletes": 0,
-		"total-files-size":       0,
+func (w *snapshotWriter) add(file rowfiles.File, content iceberg.ManifestEntryContent) error {
+	builder, err := iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, content, file.Path, iceberg.ParquetFile,
+		nil, nil, nil, // no partition values
+		file.Rows, file.Size)
+	if err != nil {
+		return err
 	}
-	operation := table.OpAppend
-	for i, entry := range slices.Concat(s.added, s.kept) {
-		f := entry.DataFile()
-		files := "total-data-files"
-		rows := "total-records"
-		if f.ContentType() != iceberg.EntryContentData {
-			files = "total-delete-files"
-			rows = "total-position-deletes"
-			if i < len(s.added) {
-				operation = table.OpOverwrite
-			}
-		}
-		totals[files]++
-		totals[rows] += f.Count()
-		totals["total-files-size"] += f.FileSizeBytes()
+	lower := map[int][]byte{}
+	upper := map[int][]byte{}
+	for id, bounds := range file.Bounds {
+		lower[int(id)] = bounds.Lower
+		upper[int(id)] = bounds.Upper
 	}
-	summary := &table.Summary{Operation: operation, Properties: iceberg.Properties{}}
-	if len(s.removed) > 0 {
-		summary.Operation = table.OpOverwrite
-	}
-	for key, total := range totals {
-		summary.Properties[key] = strconv.FormatInt(total, 10)
-	}
-	return summary
+	dataFile := builder.LowerBoundValues(lower).UpperBoundValues(upper).Build()
+
+	// With no sequence numbers of its own, the entry inherits the snapshot's.
+	w.added = append(w.added, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &w.snapshotID, nil, nil, dataFile))
+	return nil
 }
 
-func (s *snapshotWriter) write(ctx context.Context, snapshot *table.Snapshot) (path string, err error) {
+func (w *snapshotWriter) changesFiles() bool { return len(w.added) > 0 || len(w.removed) > 0 }
+
+// summary returns the snapshot's operation, and the totals that engines read for their statistics.
+func (w *snapshotWriter) summary() *table.Summary {
+	var dataFiles, records, deleteFiles, positionDeletes, size int64
+	for _, entry := range slices.Concat(w.added, w.kept) {
+		file := entry.DataFile()
+		size += file.FileSizeBytes()
+		if isData(entry) {
+			dataFiles++
+			records += file.Count()
+		} else {
+			deleteFiles++
+			positionDeletes += file.Count()
+		}
+	}
+
+	operation := table.OpAppend
+	addsDeletes := slices.ContainsFunc(w.added, func(entry iceberg.ManifestEntry) bool { return !isData(entry) })
+	if addsDeletes || len(w.removed) > 0 {
+		operation = table.OpOverwrite
+	}
+	return &table.Summary{
+		Operation: operation,
+		Properties: iceberg.Properties{
+			"total-data-files":       strconv.FormatInt(dataFiles, 10),
+			"total-records":          strconv.FormatInt(records, 10),
+			"total-delete-files":     strconv.FormatInt(deleteFiles, 10),
+			"total-position-deletes": strconv.FormatInt(positionDeletes, 10),
+			"total-equality-deletes": "0",
+			"total-files-size":       strconv.FormatInt(size, 10),
+		},
+	}
+}
+
+// write stores the snapshot's Iceberg manifests and their list, and returns the path of the list.
+func (w *snapshotWriter) write(ctx context.Context, snapshot *table.Snapshot) (string, error) {
 	var list []iceberg.ManifestFile
 	for _, content := range []iceberg.ManifestContent{iceberg.ManifestContentData, iceberg.ManifestContentDeletes} {
-		manifest, err := s.writeManifest(ctx, content)
-		if err == nil {
-			list = append(list, manifest)
-		} else if !errors.Is(err, iceberg.ErrEmptyManifest) {
+		manifest, err := w.writeManifest(ctx, content)
+		if errors.Is(err, iceberg.ErrEmptyManifest) {
+			continue
+		}
+		if err != nil {
 			return "", err
 		}
+		list = append(list, manifest)
 	}
+
+	const firstRowID = 0 // Only format version 3 has row ids.
 	var file bytes.Buffer
-	if err := iceberg.WriteManifestList(
-		formatVersion,
-		&file,
-		s.id,
-		snapshot.ParentSnapshotID,
-		&snapshot.SequenceNumber,
-		0,
-		list,
-	); err != nil {
+	err := iceberg.WriteManifestList(
+		formatVersion, &file, w.snapshotID, snapshot.ParentSnapshotID, &snapshot.SequenceNumber, firstRowID, list)
+	if err != nil {
 		return "", err
 	}
-	return s.put(ctx, file.Bytes())
+	return w.storeAvro(ctx, file.Bytes())
 }
 
-func (s *snapshotWriter) writeManifest(
+// writeManifest stores the Iceberg manifest of either the data files or the delete files.
+// It fails with iceberg.ErrEmptyManifest if there are none.
+func (w *snapshotWriter) writeManifest(
 	ctx context.Context,
 	content iceberg.ManifestContent,
 ) (iceberg.ManifestFile, error) {
 	var file bytes.Buffer
-	writer, err := iceberg.NewManifestWriter(
-		formatVersion,
-		&file,
-		*iceberg.UnpartitionedSpec,
-		s.schema,
-		s.id,
-		iceberg.WithManifestWriterContent(content),
-	)
+	manifest, err := iceberg.NewManifestWriter(formatVersion, &file, *iceberg.UnpartitionedSpec, w.schema, w.snapshotID,
+		iceberg.WithManifestWriterContent(content))
 	if err != nil {
 		return nil, err
 	}
-	writeAll := func(entries []iceberg.ManifestEntry, write func(iceberg.ManifestEntry) error) (err error) {
-		for i := 0; err == nil && i < len(entries); i++ {
-			if (entries[i].DataFile().ContentType() == iceberg.EntryContentData) == (content == iceberg.ManifestContentData) {
-				err = write(entries[i])
-			}
-		}
-		return err
-	}
-	if err := errors.Join(
-		writeAll(s.added, writer.Add),
-		writeAll(s.kept, writer.Existing),
-		writeAll(s.removed, writer.Delete),
-	); err != nil {
+
+	if err := writeEntries(w.added, content, manifest.Add); err != nil {
 		return nil, err
 	}
-	if err := writer.Close(); err != nil {
+	if err := writeEntries(w.kept, content, manifest.Existing); err != nil {
 		return nil, err
 	}
-	path, err := s.put(ctx, file.Bytes())
+	if err := writeEntries(w.removed, content, manifest.Delete); err != nil {
+		return nil, err
+	}
+	if err := manifest.Close(); err != nil {
+		return nil, err
+	}
+
+	path, err := w.storeAvro(ctx, file.Bytes())
 	if err != nil {
 		return nil, err
 	}
-	return writer.ToManifestFile(path, int64(file.Len()), iceberg.WithManifestFileContent(content))
+	return manifest.ToManifestFile(path, int64(file.Len()), iceberg.WithManifestFileContent(content))
 }
 
-func (s *snapshotWriter) put(ctx context.Context, content []byte) (path string, err error) {
-	w := s.table.warehouse
-	key := s.table.newKey("metadata", ".avro")
-	return w.Path(key), store.Commit(ctx, w.archive, key, bytes.NewReader(content), nil)
+// writeEntries calls write for those entries that belong in an Iceberg manifest with this content.
+func writeEntries(
+	entries []iceberg.ManifestEntry,
+	content iceberg.ManifestContent,
+	write func(iceberg.ManifestEntry) error,
+) error {
+	wantData := content == iceberg.ManifestContentData
+	for _, entry := range entries {
+		if isData(entry) != wantData {
+			continue
+		}
+		if err := write(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// storeAvro stores a file under a new name in the table's metadata folder, and returns its path.
+func (w *snapshotWriter) storeAvro(ctx context.Context, content []byte) (string, error) {
+	warehouse := w.table.warehouse
+	key := w.table.newKey("metadata", ".avro")
+	if err := store.Commit(ctx, warehouse.archive, key, bytes.NewReader(content), nil); err != nil {
+		return "", err
+	}
+	return warehouse.Path(key), nil
 }

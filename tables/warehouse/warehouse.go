@@ -1,4 +1,7 @@
-// Package warehouse keeps Iceberg tables under an archive's warehouse folder, in a catalog or in none.
+// Package warehouse keeps Iceberg tables in an archive's warehouse folder. It knows Iceberg's metadata and catalogs,
+// and leaves the contents of data files to package rowfiles.
+//
+// Its main types are Warehouse and Table. The function load commits to tables, and query and status read them.
 package warehouse
 
 import (
@@ -8,138 +11,123 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
-
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/tables/history"
 )
 
-// Options choose the catalog.
+// Options choose the Iceberg catalog.
 type Options struct {
 	// Catalog is "" or "none", "glue", or the URL of an Iceberg REST catalog.
 	Catalog string
 	// Namespace has the tables of the schema public. Those of schema s are in <Namespace>_s.
 	Namespace string
-	// Token, or else Credential (client_id:secret), signs in to a REST catalog. Name is its name for the warehouse.
-	Token, Credential, Name string
+	// Token, or else Credential (client_id:secret), signs in to a REST catalog.
+	Token      string
+	Credential string
+	// Name is what a REST catalog calls the warehouse.
+	Name string
 }
 
-// catalog finds a table's metadata, and swaps it atomically.
-type catalog interface {
-	// load returns nil if there is no such table, or errLost if its metadata is gone.
-	load(ctx context.Context, name Name) (*version, error)
-	// create makes a table. The catalog may renumber the fields.
-	create(
-		ctx context.Context,
-		name Name,
-		schema *iceberg.Schema,
-		location string,
-		properties iceberg.Properties,
-	) (*version, error)
-	commit(
-		ctx context.Context,
-		name Name,
-		base *version,
-		requirements []table.Requirement,
-		updates []table.Update,
-	) (*version, error)
-	drop(ctx context.Context, name Name) error
-}
+// The kinds of catalog. These words are stored in the claim.
+const (
+	noCatalog   = "none"
+	glueCatalog = "glue"
+	restCatalog = "rest"
+)
 
-// version is a table's metadata, and where that is stored.
-type version struct {
-	table.Metadata
-	path string
-}
-
-// Warehouse is the tables of one archive.
-type Warehouse struct {
-	files
-	catalog catalog
-	// claim names the catalog.
-	claim string
-	// Glue is nil under any other catalog.
-	Glue *Glue
-}
-
-func (o Options) kind() string {
-	kind := strings.ToLower(strings.TrimSpace(o.Catalog))
-	if strings.HasPrefix(kind, "http://") || strings.HasPrefix(kind, "https://") {
-		return "rest"
+// catalogKind returns the kind of catalog that the options ask for, or "" if they name none.
+func (o Options) catalogKind() string {
+	typed := strings.ToLower(strings.TrimSpace(o.Catalog))
+	switch {
+	case typed == "" || typed == noCatalog:
+		return noCatalog
+	case typed == glueCatalog:
+		return glueCatalog
+	case strings.HasPrefix(typed, "http://") || strings.HasPrefix(typed, "https://"):
+		return restCatalog
+	default:
+		return ""
 	}
-	return cmp.Or(kind, "none")
 }
 
 // Check refuses options that cannot work with an archive.
 func (o Options) Check(archive store.Store) error {
+	kind := o.catalogKind()
+	if kind == "" {
+		return problem.Newf("give none, glue, or the https:// URL of an Iceberg REST catalog",
+			"%.20q is not a catalog", o.Catalog)
+	}
 	_, onS3 := archive.Bucket()
-	switch kind := o.kind(); {
-	case kind == "glue" && !onS3:
-		return problem.Newf(
-			"keep the archive at s3://bucket/prefix, or leave --catalog out",
-			"Glue cannot read a directory",
-		)
-	case kind != "glue" && kind != "none" && !strings.Contains(o.Catalog, "://") || kind != "rest" && strings.Contains(o.Catalog, "://"):
-		return problem.Newf(
-			"give none, glue, or the https:// URL of an Iceberg REST catalog",
-			"%.20q is not a catalog",
-			o.Catalog,
-		)
+	if kind == glueCatalog && !onS3 {
+		return problem.Newf("keep the archive at s3://bucket/prefix, or leave --catalog out",
+			"Glue cannot read a directory")
 	}
 	return nil
 }
 
-// Open connects to the catalog. The namespace defaults to the name of the source's database.
-func Open(ctx context.Context, archive store.Store, database string, options Options) (_ *Warehouse, err error) {
+// Warehouse is the set of one archive's Iceberg tables.
+type Warehouse struct {
+	archiveFiles
+	catalog icebergCatalog
+	// catalogFlags spells the choice of catalog as command-line flags, for Claim.
+	catalogFlags string
+	// Glue is nil under any other catalog.
+	Glue *Glue
+}
+
+// Open connects to the catalog. The namespace defaults to database, the name of the source's database.
+func Open(ctx context.Context, archive store.Store, database string, options Options) (*Warehouse, error) {
 	if err := options.Check(archive); err != nil {
 		return nil, err
 	}
-	w := &Warehouse{files: files{archive}}
 	options.Namespace = history.SafeName(cmp.Or(options.Namespace, database))
-	switch options.kind() {
-	case "glue":
-		w.Glue, err = openGlue(ctx, w.files, options.Namespace)
+	kind := options.catalogKind()
+
+	w := &Warehouse{archiveFiles: archiveFiles{archive: archive}, catalogFlags: "--catalog " + kind}
+	if kind != noCatalog {
+		w.catalogFlags += " --namespace " + options.Namespace
+	}
+
+	var err error
+	switch kind {
+	case glueCatalog:
+		w.Glue, err = openGlue(ctx, w.archiveFiles, options.Namespace)
 		w.catalog = w.Glue
-	case "rest":
-		w.catalog, err = openREST(ctx, w.files, options)
+	case restCatalog:
+		w.catalog, err = openREST(ctx, w.archiveFiles, options)
 	default:
-		w.catalog = fileCatalog{w.files}
+		w.catalog = fileCatalog{archiveFiles: w.archiveFiles}
 	}
 	if err != nil {
 		return nil, err
 	}
-	w.claim = "--catalog " + options.kind()
-	if options.kind() != "none" {
-		w.claim += " --namespace " + options.Namespace
-	}
 	return w, nil
 }
 
-const claimKey = manifests.WarehouseFolder + ".catalog"
-
-// Exists reports whether an archive has ever been loaded.
+// Exists reports whether an archive has a warehouse.
 func Exists(ctx context.Context, archive store.Store) (bool, error) {
 	page, err := archive.List(ctx, manifests.WarehouseFolder, "")
 	return len(page) > 0, err
 }
 
-// Claim refuses a warehouse that is loaded into another catalog: each would take the other's files for leftovers.
+const claimKey = manifests.WarehouseFolder + ".catalog"
+
+// Claim records which catalog the warehouse is loaded into, and fails if another is on record. With two catalogs,
+// each loader would delete the other's files as leftovers.
 func (w *Warehouse) Claim(ctx context.Context) error {
-	wanted := fmt.Sprintf("format %d, %s\n", store.Format, w.claim)
+	wanted := fmt.Sprintf("format %d, %s\n", store.Format, w.catalogFlags)
 	stored, err := store.Read(ctx, w.archive, claimKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return store.Commit(ctx, w.archive, claimKey, strings.NewReader(wanted), nil)
 	}
-	if err == nil && string(stored) != wanted {
-		return problem.Newf(
-			"give the same flags, or delete warehouse/ to load it anew",
-			"the warehouse was loaded with %.100q, not with %q",
-			strings.TrimSpace(string(stored)),
-			w.claim,
-		)
+	if err != nil {
+		return err
 	}
-	return err
+	if string(stored) != wanted {
+		return problem.Newf("give the same flags, or delete warehouse/ to load it anew",
+			"the warehouse was loaded with %.100q, not with %q", strings.TrimSpace(string(stored)), w.catalogFlags)
+	}
+	return nil
 }

@@ -1,4 +1,8 @@
-// Package filename names the warehouse's files, so that a listing tells how old each is and what it was made from.
+// Package filename names the warehouse's files, so that a listing alone shows how old each is and whether it may hold
+// erased values. Origin is what a name says.
+//
+// Package warehouse names its files with it, and load and compact check the names. It is a package of its own so that
+// the compactor need not link the Iceberg library.
 package filename
 
 import (
@@ -11,31 +15,36 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 )
 
-// The time comes first, so that files sort by age.
-const pattern = "waltrail-%016x-%d-%d-"
+// prefixFormat takes the time in microseconds, the table id and the manifest. The time is first, so names sort by age.
+const prefixFormat = "waltrail-%016x-%d-%d-"
 
-// Origin is what a name says.
+// Origin says when a file was written, and from what.
 type Origin struct {
 	Written time.Time
-	// The file has rows or bounds of Table, as of the archive's Manifest.
-	Table, Manifest int64
+	// Table is the id of the source table whose rows or column bounds the file holds.
+	Table int64
+	// Manifest is the archive's newest manifest that the writer knew.
+	Manifest int64
 }
 
-// New returns a name that no other file has.
+// New returns a name that no other file has. The extension includes its dot.
 func New(table, manifest int64, extension string) string {
-	return fmt.Sprintf(pattern, time.Now().UnixMicro(), table, manifest) + strings.ToLower(rand.Text()[:10]) + extension
+	prefix := fmt.Sprintf(prefixFormat, time.Now().UnixMicro(), table, manifest)
+	random := strings.ToLower(rand.Text()[:10])
+	return prefix + random + extension
 }
 
-// Parse reports false for a key that does not end in such a name.
+// Parse reads the name at the end of a key or path. It reports false if New did not make that name.
 func Parse(key string) (origin Origin, ours bool) {
 	var micros int64
-	_, err := fmt.Sscanf(path.Base(key), pattern, &micros, &origin.Table, &origin.Manifest)
+	_, err := fmt.Sscanf(path.Base(key), prefixFormat, &micros, &origin.Table, &origin.Manifest)
 	origin.Written = time.UnixMicro(micros)
 	return origin, err == nil
 }
 
-// Tainted reports whether a file may hold values that have been erased since.
-func Tainted(catalog *manifests.Catalog, key string) bool {
+// MayHoldErased reports whether a file was made from history that has had changes erased since.
+// It is false for a name that New did not make.
+func MayHoldErased(catalog *manifests.Catalog, key string) bool {
 	origin, ours := Parse(key)
 	return ours && origin.Manifest < catalog.ErasedAt(origin.Table)
 }

@@ -1,0 +1,34 @@
+package compact
+
+import (
+	"context"
+
+	"github.com/waltrail/waltrail/internal/request/legalhold"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/tables/state"
+)
+
+// advanceRetention records in m each retention cut-off that can move forward, except those under a legal hold.
+// Later steps rewrite the files that hold the expired changes.
+func (c *Compactor) advanceRetention(ctx context.Context, m *manifests.Manifest) error {
+	allowed := state.Horizons(c.catalog, m.Created)
+	if len(allowed) == 0 {
+		return nil
+	}
+	legalHolds, err := legalhold.List(ctx, c.archive)
+	if err != nil {
+		return err
+	}
+
+	m.Horizons = manifests.Horizons{}
+	for table, parts := range allowed {
+		for part, cutoff := range parts {
+			if legalHolds.On(table, part) != "" {
+				continue
+			}
+			cutoff.Manifest = m.Number
+			m.Horizons.Set(table, part, cutoff)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/tables/warehouse/filename"
+)
+
+// leftoverAge is how long a file may take from being written to being committed. A younger one is not swept.
+const leftoverAge = 6 * time.Hour
+
+// KeysByTable lists the warehouse, and returns the keys in each table's folder.
+func (w *Warehouse) KeysByTable(ctx context.Context) (map[Name][]string, error) {
+	keys := map[Name][]string{}
+	for object, err := range store.Walk(ctx, w.archive, manifests.WarehouseFolder, "") {
+		if err != nil {
+			return nil, err
+		}
+		if name, inTable := nameOfKey(object.Key); inTable {
+			keys[name] = append(keys[name], object.Key)
+		}
+	}
+	return keys, nil
+}
+
+// Drop takes a table out of the catalog, and deletes the keys in its folder.
+func (w *Warehouse) Drop(ctx context.Context, name Name, keys []string) error {
+	metadata, err := w.catalog.load(ctx, name)
+	metadataGone := errors.Is(err, errMetadataGone)
+	if err != nil && !metadataGone {
+		return err
+	}
+
+	// The catalog's table of this name may be in another tier by now, and then it stays.
+	inThisFolder := metadata != nil && strings.HasSuffix(metadata.Location()+"/", "/"+name.folder())
+	if inThisFolder || metadataGone {
+		if err := w.catalog.drop(ctx, name); err != nil {
+			return err
+		}
+	}
+	return w.deleteKeys(ctx, keys)
+}
+
+// Sweep deletes those keys of a table's folder that no snapshot uses: what failed commits, and earlier tables of the
+// same name, have left. A file must be old enough to go, unless it may hold erased values.
+func (w *Warehouse) Sweep(ctx context.Context, catalog *manifests.Catalog, name Name, keys []string) error {
+	candidates := sweepCandidates(catalog, keys)
+	if len(candidates) == 0 {
+		return nil
+	}
+
+	metadata, err := w.catalog.load(ctx, name)
+	if err != nil && !errors.Is(err, errMetadataGone) {
+		return err
+	}
+	if metadata == nil || metadata.Location() != w.location(name) {
+		// The table is about to be made anew, and its new files may be there already. Only an erasure cannot wait.
+		candidates = slices.DeleteFunc(candidates, func(key string) bool {
+			return isOurs(key) && !filename.MayHoldErased(catalog, key)
+		})
+		return w.deleteKeys(ctx, candidates)
+	}
+
+	unused, err := w.unusedKeys(ctx, name, metadata, candidates)
+	if err != nil {
+		return err
+	}
+	return w.deleteKeys(ctx, unused)
+}
+
+// sweepCandidates returns the keys of a table's folder that may be deleted if no snapshot uses them.
+func sweepCandidates(catalog *manifests.Catalog, keys []string) []string {
+	erasing := slices.ContainsFunc(keys, func(key string) bool { return filename.MayHoldErased(catalog, key) })
+
+	var candidates []string
+	for _, key := range keys {
+		var mayGo bool
+		if origin, ours := filename.Parse(key); ours {
+			mayGo = time.Since(origin.Written) >= leftoverAge || filename.MayHoldErased(catalog, key)
+		} else {
+			// Another engine's file has no age in its name, so only an erasure removes it. The metadata files and
+			// the version hint hold no row values.
+			isMetadata := strings.HasSuffix(key, ".json") || strings.HasSuffix(key, ".text")
+			mayGo = erasing && !isMetadata
+		}
+		if mayGo {
+			candidates = append(candidates, key)
+		}
+	}
+	return candidates
+}
+
+// unusedKeys returns those keys that no snapshot of a table uses, or none if the table changes meanwhile.
+func (w *Warehouse) unusedKeys(
+	ctx context.Context,
+	name Name,
+	metadata *metadataFile,
+	keys []string,
+) ([]string, error) {
+	used, err := w.pathsUsedBy(ctx, metadata.Snapshots())
+	if err != nil {
+		return nil, err
+	}
+
+	// If a commit expired a snapshot while it was being read, files that later snapshots use may have been missed.
+	reloaded, err := w.catalog.load(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if reloaded == nil || reloaded.path != metadata.path {
+		return nil, nil
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return used[w.Path(key)] }), nil
+}
+
+func (w *Warehouse) deleteKeys(ctx context.Context, keys []string) error {
+	for _, key := range inDeletionOrder(keys) {
+		if err := w.archive.Delete(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inDeletionOrder puts the files that the loader named last. An erasure can recognise only those, and counts as done
+// once they are gone, so other engines' files must be gone by then.
+func inDeletionOrder(keys []string) []string {
+	var foreign, ours []string
+	for _, key := range keys {
+		if isOurs(key) {
+			ours = append(ours, key)
+		} else {
+			foreign = append(foreign, key)
+		}
+	}
+	return append(foreign, ours...)
+}
