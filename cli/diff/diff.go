@@ -1,20 +1,20 @@
-// Package diff compares an archive with its source at one exact position, so that a busy source raises no false alarm.
+// Package diff compares an archive's rows with its source's, for the commands diff and handover.
+// Its main type is Result.
+//
+// It takes a snapshot of the source, waits until the archive has passed that snapshot, and works out the archive's
+// rows at the snapshot's LSN. Both sides are then at the same position, so a busy source raises no false alarm.
 package diff
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/problem"
-	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/streamer"
@@ -23,90 +23,36 @@ import (
 )
 
 const (
-	// attempts is how many snapshots a table gets that is being altered.
-	attempts = 3
-	// streamerPatience bounds the wait for a streamer that lags, and absencePatience that for one that reconnects.
-	streamerPatience = 5 * time.Minute
-	absencePatience  = 3 * time.Second
+	// maxSnapshots is how many tries a table gets that cannot be compared, as when it is being altered.
+	maxSnapshots = 3
+
+	// catchUpTimeout bounds the wait for a streamer that lags, and reconnectTimeout that for one that is not connected.
+	catchUpTimeout   = 5 * time.Minute
+	reconnectTimeout = 3 * time.Second
+	pollInterval     = 300 * time.Millisecond
 )
 
 // Source is a database that can be compared.
 type Source interface {
+	// Identify says which database this is.
 	Identify(ctx context.Context) (change.Identity, error)
+	// Snapshot takes a consistent view of the captured tables.
 	Snapshot(ctx context.Context) (streamer.Snapshot, error)
 }
 
 // Options choose what is compared.
 type Options struct {
+	// Tables chooses the tables. With no pattern, all are compared.
 	Tables tablefilter.Patterns
-	// Share of each table is read. Below 1, rows that only the archive has go unnoticed.
+	// Share, from 0 to 1, is how much of each table is read. Below 1, rows that only the archive has go unnoticed.
 	Share float64
-	// Keys are those of the masked columns.
+	// Keys are needed to mask the source's values as the archive's are masked.
 	Keys *mask.Keyring
 }
 
-// Result has the tables by name. A partition is a table of its own.
-type Result struct {
-	Equal   bool    `json:"equal"`
-	Sampled bool    `json:"sampled"`
-	Tables  []Table `json:"tables"`
-	// Uncaptured says which tables the streamer wants and cannot have.
-	Uncaptured string `json:"uncaptured,omitempty"`
-}
+func (o Options) sampled() bool { return o.Share < 1 }
 
-// Table is how one table compares.
-type Table struct {
-	change.Name
-	// LSN is where it was compared, and Rows how many were read from the source.
-	LSN  int64 `json:"lsn"`
-	Rows int64 `json:"rows"`
-	// Missing rows are in the source only, and Extra ones in the archive only.
-	Missing   int64 `json:"missing"`
-	Extra     int64 `json:"extra"`
-	Different int64 `json:"different"`
-	// Keys has the first 1,000 of those, if the table has a key.
-	Keys []Difference `json:"keys,omitempty"`
-	// Problem is what is wrong with the table as a whole.
-	Problem    string `json:"problem,omitempty"`
-	InsertOnly bool   `json:"insert_only"`
-
-	// repair is nil if no copy would help, and again means that a later snapshot may.
-	repair *request.Copy
-	again  bool
-}
-
-// Difference is a row that is "missing", "extra" or "different".
-type Difference struct {
-	How string            `json:"how"`
-	Key map[string]string `json:"key"`
-}
-
-// Equal reports whether the table was compared and nothing differs.
-func (t Table) Equal() bool { return t.Problem == "" && t.Missing+t.Extra+t.Different == 0 }
-
-// Repairs returns the copies that would remove the differences.
-func (r Result) Repairs() (copies []request.Copy) {
-	for _, table := range r.Tables {
-		if table.repair != nil && !table.Equal() {
-			copies = append(copies, *table.repair)
-		}
-	}
-	return copies
-}
-
-func newResult(tables map[change.Name]Table, options Options) Result {
-	r := Result{
-		Sampled: options.Share < 1,
-		Tables: slices.SortedFunc(
-			maps.Values(tables),
-			func(a, b Table) int { return strings.Compare(a.String(), b.String()) },
-		),
-	}
-	r.Equal = !slices.ContainsFunc(r.Tables, func(t Table) bool { return !t.Equal() })
-	return r
-}
-
-// Run compares. It writes nothing to the archive.
+// Run compares the archive with a source that is being streamed into it. It writes nothing to the archive.
 func Run(ctx context.Context, source Source, archive store.Store, options Options) (Result, error) {
 	identity, err := source.Identify(ctx)
 	if err != nil {
@@ -117,65 +63,119 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 		return Result{}, err
 	}
 	if !head.Source.Same(identity) {
-		return Result{}, problem.Newf(
-			"correct --source or --archive",
+		return Result{}, problem.Newf("correct --source or --archive",
 			"the archive is of database %q (%s), not %q (%s)",
-			head.Source.Name,
-			head.Source.ID,
-			identity.Name,
-			identity.ID,
-		)
+			head.Source.Name, head.Source.ID, identity.Name, identity.ID)
 	}
-	tables := map[change.Name]Table{}
-	matched := map[string]bool{}
-	wanted := func(table *change.Table) bool {
-		for _, pattern := range options.Tables {
-			matched[pattern.String()] = matched[pattern.String()] || pattern.Matches(table.Name) ||
-				pattern.Matches(table.Shown().Name)
-		}
-		return len(options.Tables) == 0 || options.Tables.Match(table.Name, table.Shown().Name)
+
+	chosen := tableChoice{patterns: options.Tables, matched: map[string]bool{}}
+	tables, err := compareWithRetries(ctx, source, archive, head.Number, chosen.includes, options)
+	if err != nil {
+		return Result{}, err
 	}
-	for attempt := 1; ; attempt++ {
-		found, err := compareLive(ctx, source, archive, head.Number, wanted, options)
-		if err != nil {
-			return Result{}, err
-		}
-		again := map[change.Name]bool{}
-		for name, table := range found {
-			// A table that a later snapshot has under no such name keeps this verdict.
-			tables[name] = table
-			if table.again && attempt < attempts {
-				again[name] = true
-			}
-		}
-		wanted = func(table *change.Table) bool { return again[table.Name] }
-		if len(again) == 0 {
-			break
-		}
-	}
-	for _, pattern := range options.Tables {
-		if !matched[pattern.String()] {
-			return Result{}, problem.Newf("`waltrail status` lists the tables", "no captured table matches %q", pattern)
-		}
+	if err := chosen.checkAllMatched(); err != nil {
+		return Result{}, err
 	}
 	result := newResult(tables, options)
-	if head, err = newestBatch(
-		ctx,
-		archive,
-		head.Number,
-	); err == nil && len(options.Tables) == 0 &&
-		head.Vitals.Uncaptured != "" {
+
+	// A table that the streamer cannot capture is on neither side, so only the streamer can report it.
+	head, err = newestBatch(ctx, archive, head.Number)
+	if err != nil {
+		return result, err
+	}
+	if len(options.Tables) == 0 && head.Vitals.Uncaptured != "" {
 		result.Equal = false
 		result.Uncaptured = head.Vitals.Uncaptured
 	}
-	return result, err
+	return result, nil
 }
 
-func compareLive(
+// AtEnd compares every table of a snapshot with the archive's last rows. It uses no LSN, so the snapshot may be of
+// another server than the archive's source.
+func AtEnd(ctx context.Context, snapshot streamer.Snapshot, archive store.Store, keys *mask.Keyring) (Result, error) {
+	view, remove, err := history.OpenComplete(ctx, archive)
+	if err != nil {
+		return Result{}, err
+	}
+	defer remove()
+
+	c := comparison{
+		snapshot:   snapshot,
+		view:       view,
+		cut:        state.Cut{Seq: view.Head.CompleteSeq},
+		visibleSeq: view.Head.CompleteSeq,
+		wanted:     func(*change.Table) bool { return true },
+		options:    Options{Share: 1, Keys: keys},
+	}
+	tables, err := c.run(ctx)
+	return newResult(tables, c.options), err
+}
+
+// tableChoice applies Options.Tables, and remembers which patterns have matched a table.
+type tableChoice struct {
+	patterns tablefilter.Patterns
+	matched  map[string]bool
+}
+
+// includes reports whether a table is chosen, by its own name or, for a partition, by its root's.
+func (c tableChoice) includes(table *change.Table) bool {
+	included := len(c.patterns) == 0
+	for _, pattern := range c.patterns {
+		if pattern.Matches(table.Name) || pattern.Matches(table.Shown().Name) {
+			c.matched[pattern.String()] = true
+			included = true
+		}
+	}
+	return included
+}
+
+func (c tableChoice) checkAllMatched() error {
+	for _, pattern := range c.patterns {
+		if !c.matched[pattern.String()] {
+			return problem.Newf("`waltrail status` lists the tables", "no captured table matches %q", pattern)
+		}
+	}
+	return nil
+}
+
+// compareWithRetries compares the wanted tables, and takes further snapshots for those that could not be compared.
+// A table that a later snapshot no longer has keeps its earlier outcome.
+func compareWithRetries(
 	ctx context.Context,
 	source Source,
 	archive store.Store,
-	known int64,
+	knownBatch int64,
+	wanted func(*change.Table) bool,
+	options Options,
+) (map[change.Name]Table, error) {
+	tables := map[change.Name]Table{}
+	for range maxSnapshots {
+		compared, err := compareOnce(ctx, source, archive, knownBatch, wanted, options)
+		if err != nil {
+			return nil, err
+		}
+
+		retry := map[change.Name]bool{}
+		for name, table := range compared {
+			tables[name] = table
+			if table.retry {
+				retry[name] = true
+			}
+		}
+		if len(retry) == 0 {
+			break
+		}
+		wanted = func(table *change.Table) bool { return retry[table.Name] }
+	}
+	return tables, nil
+}
+
+// compareOnce takes one snapshot, and compares the wanted tables at its position.
+func compareOnce(
+	ctx context.Context,
+	source Source,
+	archive store.Store,
+	knownBatch int64,
 	wanted func(*change.Table) bool,
 	options Options,
 ) (map[change.Name]Table, error) {
@@ -184,45 +184,72 @@ func compareLive(
 		return nil, err
 	}
 	defer snapshot.Close()
-	if err := await(ctx, snapshot, archive, known); err != nil {
+	if err := waitForStreamer(ctx, snapshot, archive, knownBatch); err != nil {
 		return nil, err
 	}
+
 	view, remove, err := history.OpenComplete(ctx, archive)
 	if err != nil {
 		return nil, err
 	}
 	defer remove()
 	cut, err := state.CutBefore(ctx, view, snapshot.LSN())
-	since := cut
-	if err == nil && snapshot.SinceLSN() < snapshot.LSN() {
-		since, err = state.CutBefore(ctx, view, snapshot.SinceLSN())
-	}
 	if err != nil {
 		return nil, err
 	}
-	return compare(ctx, snapshot, view, since.Seq, cut, wanted, options)
-}
-
-// AtEnd compares every table of a snapshot with the archive's end, whatever server the snapshot is of.
-func AtEnd(ctx context.Context, snapshot streamer.Snapshot, archive store.Store, keys *mask.Keyring) (Result, error) {
-	options := Options{Share: 1, Keys: keys}
-	view, remove, err := history.OpenComplete(ctx, archive)
-	if err != nil {
-		return Result{}, err
+	visible := cut
+	if snapshot.SinceLSN() < snapshot.LSN() {
+		visible, err = state.CutBefore(ctx, view, snapshot.SinceLSN())
+		if err != nil {
+			return nil, err
+		}
 	}
-	defer remove()
-	tables, err := compare(
-		ctx,
-		snapshot,
-		view,
-		view.Head.CompleteSeq,
-		state.Cut{Seq: view.Head.CompleteSeq},
-		func(*change.Table) bool { return true },
-		options,
-	)
-	return newResult(tables, options), err
+
+	c := comparison{snapshot: snapshot, view: view, cut: cut, visibleSeq: visible.Seq, wanted: wanted, options: options}
+	return c.run(ctx)
 }
 
+// waitForStreamer returns once the archive has everything that the snapshot has.
+func waitForStreamer(ctx context.Context, snapshot streamer.Snapshot, archive store.Store, knownBatch int64) error {
+	began := time.Now()
+	lastAnswer := began
+	for {
+		head, err := newestBatch(ctx, archive, knownBatch)
+		if err != nil {
+			return err
+		}
+		knownBatch = head.Number
+
+		end := streamer.Position{
+			LSN:        head.EndLSN,
+			Time:       head.CompleteTime,
+			Checkpoint: head.Checkpoint,
+			Unfinished: head.CompleteSeq < head.LastSeq,
+		}
+		// Reached fails while no streamer is connected, which may be only for a moment.
+		reached, err := snapshot.Reached(ctx, end)
+		if reached {
+			return err
+		}
+		if err == nil {
+			lastAnswer = time.Now()
+		} else if time.Since(lastAnswer) > reconnectTimeout {
+			return err
+		}
+		if time.Since(began) > catchUpTimeout {
+			timeout := fmt.Errorf("the streamer has not caught up within %s", catchUpTimeout)
+			return problem.New("see `waltrail status`", errors.Join(timeout, err))
+		}
+
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// newestBatch reads the archive's newest batch, searching from one that is known to exist, or from 0.
 func newestBatch(ctx context.Context, archive store.Store, known int64) (*parquet.Batch, error) {
 	newest, err := store.Batches.Newest(ctx, archive, known)
 	if err != nil {
@@ -232,41 +259,4 @@ func newestBatch(ctx context.Context, archive store.Store, known int64) (*parque
 		return nil, problem.Newf("start it with `waltrail run`", "the archive is empty")
 	}
 	return parquet.ReadBatch(ctx, archive, newest)
-}
-
-// await returns once the archive has everything that the snapshot has.
-func await(ctx context.Context, snapshot streamer.Snapshot, archive store.Store, known int64) error {
-	began := time.Now()
-	for answered := began; ; {
-		head, err := newestBatch(ctx, archive, known)
-		if err != nil {
-			return err
-		}
-		known = head.Number
-		reached, err := snapshot.Reached(
-			ctx,
-			streamer.Position{
-				LSN:        head.EndLSN,
-				Time:       head.CompleteTime,
-				Checkpoint: head.Checkpoint,
-				Unfinished: head.CompleteSeq < head.LastSeq,
-			},
-		)
-		switch {
-		case reached, err != nil && time.Since(answered) > absencePatience:
-			return err
-		case time.Since(began) > streamerPatience:
-			return problem.New(
-				"see `waltrail status`",
-				errors.Join(fmt.Errorf("the streamer has not caught up within %s", streamerPatience), err),
-			)
-		case err == nil:
-			answered = time.Now()
-		}
-		select {
-		case <-time.After(300 * time.Millisecond):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }

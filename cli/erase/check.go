@@ -2,8 +2,10 @@ package erase
 
 import (
 	"context"
+	"math"
 	"slices"
 
+	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/request/legalhold"
@@ -12,40 +14,81 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// check refuses an erasure that is forbidden, or that a copy from an older snapshot would undo.
-func (s *search) check(ctx context.Context, archive store.Store) error {
+// checkAllowed fails if the plan must not be carried out now.
+func (s *search) checkAllowed(ctx context.Context, archive store.Store) error {
+	if err := s.checkNoCopyPending(); err != nil {
+		return err
+	}
+	if err := s.checkSinksCaughtUp(ctx, archive); err != nil {
+		return err
+	}
+	return s.checkNoLegalHold(ctx, archive)
+}
+
+// checkNoCopyPending refuses to erase from a table with an unfinished copy, which could bring the rows back from an
+// older snapshot.
+func (s *search) checkNoCopyPending() error {
 	traced := map[int64]bool{}
 	for table := range s.found {
 		for _, relative := range rowhistory.Family(s.view, table) {
 			traced[relative] = true
 		}
 	}
+
+	// The streamer cannot copy a table that comes through Debezium, so that wait might never end.
+	copyPending := func(part *state.Part) bool { return part.Owed && part.Dialect != change.Debezium }
 	for _, table := range state.Plan(s.view.Catalog, state.Cut{Seq: s.view.Head.LastSeq}) {
-		if traced[table.ID] &&
-			slices.ContainsFunc(
-				table.Parts,
-				func(p *state.Part) bool { return p.Owed && p.Dialect != change.Debezium },
-			) {
-			return problem.Newf(
-				"erase once the streamer has finished it; `waltrail status` shows that",
-				"a copy of %s is under way, and may hold these rows",
-				table.Name,
-			)
+		if traced[table.ID] && slices.ContainsFunc(table.Parts, copyPending) {
+			return problem.Newf("erase once the streamer has finished it; `waltrail status` shows that",
+				"a copy of %s is under way, and may hold these rows", table.Name)
 		}
 	}
-	if err := s.checkSinks(ctx, archive); err != nil {
+	return nil
+}
+
+// checkSinksCaughtUp refuses to erase changes that a sink has not had yet. If it never gets a row's delete, it keeps
+// the row for good. With Force that is only noted.
+func (s *search) checkSinksCaughtUp(ctx context.Context, archive store.Store) error {
+	sinks, err := checkpoint.MeasureAll(ctx, archive)
+	if err != nil {
 		return err
 	}
-	holds, err := legalhold.List(ctx, archive)
-	for _, table := range s.plan.Tables {
-		if hold := holds.On(table.ID); hold != "" {
-			return problem.Newf(
-				"release it with `waltrail hold --release "+hold+"` once that is lawful",
-				"legal hold %s covers %s",
-				hold,
-				table.Name,
-			)
+	for _, sink := range sinks {
+		hasStarted := sink.Seq > 0
+		if !hasStarted || !s.erasesAfter(sink.Seq) {
+			continue
+		}
+		if !s.Force {
+			const fix = "let `waltrail forward` catch up, give the sink up with `waltrail forward --remove`, " +
+				"or go on with --force"
+			return problem.Newf(fix,
+				"sink %s has not had the last changes of these rows, and would keep them", sink.Name)
+		}
+		s.plan.note("sink %s may keep these rows", sink.Name)
+	}
+	return nil
+}
+
+// erasesAfter reports whether the plan has a change with a later seq.
+func (s *search) erasesAfter(seq int64) bool {
+	for _, table := range s.plan.request.Tables {
+		if table.Seqs.Within(seq+1, math.MaxInt64) {
+			return true
 		}
 	}
-	return err
+	return false
+}
+
+func (s *search) checkNoLegalHold(ctx context.Context, archive store.Store) error {
+	legalHolds, err := legalhold.List(ctx, archive)
+	if err != nil {
+		return err
+	}
+	for _, table := range s.plan.Tables {
+		if hold := legalHolds.On(table.ID); hold != "" {
+			return problem.Newf("release it with `waltrail hold --release "+hold+"` once that is lawful",
+				"legal hold %s covers %s", hold, table.Name)
+		}
+	}
+	return nil
 }

@@ -18,159 +18,199 @@ import (
 )
 
 const (
+	// pollInterval is how often the archive is looked at while the functions run elsewhere.
 	pollInterval = 2 * time.Second
-	// idleRounds with no new manifest mean that the steps cannot go on.
-	idleRounds = 4
+	// maxIdleRounds of the functions, with no new manifest and no deleted batch, mean that the erasure is stuck.
+	maxIdleRounds = 4
 )
 
-// Receipt is the record of a finished erasure, and the auditor's signature on the manifest that has it.
+// Receipt proves that an erasure is finished.
 type Receipt struct {
 	manifests.Erasure
+	// Manifest is the key of the manifest that records the last stage, and Seal the text of the auditor's seal on it.
 	Manifest string `json:"manifest"`
 	Seal     string `json:"seal"`
 }
 
-// Steps do the work. With none, those that run elsewhere are waited for.
+// Steps runs, in this process, the functions that carry out an erasure.
 type Steps struct {
-	Compact     func(context.Context) (compact.Result, error)
-	Audit, Load func(context.Context) error
+	Compact func(context.Context) (compact.Result, error)
+	Audit   func(context.Context) error
+	Load    func(context.Context) error
 }
 
-// Send asks for a plan to be carried out.
-func (p *Plan) Send(ctx context.Context, archive store.Store) error {
-	return p.request.Send(ctx, archive)
-}
-
-// Finish returns once every erasure that has been asked for is sealed. It may be stopped, and called again.
-func Finish(ctx context.Context, archive store.Store, steps *Steps, logger *slog.Logger) ([]Receipt, error) {
-	ids, err := request.Erasures(ctx, archive)
+// Finish returns once every erasure that has been asked for is finished and sealed. If functions is nil, it waits for
+// those that run elsewhere. It may be stopped and called again, and with an error it returns the receipts so far.
+func Finish(ctx context.Context, archive store.Store, functions *Steps, logger *slog.Logger) ([]Receipt, error) {
 	receipts := []Receipt{}
-	for i := 0; err == nil && i < len(ids); i++ {
-		f := finisher{archive: archive, steps: steps, logger: logger, id: ids[i]}
-		var receipt *Receipt
-		if receipt, err = f.finish(ctx); err == nil {
-			receipts = append(receipts, *receipt)
-		}
+	ids, err := request.Erasures(ctx, archive)
+	if err != nil {
+		return receipts, err
 	}
-	if err == nil && steps != nil && len(ids) > 0 {
-		// This deletes the requests.
-		_, err = steps.Compact(ctx)
+
+	for _, id := range ids {
+		f := finisher{archive: archive, functions: functions, logger: logger, id: id}
+		receipt, err := f.finish(ctx)
+		if err != nil {
+			return receipts, err
+		}
+		receipts = append(receipts, *receipt)
+	}
+
+	if functions != nil && len(ids) > 0 {
+		// One more compaction deletes the requests, now that their erasures are sealed.
+		_, err = functions.Compact(ctx)
 	}
 	return receipts, err
 }
 
+// finisher takes the erasure with one id to its end.
 type finisher struct {
-	archive store.Store
-	steps   *Steps
-	logger  *slog.Logger
-	id      string
-	// asked means that the streamer has been asked for a batch that needs no earlier one.
-	asked bool
+	archive   store.Store
+	functions *Steps
+	logger    *slog.Logger
+	id        string
+}
+
+// progress is how far an erasure has got.
+type progress struct {
+	// newestManifest is the archive's.
+	newestManifest int64
+	// lastBatch is the newest batch that the erasure covers.
+	lastBatch int64
+	// finished is set once a manifest records the last stage, and receipt once that manifest is sealed.
+	finished bool
+	receipt  *Receipt
 }
 
 func (f *finisher) finish(ctx context.Context) (*Receipt, error) {
-	var known int64
-	var waitsFor string
-	for idle := 0; f.steps == nil || idle < idleRounds; idle++ {
-		catalog, err := manifests.Open(ctx, f.archive)
-		if err != nil {
-			return nil, err
-		}
-		if catalog.Number > known {
-			known = catalog.Number
-			idle = 0
-		}
-		e := catalog.Erasure(f.id)
-		if e == nil {
-			if e, err = f.notBegun(ctx); err != nil {
-				return nil, err
-			}
-		}
-		if receipt, err := f.receipt(ctx, e); receipt != nil || err != nil {
-			return receipt, err
-		}
-		if f.steps == nil {
-			err = f.wait(ctx, e)
-		} else {
-			var result compact.Result
-			if result, err = f.work(ctx, e); result.BatchesDeleted > 0 {
-				idle = 0
-			}
-			waitsFor = result.ErasureWaitsFor
-		}
-		if err != nil {
-			return nil, err
-		}
+	if f.functions == nil {
+		return f.waitForFunctions(ctx)
 	}
-	return nil, problem.Newf(
-		"see `waltrail status`, and go on with `waltrail erase --resume`",
-		"erasure %s still waits for %s",
-		f.id,
-		waitsFor,
-	)
+	return f.runFunctions(ctx)
 }
 
-func (f *finisher) notBegun(ctx context.Context) (*manifests.Erasure, error) {
-	asked, err := request.ReadErase(ctx, f.archive, f.id)
+// runFunctions runs compact, audit and load in rounds, until there is a receipt or they get no further.
+func (f *finisher) runFunctions(ctx context.Context) (*Receipt, error) {
+	var knownManifest int64
+	var waitsFor string
+	for idleRounds := 0; idleRounds < maxIdleRounds; idleRounds++ {
+		now, err := f.readProgress(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if now.receipt != nil {
+			return now.receipt, nil
+		}
+
+		result, err := f.runRound(ctx, now.lastBatch)
+		if err != nil {
+			return nil, err
+		}
+		if now.newestManifest > knownManifest || result.BatchesDeleted > 0 {
+			idleRounds = 0
+		}
+		knownManifest = max(knownManifest, now.newestManifest)
+		waitsFor = result.ErasureWaitsFor
+	}
+	return nil, problem.Newf("see `waltrail status`, and go on with `waltrail erase --resume`",
+		"erasure %s still waits for %s", f.id, waitsFor)
+}
+
+func (f *finisher) runRound(ctx context.Context, lastBatch int64) (compact.Result, error) {
+	// The erasure's batches can expire only once a later one holds all of the streamer's state, so write one.
+	// A conflict means that a running streamer took its number, and the next round looks at that batch.
+	err := streamer.Rebase(ctx, f.archive, lastBatch)
+	if err != nil && !errors.Is(err, store.ErrConflict) {
+		return compact.Result{}, err
+	}
+
+	result, err := f.functions.Compact(ctx)
+	if err != nil {
+		return result, err
+	}
+	if err := f.functions.Audit(ctx); err != nil {
+		return result, err
+	}
+	return result, f.functions.Load(ctx)
+}
+
+// waitForFunctions polls until there is a receipt, or ctx ends.
+func (f *finisher) waitForFunctions(ctx context.Context) (*Receipt, error) {
+	askedStreamer := false
+	for {
+		now, err := f.readProgress(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if now.receipt != nil {
+			return now.receipt, nil
+		}
+
+		if !askedStreamer && !now.finished {
+			// A request with no copies asks the streamer for a batch that needs no earlier one.
+			if _, err := request.Send(ctx, f.archive, nil); err != nil {
+				return nil, err
+			}
+			askedStreamer = true
+			f.logger.Info("waiting for the streamer and the other steps, which go on if this is stopped",
+				"erasure", f.id)
+		}
+
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			const fix = "`waltrail erase --resume --remote` waits again, " +
+				"and `waltrail verify --report -` lists it once it is done"
+			return nil, problem.Newf(fix, "erasure %s is not finished yet", f.id)
+		}
+	}
+}
+
+// readProgress looks the erasure up in the archive. It fails if a legal hold keeps it from beginning.
+func (f *finisher) readProgress(ctx context.Context) (progress, error) {
+	catalog, err := manifests.Open(ctx, f.archive)
+	if err != nil {
+		return progress{}, err
+	}
+
+	erasure := catalog.Erasure(f.id)
+	if erasure == nil {
+		asked, err := request.ReadErase(ctx, f.archive, f.id)
+		if err != nil {
+			return progress{}, err
+		}
+		return progress{newestManifest: catalog.Number, lastBatch: asked.Batch}, f.checkNoLegalHold(ctx, asked)
+	}
+
+	now := progress{newestManifest: catalog.Number, lastBatch: erasure.Batch, finished: erasure.Finished != 0}
+	if now.finished {
+		now.receipt, err = f.readReceipt(ctx, erasure)
+	}
+	return now, err
+}
+
+func (f *finisher) checkNoLegalHold(ctx context.Context, asked *request.Erase) error {
+	legalHolds, err := legalhold.List(ctx, f.archive)
+	if err != nil {
+		return err
+	}
+	tables := slices.Collect(maps.Keys(asked.Tables))
+	if hold := legalHolds.On(tables...); hold != "" {
+		return problem.Newf("release it, or withdraw the erasure by deleting "+request.EraseKey(f.id),
+			"erasure %s waits for legal hold %s", f.id, hold)
+	}
+	return nil
+}
+
+// readReceipt returns the receipt of a finished erasure, or nil if its last manifest has no seal yet.
+func (f *finisher) readReceipt(ctx context.Context, erasure *manifests.Erasure) (*Receipt, error) {
+	seal, err := manifests.ReadSeal(ctx, f.archive, erasure.Finished)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
-	holds, err := legalhold.List(ctx, f.archive)
-	if hold := holds.On(slices.Collect(maps.Keys(asked.Tables))...); hold != "" {
-		err = problem.Newf(
-			"release it, or withdraw the erasure by deleting "+request.EraseKey(f.id),
-			"erasure %s waits for legal hold %s",
-			f.id,
-			hold,
-		)
-	}
-	return &manifests.Erasure{Batch: asked.Batch}, err
-}
-
-func (f *finisher) receipt(ctx context.Context, e *manifests.Erasure) (*Receipt, error) {
-	if e.Finished == 0 {
-		return nil, nil
-	}
-	seal, err := manifests.ReadSeal(ctx, f.archive, e.Finished)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return &Receipt{*e, store.Manifests.Key(e.Finished), string(seal.File())}, nil
-}
-
-func (f *finisher) work(ctx context.Context, e *manifests.Erasure) (result compact.Result, err error) {
-	// A conflict is with a running streamer, whose own batch is then looked at.
-	if err := streamer.Rebase(ctx, f.archive, e.Batch); err != nil && !errors.Is(err, store.ErrConflict) {
-		return result, err
-	}
-	result, err = f.steps.Compact(ctx)
-	if err == nil {
-		err = f.steps.Audit(ctx)
-	}
-	if err == nil {
-		err = f.steps.Load(ctx)
-	}
-	return result, err
-}
-
-func (f *finisher) wait(ctx context.Context, e *manifests.Erasure) error {
-	if !f.asked && e.Finished == 0 {
-		if _, err := request.Send(ctx, f.archive, nil); err != nil {
-			return err
-		}
-		f.asked = true
-		f.logger.Info("waiting for the streamer and the other steps, which go on if this is stopped", "erasure", f.id)
-	}
-	select {
-	case <-time.After(pollInterval):
-		return nil
-	case <-ctx.Done():
-		return problem.Newf(
-			"`waltrail erase --resume --remote` waits again, and `waltrail verify --report -` lists it once it is done",
-			"erasure %s is not finished yet",
-			f.id,
-		)
-	}
+	return &Receipt{Erasure: *erasure, Manifest: store.Manifests.Key(erasure.Finished), Seal: string(seal.File())}, nil
 }

@@ -1,106 +1,134 @@
 package erase
 
+// An erasure that misses a version of a row would yield a receipt for something that is not so. This file looks for
+// signs of that, and refuses to go on unless the user gives --force.
+
 import (
-	"context"
 	"maps"
-	"math"
 	"slices"
 
-	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
-	"github.com/waltrail/waltrail/internal/request"
-	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// doubts are the signs, seen while a table is read, that some versions of its rows may be missed.
-type doubts struct {
-	selector  *rowhistory.Selector
-	resembles bool
-	previous  change.Change
-	// moves has the seq of each insert that may be the second half of a move between partitions.
-	moves map[int64]bool
+// warningSigns collects what shows only while all of a table's changes are read.
+type warningSigns struct {
+	selector *rowhistory.Selector
+	// nearMatch is set once a row is seen that would match but for letter case or spaces.
+	nearMatch bool
+	// possibleMoves has the seq of each insert that, with the delete before it, may be an update that moved a row to
+	// another partition.
+	possibleMoves map[int64]bool
+	// previous is the last change seen, without its rows.
+	previous change.Change
 }
 
-func (d *doubts) see(c *change.Change, image change.Row, taken bool) {
-	d.resembles = d.resembles || !taken && d.selector.Resembles(c, image)
-	if c.Seq == d.previous.Seq {
+// observe is called for each old and new image of each change, in order.
+func (w *warningSigns) observe(c *change.Change, image change.Row, matched bool) {
+	if !w.nearMatch && !matched {
+		w.nearMatch = w.selector.Resembles(c, image)
+	}
+
+	if c.Seq == w.previous.Seq {
 		return
 	}
-	if rowhistory.MayBeMove(&d.previous, c) {
-		d.moves[c.Seq] = true
+	if rowhistory.MayBeMove(&w.previous, c) {
+		w.possibleMoves[c.Seq] = true
 	}
-	d.previous = change.Change{Seq: c.Seq, Op: c.Op, Table: c.Table, TxID: c.TxID}
+	w.previous = change.Change{Seq: c.Seq, Op: c.Op, Table: c.Table, TxID: c.TxID}
 }
 
-// weigh turns each doubt into a refusal, or with Force into a note.
-func (s *search) weigh(d *doubts, table int64, lives *rowhistory.Lives) error {
-	var found bool
+// splitsMove reports whether the wanted rows have only one of the delete and the insert of a possible move.
+func (w *warningSigns) splitsMove(histories *rowhistory.Lives) bool {
+	// halves counts a move's wanted changes, by the seq of its insert.
 	halves := map[int64]int{}
-	lives.Each(func(life *rowhistory.Life, step rowhistory.Step) {
-		found = found || life.Wanted
-		if life.Wanted && d.moves[step.Seq] {
-			halves[step.Seq]++
-		} else if life.Wanted && d.moves[step.Seq+1] {
-			halves[step.Seq+1]++
+	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+		if !row.Wanted {
+			return
+		}
+		if w.possibleMoves[entry.Seq] {
+			halves[entry.Seq]++
+		} else if w.possibleMoves[entry.Seq+1] {
+			halves[entry.Seq+1]++
 		}
 	})
-	name := s.view.Tables[table].Source
-	remasked := s.remaskedKey(table)
-	for _, doubt := range []struct {
-		holds      bool
-		cause, fix string
+	return slices.Contains(slices.Collect(maps.Values(halves)), 1)
+}
+
+// checkNothingMissed fails at the first sign that the trace of a table has missed changes.
+// With Force it adds a note for each sign instead.
+func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories *rowhistory.Lives) error {
+	risks := []struct {
+		present bool
+		// cause is a format that takes the table's name.
+		cause string
+		fix   string
 	}{
-		{d.resembles, "some rows of %s differ from a value only in letter case or spaces", "add their spelling with another --where"},
-		{slices.Contains(slices.Collect(maps.Values(halves)), 1), "a row of %s may have moved to or from another partition, where it does not match", "choose it by a column that has never changed"},
-		{found && remasked != "" && slices.Contains(s.roots, table) && !s.asksFor(table, remasked), "the rule of a key column of %s has changed, and rows cannot be followed across that", "choose them by their key"},
-	} {
-		if doubt.holds && !s.Force {
-			return problem.Newf(doubt.fix+", or go on with --force", doubt.cause, name)
-		} else if doubt.holds {
-			s.note(doubt.cause, name)
+		{
+			present: signs.nearMatch,
+			cause:   "some rows of %s differ from a value only in letter case or spaces",
+			fix:     "add their spelling with another --where",
+		},
+		{
+			present: signs.splitsMove(histories),
+			cause:   "a row of %s may have moved to or from another partition, where it does not match",
+			fix:     "choose it by a column that has never changed",
+		},
+		{
+			present: s.mayLoseRowsAtMaskChange(table, histories),
+			cause:   "the rule of a key column of %s has changed, and rows cannot be followed across that",
+			fix:     "choose them by their key",
+		},
+	}
+
+	name := s.view.Tables[table].Source
+	for _, risk := range risks {
+		if !risk.present {
+			continue
 		}
+		if !s.Force {
+			return problem.Newf(risk.fix+", or go on with --force", risk.cause, name)
+		}
+		s.plan.note(risk.cause, name)
 	}
 	return nil
 }
 
-// remaskedKey returns the name of a key column that has had two masks, or "".
-func (s *search) remaskedKey(table int64) (name string) {
-	masks := map[int32]change.Mask{}
+// mayLoseRowsAtMaskChange reports whether rows were found in a named table whose key has had more than one mask.
+// One row is then stored under different keys, and only a condition on the key itself finds them all.
+func (s *search) mayLoseRowsAtMaskChange(table int64, histories *rowhistory.Lives) bool {
+	column := s.keyColumnWithChangedMask(table)
+	if column == "" || !s.isNamed(table) || s.hasConditionOn(table, column) {
+		return false
+	}
+
+	anyWanted := false
+	histories.Each(func(row *rowhistory.Life, _ rowhistory.Step) {
+		if row.Wanted {
+			anyWanted = true
+		}
+	})
+	return anyWanted
+}
+
+// keyColumnWithChangedMask returns the latest name of a key column that has had more than one mask, or "".
+func (s *search) keyColumnWithChangedMask(table int64) string {
+	var name string
+	lastMask := map[int32]change.Mask{}
 	changed := map[int32]bool{}
-	for _, b := range s.view.BindingsOf(table) {
-		for _, id := range state.KeyColumns(b.Table) {
-			column := b.Columns[b.Position(id)]
-			if was, known := masks[id]; known && was != column.Mask || changed[id] {
-				name = column.Name
+	for _, schema := range s.view.BindingsOf(table) {
+		for _, id := range state.KeyColumns(schema.Table) {
+			column := schema.Columns[schema.Position(id)]
+			if previous, seen := lastMask[id]; seen && previous != column.Mask {
 				changed[id] = true
 			}
-			masks[id] = column.Mask
+			if changed[id] {
+				name = column.Name
+			}
+			lastMask[id] = column.Mask
 		}
 	}
 	return name
-}
-
-// checkSinks keeps the deletes of the rows from being erased before a sink has had them.
-func (s *search) checkSinks(ctx context.Context, archive store.Store) error {
-	sinks, err := checkpoint.MeasureAll(ctx, archive)
-	for _, sink := range sinks {
-		behind := sink.Seq > 0 &&
-			slices.ContainsFunc(
-				slices.Collect(maps.Values(s.plan.request.Tables)),
-				func(t request.ErasedTable) bool { return t.Seqs.Within(sink.Seq+1, math.MaxInt64) },
-			)
-		if behind && !s.Force {
-			return problem.Newf(
-				"let `waltrail forward` catch up, give the sink up with `waltrail forward --remove`, or go on with --force",
-				"sink %s has not had the last changes of these rows, and would keep them",
-				sink.Name,
-			)
-		} else if behind {
-			s.note("sink %s may keep these rows", sink.Name)
-		}
-	}
-	return err
 }

@@ -1,9 +1,11 @@
-// Package erase finds every version of some rows, and sees their removal through.
 package erase
+
+// The search starts with the tables that the user named, and traces the history of each row that matches. Those rows'
+// values in a linked column then select rows of the child tables, and so on. A table is traced again whenever a link
+// brings it new values, so the search also ends if links form a cycle.
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -18,230 +20,232 @@ import (
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
 
-// Subjects are the rows to erase.
+// Subjects says which rows to erase: those of Tables that have ever matched Where, and the rows that link to them.
 type Subjects struct {
 	Tables tablefilter.Patterns
 	Where  rowfilter.Filter
-	// Settings have the links between tables.
+	// Settings declare the links between tables.
 	Settings *tableconfig.Settings
-	Keys     *mask.Keyring
-	// Force goes on although some versions may be missed.
+	// Keys are needed to match values in masked columns.
+	Keys *mask.Keyring
+	// Force goes on although some versions of the rows may be missed.
 	Force bool
 }
 
-// Plan is what an erasure removes. It holds no row values.
-type Plan struct {
-	Tables []Table  `json:"tables"`
-	Notes  []string `json:"notes"`
-
-	request request.Erase
-}
-
-// Table counts one table's rows, those of them that the source still has, and their changes.
-type Table struct {
-	ID int64 `json:"table_id"`
-	change.Name
-	Rows    int64 `json:"rows"`
-	Live    int64 `json:"live"`
-	Changes int64 `json:"changes"`
-}
-
+// search is the state of one call to Search.
 type search struct {
 	Subjects
-	view  *history.View
-	roots []int64
-	links []*link
+	view *history.View
+	// namedTables has the ids of the tables to which Where applies.
+	namedTables []int64
+	links       []*link
+	// found goes by the table that was traced, and then by the table whose history has the changes. The two differ
+	// where a partition has been attached or detached.
+	found map[int64]map[int64]*foundChanges
 	plan  Plan
-	// found is by the table that was traced, and then by the table whose history has the changes.
-	found map[int64]map[int64]*findings
 }
 
-type findings struct {
-	rows, live int64
-	seqs       []int64
+// foundChanges is what one trace has found in one table's history.
+type foundChanges struct {
+	// rows counts the rows, and live those of them that the source still has.
+	rows int64
+	live int64
+	seqs []int64
 }
 
-// Search reads the whole history of the tables, and of those that link to them.
+// Search reads the whole history of the tables, and of those that link to them, and returns what is to be erased.
+// It writes nothing to the archive. If it has a plan that must not be carried out now, it returns that with the error.
 func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan, error) {
 	view, remove, err := history.OpenComplete(ctx, archive)
 	if err != nil {
 		return nil, err
 	}
 	defer remove()
+
 	s := &search{
 		Subjects: subjects,
 		view:     view,
+		found:    map[int64]map[int64]*foundChanges{},
 		plan:     Plan{Tables: []Table{}, Notes: []string{}},
-		found:    map[int64]map[int64]*findings{},
 	}
-	if err := s.findTables(); err != nil {
+	if err := s.findNamedTables(); err != nil {
 		return nil, err
 	}
-	queue := slices.Clone(s.roots)
-	for _, l := range s.links {
-		if len(l.plain) > 0 && !slices.Contains(queue, l.child) {
-			queue = append(queue, l.child)
-		}
+	if err := s.findLinks(); err != nil {
+		return nil, err
 	}
-	for ; len(queue) > 0; queue = queue[1:] {
-		grown, err := s.trace(ctx, queue[0])
-		if err != nil {
-			return nil, err
-		}
-		for _, child := range grown {
-			if !slices.Contains(queue[1:], child) {
-				queue = append(queue, child)
-			}
-		}
+	if err := s.traceAll(ctx); err != nil {
+		return nil, err
 	}
-	s.sumUp()
-	return &s.plan, s.check(ctx, archive)
+	s.fillPlan()
+	return &s.plan, s.checkAllowed(ctx, archive)
 }
 
-func (s *search) findTables() error {
+func (s *search) findNamedTables() error {
 	tables, err := s.view.TablesMatching(s.Tables)
 	if err != nil {
 		return err
 	}
 	for _, table := range tables {
-		var err error
-		for _, column := range s.Where.Columns() {
-			if _, missing := rowhistory.Positions(s.view, table.ID, column); missing != nil {
-				err = missing
-			}
+		err := s.checkHasColumns(table.ID)
+		if err == nil {
+			s.namedTables = append(s.namedTables, table.ID)
+			continue
 		}
-		// A dropped table of the same name may have had other columns.
-		if err != nil && (table.Gone == "" || len(tables) == 1) {
+		// A dropped table of the same name may have had other columns, which is no mistake of the user's.
+		if table.Gone == "" || len(tables) == 1 {
 			return err
-		} else if err == nil {
-			s.roots = append(s.roots, table.ID)
-		}
-	}
-	for _, entry := range s.Settings.Entries {
-		for _, declared := range entry.Links {
-			if err := s.addLinks(entry, declared); err != nil {
-				return fmt.Errorf("the link of %s in %s: %w", declared.Column, entry.Name, err)
-			}
 		}
 	}
 	return nil
 }
 
-func (s *search) selectors(ctx context.Context, table int64) (selectors []*rowhistory.Selector, err error) {
+// checkHasColumns fails if a table has never had one of the columns in Where. The error is about the last such column.
+func (s *search) checkHasColumns(table int64) error {
+	for _, column := range slices.Backward(s.Where.Columns()) {
+		if _, err := rowhistory.Positions(s.view, table, column); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) isNamed(table int64) bool { return slices.Contains(s.namedTables, table) }
+
+// traceAll traces tables until no link brings new values.
+func (s *search) traceAll(ctx context.Context) error {
+	queue := slices.Clone(s.namedTables)
+	enqueue := func(table int64) {
+		if !slices.Contains(queue, table) {
+			queue = append(queue, table)
+		}
+	}
+	for _, l := range s.links {
+		if l.valueCount() > 0 {
+			enqueue(l.child)
+		}
+	}
+
+	for len(queue) > 0 {
+		table := queue[0]
+		queue = queue[1:]
+		histories, err := s.trace(ctx, table)
+		if err != nil {
+			return err
+		}
+		children, err := s.followLinks(ctx, table, histories)
+		if err != nil {
+			return err
+		}
+		for _, child := range children {
+			enqueue(child)
+		}
+	}
+	return nil
+}
+
+// trace finds the histories of a table's rows that are to be erased, and records their changes in found.
+func (s *search) trace(ctx context.Context, table int64) (*rowhistory.Lives, error) {
+	selectors, err := s.selectors(ctx, table)
+	if err != nil {
+		return nil, err
+	}
+	matches := func(c *change.Change, image change.Row) bool {
+		return slices.ContainsFunc(selectors, func(selector *rowhistory.Selector) bool {
+			return selector.Takes(c, image)
+		})
+	}
+
+	signs := &warningSigns{selector: selectors[0], possibleMoves: map[int64]bool{}}
+	histories, err := rowhistory.Trace(ctx, s.view, rowhistory.Query{
+		Tables: rowhistory.Family(s.view, table),
+		Whole:  true,
+		Wants: func(c *change.Change, image change.Row) bool {
+			matched := matches(c, image)
+			signs.observe(c, image, matched)
+			return matched
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	if err := s.checkNothingMissed(table, signs, histories); err != nil {
+		return nil, err
+	}
+	s.found[table] = s.collectChanges(histories, matches)
+	return histories, nil
+}
+
+// selectors returns one selector for each way in which a table's rows are chosen: first Where, if the table was named,
+// and then each link to it that has values.
+func (s *search) selectors(ctx context.Context, table int64) ([]*rowhistory.Selector, error) {
 	var alternatives [][]rowhistory.Condition
-	if slices.Contains(s.roots, table) {
+	if s.isNamed(table) {
 		alternatives = append(alternatives, rowhistory.Conditions(s.Where))
 	}
 	for _, l := range s.links {
-		if l.child == table && len(l.plain)+len(l.hashed) > 0 {
-			alternatives = append(
-				alternatives,
-				[]rowhistory.Condition{
-					{
-						Column: l.column,
-						Linked: slices.Collect(maps.Keys(l.plain)),
-						Hashed: slices.Collect(maps.Keys(l.hashed)),
-					},
-				},
-			)
+		if l.child == table && l.valueCount() > 0 {
+			alternatives = append(alternatives, []rowhistory.Condition{l.condition()})
 		}
 	}
+
+	var selectors []*rowhistory.Selector
 	for _, conditions := range alternatives {
 		selector, err := rowhistory.NewSelector(ctx, s.view, table, conditions, s.Keys)
 		if err != nil {
 			return nil, err
 		}
 		for _, column := range selector.Hidden {
-			s.note(
+			s.plan.note(
 				"a rule has hidden column %q of %s at times, so rows of those times are found only by their keys",
-				column,
-				s.view.Tables[table].Source,
-			)
+				column, s.view.Tables[table].Source)
 		}
 		selectors = append(selectors, selector)
 	}
 	return selectors, nil
 }
 
-// trace finds a table's rows, and returns the tables to which they give new linked values.
-func (s *search) trace(ctx context.Context, table int64) (grown []int64, err error) {
-	selectors, err := s.selectors(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-	takes := func(c *change.Change, image change.Row) bool {
-		return slices.ContainsFunc(
-			selectors,
-			func(selector *rowhistory.Selector) bool { return selector.Takes(c, image) },
-		)
-	}
-	doubts := &doubts{selector: selectors[0], moves: map[int64]bool{}}
-	lives, err := rowhistory.Trace(
-		ctx,
-		s.view,
-		rowhistory.Query{
-			Tables: rowhistory.Family(s.view, table),
-			Whole:  true,
-			Wants: func(c *change.Change, image change.Row) bool {
-				taken := takes(c, image)
-				doubts.see(c, image, taken)
-				return taken
-			},
-		},
-	)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.weigh(doubts, table, lives); err != nil {
-		return nil, err
-	}
-	s.count(table, lives, takes)
-	for _, l := range s.links {
-		if known := len(l.plain) + len(l.hashed); l.parent == table {
-			if err := s.gather(ctx, l, lives); err != nil {
-				return nil, err
-			}
-			if len(l.plain)+len(l.hashed) > known {
-				grown = append(grown, l.child)
-			}
-		}
-	}
-	return grown, nil
-}
-
-func (s *search) count(table int64, lives *rowhistory.Lives, takes func(*change.Change, change.Row) bool) {
-	found := map[int64]*findings{}
-	lastIn := map[*rowhistory.Life]*findings{}
-	lives.Each(func(life *rowhistory.Life, step rowhistory.Step) {
-		if !life.Wanted || step.Op == change.Truncate {
+// collectChanges returns the changes of the wanted rows, by the table whose history has them.
+// It leaves out changes that also remove other rows, since those rows would come back without them.
+func (s *search) collectChanges(
+	histories *rowhistory.Lives,
+	matches func(*change.Change, change.Row) bool,
+) map[int64]*foundChanges {
+	byTable := map[int64]*foundChanges{}
+	// countedIn has the table in which each row was counted last.
+	countedIn := map[*rowhistory.Life]*foundChanges{}
+	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+		if !row.Wanted || entry.Op == change.Truncate {
 			return
 		}
-		// Without the tombstone, the other rows in its range would come back.
-		if step.Op == change.RangeDelete && !takes(step.Change, agreed(step.Before, step.After)) {
-			s.note(
+		// A range covers only wanted rows if the key values that its two ends share are enough to match.
+		if entry.Op == change.RangeDelete && !matches(entry.Change, sharedValues(entry.Before, entry.After)) {
+			s.plan.note(
 				"a range tombstone of %s stays, with the key values at its ends, since it covers other rows too",
-				step.Table.Name,
-			)
+				entry.Table.Name)
 			return
 		}
-		in := step.Table.Shown().ID
-		if found[in] == nil {
-			found[in] = &findings{}
+
+		table := entry.Table.Shown().ID
+		if byTable[table] == nil {
+			byTable[table] = &foundChanges{}
 		}
-		f := found[in]
-		f.seqs = append(f.seqs, step.Seq)
-		if lastIn[life] != f {
-			f.rows, lastIn[life] = f.rows+1, f
-			if life.Live {
-				f.live++
+		found := byTable[table]
+		found.seqs = append(found.seqs, entry.Seq)
+		if countedIn[row] != found {
+			countedIn[row] = found
+			found.rows++
+			if row.Live {
+				found.live++
 			}
 		}
 	})
-	s.found[table] = found
+	return byTable
 }
 
-// agreed returns the values that two rows share.
-func agreed(a, b change.Row) change.Row {
+// sharedValues returns a row with the values in which a and b agree. The others are absent.
+func sharedValues(a, b change.Row) change.Row {
 	shared := make(change.Row, len(a))
 	for i := range min(len(a), len(b)) {
 		if a[i].Equal(b[i]) {
@@ -251,35 +255,35 @@ func agreed(a, b change.Row) change.Row {
 	return shared
 }
 
-func (s *search) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(s.plan.Notes, note) {
-		s.plan.Notes = append(s.plan.Notes, note)
-	}
-}
-
-func (s *search) sumUp() {
-	sums := map[int64]findings{}
-	for _, found := range s.found {
-		for id, f := range found {
-			// A table that several traces reach has mostly the same rows in each.
-			sums[id] = findings{
-				max(sums[id].rows, f.rows),
-				max(sums[id].live, f.live),
-				append(sums[id].seqs, f.seqs...),
-			}
+// fillPlan joins what all the traces have found into the plan and its request.
+func (s *search) fillPlan() {
+	totals := map[int64]foundChanges{}
+	for _, byTable := range s.found {
+		for id, found := range byTable {
+			// Traces that reach the same table mostly find the same rows there, so their counts are not added up.
+			total := totals[id]
+			total.rows = max(total.rows, found.rows)
+			total.live = max(total.live, found.live)
+			total.seqs = append(total.seqs, found.seqs...)
+			totals[id] = total
 		}
 	}
+
 	s.plan.request = request.Erase{
 		Batch:  s.view.Head.Number,
 		Seq:    s.view.Head.LastSeq,
 		Tables: map[int64]request.ErasedTable{},
 	}
-	for _, id := range slices.Sorted(maps.Keys(sums)) {
-		erased := request.ErasedTable{Rows: sums[id].rows, Live: sums[id].live, Seqs: request.NewSeqs(sums[id].seqs)}
-		s.plan.request.Tables[id] = erased
-		s.plan.Tables = append(
-			s.plan.Tables,
-			Table{id, s.view.Tables[id].Source, erased.Rows, erased.Live, erased.Seqs.Count()},
-		)
+	for _, id := range slices.Sorted(maps.Keys(totals)) {
+		total := totals[id]
+		seqs := request.NewSeqs(total.seqs)
+		s.plan.request.Tables[id] = request.ErasedTable{Rows: total.rows, Live: total.live, Seqs: seqs}
+		s.plan.Tables = append(s.plan.Tables, Table{
+			ID:      id,
+			Name:    s.view.Tables[id].Source,
+			Rows:    total.rows,
+			Live:    total.live,
+			Changes: seqs.Count(),
+		})
 	}
 }

@@ -1,4 +1,5 @@
-// Package run does every step in one process.
+// Package run runs the streamer and all the functions in one process, for the command run.
+// Options says what to run, and each function is a Job.
 package run
 
 import (
@@ -11,75 +12,99 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Step is a job that catches up and returns.
+// Step is one of the functions: compact, audit, load or forward.
 type Step struct {
 	Name string
-	Run  func(context.Context) error
-	// Finish, if set, replaces Run for the last time.
+	// Run is called while the stream runs.
+	Run func(context.Context) error
+	// Finish, if set, is called in place of Run in the last round of Options.Once.
 	Finish func(context.Context) error
 }
 
 // Options say what to run.
 type Options struct {
+	// Stream is the streamer.
 	Stream func(context.Context) error
-	// Forward runs all the while, or with Once only at the end, beside the other steps.
+	// Forward runs for as long as Stream does. With Once it runs only in the last round, beside Others.
 	Forward Step
-	// Every Interval, First runs, and then the others side by side.
+	// A round runs First, and then Others side by side. Interval is the pause before each round.
 	First    Step
 	Others   []Step
 	Interval time.Duration
-	// Once means that Stream returns when it has caught up, after which the steps run a last time.
+	// Once means that Stream returns when it has caught up, after which there is one last round.
 	Once   bool
 	Logger *slog.Logger
 }
 
-// Run ends when the stream does. A failing step does not end it, since the database would then keep its WAL.
+// Run returns when the stream has ended and the jobs have stopped. A job that fails while the stream runs is logged
+// and tried again: ending the stream for it would make the database keep its WAL.
 func Run(ctx context.Context, options Options) error {
-	stepping, stop := context.WithCancel(ctx)
-	var background sync.WaitGroup
-	background.Go(func() {
-		for {
-			select {
-			case <-stepping.Done():
-				return
-			case <-time.After(options.Interval):
-			}
-			_ = options.round(func(step Step) error {
-				if err := step.Run(stepping); err != nil && stepping.Err() == nil {
-					options.Logger.Error("a step failed, and runs again later", "step", step.Name, "error", err)
-				}
-				return nil
-			})
-		}
-	})
-	if !options.Once {
-		background.Go(func() { _ = options.Forward.Run(stepping) }) // it logs its failures, and goes on
-	}
-	err := options.Stream(ctx)
-	stop()
-	background.Wait()
-	if err != nil || !options.Once {
+	if err := options.streamBesideJobs(ctx); err != nil {
 		return err
 	}
-	options.Others = append(options.Others, options.Forward)
-	return options.round(func(step Step) error {
-		if step.Finish == nil {
-			step.Finish = step.Run
+	if options.Once {
+		return options.lastRound(ctx)
+	}
+	return nil
+}
+
+func (o Options) streamBesideJobs(ctx context.Context) error {
+	jobsCtx, stopJobs := context.WithCancel(ctx)
+	var jobs sync.WaitGroup
+	jobs.Go(func() { o.repeatRounds(jobsCtx) })
+	if !o.Once {
+		// The forwarder logs its own failures, and goes on.
+		jobs.Go(func() { _ = o.Forward.Run(jobsCtx) })
+	}
+
+	err := o.Stream(ctx)
+	stopJobs()
+	jobs.Wait()
+	return err
+}
+
+// repeatRounds runs rounds until ctx ends.
+func (o Options) repeatRounds(ctx context.Context) {
+	runAndLog := func(job Step) error {
+		err := job.Run(ctx)
+		if err != nil && ctx.Err() == nil {
+			o.Logger.Error("a step failed, and runs again later", "step", job.Name, "error", err)
 		}
-		if err := step.Finish(ctx); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("%s: %w", step.Name, err)
+		return nil
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(o.Interval):
+			_ = round(o.First, o.Others, runAndLog)
+		}
+	}
+}
+
+// lastRound lets every job catch up, and returns the first failure. Being interrupted is not one.
+func (o Options) lastRound(ctx context.Context) error {
+	return round(o.First, append(o.Others, o.Forward), func(job Step) error {
+		finish := job.Finish
+		if finish == nil {
+			finish = job.Run
+		}
+		err := finish(ctx)
+		if err != nil && ctx.Err() == nil {
+			return fmt.Errorf("%s: %w", job.Name, err)
 		}
 		return nil
 	})
 }
 
-func (o Options) round(do func(Step) error) error {
-	if err := do(o.First); err != nil {
+// round calls do for first and, if that succeeds, for the others side by side.
+func round(first Step, others []Step, do func(Step) error) error {
+	if err := do(first); err != nil {
 		return err
 	}
 	var group errgroup.Group
-	for _, step := range o.Others {
-		group.Go(func() error { return do(step) })
+	for _, job := range others {
+		group.Go(func() error { return do(job) })
 	}
 	return group.Wait()
 }
