@@ -205,6 +205,31 @@ func TestRandomChangesMatchAModel(t *testing.T) {
 	}
 }
 
+func TestALongLoadIsPublishedOnlyAtItsEnd(t *testing.T) {
+	f := newFixture(t)
+	// A step looks at the clock every 4096 changes, so this takes two.
+	const rows = 5000
+	var changes []change.Change
+	for id := range rows {
+		changes = append(changes, f.insert(strconv.Itoa(id), "name"))
+	}
+	f.commit(changes...)
+	runOneStep := func() Result {
+		// With a negative duration, a step's time is up at once.
+		result, err := New(f.archive, Options{Piece: -1}).Round(t.Context())
+		require.NoError(t, err)
+		return result
+	}
+
+	require.False(t, runOneStep().CaughtUp)
+	require.Empty(t, f.rows())
+
+	require.True(t, runOneStep().CaughtUp, "a new loader goes on from the staged step")
+	loaded := f.rows()
+	require.Len(t, loaded, rows)
+	require.Len(t, slices.Compact(loaded), rows)
+}
+
 func TestHalfATransactionIsNotLoaded(t *testing.T) {
 	f := newFixture(t)
 	f.source.Commit(f.insert("1", "ann"))
@@ -254,7 +279,7 @@ func TestAStaleTableKeepsItsLastGoodRows(t *testing.T) {
 	f.commit(f.insert("2", "bob"))
 	f.load()
 	require.Equal(t, []string{"1 ann"}, f.rows())
-	require.Contains(t, string(f.read(slices.Max(f.currentKeys("metadata/v3")))), "it was rewritten")
+	require.Contains(t, string(f.read(f.currentKeys("metadata/v3.")[0])), "it was rewritten")
 
 	f.source.Copy(f.users, batchtest.Row("1", "ANN"), batchtest.Row("2", "bob"))
 	f.compact()
