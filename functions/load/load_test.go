@@ -298,6 +298,21 @@ func TestATableWithAMissingFileIsLoadedAnew(t *testing.T) {
 	require.Equal(t, []string{"1 anna", "2 bob"}, f.rows())
 }
 
+func TestAnEmptyTableWithAMissingManifestListIsLoadedAnew(t *testing.T) {
+	f := newFixture(t)
+	f.commit()
+	f.load()
+	for _, key := range f.currentKeys("metadata/") {
+		if strings.HasSuffix(key, ".avro") {
+			require.NoError(t, f.archive.Delete(t.Context(), key))
+		}
+	}
+
+	f.commit()
+	f.load()
+	require.Empty(t, f.rows())
+}
+
 func TestSettingsChooseTheTables(t *testing.T) {
 	f := newFixture(t)
 	f.commit(f.insert("1", "ann"))

@@ -186,7 +186,7 @@ func isOurs(key string) bool {
 }
 
 // liveEntries returns an entry for each data and delete file of a snapshot, which may be nil.
-// It reads a snapshot only once, so only the first call reports an error.
+// It remembers each snapshot that it has read whole.
 func (t *Table) liveEntries(ctx context.Context, snapshot *table.Snapshot) ([]iceberg.ManifestEntry, error) {
 	if snapshot == nil {
 		return nil, nil
@@ -195,8 +195,11 @@ func (t *Table) liveEntries(ctx context.Context, snapshot *table.Snapshot) ([]ic
 		return entries, nil
 	}
 	entries, _, err := t.warehouse.readSnapshot(ctx, snapshot)
+	if err != nil {
+		return nil, err
+	}
 	t.entries[snapshot.SnapshotID] = entries
-	return entries, err
+	return entries, nil
 }
 
 // readSnapshot returns a snapshot's live entries, and the paths of its manifest list and Iceberg manifests.
