@@ -2,24 +2,30 @@ package change
 
 import "encoding/binary"
 
-// The binary form holds changes and rows while a step works on them. It is never stored, so its reader trusts it.
+// This file has a compact binary form of rows and changes, for hashing them and for temporary files. It never gets into
+// the archive, so it has no version, and its reader trusts its input.
+//
+// Numbers are varints. A row or a list of pairs starts with its length. A value starts with 0 if it is absent, with 1
+// if it is NULL, and otherwise with 2 plus the length of the text that follows.
 
-// AppendRow writes a row.
+// AppendRow appends a row in binary form.
 func AppendRow(data []byte, row Row) []byte {
 	data = binary.AppendUvarint(data, uint64(len(row)))
 	for _, value := range row {
-		data = append(binary.AppendUvarint(data, uint64(value.Presence)+uint64(len(value.Text))), value.Text...)
+		data = binary.AppendUvarint(data, uint64(value.Presence)+uint64(len(value.Text)))
+		data = append(data, value.Text...)
 	}
 	return data
 }
 
 // ReadRow reverses AppendRow. The row reuses the memory of into, and its values point into data.
 func ReadRow(data []byte, into Row) (row Row, rest []byte) {
-	r := reader{data}
-	return r.row(into), r.rest
+	r := binaryReader{rest: data}
+	row = r.row(into)
+	return row, r.rest
 }
 
-// AppendChange writes a change. Equal changes, and only those, give equal bytes.
+// AppendChange appends a change in binary form. Equal changes, and only those, give equal bytes.
 func AppendChange(data []byte, c *Change) []byte {
 	var schemaID int64
 	if c.Table != nil {
@@ -28,59 +34,83 @@ func AppendChange(data []byte, c *Change) []byte {
 	for _, number := range [...]int64{schemaID, c.Seq, int64(c.Op), c.CopyID, c.LSN, c.TxID, c.CommitTime} {
 		data = binary.AppendUvarint(data, uint64(number))
 	}
-	data = AppendRow(AppendRow(data, c.Before), c.After)
-	for _, pairs := range [...][]Pair{c.Details, c.Context, c.Source} {
-		data = binary.AppendUvarint(data, uint64(len(pairs)))
-		for _, pair := range pairs {
-			data = append(binary.AppendUvarint(data, uint64(len(pair.Key))), pair.Key...)
-			data = append(binary.AppendUvarint(data, uint64(len(pair.Value))), pair.Value...)
-		}
+	data = AppendRow(data, c.Before)
+	data = AppendRow(data, c.After)
+	data = appendPairs(data, c.Details)
+	data = appendPairs(data, c.Context)
+	return appendPairs(data, c.Source)
+}
+
+func appendPairs(data []byte, pairs []Pair) []byte {
+	data = binary.AppendUvarint(data, uint64(len(pairs)))
+	for _, pair := range pairs {
+		data = appendString(data, pair.Key)
+		data = appendString(data, pair.Value)
 	}
 	return data
 }
 
-// ReadChange reverses AppendChange, given a way to find a description by its SchemaID.
-func ReadChange(data []byte, describe func(schemaID int64) *Table, c *Change) (rest []byte) {
-	r := reader{data}
-	c.Table, c.Seq, c.Op, c.CopyID = describe(r.number()), r.number(), Op(r.number()), r.number()
+func appendString(data []byte, text string) []byte {
+	data = binary.AppendUvarint(data, uint64(len(text)))
+	return append(data, text...)
+}
+
+// ReadChange reverses AppendChange. It overwrites c, whose values then point into data.
+// The function tableOf finds a table schema by its id, which is 0 for a change with no table.
+func ReadChange(data []byte, tableOf func(schemaID int64) *Table, c *Change) (rest []byte) {
+	r := binaryReader{rest: data}
+	c.Table = tableOf(r.number())
+	c.Seq = r.number()
+	c.Op = Op(r.number())
+	c.CopyID = r.number()
 	c.LSN = r.number()
 	c.TxID = r.number()
 	c.CommitTime = r.number()
-	c.Before, c.After = r.row(c.Before), r.row(c.After)
-	c.Details, c.Context, c.Source = r.pairs(c.Details), r.pairs(c.Context), r.pairs(c.Source)
+	c.Before = r.row(c.Before)
+	c.After = r.row(c.After)
+	c.Details = r.pairs(c.Details)
+	c.Context = r.pairs(c.Context)
+	c.Source = r.pairs(c.Source)
 	return r.rest
 }
 
-type reader struct{ rest []byte }
+// binaryReader consumes the binary form from the front of rest.
+type binaryReader struct{ rest []byte }
 
-func (r *reader) number() int64 {
+func (r *binaryReader) number() int64 {
 	number, size := binary.Uvarint(r.rest)
 	r.rest = r.rest[size:]
 	return int64(number)
 }
 
-func (r *reader) take(size int64) []byte {
+// take returns the next bytes, with no spare capacity, so that appending to them cannot overwrite what follows.
+func (r *binaryReader) take(size int64) []byte {
 	taken := r.rest[:size:size]
 	r.rest = r.rest[size:]
 	return taken
 }
 
-func (r *reader) row(into Row) Row {
+func (r *binaryReader) text() string { return string(r.take(r.number())) }
+
+func (r *binaryReader) row(into Row) Row {
 	into = into.Blank(int(r.number()))
 	for i := range into {
-		if head := r.number(); head < int64(Present) {
-			into[i].Presence = Presence(head)
+		prefix := r.number()
+		if prefix < int64(Present) {
+			into[i].Presence = Presence(prefix)
 		} else {
-			into[i] = Text(r.take(head - int64(Present)))
+			into[i] = Text(r.take(prefix - int64(Present)))
 		}
 	}
 	return into
 }
 
-func (r *reader) pairs(into []Pair) []Pair {
+func (r *binaryReader) pairs(into []Pair) []Pair {
 	into = into[:0]
 	for range r.number() {
-		into = append(into, Pair{Key: string(r.take(r.number())), Value: string(r.take(r.number()))})
+		key := r.text()
+		value := r.text()
+		into = append(into, Pair{Key: key, Value: value})
 	}
 	return into
 }

@@ -1,4 +1,8 @@
-// Package change is the vocabulary that every step shares: changes, markers and table descriptions.
+// Package change defines the types that every layer of waltrail shares. The streamer produces them, package parquet
+// stores them, and everything that reads an archive gets them back.
+//
+// The main type is Change, one entry of the archive. It refers to a Table, which is one version of a table's schema,
+// and holds Rows of Values in the source's own text. A Marker is the content of a change that waltrail writes itself.
 package change
 
 import (
@@ -9,27 +13,40 @@ import (
 // Op says what a change does.
 type Op byte
 
-// The operations.
+// The operations on rows. The letters are what files store.
 const (
-	Insert   Op = 'c'
-	Update   Op = 'u'
-	Delete   Op = 'd'
+	Insert Op = 'c'
+	Update Op = 'u'
+	Delete Op = 'd'
+	// Copied is a row that a copy has read from the source.
 	Copied   Op = 'r'
 	Truncate Op = 't'
-	// RangeDelete is for tables of Cells. Before and After have the first and the last key, or their leading columns.
+	// RangeDelete removes a range of keys from a table whose apply rule is Cells. Before and After have the first and
+	// the last key, or their leading columns.
 	RangeDelete Op = 'x'
-	Message     Op = 'm'
-	Schema      Op = 's'
-	CopyBegin   Op = 'b'
-	CopyEnd     Op = 'e'
-	Gap         Op = 'g'
-	Handover    Op = 'h'
+)
+
+// Message is something that the application wrote into the source's log, outside any table.
+const Message Op = 'm'
+
+// The markers, which waltrail writes itself.
+const (
+	// Schema records a new version of a table's schema.
+	Schema Op = 's'
+	// CopyBegin and CopyEnd enclose one chunk of a copy.
+	CopyBegin Op = 'b'
+	CopyEnd   Op = 'e'
+	// Gap records that a stretch of the source's log was lost.
+	Gap Op = 'g'
+	// Handover records a planned move to another server.
+	Handover Op = 'h'
 )
 
 // ParseOp reads a stored operation.
 func ParseOp(text []byte) (Op, error) {
 	if len(text) == 1 {
-		if op := Op(text[0]); op.IsRow() || op.IsMarker() || op == Message {
+		op := Op(text[0])
+		if op.IsRow() || op.IsMarker() || op == Message {
 			return op, nil
 		}
 	}
@@ -41,19 +58,20 @@ func (o Op) IsRow() bool {
 	return o == Insert || o == Update || o == Delete || o == Copied || o == Truncate || o == RangeDelete
 }
 
-// IsMarker reports whether the operation is the archive's own record of an event.
+// IsMarker reports whether waltrail writes changes with this operation itself. Their content is a Marker.
 func (o Op) IsMarker() bool {
 	return o == Schema || o == CopyBegin || o == CopyEnd || o.StartsEpoch()
 }
 
-// StartsEpoch reports whether LSNs from this operation on have nothing to do with those before.
+// StartsEpoch reports whether the operation is a gap or a handover, after which LSNs do not compare with earlier ones.
 func (o Op) StartsEpoch() bool { return o == Gap || o == Handover }
 
 // Presence tells a value from NULL, and NULL from a value that the source did not send.
 type Presence byte
 
-// The zero Value is Absent.
+// The presences. The binary form relies on their order.
 const (
+	// Absent is a value that the source did not send, such as an unchanged TOAST value. It is the zero Value.
 	Absent Presence = iota
 	Null
 	Present
@@ -73,7 +91,7 @@ func (v Value) Equal(other Value) bool {
 	return v.Presence == other.Presence && bytes.Equal(v.Text, other.Text)
 }
 
-// Row has a value for each column of its Table. An empty Row is no row image at all.
+// Row has a value for each column of its Table. It is empty where a change has no such row, as before an insert.
 type Row []Value
 
 // Blank returns a row of absent values that reuses r's memory.
@@ -91,22 +109,30 @@ type Pair struct {
 	Key, Value string
 }
 
-// Change is one entry of the archive. Producers reuse it: whoever keeps it, or its bytes, makes a copy.
+// Change is one entry of the archive. Producers reuse it and its bytes, so whoever keeps either must make a copy.
 type Change struct {
-	Seq    int64
-	Op     Op
-	Table  *Table // nil for messages, gaps and handovers
+	// Seq numbers the archive's changes from 1, in commit order.
+	Seq int64
+	Op  Op
+	// Table is nil for messages, gaps and handovers.
+	Table *Table
+	// CopyID is the seq of the marker that began this change's chunk of a copy, or 0 outside copies.
 	CopyID int64
-	LSN    int64
-	TxID   int64 // 0 outside a transaction
+	// LSN is where the transaction committed in the source's log.
+	LSN int64
+	// TxID is 0 outside a transaction.
+	TxID int64
 	// CommitTime is in microseconds since 1970, by the source's clock.
 	CommitTime int64
 
+	// Before is the old row, or just its key, as far as the source sends it. After is the new row.
 	Before, After Row
 	// Details is the content of a message or marker.
 	Details []Pair
+	// Context is what the application claims about the transaction, such as who made it.
 	Context []Pair
-	Source  []Pair
+	// Source is what the source itself says about the change, such as the database user.
+	Source []Pair
 }
 
 // Identity names the database that an archive belongs to.
@@ -120,7 +146,8 @@ type Identity struct {
 // Same reports whether both name one database.
 func (i Identity) Same(other Identity) bool { return i.Kind == other.Kind && i.ID == other.ID }
 
-// LogBytes returns how many bytes of the source's log lie between two LSNs, or 0 for a source whose LSNs count something else.
+// LogBytes returns how many bytes of the source's log lie between two LSNs. It returns 0 for any source but PostgreSQL,
+// whose LSNs alone count bytes.
 func (i Identity) LogBytes(from, to int64) int64 {
 	if i.Kind != string(Postgres) {
 		return 0

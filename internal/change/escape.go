@@ -7,14 +7,20 @@ import (
 	"unicode/utf8"
 )
 
-// escapePrefix starts a string that holds base64. Strings in Parquet and JSON must be UTF-8, and a source's text need not be.
+// escapePrefix starts a string whose rest is base64. Strings in Parquet and JSON must be UTF-8, and a source's text
+// need not be.
 var escapePrefix = []byte("\uFFFDbase64:")
 
+// needsEscape is also true for text that only looks escaped, which Unescape would otherwise decode.
 func needsEscape(text []byte) bool {
-	return !utf8.Valid(text) || len(text) > 0 && text[0] == escapePrefix[0] && bytes.HasPrefix(text, escapePrefix)
+	if !utf8.Valid(text) {
+		return true
+	}
+	// This runs for every value, and comparing the first byte saves nearly all calls of HasPrefix.
+	return len(text) > 0 && text[0] == escapePrefix[0] && bytes.HasPrefix(text, escapePrefix)
 }
 
-// Escape returns text as UTF-8, for a place that takes nothing else.
+// Escape returns text as valid UTF-8, from which Unescape gets the same bytes back. Most text is returned as it is.
 func Escape(text []byte) []byte {
 	if !needsEscape(text) {
 		return text

@@ -6,17 +6,20 @@ import (
 	"time"
 )
 
-// The ways in which a table leaves the archive.
+// The values of Marker.Gone.
 const (
+	// Dropped means that the source no longer has the table.
 	Dropped = "dropped"
-	Left    = "left"
+	// Left means that the table still exists, but is no longer captured.
+	Left = "left"
 )
 
 // Marker is the content of a schema change, a copy's end, a gap or a handover.
 type Marker struct {
 	// What lists the changes in words, such as "add column note; rename table a to b".
 	What string `json:"what,omitempty"`
-	DDL  string `json:"ddl,omitempty"`
+	// DDL is the statement that changed the schema, if it is known.
+	DDL string `json:"ddl,omitempty"`
 	// Stale says why the archive's rows no longer equal the source's.
 	Stale string `json:"stale,omitempty"`
 	// SinceLSN and SinceTime are the last moment known to be good, for a change that was noticed late.
@@ -26,26 +29,28 @@ type Marker struct {
 	Empty bool `json:"empty,omitempty"`
 	// Requested means that a copy or a repair follows, although the table may not be stale.
 	Requested bool `json:"requested,omitempty"`
-	// Gone is Dropped or Left.
+	// Gone is Dropped or Left if the table's changes end here.
 	Gone string `json:"gone,omitempty"`
 	// Detached means that a partition has left its table, and not only the capture.
 	Detached bool `json:"detached,omitempty"`
-	// FromSeq is the first change that a finished copy does not reflect.
+	// FromSeq is the first change that the chunk's snapshot does not reflect.
 	FromSeq int64 `json:"from_seq,omitempty"`
-	Rows    int64 `json:"rows,omitempty"`
-	// A copy can be in pieces, each from its own snapshot. Follows is the id of the piece before, and More is set on all but the last.
+	// Rows counts the chunk's rows.
+	Rows int64 `json:"rows,omitempty"`
+	// Follows is the copy id of the same copy's previous chunk, or 0 for the first.
 	Follows int64 `json:"follows,omitempty"`
-	More    bool  `json:"more,omitempty"`
-	// Repair means that the piece corrects some keys of the table's present state.
+	// More is set on each chunk of a copy but the last.
+	More bool `json:"more,omitempty"`
+	// Repair means that the chunk only corrects some keys, and starts no new state.
 	Repair bool `json:"repair,omitempty"`
 }
 
-// Details spells the marker as it is stored.
+// Details returns the marker as it is stored in Change.Details, without the fields that are not set.
 func (m Marker) Details() []Pair {
 	var details []Pair
 	add := func(key, value string, set bool) {
 		if set {
-			details = append(details, Pair{key, value})
+			details = append(details, Pair{Key: key, Value: value})
 		}
 	}
 	add("what", m.What, m.What != "")
@@ -58,14 +63,14 @@ func (m Marker) Details() []Pair {
 	add("gone", m.Gone, m.Gone != "")
 	add("detached", "true", m.Detached)
 	add("from_seq", strconv.FormatInt(m.FromSeq, 10), m.FromSeq != 0)
-	add("rows", strconv.FormatInt(m.Rows, 10), m.FromSeq != 0)
+	add("rows", strconv.FormatInt(m.Rows, 10), m.FromSeq != 0) // a chunk's end states even a count of 0
 	add("follows", strconv.FormatInt(m.Follows, 10), m.Follows != 0)
 	add("more", "true", m.More)
 	add("repair", "true", m.Repair)
 	return details
 }
 
-// ParseMarker reverses Details. It passes over keys that it does not know.
+// ParseMarker reverses Details. It ignores keys that it does not know.
 func ParseMarker(details []Pair) (Marker, error) {
 	var m Marker
 	for _, p := range details {

@@ -3,14 +3,18 @@ package change
 // Mask says what the archive has in place of a column's values. The zero Mask is the values themselves.
 type Mask string
 
-// The masks. NULL stays NULL under the first three, and the others leave the column out.
+// The masks. NULL stays NULL under the first three.
 const (
+	// Encrypt stores a ciphertext, which is the same for equal values.
 	Encrypt Mask = "encrypt"
-	Hash    Mask = "hash"
-	Redact  Mask = "redact"
-	// Withhold is for a column that nobody has reviewed yet.
+	// Hash stores a keyed hash.
+	Hash Mask = "hash"
+	// Redact stores one placeholder for all values.
+	Redact Mask = "redact"
+	// Withhold leaves out a column that nobody has reviewed yet.
 	Withhold Mask = "withhold"
-	Drop     Mask = "drop"
+	// Drop leaves a column out for good.
+	Drop Mask = "drop"
 )
 
 // LeavesOut reports whether the archive has no such column at all.
@@ -26,12 +30,12 @@ type Omitted struct {
 	Mask Mask   `json:"mask"`
 }
 
-// Privacy is what the rules do to a table, besides its columns' masks.
+// Privacy records what the privacy rules do to a table, besides masking its columns.
 type Privacy struct {
 	Omitted []Omitted `json:"omitted,omitempty"`
-	// Filter has, by column name, the values of the only rows that are archived.
+	// Filter limits the archive to the rows that have one of the listed values, by column name.
 	Filter map[string][]string `json:"filter,omitempty"`
-	// Incomplete says why the rules keep the changes from adding up to the table's rows.
+	// Incomplete, if set, says why the rules leave too little for the changes to add up to the table's rows.
 	Incomplete string `json:"incomplete,omitempty"`
 	// DataKey is the key of the encrypted columns, as KMS has wrapped it.
 	DataKey []byte `json:"data_key,omitempty"`

@@ -3,88 +3,124 @@ package change
 import (
 	"bytes"
 	"math/big"
-	"slices"
 	"strings"
 )
 
-// A RangeDelete has these in its Source. The bounds are two brackets, of which a round one leaves its end out. The order has an entry for each key column.
+// The keys that a RangeDelete has in its Source.
 const (
+	// BoundsKey has two brackets, such as "[)". A square one includes its end of the range, and a round one does not.
 	BoundsKey = "bounds"
-	OrderKey  = "order"
+	// OrderKey has the sort order of each key column, separated by commas, such as "text,number desc".
+	OrderKey = "order"
+)
 
+// A column's sort order is ByText or ByNumber, perhaps followed by Descending.
+const (
 	ByText     = "text"
 	ByNumber   = "number"
 	Descending = " desc"
 )
 
-// Range is what a RangeDelete covers.
+// numberPrecision is in bits. Numbers are compared as floats, and this keeps those of up to 150 digits apart.
+const numberPrecision = 512
+
+// Range is the set of keys that a RangeDelete removes.
 type Range struct {
+	// first and last have the leading key values of each end. Any key that starts with them lies on that end.
 	first, last [][]byte
-	bounds      string
-	order       []string
+	brackets    string
+	orders      []string
 }
 
-// NewRange copies from a RangeDelete or a Delete.
+// NewRange returns the range of a RangeDelete or a Delete. It keeps none of the change's memory.
 func NewRange(c *Change) Range {
-	r := Range{bounds: "[]"}
+	r := Range{
+		first:    leadingKeyValues(c.Table, c.Before),
+		last:     leadingKeyValues(c.Table, c.After),
+		brackets: "[]",
+	}
+	if c.Op == Delete {
+		r.last = r.first
+	}
 	for _, pair := range c.Source {
 		switch pair.Key {
 		case BoundsKey:
-			r.bounds = pair.Value
+			r.brackets = pair.Value
 		case OrderKey:
-			r.order = strings.Split(pair.Value, ",")
+			r.orders = strings.Split(pair.Value, ",")
 		}
-	}
-	leading := func(row Row) (texts [][]byte) {
-		for _, id := range c.Table.Key {
-			if len(row) == 0 || row[c.Table.Position(id)].Presence != Present {
-				break
-			}
-			texts = append(texts, bytes.Clone(row[c.Table.Position(id)].Text))
-		}
-		return texts
-	}
-	r.first, r.last = leading(c.Before), leading(c.After)
-	if c.Op == Delete {
-		r.last = r.first
 	}
 	return r
 }
 
-// Covers takes a row's key values. A row with a NULL among those that a bound has is outside.
-func (r Range) Covers(key Row) bool {
-	if size := max(
-		len(r.first),
-		len(r.last),
-	); size > len(key) ||
-		slices.ContainsFunc(key[:size], func(v Value) bool { return v.Presence != Present }) {
-		return false
+// leadingKeyValues copies a row's key values, up to the first that is NULL or absent.
+func leadingKeyValues(table *Table, row Row) [][]byte {
+	if len(row) == 0 {
+		return nil
 	}
-	first := r.compare(key, r.first)
-	last := r.compare(key, r.last)
-	return (first > 0 || first == 0 && strings.HasPrefix(r.bounds, "[")) &&
-		(last < 0 || last == 0 && strings.HasSuffix(r.bounds, "]"))
+	var texts [][]byte
+	for _, id := range table.Key {
+		value := row[table.Position(id)]
+		if value.Presence != Present {
+			break
+		}
+		texts = append(texts, bytes.Clone(value.Text))
+	}
+	return texts
 }
 
-func (r Range) compare(key Row, bound [][]byte) int {
-	for i, text := range bound {
+// Covers reports whether a key, given as its values in the key's order, is in the range.
+// A key is outside if it has no value in a column that either end has.
+func (r Range) Covers(key Row) bool {
+	compared := max(len(r.first), len(r.last))
+	if compared > len(key) {
+		return false
+	}
+	for _, value := range key[:compared] {
+		if value.Presence != Present {
+			return false
+		}
+	}
+
+	toFirst := r.compare(key, r.first)
+	toLast := r.compare(key, r.last)
+	afterStart := toFirst > 0 || toFirst == 0 && strings.HasPrefix(r.brackets, "[")
+	beforeEnd := toLast < 0 || toLast == 0 && strings.HasSuffix(r.brackets, "]")
+	return afterStart && beforeEnd
+}
+
+// compare orders a key against one end of the range, by the columns that the end has.
+func (r Range) compare(key Row, end [][]byte) int {
+	for i, text := range end {
 		order := ByText
-		result := bytes.Compare(key[i].Text, text)
-		if i < len(r.order) {
-			order = r.order[i]
+		if i < len(r.orders) {
+			order = r.orders[i]
 		}
-		if result != 0 && strings.HasPrefix(order, ByNumber) {
-			a, _, _ := big.ParseFloat(string(key[i].Text), 10, 512, big.ToNearestEven)
-			if b, _, _ := big.ParseFloat(string(text), 10, 512, big.ToNearestEven); a != nil && b != nil {
-				result = a.Cmp(b)
-			}
-		}
-		if strings.HasSuffix(order, Descending) {
-			result = -result
-		}
-		if result != 0 {
+		if result := compareValues(key[i].Text, text, order); result != 0 {
 			return result
 		}
 	}
 	return 0
+}
+
+// compareValues orders two values of a column. Under ByNumber, text that is no number is still compared as text.
+func compareValues(a, b []byte, order string) int {
+	result := bytes.Compare(a, b)
+	if result != 0 && strings.HasPrefix(order, ByNumber) {
+		numberA := parseNumber(a)
+		numberB := parseNumber(b)
+		if numberA != nil && numberB != nil {
+			result = numberA.Cmp(numberB)
+		}
+	}
+	if strings.HasSuffix(order, Descending) {
+		return -result
+	}
+	return result
+}
+
+// parseNumber returns nil for text that is no number.
+func parseNumber(text []byte) *big.Float {
+	number, _, _ := big.ParseFloat(string(text), 10, numberPrecision, big.ToNearestEven)
+	return number
 }

@@ -1,12 +1,13 @@
 package change
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// Apply says how a table's changes add up to its state.
+// Apply is the rule by which a table's changes are folded into its rows.
 type Apply string
 
 // The apply rules.
@@ -15,13 +16,15 @@ const (
 	Keyed Apply = "keyed"
 	// Multiset rows are found by all their values, and equal rows are counted.
 	Multiset Apply = "multiset"
-	// Cells rows are found by Table.Key too. Their changes come in any order, and each column has the value that was written last.
+	// Cells rows are found by Table.Key too, as in Cassandra. Their changes come in any order, and each column has the
+	// value with the latest write time.
 	Cells Apply = "cells"
-	// HistoryOnly changes add up to no state.
+	// HistoryOnly changes are archived, but no rows can be worked out from them.
 	HistoryOnly Apply = "history-only"
 )
 
-// Dialect says whose names a table's source types have. Values are written by their Kind, whatever the dialect.
+// Dialect is the kind of source, which says how to read Column.SourceType. The text of a value depends only on its
+// Kind, whatever the dialect.
 type Dialect string
 
 // The dialects.
@@ -32,7 +35,7 @@ const (
 	Debezium Dialect = "debezium"
 )
 
-// BSONValue is the source type of a document's id, and of a field that has a column.
+// BSONValue is the source type of a MongoDB document's _id, and of any field that has a column to itself.
 const BSONValue = "bson value"
 
 // Name is a table's name in the source.
@@ -41,26 +44,31 @@ type Name struct {
 	Name   string `json:"name"`
 }
 
+// String returns schema.name, without quoting.
 func (n Name) String() string { return n.Schema + "." + n.Name }
 
-// Root is the partitioned table that a partition is shown as.
+// Root names the partitioned table that a partition belongs to.
 type Root struct {
+	// ID survives renames.
 	ID int64 `json:"table_id"`
 	Name
 }
 
-// Table describes a table at one moment. It never changes once it has a SchemaID.
+// Table is a table schema: one version of a table's definition. It never changes once it has a SchemaID.
 type Table struct {
-	ID       int64 `json:"table_id"`
+	// ID identifies the table, and survives renames. A partition has its own.
+	ID int64 `json:"table_id"`
+	// SchemaID identifies this version among those of all tables.
 	SchemaID int64 `json:"schema_id"`
 	Name
+	// Root is nil unless the table is a partition.
 	Root *Root `json:"root,omitempty"`
 	// Partitioned tables have no rows of their own.
 	Partitioned bool     `json:"partitioned,omitempty"`
 	Dialect     Dialect  `json:"dialect"`
 	Columns     []Column `json:"columns"`
 	Apply       Apply    `json:"apply"`
-	// Key and PrimaryKey hold column ids.
+	// Key has the ids of the columns that changes find their row by, which need not be those of PrimaryKey.
 	Key        []int32 `json:"key,omitempty"`
 	PrimaryKey []int32 `json:"primary_key,omitempty"`
 	// Deferrable means that two rows can have one PrimaryKey within a transaction.
@@ -69,7 +77,7 @@ type Table struct {
 	InsertOnly bool `json:"insert_only,omitempty"`
 	// FullBefore means that updates and deletes carry the whole old row, not just its key.
 	FullBefore bool `json:"full_before,omitempty"`
-	// Upsert means that a change need not find its row, and that a new row replaces any with its key.
+	// Upsert means that an update or delete of a missing row is no error, and that a new row replaces any with its key.
 	Upsert bool `json:"upsert,omitempty"`
 	Privacy
 }
@@ -88,7 +96,7 @@ type Column struct {
 	Fill *string `json:"fill,omitempty"`
 	// Generated is the expression that computes the column.
 	Generated string `json:"generated,omitempty"`
-	// Unsent columns appear in copies only.
+	// Unsent means that the source's log never has the column's values, so only copies have them.
 	Unsent bool `json:"unsent,omitempty"`
 	// A column with a Mask is a string, whatever its Type says. KeyID names the key of a hash or a cipher.
 	Mask  Mask   `json:"mask,omitempty"`
@@ -124,7 +132,7 @@ type Type struct {
 	Delimiter string `json:"delimiter,omitempty"`
 }
 
-// Shown returns the table that users see these rows in: the root for a partition, or else the table itself.
+// Shown returns the table under which users see this one's rows: the root of a partition, or else the table itself.
 func (t *Table) Shown() Root {
 	if t.Root != nil {
 		return *t.Root
@@ -135,28 +143,29 @@ func (t *Table) Shown() Root {
 // HasKey reports whether rows are found by Key.
 func (t *Table) HasKey() bool { return t.Apply == Keyed || t.Apply == Cells }
 
-// Position returns where the column with this id stands, or -1.
+// Position returns the index in Columns of the column with this id, or -1.
 func (t *Table) Position(id int32) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.ID == id })
 }
 
-// Find returns the positions of the columns that a typed name means: the one spelt just so, or else all that differ only in case.
-func (t *Table) Find(name string) (positions []int) {
+// Find returns the indexes of the columns that a user may mean by a name: the one that is spelt exactly so, or else all
+// that differ from it only in case.
+func (t *Table) Find(name string) (indexes []int) {
 	for i, column := range t.Columns {
 		if column.Name == name {
 			return []int{i}
 		}
 		if strings.EqualFold(column.Name, name) {
-			positions = append(positions, i)
+			indexes = append(indexes, i)
 		}
 	}
-	return positions
+	return indexes
 }
 
-// Validate rejects a stored description that no source writes.
+// Validate checks a table schema that was read from a file, for what its users rely on. The table may be nil.
 func (t *Table) Validate() error {
 	if t == nil || t.ID <= 0 || t.SchemaID <= 0 {
-		return fmt.Errorf("a table description has no id")
+		return errors.New("a table schema has no id")
 	}
 	names := map[string]bool{}
 	ids := map[int32]bool{}

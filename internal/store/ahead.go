@@ -5,7 +5,9 @@ import (
 	"iter"
 )
 
-// Ahead yields read(first) to read(last) in order. Up to width of them run early, which hides a store's latency.
+// Ahead yields the results of read for each number from first to last, in order. Up to width reads run at once, which
+// hides a store's latency. An error does not end the sequence. If the caller stops early, the reads that are still
+// running are cancelled and waited for.
 func Ahead[T any](
 	ctx context.Context,
 	first, last int64,
@@ -18,6 +20,7 @@ func Ahead[T any](
 	}
 	return func(yield func(T, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
+		// started has a channel for each read whose result has not been yielded, oldest first.
 		var started []chan result
 		defer func() {
 			cancel()
@@ -25,19 +28,24 @@ func Ahead[T any](
 				<-pending
 			}
 		}()
-		for next := first; next <= last || len(started) > 0; {
-			for ; next <= last && len(started) < width; next++ {
-				done := make(chan result, 1)
-				number := next
-				started = append(started, done)
-				go func() {
-					value, err := read(ctx, number)
-					done <- result{value, err}
-				}()
+		start := func(number int64) {
+			done := make(chan result, 1)
+			started = append(started, done)
+			go func() {
+				value, err := read(ctx, number)
+				done <- result{value: value, err: err}
+			}()
+		}
+
+		next := first
+		for next <= last || len(started) > 0 {
+			for next <= last && len(started) < width {
+				start(next)
+				next++
 			}
-			r := <-started[0]
+			oldest := <-started[0]
 			started = started[1:]
-			if !yield(r.value, r.err) {
+			if !yield(oldest.value, oldest.err) {
 				return
 			}
 		}

@@ -18,16 +18,23 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
+// A directory store writes an object to a staging folder, syncs it, and then hard-links it under its key. A link fails
+// if the name is taken, which a rename would not, and readers never see a partial file.
+
 const (
-	// stagingFolder holds files until they are whole. It is on the archive's file system so that they can be linked.
+	// stagingFolder holds files until they are whole. It is inside the archive, since links cannot cross file systems.
 	stagingFolder = ".staging"
-	abandonedAge  = time.Hour
+	// abandonedAge is the age at which a staged file is taken to be a killed writer's.
+	abandonedAge = time.Hour
+	// maxCreateRetries limits how often Create starts over because its staged file was removed.
+	maxCreateRetries = 10
 )
 
+// directory implements Store on a local file system.
 type directory struct {
 	root     string
 	tidyOnce sync.Once
-	// durable holds the folders whose own entry is known to be on disk.
+	// durable holds the paths of the folders that are known to survive a crash.
 	durable sync.Map
 }
 
@@ -51,9 +58,10 @@ func (d *directory) Create(ctx context.Context, key string, body Body, _ map[str
 	}
 	// Failing to tidy up is no reason to stop.
 	d.tidyOnce.Do(func() { _ = d.removeStaged(abandonedAge) })
+
 	err := d.create(d.Location(key), body)
-	// Forget may have taken the staged file.
-	for attempt := 0; attempt < 10 && errors.Is(err, fs.ErrNotExist); attempt++ {
+	// PurgeDeleted, perhaps in another process, may have removed the staged file before it was linked.
+	for attempt := 0; attempt < maxCreateRetries && errors.Is(err, fs.ErrNotExist); attempt++ {
 		err = d.create(d.Location(key), body)
 	}
 	return d.explain("write", key, err)
@@ -66,23 +74,19 @@ func (d *directory) create(path string, body Body) error {
 	if err := d.makeFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
-	staged, err := os.OpenFile(d.Location(stagingFolder+"/"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+
+	stagedPath := d.Location(stagingFolder + "/" + rand.Text())
+	staged, err := os.OpenFile(stagedPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(staged.Name())
-	_, err = io.Copy(staged, io.NewSectionReader(body, 0, body.Size()))
-	if err == nil {
-		err = staged.Sync()
-	}
-	if closeErr := staged.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
+	defer os.Remove(stagedPath)
+	if err := writeAndClose(staged, body); err != nil {
 		return err
 	}
-	linkErr := os.Link(staged.Name(), path)
-	// An existing link may be that of a writer that died before it synced, and callers go on to trust it.
+
+	linkErr := os.Link(stagedPath, path)
+	// Sync even if the key was taken: its writer may have died before syncing, and our caller will rely on that object.
 	if err := syncFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
@@ -92,6 +96,20 @@ func (d *directory) create(path string, body Body) error {
 	return linkErr
 }
 
+// writeAndClose writes body to the disk. It closes the file even if that fails.
+func writeAndClose(file *os.File, body Body) (err error) {
+	defer func() {
+		if closeErr := file.Close(); err == nil {
+			err = closeErr
+		}
+	}()
+	if _, err := io.Copy(file, io.NewSectionReader(body, 0, body.Size())); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+// makeFolder creates a folder, and syncs its parents up to the archive's own, so that it survives a crash.
 func (d *directory) makeFolder(path string) error {
 	if _, known := d.durable.Load(path); known {
 		return nil
@@ -104,7 +122,9 @@ func (d *directory) makeFolder(path string) error {
 			return err
 		}
 	}
-	if err := syncFolder(filepath.Dir(d.root)); err != nil && !errors.Is(err, fs.ErrPermission) {
+	// The archive's parent need not be readable by this user.
+	err := syncFolder(filepath.Dir(d.root))
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	d.durable.Store(path, true)
@@ -120,12 +140,17 @@ func syncFolder(path string) error {
 	return folder.Sync()
 }
 
-// removeStaged deletes what killed writers left behind.
+// removeStaged deletes the staged files that are older than age, or all of them if age is 0.
 func (d *directory) removeStaged(age time.Duration) error {
 	entries, err := os.ReadDir(d.Location(stagingFolder))
 	for _, entry := range entries {
-		if info, infoErr := entry.Info(); infoErr == nil && (age == 0 || time.Since(info.ModTime()) > age) {
-			err = errors.Join(err, os.RemoveAll(d.Location(stagingFolder+"/"+entry.Name())))
+		info, infoErr := entry.Info()
+		if infoErr != nil {
+			continue // its writer has just removed it
+		}
+		if age == 0 || time.Since(info.ModTime()) > age {
+			removeErr := os.RemoveAll(d.Location(stagingFolder + "/" + entry.Name()))
+			err = errors.Join(err, removeErr)
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -175,11 +200,42 @@ func (d *directory) List(_ context.Context, folder, after string) ([]Object, err
 	return page, d.explain("list", folder, err)
 }
 
+// collect appends the objects under folder whose keys are greater than after, until the page is full.
+// Files and folders that vanish meanwhile are skipped.
 func (d *directory) collect(page []Object, folder, after string) ([]Object, error) {
-	entries, err := os.ReadDir(d.Location(folder))
+	keys, err := d.sortedKeys(folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		return page, nil
 	}
+	if err != nil {
+		return nil, err
+	}
+
+	for _, key := range keys {
+		if len(page) == PageSize {
+			break
+		}
+		isFolder := strings.HasSuffix(key, "/")
+		containsAfter := isFolder && strings.HasPrefix(after, key)
+		alreadyListed := key <= after && !containsAfter
+		if alreadyListed || key == stagingFolder+"/" {
+			continue
+		}
+		if isFolder {
+			page, err = d.collect(page, key, after)
+		} else {
+			page, err = d.appendObject(page, key)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return page, nil
+}
+
+// sortedKeys returns the keys of a folder's entries. Those of folders end in a slash, which gives them the order of S3.
+func (d *directory) sortedKeys(folder string) ([]string, error) {
+	entries, err := os.ReadDir(d.Location(folder))
 	if err != nil {
 		return nil, err
 	}
@@ -191,34 +247,29 @@ func (d *directory) collect(page []Object, folder, after string) ([]Object, erro
 		}
 	}
 	slices.Sort(keys)
-	for _, key := range keys {
-		isFolder := strings.HasSuffix(key, "/")
-		switch {
-		case len(page) == PageSize:
-			return page, nil
-		case key == stagingFolder+"/":
-		case isFolder && (key > after || strings.HasPrefix(after, key)):
-			page, err = d.collect(page, key, after)
-		case !isFolder && key > after:
-			var info fs.FileInfo
-			if info, err = os.Lstat(d.Location(key)); err == nil {
-				page = append(page, Object{Key: key, Size: info.Size()})
-			}
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	return keys, nil
+}
+
+func (d *directory) appendObject(page []Object, key string) ([]Object, error) {
+	info, err := os.Lstat(d.Location(key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return page, nil
 	}
-	return page, nil
+	if err != nil {
+		return nil, err
+	}
+	return append(page, Object{Key: key, Size: info.Size()}), nil
 }
 
 func (d *directory) Delete(_ context.Context, key string) error {
-	if err := os.Remove(d.Location(key)); !errors.Is(err, fs.ErrNotExist) {
-		return d.explain("delete", key, err)
+	err := os.Remove(d.Location(key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return d.explain("delete", key, err)
 }
 
+// explain adds the action, the key and the user's next step to an error. It returns nil for nil.
 func (d *directory) explain(action, key string, err error) error {
 	if err == nil {
 		return nil
@@ -230,8 +281,6 @@ func (d *directory) explain(action, key string, err error) error {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
 		return problem.New("the disk is full: free space for "+d.root+" and run again, nothing is lost", err)
 	}
-	return problem.New(
-		"check that "+d.root+" is a directory that this user may write, on a file system with hard links",
-		err,
-	)
+	fix := "check that " + d.root + " is a directory that this user may write, on a file system with hard links"
+	return problem.New(fix, err)
 }

@@ -13,7 +13,7 @@ import (
 // Format is the version of every file that this build writes.
 const Format = 1
 
-// LabelKey is the object that marks a place as an archive.
+// LabelKey is the key of the object that marks a directory or prefix as an archive, and states its format version.
 const LabelKey = "waltrail.json"
 
 // Label returns the content of LabelKey.
@@ -23,12 +23,8 @@ func Label() []byte { return fmt.Appendf(nil, "{\"format\": %d}\n", Format) }
 func CheckFormat(version int) error {
 	switch {
 	case version > Format:
-		return problem.Newf(
-			"upgrade waltrail",
-			"format version %d is newer than this build reads (%d)",
-			version,
-			Format,
-		)
+		cause := fmt.Errorf("format version %d is newer than this build reads (%d)", version, Format)
+		return problem.New("upgrade waltrail", cause)
 	case version < 1:
 		return errors.New("it has no format version")
 	}
@@ -39,12 +35,8 @@ func CheckFormat(version int) error {
 func CheckArchive(ctx context.Context, s Store) error {
 	content, err := Read(ctx, s, LabelKey)
 	if errors.Is(err, ErrNotFound) {
-		return problem.Newf(
-			"check --archive, or start one with `waltrail run`",
-			"there is no archive at %s (%w)",
-			s.Location(""),
-			err,
-		)
+		const fix = "check --archive, or start one with `waltrail run`"
+		return problem.Newf(fix, "there is no archive at %s (%w)", s.Location(""), err)
 	}
 	if err != nil {
 		return err
@@ -63,6 +55,7 @@ func CheckArchive(ctx context.Context, s Store) error {
 
 // PrepareArchive labels the store and proves that it refuses to overwrite, which every commit relies on.
 func PrepareArchive(ctx context.Context, s Store) error {
+	// In a new archive the first write succeeds. By the second, the store must have refused one.
 	for range 2 {
 		err := s.Create(ctx, LabelKey, bytes.NewReader(Label()), nil)
 		if errors.Is(err, ErrExists) {

@@ -4,92 +4,116 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 )
 
-// readWindow spans a Parquet footer or a bloom filter.
-const readWindow = 256 << 10
+// defaultWindow is large enough for a Parquet footer or a bloom filter.
+const defaultWindow = 256 << 10
 
-// Ranged is a stored object as a Body, of which only the parts that are read are fetched. One goroutine may use it.
+// Ranged reads a stored object as a Body, and fetches only the parts that are read.
+// Only its Size and Fetch are safe for concurrent use.
 type Ranged struct {
-	// Window is the least that a request fetches.
+	// Window is the least that ReadAt fetches, so that small reads near each other share a request.
 	Window int64
 
 	ctx   context.Context
 	store Store
 	key   string
 	size  int64
-	// parts has what Prefetch asked for, and then the last window.
-	parts []part
+
+	// prefetched is what the last Prefetch fetched, and lastWindow what the last request of ReadAt did.
+	prefetched []cachedPart
+	lastWindow cachedPart
 }
 
-type part struct {
+// Span is a range of bytes, from Start up to but not including End.
+type Span struct{ Start, End int64 }
+
+// cachedPart is a part of the object that is in memory.
+type cachedPart struct {
 	start   int64
 	content []byte
 }
 
-// Span is a range of bytes.
-type Span struct{ Start, End int64 }
+// bytesOf returns the part's bytes from the start of a span on, or nil if it does not hold the whole span.
+func (p cachedPart) bytesOf(span Span) []byte {
+	if span.Start < p.start || span.End > p.start+int64(len(p.content)) {
+		return nil
+	}
+	return p.content[span.Start-p.start:]
+}
 
-// NewRanged returns the object with this key and size.
+// NewRanged returns a reader of the object with this key and size. It makes no request yet.
 func NewRanged(ctx context.Context, s Store, key string, size int64) *Ranged {
-	return &Ranged{Window: readWindow, ctx: ctx, store: s, key: key, size: size, parts: make([]part, 1)}
+	return &Ranged{Window: defaultWindow, ctx: ctx, store: s, key: key, size: size}
 }
 
 // Size implements Body.
 func (r *Ranged) Size() int64 { return r.size }
 
-// Fetch returns a span, and keeps nothing. Any goroutine may call it.
+// Fetch requests a span from the store, without using or changing the cache.
 func (r *Ranged) Fetch(span Span) ([]byte, error) {
 	if span.Start < 0 || span.End <= span.Start || span.End > r.size {
 		return nil, Damaged(r.key, errors.New("its footer points outside it"))
 	}
 	content := make([]byte, span.End-span.Start)
-	return content, Required(r.key, r.store.ReadAt(r.ctx, r.key, content, span.Start))
+	err := r.store.ReadAt(r.ctx, r.key, content, span.Start)
+	return content, Required(r.key, err)
 }
 
-// Prefetch holds these spans, in place of any earlier ones.
+// Prefetch caches these spans for ReadAt, in place of those of the previous call.
 func (r *Ranged) Prefetch(spans []Span) error {
-	r.parts = r.parts[len(r.parts)-1:]
+	r.prefetched = nil
 	for _, span := range spans {
-		if r.find(span) != nil {
+		if r.cached(span) != nil {
 			continue
 		}
 		content, err := r.Fetch(span)
 		if err != nil {
 			return err
 		}
-		r.parts = slices.Insert(r.parts, 0, part{span.Start, content})
+		r.prefetched = append(r.prefetched, cachedPart{start: span.Start, content: content})
 	}
 	return nil
 }
 
-func (r *Ranged) find(span Span) []byte {
-	for _, p := range r.parts {
-		if span.Start >= p.start && span.End <= p.start+int64(len(p.content)) {
-			return p.content[span.Start-p.start:]
+// cached is bytesOf for whichever part holds the span.
+func (r *Ranged) cached(span Span) []byte {
+	for _, part := range r.prefetched {
+		if content := part.bytesOf(span); content != nil {
+			return content
 		}
 	}
-	return nil
+	return r.lastWindow.bytesOf(span)
 }
 
 // ReadAt implements Body.
 func (r *Ranged) ReadAt(into []byte, offset int64) (int, error) {
-	wanted := Span{offset, min(offset+int64(len(into)), r.size)}
+	wanted := Span{Start: offset, End: min(offset+int64(len(into)), r.size)}
 	if offset < 0 || offset >= wanted.End {
 		return 0, io.EOF
 	}
-	if r.find(wanted) == nil {
-		// Near the end, the window reaches back: a footer is found from its last bytes.
-		start := max(0, min(offset, r.size-r.Window))
-		content, err := r.Fetch(Span{start, min(r.size, max(wanted.End, start+r.Window))})
-		if err != nil {
+	if r.cached(wanted) == nil {
+		if err := r.fetchWindow(wanted); err != nil {
 			return 0, err
 		}
-		r.parts[len(r.parts)-1] = part{start, content}
 	}
-	if n := copy(into, r.find(wanted)); n < len(into) {
+
+	n := copy(into, r.cached(wanted))
+	if n < len(into) {
 		return n, io.EOF
 	}
-	return len(into), nil
+	return n, nil
+}
+
+// fetchWindow fetches a span and what follows it. Near the end of the object it takes what precedes it instead,
+// because a Parquet reader goes from the last bytes back to the footer.
+func (r *Ranged) fetchWindow(wanted Span) error {
+	start := max(0, min(wanted.Start, r.size-r.Window))
+	end := min(r.size, max(wanted.End, start+r.Window))
+	content, err := r.Fetch(Span{Start: start, End: end})
+	if err != nil {
+		return err
+	}
+	r.lastWindow = cachedPart{start: start, content: content}
+	return nil
 }

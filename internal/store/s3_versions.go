@@ -1,111 +1,126 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waltrail/waltrail/internal/connect/awsconfig"
 )
 
-// keyVersions is all that a versioned bucket has under a key.
+// In a versioned bucket, deleting an object only puts a delete marker on top of it, and its data stays as an old
+// version. This file destroys those versions, so that erased rows are really gone.
+
+// concurrentPurges is how many keys have their versions deleted at once.
+const concurrentPurges = 32
+
+// keyVersions is all that a versioned bucket has under one key.
 type keyVersions struct {
-	objects, markers []*string
-	deleted          bool
+	// objects and deleteMarkers hold version ids.
+	objects, deleteMarkers []*string
+	// deleted means that the latest version is a delete marker.
+	deleted bool
+}
+
+// versionsByKey collects a listing of versions, by their key in the bucket.
+type versionsByKey map[string]*keyVersions
+
+func (v versionsByKey) of(fullKey string) *keyVersions {
+	if v[fullKey] == nil {
+		v[fullKey] = &keyVersions{}
+	}
+	return v[fullKey]
+}
+
+func (v versionsByKey) add(page *s3.ListObjectVersionsOutput) {
+	for _, object := range page.Versions {
+		versions := v.of(*object.Key)
+		versions.objects = append(versions.objects, object.VersionId)
+	}
+	for _, marker := range page.DeleteMarkers {
+		versions := v.of(*marker.Key)
+		versions.deleteMarkers = append(versions.deleteMarkers, marker.VersionId)
+		if aws.ToBool(marker.IsLatest) {
+			versions.deleted = true
+		}
+	}
 }
 
 // Forget implements Store.
 func (s *S3) Forget(ctx context.Context, folder string, unwanted func(key string) bool) error {
-	keys := map[string]*keyVersions{}
-	of := func(key *string) *keyVersions {
-		keys[*key] = cmp.Or(keys[*key], &keyVersions{})
-		return keys[*key]
-	}
-	pages := s3.NewListObjectVersionsPaginator(
-		s.client,
-		&s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: aws.String(s.prefix + folder)},
-	)
+	input := &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: aws.String(s.prefix + folder)}
+	pages := s3.NewListObjectVersionsPaginator(s.client, input)
+	listed := versionsByKey{}
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
-		// A store that cannot list versions keeps none.
 		if awsconfig.ErrorCode(err) == "NotImplemented" {
-			return nil
-		} else if err != nil {
+			return nil // a store that cannot list versions keeps none
+		}
+		if err != nil {
 			return s.explain("list the versions of", folder, err)
 		}
-		for _, version := range page.Versions {
-			of(version.Key).objects = append(of(version.Key).objects, version.VersionId)
+		listed.add(page)
+
+		// The page's last key waits for the next page. It may have more versions there, and the request for that page
+		// names one of its versions, which must still exist.
+		waiting := versionsByKey{}
+		lastKey := aws.ToString(page.NextKeyMarker)
+		if pages.HasMorePages() && listed[lastKey] != nil {
+			waiting[lastKey] = listed[lastKey]
+			delete(listed, lastKey)
 		}
-		for _, marker := range page.DeleteMarkers {
-			v := of(marker.Key)
-			v.markers = append(v.markers, marker.VersionId)
-			v.deleted = v.deleted || aws.ToBool(marker.IsLatest)
-		}
-		// The page's last key may go on, and the next page starts from its version.
-		if err := s.forgetKeys(
-			ctx,
-			keys,
-			aws.ToString(page.NextKeyMarker),
-			pages.HasMorePages(),
-			unwanted,
-		); err != nil {
+		if err := s.purgeKeys(ctx, listed, unwanted); err != nil {
 			return err
+		}
+		listed = waiting
+	}
+	return nil
+}
+
+// purgeKeys deletes every version of the listed keys that are deleted and unwanted.
+func (s *S3) purgeKeys(ctx context.Context, listed versionsByKey, unwanted func(key string) bool) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrentPurges)
+	for fullKey, versions := range listed {
+		key := strings.TrimPrefix(fullKey, s.prefix)
+		if versions.deleted && unwanted(key) {
+			group.Go(func() error { return s.deleteVersions(ctx, fullKey, versions) })
+		}
+	}
+	return group.Wait()
+}
+
+// deleteVersions deletes the markers last, since without them an old version would be the object again.
+func (s *S3) deleteVersions(ctx context.Context, fullKey string, versions *keyVersions) error {
+	for _, id := range slices.Concat(versions.objects, versions.deleteMarkers) {
+		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: &fullKey, VersionId: id})
+		if err != nil && !s.versionIsGone(ctx, fullKey, *id) {
+			return s.explain("delete a version of", strings.TrimPrefix(fullKey, s.prefix), err)
 		}
 	}
 	return nil
 }
 
-func (s *S3) forgetKeys(
-	ctx context.Context,
-	keys map[string]*keyVersions,
-	last string,
-	more bool,
-	unwanted func(string) bool,
-) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(32)
-	for full, versions := range keys {
-		if more && full == last {
-			continue
-		}
-		delete(keys, full)
-		key := strings.TrimPrefix(full, s.prefix)
-		if !versions.deleted || !unwanted(key) {
-			continue
-		}
-		group.Go(func() error {
-			// Without its marker, a version would be the object again.
-			for _, id := range slices.Concat(versions.objects, versions.markers) {
-				_, err := s.client.DeleteObject(
-					ctx,
-					&s3.DeleteObjectInput{Bucket: &s.bucket, Key: &full, VersionId: id},
-				)
-				if err = s.explain("delete a version of", key, err); err != nil && !s.lacksVersion(ctx, full, *id) {
-					return err
-				}
-			}
-			return nil
-		})
+// versionIsGone reports whether a listing proves that a version no longer exists. Another process may have just deleted
+// it, and stores differ in the error that they give for that.
+func (s *S3) versionIsGone(ctx context.Context, fullKey, id string) bool {
+	page, err := s.client.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: &fullKey})
+	if err != nil || aws.ToBool(page.IsTruncated) {
+		return false
 	}
-	return group.Wait()
-}
-
-// lacksVersion tells whether another writer has just deleted it, for which stores have no common answer.
-func (s *S3) lacksVersion(ctx context.Context, key, id string) bool {
-	page, err := s.client.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: &key})
-	return err == nil && !aws.ToBool(page.IsTruncated) &&
-		!slices.ContainsFunc(
-			page.Versions,
-			func(v types.ObjectVersion) bool { return aws.ToString(v.VersionId) == id },
-		) &&
-		!slices.ContainsFunc(
-			page.DeleteMarkers,
-			func(m types.DeleteMarkerEntry) bool { return aws.ToString(m.VersionId) == id },
-		)
+	for _, object := range page.Versions {
+		if aws.ToString(object.VersionId) == id {
+			return false
+		}
+	}
+	for _, marker := range page.DeleteMarkers {
+		if aws.ToString(marker.VersionId) == id {
+			return false
+		}
+	}
+	return true
 }

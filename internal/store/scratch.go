@@ -3,13 +3,13 @@ package store
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Scratch is a Body too large for memory. It has no name on disk, so a killed process leaves nothing behind.
+// Scratch is a temporary file that serves as a Body too large for memory. It is unlinked as soon as it is made, so a
+// killed process leaves no rows behind.
 type Scratch struct{ *os.File }
 
 // NewScratch returns an empty file, which the caller closes.
@@ -18,7 +18,7 @@ func NewScratch() (Scratch, error) {
 	if err != nil {
 		return Scratch{}, problem.New("set TMPDIR to a folder with room", err)
 	}
-	return Scratch{file}, os.Remove(file.Name())
+	return Scratch{File: file}, os.Remove(file.Name())
 }
 
 // Size implements Body.
@@ -30,27 +30,28 @@ func (s Scratch) Size() int64 {
 	return info.Size()
 }
 
-// HashBody returns a body's SHA-256.
-func HashBody(body Body) (string, error) {
-	hash, _, err := hashStream(io.NewSectionReader(body, 0, body.Size()))
-	return hash, err
-}
-
-// Fetch downloads an object that must have this SHA-256.
+// Fetch downloads an object into a file, which the caller closes. It reports damage unless the object has this SHA-256.
 func Fetch(ctx context.Context, s Store, key, sha256 string) (Scratch, error) {
 	file, err := NewScratch()
 	if err != nil {
 		return file, err
 	}
-	var hash string
-	if err = download(ctx, s, key, file); err == nil {
-		hash, err = HashBody(file)
-	}
-	if err == nil && hash != sha256 {
-		err = Damaged(key, ErrAltered)
-	}
-	if err != nil {
+	if err := downloadAndCheck(ctx, s, key, sha256, file); err != nil {
 		return Scratch{}, errors.Join(err, file.Close())
 	}
 	return file, nil
+}
+
+func downloadAndCheck(ctx context.Context, s Store, key, sha256 string, file Scratch) error {
+	if err := download(ctx, s, key, file); err != nil {
+		return err
+	}
+	hash, err := HashBody(file)
+	if err != nil {
+		return err
+	}
+	if hash != sha256 {
+		return Damaged(key, ErrAltered)
+	}
+	return nil
 }

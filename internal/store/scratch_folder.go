@@ -11,42 +11,52 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-const scratchPrefix = "waltrail-scratch-"
+// A scratch folder is made under newPrefix, locked, and only then renamed to scratchPrefix. So a folder under
+// scratchPrefix that is not locked belongs to a process that has died.
+const (
+	newPrefix     = "waltrail-new-"
+	scratchPrefix = "waltrail-scratch-"
+)
 
-// NewScratchFolder returns an empty folder, which is locked until it is removed.
-// It first removes those of processes that were killed, since their rows would outlast an erasure.
+// NewScratchFolder returns an empty temporary folder, and the function that removes it.
+// It first removes the folders of processes that were killed, since the rows in them would outlast an erasure.
 func NewScratchFolder() (folder string, remove func(), err error) {
-	entries, _ := os.ReadDir(os.TempDir()) // a folder may be writable and not readable
-	for _, entry := range entries {
-		if path := filepath.Join(
-			os.TempDir(),
-			entry.Name(),
-		); entry.IsDir() &&
-			strings.HasPrefix(entry.Name(), scratchPrefix) {
-			if remove, abandoned := claim(path, path); abandoned {
-				remove()
-			}
-		}
-	}
-	// It gets its name once it is locked.
-	fresh, err := os.MkdirTemp("", "waltrail-new-")
+	removeAbandonedFolders()
+
+	fresh, err := os.MkdirTemp("", newPrefix)
 	if err != nil {
 		return "", nil, problem.New("set TMPDIR to a folder with room", err)
 	}
-	folder = filepath.Join(os.TempDir(), strings.Replace(filepath.Base(fresh), "waltrail-new-", scratchPrefix, 1))
-	remove, _ = claim(fresh, folder) // where there are no locks, nobody else can claim it either
-	if err := os.Rename(fresh, folder); err != nil {
+	// If the file system has no locks, nobody else can lock the folder and remove it either.
+	lock, _ := tryLock(fresh)
+	suffix := strings.TrimPrefix(filepath.Base(fresh), newPrefix)
+	finalPath := filepath.Join(os.TempDir(), scratchPrefix+suffix)
+	if err := os.Rename(fresh, finalPath); err != nil {
 		return "", nil, errors.Join(err, os.Remove(fresh))
 	}
-	return folder, remove, nil
+	return finalPath, func() { removeAndUnlock(finalPath, lock) }, nil
 }
 
-// claim tries to lock a folder, and returns what removes it under its final name.
-func claim(path, final string) (remove func(), locked bool) {
-	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
+func removeAbandonedFolders() {
+	entries, _ := os.ReadDir(os.TempDir()) // a folder may be writable and not readable
+	for _, entry := range entries {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), scratchPrefix) {
+			continue
+		}
+		path := filepath.Join(os.TempDir(), entry.Name())
+		if lock, locked := tryLock(path); locked {
+			removeAndUnlock(path, lock)
+		}
+	}
+}
+
+func tryLock(folder string) (lock *flock.Flock, locked bool) {
+	lock = flock.New(folder, flock.SetFlag(os.O_RDONLY))
 	locked, _ = lock.TryLock()
-	return func() {
-		_ = os.RemoveAll(final)
-		_ = lock.Close()
-	}, locked
+	return lock, locked
+}
+
+func removeAndUnlock(folder string, lock *flock.Flock) {
+	_ = os.RemoveAll(folder)
+	_ = lock.Close()
 }

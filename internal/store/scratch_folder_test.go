@@ -3,7 +3,6 @@ package store_test
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,7 +22,8 @@ func TestOnlyAbandonedScratchFoldersAreRemoved(t *testing.T) {
 	_, removeNext, err := store.NewScratchFolder()
 	require.NoError(t, err)
 	removeNext()
-	if left, _ := filepath.Glob(temporary + "/*"); !slices.Equal(left, []string{other, inUse}) {
-		t.Fatalf("left: %s", left)
-	}
+
+	left, err := filepath.Glob(temporary + "/*")
+	require.NoError(t, err)
+	require.Equal(t, []string{other, inUse}, left)
 }

@@ -34,51 +34,66 @@ func (s Series) Key(number int64) string {
 
 // Number reverses Key. It reports false for any other key.
 func (s Series) Number(key string) (int64, bool) {
-	number, err := strconv.ParseInt(strings.TrimSuffix(path.Base(key), s.Extension), 10, 64)
-	return number, err == nil && number > 0 && number <= maxNumber && s.Key(number) == key
+	digits := strings.TrimSuffix(path.Base(key), s.Extension)
+	number, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return number, false
+	}
+	return number, number > 0 && number <= maxNumber && s.Key(number) == key
 }
 
 // Newest returns the highest number in the store, or known if there is none above it.
-// Stores list forwards only, so it gallops and then bisects: the cost grows with the logarithm of the count.
+//
+// Stores list only forwards, and listing a long series would take a request for each page. So Newest probes in steps
+// that double until it overshoots, and then bisects. The requests grow with the logarithm of the series' length.
 func (s Series) Newest(ctx context.Context, st Store, known int64) (int64, error) {
+	// The answer always lies from low to high.
 	low := known
 	high := int64(maxNumber)
 	probe := known
 	for step := int64(PageSize); ; step *= 2 {
-		top, more, err := s.pageAfter(ctx, st, probe)
+		highest, morePages, err := s.pageAfter(ctx, st, probe)
 		if err != nil {
 			return 0, err
 		}
-		if top == 0 {
+		switch {
+		case highest == 0:
 			high = probe
-		} else {
-			low = top
+		case morePages:
+			low = highest
+		default:
+			return highest, nil
 		}
-		if top != 0 && !more || low >= high {
+		if low >= high {
 			return low, nil
 		}
-		probe = min(low+step, low+(high-low)/2)
+
 		if high-low <= PageSize {
-			probe = low
+			probe = low // one page covers the rest
+		} else {
+			probe = min(low+step, low+(high-low)/2)
 		}
 	}
 }
 
-// pageAfter returns the highest number on the first page behind after that has any, and whether pages follow.
-func (s Series) pageAfter(ctx context.Context, st Store, after int64) (top int64, more bool, err error) {
-	for from := s.Key(after); ; {
-		page, err := st.List(ctx, s.Folder, from)
+// pageAfter lists a page of the numbers above after. It returns the highest of them, or 0 if there are none, and
+// whether more pages may follow. It skips pages that hold only foreign keys.
+func (s Series) pageAfter(ctx context.Context, st Store, after int64) (highest int64, morePages bool, err error) {
+	lastKey := s.Key(after)
+	for {
+		page, err := st.List(ctx, s.Folder, lastKey)
 		if err != nil {
 			return 0, false, err
 		}
 		for _, object := range page {
 			if number, ok := s.Number(object.Key); ok {
-				top = number
+				highest = number
 			}
-			from = object.Key
+			lastKey = object.Key
 		}
-		if more = len(page) == PageSize; top != 0 || !more {
-			return top, more, nil
+		morePages = len(page) == PageSize
+		if highest != 0 || !morePages {
+			return highest, morePages, nil
 		}
 	}
 }

@@ -1,4 +1,9 @@
-// Package store keeps immutable objects in a directory or an S3 bucket.
+// Package store keeps an archive's immutable objects in a directory or an S3 bucket. Everything that reads or writes an
+// archive goes through its main type, Store.
+//
+// An object can be created only if its key is free. That one conditional write is how each step of waltrail commits,
+// and how a second writer is kept out. The package also has what all of the archive's files share: numbered keys
+// (Series), checksums, the format version and the errors for damaged objects.
 package store
 
 import (
@@ -42,7 +47,7 @@ type Object struct {
 
 // Store is a flat, strongly consistent set of objects. Keys are separated by slashes.
 type Store interface {
-	// Create returns nil once the whole body is durable, or ErrExists.
+	// Create returns nil once the whole body is durable, or ErrExists. Only S3 keeps the metadata.
 	Create(ctx context.Context, key string, body Body, metadata map[string]string) error
 	// Get returns the object's content, or ErrNotFound.
 	Get(ctx context.Context, key string) (io.ReadCloser, error)
@@ -50,12 +55,13 @@ type Store interface {
 	ReadAt(ctx context.Context, key string, into []byte, offset int64) error
 	// Exists reports whether an object has the key.
 	Exists(ctx context.Context, key string) (bool, error)
-	// List returns, in order, the first keys under folder ("" or ending in a slash) that sort behind after.
-	// A page of fewer than PageSize objects is the last.
+	// List returns, in order, the first objects under folder ("" or ending in a slash) whose keys are greater than
+	// after. A page of fewer than PageSize objects is the last.
 	List(ctx context.Context, folder, after string) ([]Object, error)
 	// Delete succeeds also when the object is gone already.
 	Delete(ctx context.Context, key string) error
-	// Forget destroys what the store still has of the deleted objects under folder that are unwanted, and of writes that never finished.
+	// Forget destroys data that Delete leaves behind, so that an erasure is complete. On S3 that is the old versions of
+	// the deleted objects under folder for which unwanted is true. In a directory it is all unfinished writes.
 	Forget(ctx context.Context, folder string, unwanted func(key string) bool) error
 	// Location is the path or URL by which other programs reach the key.
 	Location(key string) string
@@ -84,19 +90,18 @@ func Open(ctx context.Context, location string) (Store, error) {
 	case strings.EqualFold(scheme, "s3"):
 		return openS3(ctx, rest)
 	}
-	return nil, problem.Newf(
-		"give a directory or s3://bucket/prefix",
-		"an archive cannot be kept at a %s:// address",
-		scheme,
-	)
+	const fix = "give a directory or s3://bucket/prefix"
+	return nil, problem.Newf(fix, "an archive cannot be kept at a %s:// address", scheme)
 }
 
 // Commit is Create made safe to repeat: equal bytes under the key are a success, and others are ErrConflict.
+// Equal bytes mean that an earlier attempt went through, and its reply was lost.
 func Commit(ctx context.Context, s Store, key string, body Body, metadata map[string]string) error {
 	err := s.Create(ctx, key, body, metadata)
 	if !errors.Is(err, ErrExists) {
 		return err
 	}
+
 	stored, _, err := HashObject(ctx, s, key)
 	if err != nil {
 		return err
@@ -146,13 +151,19 @@ func HashObject(ctx context.Context, s Store, key string) (string, int64, error)
 	return hashStream(body)
 }
 
+// HashBody returns a body's SHA-256.
+func HashBody(body Body) (string, error) {
+	hash, _, err := hashStream(io.NewSectionReader(body, 0, body.Size()))
+	return hash, err
+}
+
 func hashStream(r io.Reader) (string, int64, error) {
 	hash := sha256.New()
 	size, err := io.Copy(hash, r)
 	return hex.EncodeToString(hash.Sum(nil)), size, err
 }
 
-// Walk yields every object under folder that sorts behind after.
+// Walk yields, in order, every object under folder whose key is greater than after. An error ends it.
 func Walk(ctx context.Context, s Store, folder, after string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		for {
