@@ -6,56 +6,61 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// view gives a string's bytes without a copy, which is safe because the writers only read them.
-func view(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }
+// The methods in this file each add one column of the current row. Those for maps take the leaf of the map's keys,
+// and its values are in the next leaf.
 
-func (w *fileWriter) null(column int)                { w.columns[column].skip(0, levelNone) }
-func (w *fileWriter) number(column int, value int64) { w.columns[column].addInt64(value) }
-func (w *fileWriter) name(column int, text string)   { w.columns[column].addBytes(view(text), 0) }
+// bytesOf returns a string's bytes without copying them. That is safe because the writers only read them.
+func bytesOf(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }
 
-// optionalNumber stores 0 as NULL.
-func (w *fileWriter) optionalNumber(column int, value int64) {
+func (w *fileWriter) addNull(leaf int)                { w.columns[leaf].addLevels(0, levelNone) }
+func (w *fileWriter) addInt(leaf int, value int64)    { w.columns[leaf].addInt64(value) }
+func (w *fileWriter) addString(leaf int, text string) { w.columns[leaf].addBytes(bytesOf(text), 0) }
+
+// addOptionalInt stores 0 as NULL.
+func (w *fileWriter) addOptionalInt(leaf int, value int64) {
 	if value == 0 {
-		w.null(column)
+		w.addNull(leaf)
 	} else {
-		w.number(column, value)
+		w.addInt(leaf, value)
 	}
 }
 
-// entry adds the index-th entry of the map whose keys are in column.
-func (w *fileWriter) entry(column, index int, key string, value *change.Value) {
-	repetition := byte(min(index, 1))
-	w.columns[column].addBytes(view(key), repetition)
+// addMapEntry adds the index-th entry of a map. The caller ends the map with endMap.
+func (w *fileWriter) addMapEntry(leaf, index int, key string, value *change.Value) {
+	repetition := repetitionOf(index)
+	w.columns[leaf].addBytes(bytesOf(key), repetition)
 	w.size += 4 + int64(len(value.Text))
 	if value.Presence == change.Null {
-		w.columns[column+1].skip(repetition, levelNull)
+		w.columns[leaf+1].addLevels(repetition, levelNull)
 	} else {
-		w.columns[column+1].addBytes(change.Escape(value.Text), repetition)
+		w.columns[leaf+1].addBytes(change.Escape(value.Text), repetition)
 	}
 }
 
-// endMap stores a map that got no entries as NULL.
-func (w *fileWriter) endMap(column, entries int) {
+// endMap ends a map with this many entries. One with none is stored as NULL.
+func (w *fileWriter) endMap(leaf, entries int) {
 	if entries == 0 {
-		w.null(column)
-		w.null(column + 1)
+		w.addNull(leaf)
+		w.addNull(leaf + 1)
 	}
 }
 
-func (w *fileWriter) rowMap(column int, table *change.Table, row change.Row) {
+// addRowMap adds a row as a map from column names to text. Absent values get no entry.
+func (w *fileWriter) addRowMap(leaf int, table *change.Table, row change.Row) {
 	entries := 0
 	for i := range row {
 		if row[i].Presence != change.Absent {
-			w.entry(column, entries, table.Columns[i].Name, &row[i])
+			w.addMapEntry(leaf, entries, table.Columns[i].Name, &row[i])
 			entries++
 		}
 	}
-	w.endMap(column, entries)
+	w.endMap(leaf, entries)
 }
 
-func (w *fileWriter) pairMap(column int, pairs []change.Pair) {
+func (w *fileWriter) addPairMap(leaf int, pairs []change.Pair) {
 	for i, pair := range pairs {
-		w.entry(column, i, pair.Key, new(change.Text(view(pair.Value))))
+		value := change.Text(bytesOf(pair.Value))
+		w.addMapEntry(leaf, i, pair.Key, &value)
 	}
-	w.endMap(column, len(pairs))
+	w.endMap(leaf, len(pairs))
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/waltrail/waltrail/internal/health/vitals"
 )
 
-// BatchFooter places a batch in its archive.
+// BatchFooter says which archive a batch belongs to, which changes it holds, and where the source resumes after it.
 type BatchFooter struct {
 	Archive string `json:"archive"`
 	Number  int64  `json:"number"`
@@ -20,24 +20,25 @@ type BatchFooter struct {
 	Source   change.Identity `json:"source"`
 	// Former has the ids of the sources that the archive has moved on from.
 	Former []string `json:"former,omitempty"`
-	// Epoch rises with each gap and handover.
-	Epoch    int64 `json:"epoch"`
+	// Epoch rises with each gap and handover. LSNs compare only within one epoch.
+	Epoch int64 `json:"epoch"`
+	// StartLSN is the previous batch's EndLSN.
 	StartLSN int64 `json:"start_lsn"`
 	EndLSN   int64 `json:"end_lsn"`
 	// LastSeq is FirstSeq - 1 in an empty batch.
 	FirstSeq int64 `json:"first_seq"`
 	LastSeq  int64 `json:"last_seq"`
-	// CompleteSeq is below LastSeq when the batch ends inside a transaction.
+	// CompleteSeq is the end of the last whole transaction. It is below LastSeq when the batch ends inside one.
 	CompleteSeq int64 `json:"complete_seq"`
 	// CompleteTime is the commit time of the last whole transaction that the source has sent.
 	CompleteTime time.Time `json:"complete_time,omitzero"`
 	// Checkpoint is where the source resumes. Only the source reads it.
 	Checkpoint json.RawMessage `json:"checkpoint"`
-	// StateBase is the newest batch that holds the source's whole state, and
-	// StatePrevious the newest earlier one that holds any of it.
+	// A source keeps private entries in batches, mostly as differences. StateBase is the newest batch that holds all
+	// entries, and StatePrevious the newest earlier batch that holds any.
 	StateBase     int64 `json:"state_base"`
 	StatePrevious int64 `json:"state_previous"`
-	// Vitals is how the streamer was doing.
+	// Vitals is the streamer's health when it wrote the batch, for `status`.
 	Vitals vitals.Summary `json:"vitals,omitzero"`
 }
 
@@ -60,18 +61,18 @@ const (
 )
 
 var batchSchema = newSchema("changes", []namedNode{
-	{pq.FieldID(pq.Int(64), 1), "seq"},
-	{pq.FieldID(dictionary(pq.String()), 2), "op"},
-	{pq.FieldID(pq.Optional(dictionary(pq.String())), 3), "schema_name"},
-	{pq.FieldID(pq.Optional(dictionary(pq.String())), 4), "table_name"},
-	{pq.FieldID(pq.Optional(pq.Int(64)), 5), "table_id"},
-	{pq.FieldID(pq.Optional(pq.Int(64)), 6), "schema_id"},
-	{pq.FieldID(pq.Optional(pq.Int(64)), 7), "copy_id"},
-	{pq.FieldID(pq.Int(64), 8), "lsn"},
-	{pq.FieldID(pq.Optional(pq.Int(64)), 9), "tx_id"},
-	{pq.FieldID(instant(), 10), "commit_time"},
-	{textMap(11), "before"},
-	{textMap(14), "after"},
-	{textMap(17), "context"},
-	{textMap(20), "source"},
+	{name: "seq", Node: pq.FieldID(pq.Int(64), 1)},
+	{name: "op", Node: pq.FieldID(dictionary(pq.String()), 2)},
+	{name: "schema_name", Node: pq.FieldID(pq.Optional(dictionary(pq.String())), 3)},
+	{name: "table_name", Node: pq.FieldID(pq.Optional(dictionary(pq.String())), 4)},
+	{name: "table_id", Node: pq.FieldID(pq.Optional(pq.Int(64)), 5)},
+	{name: "schema_id", Node: pq.FieldID(pq.Optional(pq.Int(64)), 6)},
+	{name: "copy_id", Node: pq.FieldID(pq.Optional(pq.Int(64)), 7)},
+	{name: "lsn", Node: pq.FieldID(pq.Int(64), 8)},
+	{name: "tx_id", Node: pq.FieldID(pq.Optional(pq.Int(64)), 9)},
+	{name: "commit_time", Node: pq.FieldID(instant(), 10)},
+	{name: "before", Node: textMap(11)},
+	{name: "after", Node: textMap(14)},
+	{name: "context", Node: textMap(17)},
+	{name: "source", Node: textMap(20)},
 })

@@ -15,9 +15,13 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// Batch is a batch file whose checksum holds.
+// batchReadAhead is how many batches ReadBatches fetches at once.
+const batchReadAhead = 3
+
+// Batch is a batch file in memory, whose checksum has been verified.
 type Batch struct {
 	BatchFooter
+	// SHA256 and Size are those of the whole file.
 	SHA256 string
 	Size   int64
 
@@ -33,24 +37,23 @@ func ReadBatch(ctx context.Context, s store.Store, number int64) (*Batch, error)
 		return nil, store.Required(key, err)
 	}
 	batch, err := OpenBatch(key, content)
-	if err == nil && batch.Number != number {
+	if err != nil {
+		return nil, err
+	}
+	if batch.Number != number {
 		return nil, store.Damaged(key, fmt.Errorf("%w: it holds batch %d", store.ErrMisplaced, batch.Number))
 	}
-	return batch, err
+	return batch, nil
 }
 
 // ReadBatches yields the batches from first to last, and fetches a few ahead.
 func ReadBatches(ctx context.Context, s store.Store, first, last int64) iter.Seq2[*Batch, error] {
-	return store.Ahead(
-		ctx,
-		first,
-		last,
-		3,
-		func(ctx context.Context, number int64) (*Batch, error) { return ReadBatch(ctx, s, number) },
-	)
+	return store.Ahead(ctx, first, last, batchReadAhead, func(ctx context.Context, number int64) (*Batch, error) {
+		return ReadBatch(ctx, s, number)
+	})
 }
 
-// OpenBatch reads the footer of a file in the batch format. Errors name it by key.
+// OpenBatch verifies a batch file's checksum and reads its footer. Errors name the file by key.
 func OpenBatch(key string, content []byte) (*Batch, error) {
 	if err := store.CheckChecksum(content); err != nil {
 		return nil, store.Damaged(key, err)
@@ -69,7 +72,7 @@ func OpenBatch(key string, content []byte) (*Batch, error) {
 	return batch, nil
 }
 
-// State returns the entries of the source's state that this batch holds.
+// State returns the source's private entries that this batch holds, as they were given to BatchWriter.Finish.
 func (b *Batch) State() (map[string]json.RawMessage, error) {
 	var state map[string]json.RawMessage
 	text, _ := b.file.Lookup(stateKey)
@@ -79,19 +82,22 @@ func (b *Batch) State() (map[string]json.RawMessage, error) {
 	return state, nil
 }
 
-// Tables returns the descriptions that the batch's changes refer to.
+// Tables returns the table schemas that the batch's changes refer to.
 func (b *Batch) Tables() ([]*change.Table, error) {
 	var tables []*change.Table
 	text, _ := b.file.Lookup(tablesKey)
-	err := gzjson.Decode(text, &tables)
-	for i := 0; err == nil && i < len(tables); i++ {
-		err = tables[i].Validate()
+	if err := gzjson.Decode(text, &tables); err != nil {
+		return nil, b.damaged(err)
 	}
-	if err != nil {
-		return nil, store.Damaged(b.key, err)
+	for _, table := range tables {
+		if err := table.Validate(); err != nil {
+			return nil, b.damaged(err)
+		}
 	}
 	return tables, nil
 }
+
+func (b *Batch) damaged(err error) error { return store.Damaged(b.key, err) }
 
 // Scan visits the changes in order. A change is valid only during its visit.
 func (b *Batch) Scan(visit func(*change.Change) error) error {
@@ -99,50 +105,67 @@ func (b *Batch) Scan(visit func(*change.Change) error) error {
 	if err != nil {
 		return err
 	}
-	bySchema := map[int64]*change.Table{}
+	bySchemaID := map[int64]*change.Table{}
 	for _, table := range tables {
-		bySchema[table.SchemaID] = table
+		bySchemaID[table.SchemaID] = table
 	}
-	damaged := func(err error) error { return store.Damaged(b.key, err) }
 	if b.file.NumRows() != b.LastSeq-b.FirstSeq+1 {
-		return damaged(errors.New("its rows are not those that its footer counts"))
+		return b.damaged(errors.New("its rows are not those that its footer counts"))
 	}
+
 	c := change.Change{Seq: b.FirstSeq - 1}
-	return scan(
-		b.file,
-		func(r record) error { return decodeBatchRow(r, bySchema, &c) },
-		func() error { return visit(&c) },
-		damaged,
-	)
+	rows := scanner{
+		file:    b.file,
+		decode:  func(r record) error { return decodeBatchRow(r, bySchemaID, &c) },
+		visit:   func() error { return visit(&c) },
+		damaged: b.damaged,
+	}
+	return rows.scanFile()
 }
 
+// decodeBatchRow overwrites c, which holds the previous change, with the next one.
 func decodeBatchRow(r record, tables map[int64]*change.Table, c *change.Change) (err error) {
 	if c.Op, err = change.ParseOp(r.value(batchOp).ByteArray()); err != nil {
 		return err
 	}
 	c.Seq++
 	if c.Seq != r.value(batchSeq).Int64() {
-		return fmt.Errorf("change %d is not in its place", c.Seq)
+		return fmt.Errorf("change %d is missing or out of order", c.Seq)
 	}
 	c.CopyID = r.value(batchCopyID).Int64()
 	c.LSN = r.value(batchLSN).Int64()
 	c.TxID = r.value(batchTxID).Int64()
 	c.CommitTime = r.value(batchCommitTime).Int64()
 	c.Table = tables[r.value(batchSchemaID).Int64()]
-	if c.Table == nil && c.Op != change.Message && !c.Op.StartsEpoch() {
-		return fmt.Errorf("change %d has no table description", c.Seq)
+	if c.Table == nil && needsTable(c.Op) {
+		return fmt.Errorf("change %d has no table schema", c.Seq)
 	}
-	var errs [4]error
-	if c.Op.IsRow() {
-		c.Details = c.Details[:0]
-		c.Before, errs[0] = r.rowImage(batchBefore, c.Table, c.Before)
-		c.After, errs[1] = r.rowImage(batchAfter, c.Table, c.After)
-	} else {
+
+	if err := decodeBatchContent(r, c); err != nil {
+		return err
+	}
+	if c.Context, err = r.pairs(batchContext, c.Context); err != nil {
+		return err
+	}
+	c.Source, err = r.pairs(batchSource, c.Source)
+	return err
+}
+
+// decodeBatchContent reads a change's rows, or the details of a message or marker, which are stored in "after".
+func decodeBatchContent(r record, c *change.Change) (err error) {
+	if !c.Op.IsRow() {
 		c.Before = c.Before[:0]
 		c.After = c.After[:0]
-		c.Details, errs[0] = r.pairs(batchAfter, c.Details)
+		c.Details, err = r.pairs(batchAfter, c.Details)
+		return err
 	}
-	c.Context, errs[2] = r.pairs(batchContext, c.Context)
-	c.Source, errs[3] = r.pairs(batchSource, c.Source)
-	return errors.Join(errs[:]...)
+	c.Details = c.Details[:0]
+	if c.Before, err = r.rowImage(batchBefore, c.Table, c.Before); err != nil {
+		return err
+	}
+	c.After, err = r.rowImage(batchAfter, c.Table, c.After)
+	return err
 }
+
+// needsTable reports whether every change with this operation names a table.
+func needsTable(op change.Op) bool { return op != change.Message && !op.StartsEpoch() }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 
@@ -15,11 +14,12 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// BatchWriter encodes one batch after another.
+// BatchWriter encodes one batch after another, in memory. One goroutine may use it.
 type BatchWriter struct {
-	file   *fileWriter
+	file *fileWriter
+	// tables holds, by schema id, the table schemas that the open batch uses.
 	tables map[int64]*change.Table
-	// last spares the map a look-up for each row.
+	// last is the previous change's table. Comparing with it saves a map look-up on most rows.
 	last *change.Table
 }
 
@@ -30,9 +30,10 @@ func NewBatchWriter() *BatchWriter {
 	return &BatchWriter{file: newFileWriter(batchSchema, fastEncoder, batchPageSize), tables: map[int64]*change.Table{}}
 }
 
-// Size is about the batch's size before compression.
+// Size estimates the open batch's bytes before compression.
 func (w *BatchWriter) Size() int64 { return w.file.size }
 
+// opNames has each operation as a string, so that storing one allocates nothing.
 var opNames = func() (names [256]string) {
 	for i := range names {
 		names[i] = string(rune(i))
@@ -40,30 +41,30 @@ var opNames = func() (names [256]string) {
 	return names
 }()
 
-// Append adds a change. It keeps nothing of it but the table's description.
+// Append adds a change. The caller may then reuse it, since the writer keeps only its Table.
 func (w *BatchWriter) Append(c *change.Change) error {
-	w.file.number(batchSeq, c.Seq)
-	w.file.name(batchOp, opNames[c.Op])
+	w.file.addInt(batchSeq, c.Seq)
+	w.file.addString(batchOp, opNames[c.Op])
 	w.appendTable(c.Table)
-	w.file.optionalNumber(batchCopyID, c.CopyID)
-	w.file.number(batchLSN, c.LSN)
-	w.file.optionalNumber(batchTxID, c.TxID)
-	w.file.number(batchCommitTime, c.CommitTime)
-	w.file.rowMap(batchBefore, c.Table, c.Before)
+	w.file.addOptionalInt(batchCopyID, c.CopyID)
+	w.file.addInt(batchLSN, c.LSN)
+	w.file.addOptionalInt(batchTxID, c.TxID)
+	w.file.addInt(batchCommitTime, c.CommitTime)
+	w.file.addRowMap(batchBefore, c.Table, c.Before)
 	if c.Op.IsRow() {
-		w.file.rowMap(batchAfter, c.Table, c.After)
+		w.file.addRowMap(batchAfter, c.Table, c.After)
 	} else {
-		w.file.pairMap(batchAfter, c.Details)
+		w.file.addPairMap(batchAfter, c.Details)
 	}
-	w.file.pairMap(batchContext, c.Context)
-	w.file.pairMap(batchSource, c.Source)
+	w.file.addPairMap(batchContext, c.Context)
+	w.file.addPairMap(batchSource, c.Source)
 	return w.file.endRow()
 }
 
 func (w *BatchWriter) appendTable(table *change.Table) {
 	if table == nil {
-		for column := batchSchemaName; column <= batchSchemaID; column++ {
-			w.file.null(column)
+		for leaf := batchSchemaName; leaf <= batchSchemaID; leaf++ {
+			w.file.addNull(leaf)
 		}
 		return
 	}
@@ -71,40 +72,50 @@ func (w *BatchWriter) appendTable(table *change.Table) {
 		w.tables[table.SchemaID] = table
 		w.last = table
 	}
-	shown := table.Shown()
-	w.file.name(batchSchemaName, shown.Schema)
-	w.file.name(batchTableName, shown.Name.Name)
-	w.file.optionalNumber(batchTableID, table.ID)
-	w.file.optionalNumber(batchSchemaID, table.SchemaID)
+	root := table.Shown()
+	w.file.addString(batchSchemaName, root.Schema)
+	w.file.addString(batchTableName, root.Name.Name)
+	w.file.addOptionalInt(batchTableID, table.ID)
+	w.file.addOptionalInt(batchSchemaID, table.SchemaID)
 }
 
 // Finish replaces the content of into with the finished file, and starts the next batch.
-// State holds entries of the source's state; a JSON null removes one.
+// The state holds the source's private entries that have changed; a JSON null removes one.
 func (w *BatchWriter) Finish(into *bytes.Buffer, footer BatchFooter, state map[string]json.RawMessage) error {
-	tables := slices.SortedFunc(
-		maps.Values(w.tables),
-		func(a, b *change.Table) int { return cmp.Compare(a.SchemaID, b.SchemaID) },
-	)
-	footerText, footerErr := json.Marshal(footer)
-	tablesText, tablesErr := gzjson.Encode(tables)
-	stateText, stateErr := gzjson.Encode(state)
-	if err := errors.Join(footerErr, tablesErr, stateErr); err != nil {
-		return err
-	}
-	into.Reset()
-	clear(w.tables)
-	w.last = nil
-	err := w.file.finish(into, []format.KeyValue{
-		{
-			Key:   batchKey,
-			Value: string(footerText),
-		},
-		{Key: tablesKey, Value: tablesText},
-		{Key: stateKey, Value: stateText},
-		{Key: checksumKey, Value: store.BlankChecksum},
-	}...)
+	entries, err := w.footerEntries(footer, state)
 	if err != nil {
 		return err
 	}
+
+	into.Reset()
+	clear(w.tables)
+	w.last = nil
+	if err := w.file.finish(into, entries...); err != nil {
+		return err
+	}
 	return store.FillChecksum(into.Bytes())
+}
+
+func (w *BatchWriter) footerEntries(footer BatchFooter, state map[string]json.RawMessage) ([]format.KeyValue, error) {
+	footerText, err := json.Marshal(footer)
+	if err != nil {
+		return nil, err
+	}
+	tables := slices.SortedFunc(maps.Values(w.tables), func(a, b *change.Table) int {
+		return cmp.Compare(a.SchemaID, b.SchemaID)
+	})
+	tablesText, err := gzjson.Encode(tables)
+	if err != nil {
+		return nil, err
+	}
+	stateText, err := gzjson.Encode(state)
+	if err != nil {
+		return nil, err
+	}
+	return []format.KeyValue{
+		{Key: batchKey, Value: string(footerText)},
+		{Key: tablesKey, Value: tablesText},
+		{Key: stateKey, Value: stateText},
+		{Key: checksumKey, Value: store.BlankChecksum},
+	}, nil
 }

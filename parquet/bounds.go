@@ -4,32 +4,29 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"slices"
-
-	pq "github.com/parquet-go/parquet-go"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Bounds are the least and greatest value of a field, in the bytes that Parquet and Iceberg share:
+// Bounds are the least and greatest value of a field, in the encoding that Parquet and Iceberg share:
 // integers and times little-endian, strings as they are.
 type Bounds struct {
 	Lower, Upper []byte
 }
 
-// maxBound keeps Iceberg's manifests small.
-const maxBound = 64
+// maxFileBoundBytes is the longest bound that is reported for a whole file. It keeps Iceberg manifests small.
+const maxFileBoundBytes = 64
 
-// hasBounds reports whether values of a type are compared here.
-func hasBounds(t change.Type) bool {
-	return !t.List &&
-		slices.Contains(
-			[]change.Kind{change.Int32, change.Int64, change.Date, change.Timestamp, change.TimestampTZ, change.String},
-			t.Kind,
-		)
+// hasComparableBounds reports whether compareBounds can order the values of a type.
+func hasComparableBounds(t change.Type) bool {
+	switch t.Kind {
+	case change.Int32, change.Int64, change.Date, change.Timestamp, change.TimestampTZ, change.String:
+		return !t.List
+	}
+	return false
 }
 
-// BoundInteger reads the bound of an integer or a time.
+// BoundInteger decodes the bound of an integer or a time. It returns 0 for anything else.
 func BoundInteger(bound []byte) int64 {
 	switch len(bound) {
 	case 4:
@@ -47,8 +44,9 @@ func compareBounds(kind change.Kind, a, b []byte) int {
 	return cmp.Compare(BoundInteger(a), BoundInteger(b))
 }
 
-// groupBounds reports false if they are unknown. Both are nil if every value is NULL.
-func (t *Typed) groupBounds(group int, field int32) (Bounds, bool) {
+// groupBounds returns a field's bounds in one row group. They are known and nil if the group has no value there:
+// all are NULL, or the file lacks the field.
+func (t *Typed) groupBounds(group int, field int32) (bounds Bounds, known bool) {
 	leaf, found := t.leaves[field]
 	if !found {
 		return Bounds{}, true
@@ -57,117 +55,42 @@ func (t *Typed) groupBounds(group int, field int32) (Bounds, bool) {
 	if chunk.Statistics.NullCount == chunk.NumValues {
 		return Bounds{}, true
 	}
-	return Bounds{
-			chunk.Statistics.MinValue,
-			chunk.Statistics.MaxValue,
-		}, chunk.Statistics.MinValue != nil &&
-			chunk.Statistics.MaxValue != nil
+	bounds = Bounds{Lower: chunk.Statistics.MinValue, Upper: chunk.Statistics.MaxValue}
+	return bounds, bounds.Lower != nil && bounds.Upper != nil
 }
 
-// Bounds returns the file's bounds of those fields that have any.
+// Bounds returns the whole file's bounds by field id. It leaves out a field whose bounds are unknown or too long,
+// and one with no values.
 func (t *Typed) Bounds(fields []Field) map[int32]Bounds {
 	all := map[int32]Bounds{}
 	for _, field := range fields {
-		var whole Bounds
-		known := hasBounds(field.Type)
-		for group := 0; known && group < t.Groups(); group++ {
-			var b Bounds
-			if b, known = t.groupBounds(group, field.ID); b.Lower == nil {
-				continue
-			}
-			if whole.Lower == nil || compareBounds(field.Type.Kind, b.Lower, whole.Lower) < 0 {
-				whole.Lower = b.Lower
-			}
-			if whole.Upper == nil || compareBounds(field.Type.Kind, b.Upper, whole.Upper) > 0 {
-				whole.Upper = b.Upper
-			}
-		}
-		if known && whole.Lower != nil && max(len(whole.Lower), len(whole.Upper)) <= maxBound {
-			all[field.ID] = Bounds{bytes.Clone(whole.Lower), bytes.Clone(whole.Upper)}
+		b, found := t.fileBounds(field)
+		if found && max(len(b.Lower), len(b.Upper)) <= maxFileBoundBytes {
+			all[field.ID] = Bounds{Lower: bytes.Clone(b.Lower), Upper: bytes.Clone(b.Upper)}
 		}
 	}
 	return all
 }
 
-// Probe holds the values of one column that are looked for, to rule out files and row groups.
-type Probe struct {
-	Field int32
-	codec codec
-	// values are spelled as bounds. Useless is set once a value cannot be one.
-	values  [][]byte
-	useless bool
-	sorted  bool
-	arena   []byte
-}
-
-// A bloom filter is asked about so many values at most, since it would pass one of many anyway.
-const maxBloomProbes = 200
-
-// NewProbe returns an empty probe for the column at a position.
-func NewProbe(binding *Binding, position int) *Probe {
-	column := binding.Columns[position]
-	stored := StoredType(column)
-	p := &Probe{Field: binding.FieldIDs[position], codec: newCodec(column, stored), useless: !hasBounds(stored)}
-	p.codec.physical = pq.Int64
-	return p
-}
-
-// Add adds a value.
-func (p *Probe) Add(value change.Value) {
-	if p.useless = p.useless || value.Presence != change.Present || len(value.Text) > maxBoundBytes; p.useless {
-		p.values = nil
-		return
+// fileBounds merges a field's bounds over all row groups.
+func (t *Typed) fileBounds(field Field) (merged Bounds, found bool) {
+	if !hasComparableBounds(field.Type) {
+		return Bounds{}, false
 	}
-	p.arena = p.arena[:0]
-	typed := p.codec.parse(&p.arena, value.Text)
-	p.values = append(p.values, typed.AppendBytes([]byte{}))
-	p.sorted = false
-	p.useless = typed.IsNull()
-}
-
-// within returns the values that lie in the bounds.
-func (p *Probe) within(b Bounds) [][]byte {
-	compare := func(a, b []byte) int { return compareBounds(p.codec.own.Kind, a, b) }
-	if !p.sorted {
-		slices.SortFunc(p.values, compare)
-		p.values = slices.CompactFunc(p.values, bytes.Equal)
-		p.sorted = true
+	for group := range t.Groups() {
+		b, known := t.groupBounds(group, field.ID)
+		if !known {
+			return Bounds{}, false
+		}
+		if b.Lower == nil {
+			continue
+		}
+		if merged.Lower == nil || compareBounds(field.Type.Kind, b.Lower, merged.Lower) < 0 {
+			merged.Lower = b.Lower
+		}
+		if merged.Upper == nil || compareBounds(field.Type.Kind, b.Upper, merged.Upper) > 0 {
+			merged.Upper = b.Upper
+		}
 	}
-	first, _ := slices.BinarySearchFunc(p.values, b.Lower, compare)
-	end, found := slices.BinarySearchFunc(p.values, b.Upper, compare)
-	if found {
-		end++
-	}
-	return p.values[first:max(first, end)]
-}
-
-// RulesOut reports whether a file with these bounds has none of the values.
-func (p *Probe) RulesOut(bounds map[int32]Bounds) bool {
-	b, known := bounds[p.Field]
-	return !p.useless && known && len(p.within(b)) == 0
-}
-
-// RulesOut reports whether a row group has none of a probe's values.
-func (t *Typed) RulesOut(group int, p *Probe) bool {
-	b, known := t.groupBounds(group, p.Field)
-	if p.useless || !known || b.Lower == nil {
-		return !p.useless && known
-	}
-	candidates := p.within(b)
-	if len(candidates) == 0 || len(candidates) > maxBloomProbes {
-		return len(candidates) == 0
-	}
-	chunk := t.file.RowGroups()[group].ColumnChunks()[t.leaves[p.Field]]
-	filter := chunk.BloomFilter()
-	return filter != nil && !slices.ContainsFunc(candidates, func(candidate []byte) bool {
-		found, err := filter.Check(valueOfBound(chunk.Type().Kind(), candidate))
-		return found || err != nil
-	})
-}
-
-func valueOfBound(kind pq.Kind, bound []byte) pq.Value {
-	if kind == pq.ByteArray {
-		return pq.ByteArrayValue(bound)
-	}
-	return (&codec{physical: kind}).integer(BoundInteger(bound))
+	return merged, merged.Lower != nil
 }

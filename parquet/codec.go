@@ -14,6 +14,13 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
+// This file converts between the source's text and typed Parquet values. The conversion may lose something, as when a
+// decimal is rounded or a spelling is unusual. So the writer converts each value back, and if the text differs, it also
+// stores the original in the column _exact. No value is lost, whatever this file gets wrong about a spelling.
+//
+// To avoid allocations, methods append the bytes that they produce to an arena, a buffer that the caller empties once
+// it is done with the row.
+
 const microsPerDay = 24 * 60 * 60 * 1_000_000
 
 // The stored value of infinity; that of -infinity is its negative. Finite values stay strictly between.
@@ -26,24 +33,25 @@ const (
 
 // codec converts between one column's text and the values of its field.
 type codec struct {
-	// own is the column's stored type. The field's may be wider.
-	own change.Type
-	// physical and width say how the field stores a value.
+	// stored is the column's StoredType. The field's type may be wider.
+	stored change.Type
+	// physical is how the field stores a value, and width its size in bytes if that is a fixed-length array.
 	physical pq.Kind
 	width    int
-	// shown is the number of decimals that the source always prints.
-	shown     int
+	// printedScale is the number of digits behind the point that the source always prints.
+	printedScale int
+	// delimiter separates a list's elements.
 	delimiter byte
 }
 
 func newCodec(column change.Column, field change.Type) codec {
 	leaf := leafNode(field).Type()
 	c := codec{
-		own:       StoredType(column),
-		physical:  leaf.Kind(),
-		width:     leaf.Length(),
-		shown:     column.Type.Scale,
-		delimiter: ',',
+		stored:       StoredType(column),
+		physical:     leaf.Kind(),
+		width:        leaf.Length(),
+		printedScale: column.Type.Scale,
+		delimiter:    ',',
 	}
 	if column.Type.Delimiter != "" {
 		c.delimiter = column.Type.Delimiter[0]
@@ -52,12 +60,12 @@ func newCodec(column change.Column, field change.Type) codec {
 }
 
 // isText reports whether a stored value is its own text.
-func (c *codec) isText() bool { return c.own.Kind == change.String && !c.own.List }
+func (c *codec) isText() bool { return c.stored.Kind == change.String && !c.stored.List }
 
-// encode appends the values nearest to text: one, or a list's elements. It reports false if the nearest is NULL.
-// The values' bytes are appended to arena.
+// encode appends the typed values that are nearest to text: one, or a list's elements. It reports false if the text
+// cannot be converted, in which case the field is NULL.
 func (c *codec) encode(values []pq.Value, arena *[]byte, text []byte) ([]pq.Value, bool) {
-	if !c.own.List {
+	if !c.stored.List {
 		value := c.parse(arena, text)
 		return append(values, value), !value.IsNull()
 	}
@@ -73,7 +81,7 @@ func (c *codec) encode(values []pq.Value, arena *[]byte, text []byte) ([]pq.Valu
 
 // decode appends the text that values stand for. It may use spare for an element's text.
 func (c *codec) decode(text []byte, spare *[]byte, values []pq.Value) []byte {
-	if !c.own.List {
+	if !c.stored.List {
 		return c.render(text, values[0])
 	}
 	text = append(text, '{')
@@ -91,7 +99,7 @@ func (c *codec) decode(text []byte, spare *[]byte, values []pq.Value) []byte {
 	return append(text, '}')
 }
 
-// value returns the value that a field's stored values stand for, with its text in arena or in their page.
+// value converts one row's entries of the field to a change's value. Its text points into arena or into the page.
 func (c *codec) value(arena, spare *[]byte, stored []pq.Value) change.Value {
 	if stored[0].DefinitionLevel() == levelNone {
 		return change.Value{Presence: change.Null}
@@ -104,52 +112,52 @@ func (c *codec) value(arena, spare *[]byte, stored []pq.Value) change.Value {
 	return change.Text((*arena)[start:])
 }
 
-// elements drops the entry that stands for an empty list.
+// elements returns the values among one row's entries. An empty list has an entry, but no value.
 func (c *codec) elements(stored []pq.Value) []pq.Value {
-	if c.own.List && stored[0].DefinitionLevel() == levelEmpty {
+	if c.stored.List && stored[0].DefinitionLevel() == levelEmpty {
 		return nil
 	}
 	return stored
 }
 
+// bits is the size of an integer or a float.
 func (c *codec) bits() int {
-	if c.own.Kind == change.Int32 || c.own.Kind == change.Float32 {
+	if c.stored.Kind == change.Int32 || c.stored.Kind == change.Float32 {
 		return 32
 	}
 	return 64
 }
 
+// parse converts a value or a list's element. It returns NULL for text that is not of the column's type.
 func (c *codec) parse(arena *[]byte, text []byte) pq.Value {
 	start := len(*arena)
-	switch c.own.Kind {
+	switch c.stored.Kind {
 	case change.Bool:
 		if string(text) == "t" || string(text) == "f" {
 			return pq.BooleanValue(text[0] == 't')
 		}
 	case change.Int32, change.Int64:
 		if n, ok := pgtext.ParseInt(text, c.bits()); ok {
-			return c.integer(n)
+			return integerValue(c.physical, n)
 		}
 	case change.Float32, change.Float64:
-		if f, ok := pgtext.ParseFloat(text, c.bits()); ok && c.physical == pq.Float {
-			return pq.FloatValue(float32(f))
-		} else if ok {
-			return pq.DoubleValue(f)
+		if f, ok := pgtext.ParseFloat(text, c.bits()); ok {
+			return floatValue(c.physical, f)
 		}
 	case change.Decimal:
-		if u, ok := pgtext.ParseDecimal(text, c.own.Precision, c.own.Scale); ok && c.physical != pq.FixedLenByteArray {
-			return c.integer(int64(u.Low))
-		} else if ok {
-			*arena = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(*arena, u.High), u.Low)
-			return pq.FixedLenByteArrayValue((*arena)[len(*arena)-c.width:])
+		if unscaled, ok := pgtext.ParseDecimal(text, c.stored.Precision, c.stored.Scale); ok {
+			return c.decimalValue(arena, unscaled)
 		}
 	case change.Date, change.Timestamp, change.TimestampTZ:
 		if m, ok := pgtext.ParseMoment(text); ok {
-			return c.integer(c.fromMoment(m))
+			return integerValue(c.physical, c.fromMoment(m))
 		}
 	case change.Bytes:
 		digits, isHex := bytes.CutPrefix(text, []byte(`\x`))
-		if decoded, err := hex.AppendDecode(*arena, digits); isHex && err == nil {
+		if !isHex {
+			break
+		}
+		if decoded, err := hex.AppendDecode(*arena, digits); err == nil {
 			*arena = decoded
 			return pq.ByteArrayValue(decoded[start:])
 		}
@@ -163,11 +171,28 @@ func (c *codec) parse(arena *[]byte, text []byte) pq.Value {
 	return pq.Value{}
 }
 
-func (c *codec) integer(n int64) pq.Value {
-	if c.physical == pq.Int32 {
+func integerValue(kind pq.Kind, n int64) pq.Value {
+	if kind == pq.Int32 {
 		return pq.Int32Value(int32(n))
 	}
 	return pq.Int64Value(n)
+}
+
+func floatValue(kind pq.Kind, f float64) pq.Value {
+	if kind == pq.Float {
+		return pq.FloatValue(float32(f))
+	}
+	return pq.DoubleValue(f)
+}
+
+// decimalValue stores a decimal's digits as an integer, or as the last width bytes of their big-endian form.
+func (c *codec) decimalValue(arena *[]byte, unscaled pgtext.Unscaled) pq.Value {
+	if c.physical != pq.FixedLenByteArray {
+		return integerValue(c.physical, int64(unscaled.Low))
+	}
+	*arena = binary.BigEndian.AppendUint64(*arena, unscaled.High)
+	*arena = binary.BigEndian.AppendUint64(*arena, unscaled.Low)
+	return pq.FixedLenByteArrayValue((*arena)[len(*arena)-c.width:])
 }
 
 func integerOf(value pq.Value) int64 {
@@ -177,9 +202,9 @@ func integerOf(value pq.Value) int64 {
 	return value.Int64()
 }
 
-// clock returns the units in a day and the value of infinity.
-func (c *codec) clock() (perDay, infinity int64) {
-	switch c.own.Kind {
+// timeUnits returns how many of a date's or timestamp's units make a day, and the value that stands for infinity.
+func (c *codec) timeUnits() (perDay, infinity int64) {
+	switch c.stored.Kind {
 	case change.Date:
 		return 1, dateInfinity
 	case change.Timestamp:
@@ -188,8 +213,10 @@ func (c *codec) clock() (perDay, infinity int64) {
 	return microsPerDay, InstantInfinity
 }
 
+// fromMoment returns a moment in the field's units. One that is out of range becomes the nearest finite value.
 func (c *codec) fromMoment(m pgtext.Moment) int64 {
-	switch perDay, infinity := c.clock(); {
+	perDay, infinity := c.timeUnits()
+	switch {
 	case m.Infinity != 0:
 		return int64(m.Infinity) * infinity
 	case m.Days >= infinity/perDay:
@@ -201,8 +228,9 @@ func (c *codec) fromMoment(m pgtext.Moment) int64 {
 	}
 }
 
+// render appends the text of a value or a list's element, as docs/format.md specifies it.
 func (c *codec) render(text []byte, value pq.Value) []byte {
-	switch c.own.Kind {
+	switch c.stored.Kind {
 	case change.Bool:
 		if value.Boolean() {
 			return append(text, 't')
@@ -216,35 +244,39 @@ func (c *codec) render(text []byte, value pq.Value) []byte {
 		}
 		return pgtext.AppendFloat(text, value.Double(), c.bits())
 	case change.Decimal:
-		return pgtext.AppendDecimal(text, unscaledOf(value), c.own.Scale, c.shown)
+		return pgtext.AppendDecimal(text, unscaledOf(value), c.stored.Scale, c.printedScale)
 	case change.Date, change.Timestamp, change.TimestampTZ:
 		// Infinity comes out as the finite moment that stands for it, so its text goes into _exact.
-		perDay, _ := c.clock()
+		perDay, _ := c.timeUnits()
 		m := pgtext.Moment{Days: integerOf(value) / perDay, Micros: integerOf(value) % perDay}
 		if m.Micros < 0 {
-			m.Days = m.Days - 1
+			m.Days--
 			m.Micros += perDay
 		}
-		if c.own.Kind == change.TimestampTZ {
+		if c.stored.Kind == change.TimestampTZ {
 			return pgtext.AppendMoment(text, m, true, "+00")
 		}
-		return pgtext.AppendMoment(text, m, c.own.Kind == change.Timestamp, "")
+		return pgtext.AppendMoment(text, m, c.stored.Kind == change.Timestamp, "")
 	case change.Bytes:
 		return hex.AppendEncode(append(text, `\x`...), value.ByteArray())
 	}
 	return append(text, value.ByteArray()...)
 }
 
+// unscaledOf reverses decimalValue, extending the sign to 128 bits.
 func unscaledOf(value pq.Value) pgtext.Unscaled {
 	if value.Kind() != pq.FixedLenByteArray {
 		n := integerOf(value)
 		return pgtext.Unscaled{High: uint64(n >> 63), Low: uint64(n)}
 	}
+
 	stored := value.ByteArray()
 	var wide [16]byte
-	for i := range len(wide) - len(stored) {
-		wide[i] = byte(int8(stored[0]) >> 7)
+	padding := len(wide) - len(stored)
+	signByte := byte(int8(stored[0]) >> 7)
+	for i := range padding {
+		wide[i] = signByte
 	}
-	copy(wide[len(wide)-len(stored):], stored)
+	copy(wide[padding:], stored)
 	return pgtext.Unscaled{High: binary.BigEndian.Uint64(wide[:]), Low: binary.BigEndian.Uint64(wide[8:])}
 }

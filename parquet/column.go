@@ -1,7 +1,6 @@
 package parquet
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"math/bits"
@@ -13,32 +12,35 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// maxDictionary is in bytes. Behind it, the rest of a row group's values are PLAIN.
-const maxDictionary = 128 << 10
-
-// column gathers one leaf's values in the open row group.
+// column collects one leaf's values for the open row group.
+//
+// Parquet stores a sequence of entries. Each has a definition level, which tells a value from the ways of being NULL or
+// empty, and a repetition level, which is 0 for a row's first entry and 1 for further elements of its list or map.
 type column struct {
 	leaf                         pq.LeafColumn
 	kind                         pq.Kind
 	maxRepetition, maxDefinition byte
-	// bounded columns state their least and greatest value, and filtered ones have a bloom filter.
-	bounded, filtered bool
+	// hasBounds and hasBloomFilter say which statistics the column's chunks get.
+	hasBounds, hasBloomFilter bool
 
-	// The open page has count entries. Their values are indexes while the dictionary is open, and otherwise plain.
-	count                    int
+	// entries counts the open page's entries, with or without a value.
+	entries                  int
 	repetitions, definitions []byte
-	indexes                  []int32
-	plain                    values
-	dictionary               *valueDictionary
+	// The open page's values are in indexes while the dictionary is in use, and otherwise in plain.
+	indexes    []int32
+	plain      values
+	dictionary *valueDictionary
 
+	// These describe the finished pages of the open row group. The hashes are for its bloom filter.
 	pages        []*page
 	lower, upper pq.Value
 	hashes       []uint64
 }
 
-// values are laid out as the library's encodings take them. Offsets has where each byte array ends, behind a 0.
+// values holds values back to back, in the layout that the library's encodings take.
 type values struct {
-	data    []byte
+	data []byte
+	// offsets is for byte arrays only: value i is data[offsets[i]:offsets[i+1]].
 	offsets []uint32
 	count   int
 }
@@ -52,7 +54,10 @@ func (v *values) addBytes(content []byte) {
 	v.offsets = append(v.offsets, uint32(len(v.data)))
 }
 
-func (v *values) reset() { *v = values{data: v.data[:0], offsets: v.offsets[:0]} }
+// bytesAt returns the i-th byte array.
+func (v *values) bytesAt(i int32) []byte { return v.data[v.offsets[i]:v.offsets[i+1]] }
+
+func (v *values) reset() { *v = values{data: reusable(v.data), offsets: v.offsets[:0]} }
 
 func newColumn(leaf pq.LeafColumn) column {
 	c := column{
@@ -62,14 +67,17 @@ func newColumn(leaf pq.LeafColumn) column {
 		maxDefinition: byte(leaf.MaxDefinitionLevel),
 	}
 	if leaf.Node.Encoding() == &pq.RLEDictionary {
-		c.dictionary = &valueDictionary{positions: map[string]int32{}}
+		c.dictionary = &valueDictionary{indexes: map[string]int32{}}
 	}
 	return c
 }
 
-// skip adds an entry with no value: a NULL, or an empty list.
-func (c *column) skip(repetition, definition byte) {
-	c.count++
+// repetitionOf returns the repetition level of the index-th element of a list or map.
+func repetitionOf(index int) byte { return byte(min(index, 1)) }
+
+// addLevels starts an entry. With no value after it, the entry is a NULL or an empty list.
+func (c *column) addLevels(repetition, definition byte) {
+	c.entries++
 	if c.maxRepetition > 0 {
 		c.repetitions = append(c.repetitions, repetition)
 	}
@@ -79,8 +87,8 @@ func (c *column) skip(repetition, definition byte) {
 }
 
 func (c *column) addBytes(content []byte, repetition byte) {
-	c.skip(repetition, c.maxDefinition)
-	if c.indexed() {
+	c.addLevels(repetition, c.maxDefinition)
+	if c.usesDictionary() {
 		c.indexes = append(c.indexes, c.dictionary.indexOf(content))
 	} else {
 		c.plain.addBytes(content)
@@ -88,167 +96,171 @@ func (c *column) addBytes(content []byte, repetition byte) {
 }
 
 func (c *column) addInt64(n int64) {
-	c.skip(0, c.maxDefinition)
+	c.addLevels(0, c.maxDefinition)
 	c.plain.data = binary.LittleEndian.AppendUint64(c.plain.data, uint64(n))
 	c.plain.count++
 }
 
-// add takes a value of any kind.
+// add adds a value of the column's kind, whichever that is.
 func (c *column) add(value pq.Value, repetition byte) {
-	switch v := &c.plain; c.kind {
+	plain := &c.plain
+	switch c.kind {
 	case pq.ByteArray:
 		c.addBytes(value.ByteArray(), repetition)
 		return
 	case pq.Boolean:
-		if v.count%8 == 0 {
-			v.data = append(v.data, 0)
+		// Eight booleans share a byte, starting at its lowest bit.
+		if plain.count%8 == 0 {
+			plain.data = append(plain.data, 0)
 		}
-		v.data[v.count/8] |= value.Byte() << (v.count % 8)
+		plain.data[plain.count/8] |= value.Byte() << (plain.count % 8)
 	default:
-		v.data = value.AppendBytes(v.data)
+		plain.data = value.AppendBytes(plain.data)
 	}
-	c.plain.count++
-	c.skip(repetition, c.maxDefinition)
+	plain.count++
+	c.addLevels(repetition, c.maxDefinition)
 }
 
-func (c *column) indexed() bool { return c.dictionary != nil && !c.dictionary.closed }
+func (c *column) usesDictionary() bool { return c.dictionary != nil && !c.dictionary.closed }
 
-// full reports whether the open page should end.
-func (c *column) full(pageSize int) bool {
-	return c.count+4*(len(c.indexes)+len(c.plain.offsets))+len(c.plain.data) >= pageSize ||
-		c.indexed() && len(c.dictionary.data) > maxDictionary
+// pageIsFull reports whether the open page should end: it has reached pageSize, or its dictionary is too large.
+func (c *column) pageIsFull(pageSize int) bool {
+	if c.usesDictionary() && c.dictionary.tooLarge() {
+		return true
+	}
+	// An entry's levels take about a byte, and an index or a length takes four.
+	size := c.entries + 4*(len(c.indexes)+len(c.plain.offsets)) + len(c.plain.data)
+	return size >= pageSize
 }
 
-// endPage encodes the open page as one of version 1, and passes it on.
+// endPage encodes the open page as a version 1 data page, hands it to the compressor, and opens an empty one.
 func (c *column) endPage(to *compressor) error {
-	if c.count == 0 {
+	if c.entries == 0 {
 		return nil
 	}
 	header := format.DataPageHeader{
-		NumValues:               int32(c.count),
+		NumValues:               int32(c.entries),
 		Encoding:                format.Plain,
 		RepetitionLevelEncoding: format.RLE,
 		DefinitionLevelEncoding: format.RLE,
 	}
-	header.Statistics.NullCount = int64(c.count - c.plain.count - len(c.indexes))
-	body := to.buffer()
-	errs := [3]error{}
-	body, errs[0] = appendLevels(body, &to.scratch, c.repetitions, c.maxRepetition)
-	body, errs[1] = appendLevels(body, &to.scratch, c.definitions, c.maxDefinition)
+	header.Statistics.NullCount = int64(c.entries - c.plain.count - len(c.indexes))
+
+	// There is no early return on an error, because only compress gives the buffer back.
+	body := to.takeBuffer()
+	body, repetitionsErr := appendLevels(body, &to.scratch, c.repetitions, c.maxRepetition)
+	body, definitionsErr := appendLevels(body, &to.scratch, c.definitions, c.maxDefinition)
+	var indexesErr error
 	if len(c.indexes) > 0 {
 		header.Encoding = format.RLEDictionary
-		to.scratch, errs[2] = pq.RLEDictionary.EncodeInt32(to.scratch, c.indexes)
+		to.scratch, indexesErr = pq.RLEDictionary.EncodeInt32(to.scratch, c.indexes)
 		body = append(body, to.scratch...)
-		c.dictionary.closed = len(c.dictionary.data) > maxDictionary
+		c.dictionary.closed = c.dictionary.tooLarge()
 	} else {
+		c.addToStatistics(&c.plain)
 		body = c.appendPlain(body, &c.plain)
 	}
+
 	p := &page{header: format.PageHeader{Type: format.DataPage}}
 	p.header.DataPageHeader.V = header
 	p.header.DataPageHeader.Valid = true
 	c.pages = append(c.pages, p)
-	c.count = 0
+
+	c.entries = 0
 	c.repetitions = c.repetitions[:0]
 	c.definitions = c.definitions[:0]
 	c.indexes = c.indexes[:0]
 	c.plain.reset()
-	c.plain.data = reusable(c.plain.data)
 	to.compress(p, body)
-	return errors.Join(errs[:]...)
+	return errors.Join(repetitionsErr, definitionsErr, indexesErr)
 }
 
-// endChunk ends the open page, and puts the dictionary's first.
+// endChunk ends the open page, and puts the dictionary page, if there is one, in front of the data pages.
 func (c *column) endChunk(to *compressor) error {
 	err := c.endPage(to)
-	if d := c.dictionary; d != nil && d.count > 0 {
-		p := &page{header: format.PageHeader{Type: format.DictionaryPage}}
-		p.header.DictionaryPageHeader.V = format.DictionaryPageHeader{NumValues: int32(d.count), Encoding: format.Plain}
-		p.header.DictionaryPageHeader.Valid = true
-		c.pages = slices.Insert(c.pages, 0, p)
-		to.compress(p, c.appendPlain(to.buffer(), &d.values))
-		*d = valueDictionary{positions: map[string]int32{}}
+	d := c.dictionary
+	if d == nil || d.count == 0 {
+		return err
 	}
+
+	p := &page{header: format.PageHeader{Type: format.DictionaryPage}}
+	p.header.DictionaryPageHeader.V = format.DictionaryPageHeader{NumValues: int32(d.count), Encoding: format.Plain}
+	p.header.DictionaryPageHeader.Valid = true
+	c.pages = slices.Insert(c.pages, 0, p)
+	c.addToStatistics(&d.values)
+	to.compress(p, c.appendPlain(to.takeBuffer(), &d.values))
+	*d = valueDictionary{indexes: map[string]int32{}}
 	return err
 }
 
-func appendLevels(body []byte, scratch *[]byte, levels []byte, highest byte) (_ []byte, err error) {
+// appendLevels appends run-length encoded levels behind their length. A column whose highest level is 0 stores none.
+func appendLevels(body []byte, scratch *[]byte, levels []byte, highest byte) ([]byte, error) {
 	if highest == 0 {
 		return body, nil
 	}
-	*scratch, err = (&rle.Encoding{BitWidth: bits.Len8(highest)}).EncodeLevels(*scratch, levels)
-	return append(binary.LittleEndian.AppendUint32(body, uint32(len(*scratch))), *scratch...), err
+	encoding := rle.Encoding{BitWidth: bits.Len8(highest)}
+	encoded, err := encoding.EncodeLevels(*scratch, levels)
+	*scratch = encoded
+	body = binary.LittleEndian.AppendUint32(body, uint32(len(encoded)))
+	return append(body, encoded...), err
 }
 
-// appendPlain also takes the values into the bounds and the bloom filter.
+// appendPlain appends values in the PLAIN encoding, in which each byte array follows its length.
 func (c *column) appendPlain(body []byte, v *values) []byte {
-	if v.count == 0 {
-		return body
-	}
-	if c.bounded {
-		c.widenBounds(v)
-	}
 	if c.kind != pq.ByteArray {
-		for i, size := 0, len(v.data)/v.count; c.filtered && i < v.count; i++ {
-			c.hashes = append(c.hashes, bloom.XXH64{}.Sum64(v.data[i*size:][:size]))
-		}
 		return append(body, v.data...)
 	}
 	body = slices.Grow(body, len(v.data)+4*v.count)
-	for i, end := range v.offsets[1:] {
-		content := v.data[v.offsets[i]:end]
-		body = append(binary.LittleEndian.AppendUint32(body, uint32(len(content))), content...)
-		if c.filtered {
-			c.hashes = append(c.hashes, bloom.XXH64{}.Sum64(content))
-		}
+	for i := range int32(v.count) {
+		content := v.bytesAt(i)
+		body = binary.LittleEndian.AppendUint32(body, uint32(len(content)))
+		body = append(body, content...)
 	}
 	return body
 }
 
-func (c *column) widenBounds(v *values) {
-	// One byte too many is enough to have a bound left out.
-	keep := func(value pq.Value) pq.Value {
-		if c.kind == pq.ByteArray {
-			value = pq.ByteArrayValue(value.ByteArray()[:min(len(value.ByteArray()), maxBoundBytes+1)])
-		}
-		return value.Clone()
+// addToStatistics adds values to the row group's bounds and bloom filter, as far as the column has those.
+func (c *column) addToStatistics(v *values) {
+	if v.count == 0 {
+		return
 	}
+	if c.hasBounds {
+		c.widenBounds(v)
+	}
+	if c.hasBloomFilter {
+		c.addHashes(v)
+	}
+}
+
+func (c *column) addHashes(v *values) {
+	if c.kind == pq.ByteArray {
+		for i := range int32(v.count) {
+			c.hashes = append(c.hashes, bloom.XXH64{}.Sum64(v.bytesAt(i)))
+		}
+		return
+	}
+	width := len(v.data) / v.count
+	for value := range slices.Chunk(v.data, width) {
+		c.hashes = append(c.hashes, bloom.XXH64{}.Sum64(value))
+	}
+}
+
+func (c *column) widenBounds(v *values) {
 	t := c.leaf.Node.Type()
 	lower, upper, _ := t.NewPage(0, v.count, t.NewValues(v.data, v.offsets)).Bounds()
 	if c.lower.IsNull() || t.Compare(lower, c.lower) < 0 {
-		c.lower = keep(lower)
+		c.lower = c.copyBound(lower)
 	}
 	if c.upper.IsNull() || t.Compare(upper, c.upper) > 0 {
-		c.upper = keep(upper)
+		c.upper = c.copyBound(upper)
 	}
 }
 
-// valueDictionary numbers a column's different values.
-type valueDictionary struct {
-	values
-	positions map[string]int32
-	// followers has the index that last came after each. Runs and a map's keys then need no look-up.
-	followers []int32
-	last      int32
-	closed    bool
-}
-
-func (d *valueDictionary) indexOf(content []byte) int32 {
-	if d.count > 0 {
-		if guess := d.followers[d.last]; bytes.Equal(content, d.data[d.offsets[guess]:d.offsets[guess+1]]) {
-			d.last = guess
-			return guess
-		}
+// copyBound copies a bound out of its page. Of a long one it keeps just enough for writeChunk to see that it is too
+// long for the footer.
+func (c *column) copyBound(value pq.Value) pq.Value {
+	if c.kind == pq.ByteArray && len(value.ByteArray()) > maxBoundBytes {
+		value = pq.ByteArrayValue(value.ByteArray()[:maxBoundBytes+1])
 	}
-	index, found := d.positions[string(content)]
-	if !found {
-		index = int32(d.count)
-		d.followers = append(d.followers, index)
-		if len(content) <= maxDictionary {
-			d.positions[string(content)] = index
-		}
-		d.addBytes(content)
-	}
-	d.followers[d.last] = index
-	d.last = index
-	return index
+	return value.Clone()
 }

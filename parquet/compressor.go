@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// pagesInFlight lets a writer go on while its earlier pages are compressed.
+	// pagesInFlight is how many of a writer's pages may be compressed at once, while it goes on with the next.
 	pagesInFlight = 4
-	// A buffer that a large value has blown up beyond maxReused is let go.
+	// maxReused is the largest buffer that is kept for reuse, so that one huge value does not tie up its memory.
 	maxReused = 2 << 20
 )
 
-// sharedEncoder makes its encoder at the first call.
+// sharedEncoder returns a zstd encoder that all writers share. The first call makes it.
 type sharedEncoder func() (*zstd.Encoder, error)
 
-// newEncoder writes frame checksums, so that readers that skip page CRCs still notice damage.
+// newEncoder turns zstd's frame checksums on, so that readers that skip page CRCs still notice damage.
 func newEncoder(level zstd.EncoderLevel) sharedEncoder {
 	return sync.OnceValues(func() (*zstd.Encoder, error) {
 		return zstd.NewWriter(
@@ -34,25 +34,27 @@ func newEncoder(level zstd.EncoderLevel) sharedEncoder {
 	})
 }
 
-// History lives for ever. Batches expire, and current rows are rewritten.
+// History is kept for ever, so it is worth compressing harder. Batches expire, and row files are rewritten.
 var (
 	fastEncoder  = newEncoder(zstd.SpeedFastest)
 	smallEncoder = newEncoder(zstd.SpeedDefault)
 )
 
-// page is complete once its compressor has been waited for. It is stored as head and then body.
+// page is a page of a column chunk. Its fields may be read only after its compressor's Wait has returned.
 type page struct {
-	header     format.PageHeader
-	head, body []byte
-	err        error
+	header format.PageHeader
+	// The file gets encodedHeader, and then the compressed body.
+	encodedHeader, body []byte
+	err                 error
 }
 
 // compressor compresses one writer's pages in the background.
 type compressor struct {
 	sync.WaitGroup
 	encoder sharedEncoder
-	free    chan []byte
-	// scratch is the writer's own.
+	// free holds the idle buffers. Waiting for one is what limits the pages in flight.
+	free chan []byte
+	// scratch is working memory for encoding a page. Only the writer's goroutine uses it.
 	scratch []byte
 }
 
@@ -64,9 +66,10 @@ func newCompressor(encoder sharedEncoder) *compressor {
 	return c
 }
 
-// buffer waits for an empty one, which compress takes back.
-func (c *compressor) buffer() []byte { return <-c.free }
+// takeBuffer waits for an empty buffer. The caller must pass it to compress, which gives it back.
+func (c *compressor) takeBuffer() []byte { return <-c.free }
 
+// compress starts to fill p with the compressed content.
 func (c *compressor) compress(p *page, content []byte) {
 	c.Go(func() {
 		p.err = c.fill(p, content)
@@ -84,17 +87,14 @@ func (c *compressor) fill(p *page, content []byte) error {
 		return err
 	}
 	p.body = encoder.EncodeAll(content, make([]byte, 0, len(content)/3))
-	p.header.UncompressedPageSize, p.header.CompressedPageSize, p.header.CRC = int32(
-		len(content),
-	), int32(
-		len(p.body),
-	), int32(
-		crc32.ChecksumIEEE(p.body),
-	)
-	p.head, err = thrift.Marshal(new(thrift.CompactProtocol), &p.header)
+	p.header.UncompressedPageSize = int32(len(content))
+	p.header.CompressedPageSize = int32(len(p.body))
+	p.header.CRC = int32(crc32.ChecksumIEEE(p.body))
+	p.encodedHeader, err = thrift.Marshal(new(thrift.CompactProtocol), &p.header)
 	return err
 }
 
+// reusable empties a buffer for its next use, or returns nil if it has grown too large to keep.
 func reusable(buffer []byte) []byte {
 	if cap(buffer) > maxReused {
 		return nil

@@ -12,9 +12,15 @@ import (
 // DeletePathField is Iceberg's id for the column that names a data file.
 const DeletePathField = 2147483546
 
+// The leaves of a position delete file.
+const (
+	deletePath = iota
+	deletePosition
+)
+
 var deletesSchema = newSchema("deletes", []namedNode{
-	{pq.FieldID(dictionary(pq.String()), DeletePathField), "file_path"},
-	{pq.FieldID(pq.Int(64), DeletePathField-1), "pos"},
+	{name: "file_path", Node: pq.FieldID(dictionary(pq.String()), DeletePathField)},
+	{name: "pos", Node: pq.FieldID(pq.Int(64), DeletePathField-1)},
 })
 
 // EncodeDeletes returns an Iceberg position delete file for the sorted positions in one data file.
@@ -22,8 +28,8 @@ func EncodeDeletes(path string, positions []int64) ([]byte, error) {
 	var file bytes.Buffer
 	w := newFileWriter(deletesSchema, fastEncoder, maxPageSize)
 	for _, position := range positions {
-		w.name(0, path)
-		w.number(1, position)
+		w.addString(deletePath, path)
+		w.addInt(deletePosition, position)
 		if err := w.endRow(); err != nil {
 			return nil, err
 		}
@@ -33,15 +39,22 @@ func EncodeDeletes(path string, positions []int64) ([]byte, error) {
 }
 
 // DecodeDeletes reverses EncodeDeletes. Errors name the file by key.
-func DecodeDeletes(key string, content []byte) (positions []int64, err error) {
-	damaged := func(err error) error { return store.Damaged(key, err) }
+func DecodeDeletes(key string, content []byte) ([]int64, error) {
 	file, _, err := openFile(bytes.NewReader(content), rowsKey)
 	if err != nil {
-		return nil, damaged(err)
+		return nil, store.Damaged(key, err)
 	}
-	err = scan(file, func(r record) error {
-		positions = append(positions, r.value(1).Int64())
-		return nil
-	}, func() error { return nil }, damaged)
+
+	var positions []int64
+	rows := scanner{
+		file: file,
+		decode: func(r record) error {
+			positions = append(positions, r.value(deletePosition).Int64())
+			return nil
+		},
+		visit:   func() error { return nil },
+		damaged: func(err error) error { return store.Damaged(key, err) },
+	}
+	err = rows.scanFile()
 	return positions, err
 }

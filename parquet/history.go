@@ -13,36 +13,39 @@ import (
 const EventsTable = 0
 
 // FirstFieldID is the lowest id of a table's own field. A field takes two ids, since a list's element needs one.
+// Lower ids are for the system fields, which waltrail adds, such as _seq.
 const FirstFieldID = 100
 
-// Field is a typed column of a history file.
+// Field is a typed column of a history file or a row file. Its ID is its Iceberg field id, which never changes.
 type Field struct {
 	ID   int32       `json:"id"`
 	Name string      `json:"name"`
 	Type change.Type `json:"type"`
 }
 
-// HistoryFooter says whose changes a history file holds, and in which columns.
+// HistoryFooter says whose changes a history file holds, and in which fields. Row files have the same footer.
 type HistoryFooter struct {
 	Archive string `json:"archive"`
-	// Manifest is the one that adds the file.
-	Manifest int64   `json:"manifest"`
-	Table    int64   `json:"table_id"`
-	Fields   []Field `json:"fields"`
-	// Key holds the ids of the fields that have bloom filters.
+	// Manifest is the number of the manifest that adds the file.
+	Manifest int64 `json:"manifest"`
+	Table    int64 `json:"table_id"`
+	// Fields are the table's own, in the file's order.
+	Fields []Field `json:"fields"`
+	// Key holds the ids of the fields that rows are looked up by. They have bloom filters if their type allows it.
 	Key []int32 `json:"key,omitempty"`
 }
 
-// Binding ties a table's description to history: FieldIDs has the field of each of its columns.
+// Binding is a table schema, together with the history field in which each of its columns is stored.
 type Binding struct {
 	*change.Table
+	// FieldIDs has an entry for each of Columns.
 	FieldIDs []int32 `json:"field_ids"`
 }
 
 // Bindings holds bindings by schema id.
 type Bindings map[int64]*Binding
 
-// Describe returns the description with this schema id, or nil.
+// Describe returns the table schema with this id, or nil.
 func (b Bindings) Describe(schemaID int64) *change.Table {
 	if binding := b[schemaID]; binding != nil {
 		return binding.Table
@@ -50,7 +53,7 @@ func (b Bindings) Describe(schemaID int64) *change.Table {
 	return nil
 }
 
-// The leaf columns that follow a history file's fields.
+// The leaves of a history file's system fields, counted from the end of the table's own fields.
 const (
 	historySeq = iota
 	historyOp
@@ -65,14 +68,14 @@ const (
 	historyExact     = historyUnchanged + 1
 	historyContext   = historyExact + 2
 	historySource    = historyContext + 2
-	// Only files of events have this one.
+	// Only the files of EventsTable have historyDetails.
 	historyDetails = historySource + 2
 )
 
-// TextMap is the kind of the system's maps from strings to strings.
+// TextMap is the kind of the system fields that map strings to strings.
 const TextMap change.Kind = "map"
 
-// The ids of those of the system's fields that current tables have.
+// The ids of the system fields that row files have.
 const (
 	TableIDField   = 6
 	SchemaIDField  = 7
@@ -80,85 +83,55 @@ const (
 	DeletedAtField = 26
 )
 
-var (
-	number, textKind, instantKind, mapKind = change.Type{
-		Kind: change.Int64,
-	}, change.Type{
-		Kind: change.String,
-	}, change.Type{
-		Kind: change.TimestampTZ,
-	}, change.Type{
-		Kind: TextMap,
-	}
+// txIDField is the id of _tx_id.
+const txIDField = 4
 
+var (
+	tableIDField   = Field{ID: TableIDField, Name: "_table_id", Type: change.Type{Kind: change.Int64}}
+	schemaIDField  = Field{ID: SchemaIDField, Name: "_schema_id", Type: change.Type{Kind: change.Int64}}
+	exactField     = Field{ID: ExactField, Name: "_exact", Type: change.Type{Kind: TextMap}}
+	detailsField   = Field{ID: 23, Name: "_details", Type: change.Type{Kind: TextMap}}
+	deletedAtField = Field{ID: DeletedAtField, Name: "_deleted_at", Type: change.Type{Kind: change.TimestampTZ}}
+
+	// systemFields are those of a table's history, in the order of the leaves above.
 	systemFields = []Field{
-		{
-			1,
-			"_seq",
-			number,
-		},
-		{2, "_op", textKind},
-		{3, "_lsn", number},
-		{4, "_tx_id", number},
-		{5, "_commit_time", instantKind},
-		{TableIDField, "_table_id", number},
-		{SchemaIDField, "_schema_id", number},
-		{8, "_copy_id", number},
-		{
-			9,
-			"_before",
-			mapKind,
-		},
-		{12, "_unchanged", change.Type{Kind: change.String, List: true}},
-		{ExactField, "_exact", mapKind},
-		{17, "_context", mapKind},
-		{20, "_source", mapKind},
+		{ID: 1, Name: "_seq", Type: change.Type{Kind: change.Int64}},
+		{ID: 2, Name: "_op", Type: change.Type{Kind: change.String}},
+		{ID: 3, Name: "_lsn", Type: change.Type{Kind: change.Int64}},
+		{ID: txIDField, Name: "_tx_id", Type: change.Type{Kind: change.Int64}},
+		{ID: 5, Name: "_commit_time", Type: change.Type{Kind: change.TimestampTZ}},
+		tableIDField,
+		schemaIDField,
+		{ID: 8, Name: "_copy_id", Type: change.Type{Kind: change.Int64}},
+		{ID: 9, Name: "_before", Type: change.Type{Kind: TextMap}},
+		{ID: 12, Name: "_unchanged", Type: change.Type{Kind: change.String, List: true}},
+		exactField,
+		{ID: 17, Name: "_context", Type: change.Type{Kind: TextMap}},
+		{ID: 20, Name: "_source", Type: change.Type{Kind: TextMap}},
 	}
-	detailsField   = Field{23, "_details", mapKind}
-	deletedAtField = Field{DeletedAtField, "_deleted_at", instantKind}
 )
 
-// HistoryFields returns the system's fields in a table's history.
+// HistoryFields returns the system fields of a table's history.
 func HistoryFields() []Field { return slices.Clone(systemFields) }
 
-// RowFields returns the system's fields in a current table.
+// RowFields returns the system fields of a row file. With keepDeleted, they include _deleted_at.
 func RowFields(keepDeleted bool) []Field {
-	fields := []Field{systemFields[historyTableID], systemFields[historySchemaID]}
 	if keepDeleted {
-		fields = append(fields, deletedAtField)
+		return []Field{tableIDField, schemaIDField, deletedAtField, exactField}
 	}
-	return append(fields, Field{ExactField, "_exact", mapKind})
+	return []Field{tableIDField, schemaIDField, exactField}
 }
 
-// IsReserved reports whether history, or a table derived from it, keeps a column's name for itself.
+// IsReserved reports whether history, or a table or view that is derived from it, needs a column name for itself.
 func IsReserved(name string) bool {
-	return slices.ContainsFunc(systemFields, func(f Field) bool { return f.Name == name }) ||
-		slices.Contains(
-			[]string{detailsField.Name, deletedAtField.Name, "_valid_from", "_valid_to", "file_row_number"},
-			name,
-		)
-}
-
-func systemNode(f Field) namedNode {
-	node := leafNode(f.Type)
-	if f.Type.Kind == change.String {
-		node = dictionary(node)
+	switch name {
+	case detailsField.Name, deletedAtField.Name, "_valid_from", "_valid_to", "file_row_number":
+		return true
 	}
-	switch {
-	case f.Type.Kind == TextMap:
-		return namedNode{textMap(int(f.ID)), f.Name}
-	case f.Type.List:
-		return namedNode{list(node, int(f.ID)), f.Name}
-	case f.ID >= TableIDField || f.Name == "_tx_id":
-		node = pq.Optional(node)
-	}
-	return namedNode{pq.FieldID(node, int(f.ID)), f.Name}
+	return slices.ContainsFunc(systemFields, func(f Field) bool { return f.Name == name })
 }
 
-func list(element pq.Node, id int) pq.Node {
-	return pq.FieldID(pq.Optional(pq.List(pq.FieldID(pq.Optional(element), id+1))), id)
-}
-
+// historySchema returns the Parquet schema of a history file with this footer.
 func (f HistoryFooter) historySchema() (*pq.Schema, error) {
 	if f.Table == EventsTable {
 		return f.schema(append(HistoryFields(), detailsField))
@@ -166,16 +139,18 @@ func (f HistoryFooter) historySchema() (*pq.Schema, error) {
 	return f.schema(systemFields)
 }
 
-// schema returns the fields and then the system's columns.
+// schema returns the Parquet schema that has the footer's fields, and then the given system fields.
 func (f HistoryFooter) schema(system []Field) (*pq.Schema, error) {
 	var nodes []namedNode
-	names := map[string]bool{}
+	taken := map[string]bool{}
 	for _, field := range f.Fields {
 		node := leafNode(field.Type)
-		if node == nil || field.ID < FirstFieldID || names[field.Name] || IsReserved(field.Name) {
+		if node == nil || field.ID < FirstFieldID || taken[field.Name] || IsReserved(field.Name) {
 			return nil, fmt.Errorf("field %d has no usable id, name or type", field.ID)
 		}
-		names[field.Name] = true
+		taken[field.Name] = true
+
+		// Keys seldom repeat, so a dictionary would not pay.
 		if field.Type.Kind == change.String && !slices.Contains(f.Key, field.ID) {
 			node = dictionary(node)
 		}
@@ -184,70 +159,33 @@ func (f HistoryFooter) schema(system []Field) (*pq.Schema, error) {
 		} else {
 			node = pq.FieldID(pq.Optional(node), int(field.ID))
 		}
-		nodes = append(nodes, namedNode{node, field.Name})
+		nodes = append(nodes, namedNode{Node: node, name: field.Name})
 	}
+
 	for _, field := range system {
-		nodes = append(nodes, systemNode(field))
+		nodes = append(nodes, namedNode{Node: systemNode(field), name: field.Name})
 	}
 	return newSchema("table", nodes), nil
 }
 
-const noLeaf = -1
-
-// layout says where the columns of one description are in a file.
-type layout struct {
-	table  *change.Table
-	codecs []codec
-	// leaves has each column's leaf, and unused the leaves of the other fields.
-	leaves, unused []int
-	byName         map[string]int
+// systemNode returns the Parquet type of a system field. Only _seq, _op, _lsn and _commit_time are required.
+func systemNode(f Field) pq.Node {
+	node := leafNode(f.Type)
+	if f.Type.Kind == change.String {
+		node = dictionary(node)
+	}
+	switch {
+	case f.Type.Kind == TextMap:
+		return textMap(int(f.ID))
+	case f.Type.List:
+		return list(node, int(f.ID))
+	case f.ID == txIDField || f.ID >= TableIDField:
+		node = pq.Optional(node)
+	}
+	return pq.FieldID(node, int(f.ID))
 }
 
-// layouts works out each layout once.
-type layouts struct {
-	footer   HistoryFooter
-	bindings Bindings
-	known    map[int64]*layout
-	// dropUnsent lets a column that the source does not send have no field, and then no leaf.
-	dropUnsent bool
-}
-
-func (l *layouts) of(schemaID int64) (*layout, error) {
-	if known := l.known[schemaID]; known != nil {
-		return known, nil
-	}
-	binding := l.bindings[schemaID]
-	if binding == nil || binding.Shown().ID != l.footer.Table {
-		return nil, fmt.Errorf("description %d is not one of table %d", schemaID, l.footer.Table)
-	}
-	leaves := map[int32]int{}
-	for leaf, field := range l.footer.Fields {
-		leaves[field.ID] = leaf
-	}
-	made := &layout{table: binding.Table, byName: map[string]int{}}
-	for i, column := range binding.Columns {
-		leaf, found := leaves[binding.FieldIDs[i]]
-		if !found && column.Unsent && l.dropUnsent {
-			made.leaves = append(made.leaves, noLeaf)
-			made.codecs = append(made.codecs, codec{})
-			continue
-		}
-		if !found || !Holds(l.footer.Fields[leaf].Type, StoredType(column)) {
-			return nil, fmt.Errorf("no field holds column %s of %s", column.Name, binding.Name)
-		}
-		delete(leaves, binding.FieldIDs[i])
-		made.leaves = append(made.leaves, leaf)
-		made.byName[column.Name] = i
-		made.codecs = append(made.codecs, newCodec(column, l.footer.Fields[leaf].Type))
-	}
-	for _, leaf := range leaves {
-		made.unused = append(made.unused, leaf)
-	}
-	l.known[schemaID] = made
-	return made, nil
-}
-
-// image returns the row that a change's fields hold.
+// image returns the row that history stores in the table's own fields: the old row of a delete, or else the new row.
 func image(c *change.Change) change.Row {
 	if c.Op == change.Delete {
 		return c.Before
@@ -255,5 +193,6 @@ func image(c *change.Change) change.Row {
 	return c.After
 }
 
-// neverSent reports whether a column is missing from every change of this kind, so that _unchanged need not list it.
+// neverSent reports whether a column is missing from every change with this operation, so that _unchanged need not
+// list it.
 func neverSent(op change.Op, column *change.Column) bool { return column.Unsent && op != change.Copied }

@@ -1,7 +1,6 @@
 package parquet
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,102 +19,138 @@ type History struct {
 	file *pq.File
 }
 
-// OpenHistory reads a history file's footer. Errors name it by key.
+// OpenHistory reads a history file's footer, and checks its columns against that. Errors name the file by key.
 func OpenHistory(key string, body store.Body) (*History, error) {
 	file, footer, err := openFile(body, historyKey)
-	h := &History{key: key, file: file}
-	if err == nil {
-		err = json.Unmarshal([]byte(footer), &h.HistoryFooter)
-	}
-	var schema *pq.Schema
-	if err == nil {
-		schema, err = h.historySchema()
-	}
-	if err == nil && !sameColumns(file.Schema(), schema) {
-		err = errors.New("it has other columns than its footer says")
-	}
 	if err != nil {
 		return nil, store.Damaged(key, err)
+	}
+	h := &History{key: key, file: file}
+	if err := json.Unmarshal([]byte(footer), &h.HistoryFooter); err != nil {
+		return nil, h.damaged(err)
+	}
+	schema, err := h.historySchema()
+	if err != nil {
+		return nil, h.damaged(err)
+	}
+	if !sameColumns(file.Schema(), schema) {
+		return nil, h.damaged(errors.New("it has other columns than its footer says"))
 	}
 	return h, nil
 }
 
+// sameColumns also compares field ids, which pq.EqualNodes does not.
 func sameColumns(a, b pq.Node) bool {
-	return pq.EqualNodes(a, b) &&
-		slices.EqualFunc(a.Fields(), b.Fields(), func(a, b pq.Field) bool { return a.ID() == b.ID() })
+	sameID := func(a, b pq.Field) bool { return a.ID() == b.ID() }
+	return pq.EqualNodes(a, b) && slices.EqualFunc(a.Fields(), b.Fields(), sameID)
 }
 
-// Scan visits the changes in order, as the source's text. A change is valid only during its visit.
-// Where a value is stored twice, typed and as text, the two must agree.
+// Scan visits the changes in order, with values in the source's text. A change is valid only during its visit.
+//
+// Some values are stored twice: typed, and as text in _exact or _before. SQL engines read the first and waltrail the
+// second, so Scan reports damage unless the two agree.
 func (h *History) Scan(bindings Bindings, visit func(*change.Change) error) error {
-	d := historyDecoder{layouts: layouts{footer: h.HistoryFooter, bindings: bindings, known: map[int64]*layout{}}}
-	return scan(h.file, d.decode, func() error { return visit(&d.change) }, h.damaged)
+	decoder := &historyDecoder{layouts: newLayouts(h.HistoryFooter, bindings)}
+	return h.scanner(decoder, visit).scanFile()
+}
+
+func (h *History) scanner(decoder *historyDecoder, visit func(*change.Change) error) scanner {
+	return scanner{
+		file:    h.file,
+		decode:  decoder.decode,
+		visit:   func() error { return visit(&decoder.change) },
+		damaged: h.damaged,
+	}
 }
 
 func (h *History) damaged(err error) error { return store.Damaged(h.key, err) }
 
-type historyDecoder struct {
-	layouts layouts
-	change  change.Change
-	// arena holds the text of the current row.
-	arena, spare []byte
-	values       []pq.Value
-	// headers leaves the rows' values unread.
-	headers bool
-}
-
-func (d *historyDecoder) decode(all record) (err error) {
-	fields := all[:len(d.layouts.footer.Fields)]
-	r := all[len(d.layouts.footer.Fields):]
-	c := &d.change
-	if c.Op, err = change.ParseOp(r.value(historyOp).ByteArray()); err != nil {
-		return err
-	}
-	c.Seq = r.value(historySeq).Int64()
-	c.CopyID = r.value(historyCopyID).Int64()
-	c.LSN = r.value(historyLSN).Int64()
-	c.TxID = r.value(historyTxID).Int64()
-	c.CommitTime = r.value(historyCommitTime).Int64()
-	c.Table = d.layouts.bindings.Describe(r.value(historySchemaID).Int64())
-	isEvent := d.layouts.footer.Table == EventsTable
-	if c.Op.IsRow() == isEvent || c.Table == nil && c.Op != change.Message && !c.Op.StartsEpoch() ||
-		c.Table != nil && c.Table.ID != r.value(historyTableID).Int64() {
-		return fmt.Errorf("change %d does not belong to its table", c.Seq)
-	}
-	var errs [3]error
-	if isEvent {
-		c.Details, errs[0] = r.pairs(historyDetails, c.Details)
-	} else if !d.headers {
-		errs[0] = d.decodeImages(fields, r)
-	}
-	c.Context, errs[1] = r.pairs(historyContext, c.Context)
-	c.Source, errs[2] = r.pairs(historySource, c.Source)
-	return errors.Join(errs[:]...)
-}
-
 var errDisagree = errors.New("a typed value disagrees with the text beside it")
 
-func (d *historyDecoder) decodeImages(fields, r record) error {
+// historyDecoder turns the rows of a history file back into changes. Its methods take a row in two parts: the table's
+// own fields, and the system fields.
+type historyDecoder struct {
+	layouts layouts
+	// skipRows leaves each change's Before and After empty.
+	skipRows bool
+	// change is the current one.
+	change change.Change
+
+	// arena holds the text of the current change's values. The other two are working memory for one value.
+	arena, spare []byte
+	values       []pq.Value
+}
+
+func (d *historyDecoder) decode(row record) (err error) {
+	own := row[:len(d.layouts.footer.Fields)]
+	system := row[len(d.layouts.footer.Fields):]
+	if err := d.decodeHeader(system); err != nil {
+		return err
+	}
+
+	c := &d.change
+	if !c.Op.IsRow() {
+		c.Details, err = system.pairs(historyDetails, c.Details)
+	} else if !d.skipRows {
+		err = d.decodeImages(own, system)
+	}
+	if err != nil {
+		return err
+	}
+	if c.Context, err = system.pairs(historyContext, c.Context); err != nil {
+		return err
+	}
+	c.Source, err = system.pairs(historySource, c.Source)
+	return err
+}
+
+// decodeHeader reads the change's operation, numbers and table, and checks that it belongs in this file.
+func (d *historyDecoder) decodeHeader(system record) (err error) {
+	c := &d.change
+	if c.Op, err = change.ParseOp(system.value(historyOp).ByteArray()); err != nil {
+		return err
+	}
+	c.Seq = system.value(historySeq).Int64()
+	c.CopyID = system.value(historyCopyID).Int64()
+	c.LSN = system.value(historyLSN).Int64()
+	c.TxID = system.value(historyTxID).Int64()
+	c.CommitTime = system.value(historyCommitTime).Int64()
+	c.Table = d.layouts.bindings.Describe(system.value(historySchemaID).Int64())
+
+	fileHoldsRows := d.layouts.footer.Table != EventsTable
+	wrongFile := c.Op.IsRow() != fileHoldsRows
+	missingTable := c.Table == nil && needsTable(c.Op)
+	wrongTable := c.Table != nil && c.Table.ID != system.value(historyTableID).Int64()
+	if wrongFile || missingTable || wrongTable {
+		return fmt.Errorf("change %d does not belong to its table", c.Seq)
+	}
+	return nil
+}
+
+// decodeImages reads the change's Before and After.
+func (d *historyDecoder) decodeImages(own, system record) error {
 	c := &d.change
 	l, err := d.layouts.of(c.Table.SchemaID)
 	if err != nil {
 		return err
 	}
-	if c.Before, err = r.rowImage(historyBefore, c.Table, c.Before); err != nil {
+	if c.Before, err = system.rowImage(historyBefore, c.Table, c.Before); err != nil {
 		return err
 	}
-	if c.After, err = d.decodeFields(l, fields, r); err != nil {
+	if c.After, err = d.decodeFields(l, own, system); err != nil {
 		return err
 	}
 	if c.Op != change.Delete && c.Op != change.Truncate {
-		return d.markUnsent(l, r)
+		return d.markAbsent(l, system)
 	}
+
+	// There is no new row. The fields must repeat the old one, with NULL for what that lacks.
 	for i, typed := range c.After {
-		var old change.Value
-		if len(c.Before) > 0 {
+		old := change.Value{Presence: change.Null}
+		if len(c.Before) > 0 && c.Before[i].Presence != change.Absent {
 			old = c.Before[i]
 		}
-		if max(old.Presence, change.Null) != typed.Presence || !bytes.Equal(old.Text, typed.Text) {
+		if !old.Equal(typed) {
 			return errDisagree
 		}
 	}
@@ -123,46 +158,59 @@ func (d *historyDecoder) decodeImages(fields, r record) error {
 	return nil
 }
 
-// decodeFields returns the row that the typed fields and _exact hold, with NULL for what was not sent.
-func (d *historyDecoder) decodeFields(l *layout, fields, r record) (change.Row, error) {
-	row, err := r.rowImage(historyExact, l.table, d.change.After)
+// decodeFields returns the row that the table's own fields and _exact hold, with NULL for what was not sent.
+func (d *historyDecoder) decodeFields(l *layout, own, system record) (change.Row, error) {
+	row, err := system.rowImage(historyExact, l.table, d.change.After)
+	if err != nil {
+		return row, errors.Join(err, errDisagree)
+	}
 	if len(row) == 0 {
 		row = row.Blank(len(l.leaves))
 	}
-	if err != nil ||
-		slices.ContainsFunc(
-			l.unused,
-			func(leaf int) bool { return fields.value(leaf).DefinitionLevel() != levelNone },
-		) {
-		return row, errors.Join(err, errDisagree)
+	for _, leaf := range l.unused {
+		if own.value(leaf).DefinitionLevel() != levelNone {
+			return row, errDisagree
+		}
 	}
+
 	d.arena = d.arena[:0]
 	for i, leaf := range l.leaves {
 		codec := &l.codecs[i]
-		stored := fields[leaf].row
-		if row[i].Presence != change.Present {
+		stored := own[leaf].row
+		hasExactText := row[i].Presence == change.Present
+		if !hasExactText {
 			row[i] = codec.value(&d.arena, &d.spare, stored)
-			continue
-		}
-		var notNull bool
-		d.values, notNull = codec.encode(d.values[:0], &d.arena, row[i].Text)
-		if notNull != (stored[0].DefinitionLevel() != levelNone) ||
-			notNull && !slices.EqualFunc(d.values, codec.elements(stored), sameValue) {
+		} else if !d.encodesTo(codec, row[i].Text, stored) {
 			return row, errDisagree
 		}
 	}
 	return row, nil
 }
 
-// sameValue differs from pq.Equal in that NaN is itself.
-func sameValue(a, b pq.Value) bool {
-	return pq.Equal(a, b) ||
-		a.Kind() == b.Kind() && (a.Kind() == pq.Float || a.Kind() == pq.Double) && a.String() == b.String()
+// encodesTo reports whether the writer would have stored text as these entries.
+func (d *historyDecoder) encodesTo(c *codec, text []byte, stored []pq.Value) bool {
+	var converted bool
+	d.values, converted = c.encode(d.values[:0], &d.arena, text)
+	storedNull := stored[0].DefinitionLevel() == levelNone
+	if !converted {
+		return storedNull
+	}
+	return !storedNull && slices.EqualFunc(d.values, c.elements(stored), sameValue)
 }
 
-func (d *historyDecoder) markUnsent(l *layout, r record) error {
+// sameValue is pq.Equal, except that NaN equals itself.
+func sameValue(a, b pq.Value) bool {
+	if pq.Equal(a, b) {
+		return true
+	}
+	isFloat := a.Kind() == pq.Float || a.Kind() == pq.Double
+	return isFloat && a.Kind() == b.Kind() && a.String() == b.String()
+}
+
+// markAbsent turns the NULLs of the new row that stand for values that were not sent back into absent values.
+func (d *historyDecoder) markAbsent(l *layout, system record) error {
 	row := d.change.After
-	for _, name := range r[historyUnchanged].row {
+	for _, name := range system[historyUnchanged].row {
 		if name.IsNull() {
 			continue
 		}
@@ -172,15 +220,18 @@ func (d *historyDecoder) markUnsent(l *layout, r record) error {
 		}
 		row[i].Presence = change.Absent
 	}
-	sent := false
+
+	anySent := false
 	for i := range row {
 		if row[i].Presence == change.Null && neverSent(d.change.Op, &l.table.Columns[i]) {
 			row[i].Presence = change.Absent
 		}
-		sent = sent || row[i].Presence != change.Absent
+		if row[i].Presence != change.Absent {
+			anySent = true
+		}
 	}
-	// A batch gives an image with no values back as no image.
-	if !sent {
+	// A batch gives a row with only absent values back as no row, and history must read the same.
+	if !anySent {
 		d.change.After = row[:0]
 	}
 	return nil

@@ -1,13 +1,11 @@
 package parquet
 
 import (
-	"bytes"
-
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// HistoryWriter encodes one history file.
+// HistoryWriter encodes one history file, which is complete after Close.
 type HistoryWriter struct{ *typedWriter }
 
 // NewHistoryWriter starts to write into an empty file.
@@ -17,64 +15,80 @@ func NewHistoryWriter(file store.Scratch, footer HistoryFooter, bindings Binding
 		return HistoryWriter{}, err
 	}
 	writer, err := newTypedWriter(file, schema, smallEncoder, historyKey, footer, bindings)
-	return HistoryWriter{writer}, err
+	return HistoryWriter{typedWriter: writer}, err
 }
 
-// Append adds a change, and keeps nothing of it.
+// Append adds a change. The caller may then reuse it.
 func (w HistoryWriter) Append(c *change.Change) error {
-	at := w.system
+	system := w.firstSystemLeaf
 	if w.layouts.footer.Table == EventsTable {
-		w.endMap(at+historyExact, 0)
-		w.pairMap(at+historyDetails, c.Details)
-	} else if err := w.appendImage(c.Table, image(c), at+historyExact); err != nil {
+		w.endMap(system+historyExact, 0)
+		w.addPairMap(system+historyDetails, c.Details)
+	} else if err := w.appendImage(c.Table, image(c), system+historyExact); err != nil {
 		return err
 	}
+
 	var tableID, schemaID int64
 	if c.Table != nil {
 		tableID = c.Table.ID
 		schemaID = c.Table.SchemaID
 	}
-	w.number(at+historySeq, c.Seq)
-	w.name(at+historyOp, opNames[c.Op])
-	w.number(at+historyLSN, c.LSN)
-	w.optionalNumber(at+historyTxID, c.TxID)
-	w.number(at+historyCommitTime, c.CommitTime)
-	w.optionalNumber(at+historyTableID, tableID)
-	w.optionalNumber(at+historySchemaID, schemaID)
-	w.optionalNumber(at+historyCopyID, c.CopyID)
-	w.rowMap(at+historyBefore, c.Table, c.Before)
-	w.pairMap(at+historyContext, c.Context)
-	w.pairMap(at+historySource, c.Source)
+	w.addInt(system+historySeq, c.Seq)
+	w.addString(system+historyOp, opNames[c.Op])
+	w.addInt(system+historyLSN, c.LSN)
+	w.addOptionalInt(system+historyTxID, c.TxID)
+	w.addInt(system+historyCommitTime, c.CommitTime)
+	w.addOptionalInt(system+historyTableID, tableID)
+	w.addOptionalInt(system+historySchemaID, schemaID)
+	w.addOptionalInt(system+historyCopyID, c.CopyID)
+	w.addRowMap(system+historyBefore, c.Table, c.Before)
+	w.addPairMap(system+historyContext, c.Context)
+	w.addPairMap(system+historySource, c.Source)
 	w.appendUnchanged(c)
 	if c.Op == change.Update && len(c.Before) > 0 {
-		w.noteOldKey(c)
+		w.addOldKeyToBloomFilters(c)
 	}
 	return w.endRow()
 }
 
-// noteOldKey puts a key that an update has changed into the bloom filters too, so that a look-up finds where its row went.
-func (w HistoryWriter) noteOldKey(c *change.Change) {
+// addOldKeyToBloomFilters adds the key that an update has replaced. A look-up of that key then finds the update,
+// although the key's field holds the new one.
+func (w HistoryWriter) addOldKeyToBloomFilters(c *change.Change) {
 	l := w.layouts.known[c.Table.SchemaID]
 	for i, old := range c.Before {
 		column := &w.columns[l.leaves[i]]
-		if column.filtered && old.Presence == change.Present &&
-			(len(c.After) == 0 || c.After[i].Presence != change.Present || !bytes.Equal(old.Text, c.After[i].Text)) {
-			w.arena = reusable(w.arena)
-			column.hashes = append(column.hashes, bloomHash(l.codecs[i].parse(&w.arena, old.Text)))
+		if !column.hasBloomFilter || old.Presence != change.Present {
+			continue
 		}
+		if len(c.After) > 0 && old.Equal(c.After[i]) {
+			continue
+		}
+		w.arena = reusable(w.arena)
+		typed := l.codecs[i].parse(&w.arena, old.Text)
+		column.hashes = append(column.hashes, bloomHash(typed))
 	}
 }
 
+// appendUnchanged lists the columns that the new row lacks, such as unchanged TOAST values. Their fields are NULL, and
+// only this list tells them from real NULLs.
 func (w HistoryWriter) appendUnchanged(c *change.Change) {
+	leaf := w.firstSystemLeaf + historyUnchanged
+	hasNewRow := c.Op.IsRow() && c.Op != change.Delete && c.Op != change.Truncate
+	if !hasNewRow {
+		w.addNull(leaf)
+		return
+	}
+
 	count := 0
-	for i := 0; c.Op.IsRow() && c.Op != change.Delete && c.Op != change.Truncate && i < len(c.Table.Columns); i++ {
-		if column := &c.Table.Columns[i]; (len(c.After) == 0 || c.After[i].Presence == change.Absent) &&
-			!neverSent(c.Op, column) {
-			w.columns[w.system+historyUnchanged].addBytes(view(column.Name), byte(min(count, 1)))
+	for i := range c.Table.Columns {
+		column := &c.Table.Columns[i]
+		absent := len(c.After) == 0 || c.After[i].Presence == change.Absent
+		if absent && !neverSent(c.Op, column) {
+			w.columns[leaf].addBytes(bytesOf(column.Name), repetitionOf(count))
 			count++
 		}
 	}
 	if count == 0 {
-		w.null(w.system + historyUnchanged)
+		w.addNull(leaf)
 	}
 }

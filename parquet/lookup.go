@@ -1,7 +1,6 @@
 package parquet
 
 import (
-	"cmp"
 	"slices"
 
 	pq "github.com/parquet-go/parquet-go"
@@ -12,10 +11,15 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// lookupWindow spans most footers of a few row groups.
-const lookupWindow = 16 << 10
+const (
+	// lookupWindow is the least that a request fetches. It covers the footer of most files with a few row groups.
+	lookupWindow = 16 << 10
+	// maxBlockFetches is the most values for which single blocks of a bloom filter are fetched, and not all of it.
+	maxBlockFetches = 4
+)
 
-// Lookup reads single row groups of a stored history file. Pages are checked by their CRC, and the file's hash is not.
+// Lookup reads single row groups of a history file straight from the store, and tells from their statistics which are
+// worth reading. Pages are checked by their CRC. The file's SHA-256 is not, since that would take the whole file.
 type Lookup struct {
 	*History
 	body *store.Ranged
@@ -24,12 +28,12 @@ type Lookup struct {
 // OpenLookup reads the footer. Errors name the file by key.
 func OpenLookup(key string, body *store.Ranged) (*Lookup, error) {
 	body.Window = lookupWindow
-	// A failed request must not pass for damage.
+	// Fetch the end of the file first, since OpenHistory would report a failed request as damage.
 	if _, err := body.ReadAt(make([]byte, 1), body.Size()-1); err != nil {
 		return nil, err
 	}
 	history, err := OpenHistory(key, body)
-	return &Lookup{history, body}, err
+	return &Lookup{History: history, body: body}, err
 }
 
 // Groups returns the number of row groups.
@@ -39,21 +43,26 @@ func (l *Lookup) chunk(group, leaf int) *format.ColumnMetaData {
 	return &l.file.Metadata().RowGroups[group].Columns[leaf].MetaData
 }
 
-func (l *Lookup) spans(group, column int, first, last int64) bool {
+// mayHaveRange reports whether the bounds of an integer system column overlap the range from first to last.
+func (l *Lookup) mayHaveRange(group, column int, first, last int64) bool {
 	s := l.chunk(group, len(l.Fields)+column).Statistics
 	return s.MinValue != nil && BoundInteger(s.MinValue) <= last && BoundInteger(s.MaxValue) >= first
 }
 
 // HasSeqs reports whether a group may have a change with a seq from first to last.
 func (l *Lookup) HasSeqs(group int, first, last int64) bool {
-	return l.spans(group, historySeq, first, last)
+	return l.mayHaveRange(group, historySeq, first, last)
 }
 
 // HasTransaction reports whether a group may have a change of a transaction.
-func (l *Lookup) HasTransaction(group int, id int64) bool { return l.spans(group, historyTxID, id, id) }
+func (l *Lookup) HasTransaction(group int, id int64) bool {
+	return l.mayHaveRange(group, historyTxID, id, id)
+}
 
 // HasTable reports whether a group may have a change of a table or partition.
-func (l *Lookup) HasTable(group int, id int64) bool { return l.spans(group, historyTableID, id, id) }
+func (l *Lookup) HasTable(group int, id int64) bool {
+	return l.mayHaveRange(group, historyTableID, id, id)
+}
 
 // HasOp reports whether a group may have a change of an operation.
 func (l *Lookup) HasOp(group int, op change.Op) bool {
@@ -63,36 +72,51 @@ func (l *Lookup) HasOp(group int, op change.Op) bool {
 
 func bloomHash(value pq.Value) uint64 { return bloom.XXH64{}.Sum64(value.Bytes()) }
 
-// HasKey reports whether a group may have a change whose old or new row has one of a probe's values. Any goroutine may call it.
+// HasKey reports whether a group may have a change whose old or new row has one of a probe's values.
+// It is safe for concurrent use.
 func (l *Lookup) HasKey(group int, p *Probe) (bool, error) {
 	leaf := slices.IndexFunc(l.Fields, func(f Field) bool { return f.ID == p.Field })
 	if leaf < 0 {
 		return false, nil
 	}
-	chunk := l.chunk(group, leaf)
-	// The filter's header is shorter than one of its blocks.
-	blocks := uint64(chunk.BloomFilterLength / bloom.BlockSize)
-	end := chunk.BloomFilterOffset + int64(chunk.BloomFilterLength)
-	if p.useless || chunk.BloomFilterLength < bloom.BlockSize {
-		return p.useless || chunk.Statistics.NullCount < chunk.NumValues || !slices.Contains(l.Key, p.Field), nil
+	if p.matchesAll {
+		return true, nil
 	}
-	var whole []byte
-	for _, candidate := range p.values {
-		hash := bloomHash(valueOfBound(pq.Kind(chunk.Type), candidate))
-		at := int64((hash>>32)*blocks>>32) * bloom.BlockSize
-		start := end - int64(blocks)*bloom.BlockSize
-		var block []byte
-		var err error
-		if len(p.values) <= 4 {
-			block, err = l.body.Fetch(store.Span{Start: start + at, End: start + at + bloom.BlockSize})
-		} else if whole == nil {
-			whole, err = l.body.Fetch(store.Span{Start: start, End: end})
-		}
+
+	chunk := l.chunk(group, leaf)
+	if chunk.BloomFilterLength < bloom.BlockSize {
+		// There is no filter. For a key field with only NULLs, that shows that there were no old keys either.
+		hasValues := chunk.Statistics.NullCount < chunk.NumValues
+		return hasValues || !slices.Contains(l.Key, p.Field), nil
+	}
+	return l.checkBloomFilter(chunk, p.values)
+}
+
+// checkBloomFilter reports whether a chunk's filter may contain one of the values. Parquet's filter is an array of
+// 32-byte blocks. The upper half of a value's hash chooses a block, and the lower half chooses bits in it.
+func (l *Lookup) checkBloomFilter(chunk *format.ColumnMetaData, values [][]byte) (bool, error) {
+	// The stored length includes a header, which is shorter than a block.
+	blocks := int64(chunk.BloomFilterLength / bloom.BlockSize)
+	end := chunk.BloomFilterOffset + int64(chunk.BloomFilterLength)
+	start := end - blocks*bloom.BlockSize
+
+	fetchBlock := func(offset int64) ([]byte, error) {
+		return l.body.Fetch(store.Span{Start: start + offset, End: start + offset + bloom.BlockSize})
+	}
+	if len(values) > maxBlockFetches {
+		filter, err := l.body.Fetch(store.Span{Start: start, End: end})
 		if err != nil {
 			return false, err
 		}
-		if whole != nil {
-			block = whole[at:][:bloom.BlockSize]
+		fetchBlock = func(offset int64) ([]byte, error) { return filter[offset : offset+bloom.BlockSize], nil }
+	}
+
+	for _, value := range values {
+		hash := bloomHash(valueOfBound(pq.Kind(chunk.Type), value))
+		blockIndex := ((hash >> 32) * uint64(blocks)) >> 32
+		block, err := fetchBlock(int64(blockIndex) * bloom.BlockSize)
+		if err != nil {
+			return false, err
 		}
 		if bloom.MakeSplitBlockFilter(block)[0].Check(uint32(hash)) {
 			return true, nil
@@ -101,32 +125,50 @@ func (l *Lookup) HasKey(group int, p *Probe) (bool, error) {
 	return false, nil
 }
 
-// ScanGroup is Scan for one group. With headers, the changes come without their rows.
-func (l *Lookup) ScanGroup(group int, bindings Bindings, headers bool, visit func(*change.Change) error) error {
+// ScanGroup is Scan for one row group. With skipRows, the changes have no Before or After, and the columns that hold
+// those are not fetched.
+func (l *Lookup) ScanGroup(group int, bindings Bindings, skipRows bool, visit func(*change.Change) error) error {
 	leaves := make([]int, len(l.file.Schema().Columns()))
 	var spans []store.Span
 	for leaf := range leaves {
-		if column := leaf - len(
-			l.Fields,
-		); headers &&
-			(column < 0 || column >= historyBefore && column < historyContext) {
+		if skipRows && l.holdsRowValues(leaf) {
 			leaves[leaf] = noLeaf
 			continue
 		}
-		chunk := l.chunk(group, leaf)
-		start := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset)
-		if n := len(spans); n == 0 || spans[n-1].End != start {
-			spans = append(spans, store.Span{Start: start})
-		}
 		leaves[leaf] = leaf
-		spans[len(spans)-1].End = start + chunk.TotalCompressedSize
+		spans = appendSpan(spans, spanOf(l.chunk(group, leaf)))
 	}
 	if err := l.body.Prefetch(spans); err != nil {
 		return err
 	}
-	d := historyDecoder{
-		layouts: layouts{footer: l.HistoryFooter, bindings: bindings, known: map[int64]*layout{}},
-		headers: headers,
+
+	decoder := &historyDecoder{layouts: newLayouts(l.HistoryFooter, bindings), skipRows: skipRows}
+	return l.scanner(decoder, visit).scanGroup(group, leaves)
+}
+
+// holdsRowValues reports whether a leaf is one of the table's own fields, _before, _unchanged or _exact.
+func (l *Lookup) holdsRowValues(leaf int) bool {
+	if leaf < len(l.Fields) {
+		return true
 	}
-	return scanGroup(l.file, group, leaves, d.decode, func() error { return visit(&d.change) }, l.damaged)
+	systemLeaf := leaf - len(l.Fields)
+	return systemLeaf >= historyBefore && systemLeaf < historyContext
+}
+
+// spanOf returns where a column chunk's pages are in the file.
+func spanOf(chunk *format.ColumnMetaData) store.Span {
+	start := chunk.DataPageOffset
+	if chunk.DictionaryPageOffset != 0 {
+		start = chunk.DictionaryPageOffset
+	}
+	return store.Span{Start: start, End: start + chunk.TotalCompressedSize}
+}
+
+// appendSpan merges next into the last span if they touch, so that one request fetches both.
+func appendSpan(spans []store.Span, next store.Span) []store.Span {
+	if last := len(spans) - 1; last >= 0 && spans[last].End == next.Start {
+		spans[last].End = next.End
+		return spans
+	}
+	return append(spans, next)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// guard turns the library's panics on malformed files into errors.
+// guard runs action, and turns a panic into an error. The library panics on some malformed files.
 func guard(action func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -21,8 +21,8 @@ func guard(action func() error) (err error) {
 	return action()
 }
 
-// openFile opens a file of this format version, and returns the description that its footer has under key.
-func openFile(body store.Body, key string) (file *pq.File, description string, err error) {
+// openFile opens a file, checks its format version, and returns the entry that its footer has under key.
+func openFile(body store.Body, key string) (file *pq.File, entry string, err error) {
 	err = guard(func() error {
 		file, err = pq.OpenFile(body, body.Size(), pq.SkipPageIndex(true), pq.SkipBloomFilters(true))
 		return err
@@ -30,22 +30,25 @@ func openFile(body store.Body, key string) (file *pq.File, description string, e
 	if err != nil {
 		return nil, "", err
 	}
+
+	// A version that is missing or unreadable stays 0, which CheckFormat refuses.
 	var version int
 	text, _ := file.Lookup(formatKey)
 	_, _ = fmt.Sscan(text, &version)
 	if err := store.CheckFormat(version); err != nil {
 		return nil, "", err
 	}
-	description, found := file.Lookup(key)
+	entry, found := file.Lookup(key)
 	if !found {
 		return nil, "", fmt.Errorf("the footer has no %s", key)
 	}
-	return file, description, nil
+	return file, entry, nil
 }
 
-// record is the current row of a scan, by column index.
+// record is the current row of a scan, with a cursor for each leaf that is read.
 type record []cursor
 
+// value returns the value of a plain column, or the first entry of a list or map.
 func (r record) value(column int) pq.Value { return r[column].row[0] }
 
 // entries calls visit for each entry of the map whose keys are in column.
@@ -74,6 +77,7 @@ func (r record) entries(column int, visit func(key []byte, value change.Value) e
 	return nil
 }
 
+// pairs reads a map, reusing the memory of into.
 func (r record) pairs(column int, into []change.Pair) ([]change.Pair, error) {
 	into = into[:0]
 	err := r.entries(column, func(key []byte, value change.Value) error {
@@ -83,7 +87,8 @@ func (r record) pairs(column int, into []change.Pair) ([]change.Pair, error) {
 	return into, err
 }
 
-// rowImage reads a map from column names to values. The names come in the table's order.
+// rowImage reads a map from column names to values as a row, reusing the memory of into. A NULL map gives an empty row.
+// The names are stored in the table's order, so one pass over the columns finds them all.
 func (r record) rowImage(column int, table *change.Table, into change.Row) (change.Row, error) {
 	if r.value(column).DefinitionLevel() < levelNull {
 		return into[:0], nil
@@ -98,61 +103,68 @@ func (r record) rowImage(column int, table *change.Table, into change.Row) (chan
 				return nil
 			}
 		}
-		return fmt.Errorf("a row of %s has a column that its description lacks", table.Name)
+		return fmt.Errorf("a row of %s has a column that its table schema lacks", table.Name)
 	})
 	return into, err
 }
 
-// scan decodes each row of the file and then visits it. It tells the file's faults, which it passes
-// through damaged, from the visitor's errors.
-func scan(file *pq.File, decode func(record) error, visit func() error, damaged func(error) error) error {
-	leaves := make([]int, len(file.Schema().Columns()))
+// scanner reads a file row by row. Decoding and visiting are separate steps, so that the visitor's errors and panics
+// are never mistaken for damage to the file.
+type scanner struct {
+	file *pq.File
+	// decode converts a row, and keeps the result for visit.
+	decode func(record) error
+	visit  func() error
+	// damaged wraps an error from reading or decoding.
+	damaged func(error) error
+}
+
+// scanFile reads every leaf of every row group.
+func (s scanner) scanFile() error {
+	leaves := make([]int, len(s.file.Schema().Columns()))
 	for i := range leaves {
 		leaves[i] = i
 	}
-	for group := range file.RowGroups() {
-		if err := scanGroup(file, group, leaves, decode, visit, damaged); err != nil {
+	for group := range s.file.RowGroups() {
+		if err := s.scanGroup(group, leaves); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// scanGroup is scan for some leaves of one row group. The record has those leaves, in that order, and a gap for noLeaf.
-func scanGroup(
-	file *pq.File,
-	group int,
-	leaves []int,
-	decode func(record) error,
-	visit func() error,
-	damaged func(error) error,
-) error {
+// scanGroup reads some leaves of one row group. Records have them in the given order. Where that has noLeaf, the
+// record has an empty cursor, which decode must not use.
+func (s scanner) scanGroup(group int, leaves []int) error {
+	rowGroup := s.file.RowGroups()[group]
+	chunks := rowGroup.ColumnChunks()
 	row := make(record, len(leaves))
-	chunks := file.RowGroups()[group].ColumnChunks()
 	for i, leaf := range leaves {
 		if leaf == noLeaf {
-			row[i].nulls = math.MaxInt
+			row[i].nullsLeft = math.MaxInt // so that it is never advanced
 			continue
 		}
 		row[i] = newCursor(chunks[leaf])
 		defer row[i].pages.Close()
 		defer row[i].release()
 	}
-	next := func() error {
+
+	decodeNext := func() error {
 		for i := range row {
-			if c := &row[i]; c.nulls > 0 {
-				c.nulls--
+			c := &row[i]
+			if c.nullsLeft > 0 {
+				c.nullsLeft--
 			} else if err := c.advance(); err != nil {
 				return err
 			}
 		}
-		return decode(row)
+		return s.decode(row)
 	}
-	for range file.RowGroups()[group].NumRows() {
-		if err := guard(next); err != nil {
-			return damaged(err)
+	for range rowGroup.NumRows() {
+		if err := guard(decodeNext); err != nil {
+			return s.damaged(err)
 		}
-		if err := visit(); err != nil {
+		if err := s.visit(); err != nil {
 			return err
 		}
 	}

@@ -16,23 +16,26 @@ import (
 )
 
 const (
-	// Small row groups let a look-up by key skip most of a file.
+	// A row group ends at groupRows or groupBytes. Small groups let a look-up by key skip most of a file.
 	groupRows  = 64 << 10
 	groupBytes = 24 << 20
-	// pageBudget is shared by the open pages of all columns.
+	// pageBudget is the memory that the open pages of all columns share, so a wide table gets smaller pages.
 	pageBudget  = 32 << 20
 	maxPageSize = 1 << 20
+
+	outputBufferSize = 32 << 10
 )
 
-// typedWriter encodes a file of typed fields, which some columns of the system follow.
+// typedWriter is what history files and row files share: a table's own fields, and then some system fields.
 type typedWriter struct {
 	*fileWriter
 	output  *bufio.Writer
 	footer  format.KeyValue
 	layouts layouts
-	// system is the first leaf behind the fields.
-	system int
+	// firstSystemLeaf is the leaf of the first system field.
+	firstSystemLeaf int
 
+	// These are working memory for converting one value.
 	values             []pq.Value
 	arena, text, spare []byte
 }
@@ -47,88 +50,107 @@ func newTypedWriter(
 	bindings Bindings,
 ) (*typedWriter, error) {
 	footerText, err := json.Marshal(footer)
+	if err != nil {
+		return nil, err
+	}
+	pageSize := min(maxPageSize, pageBudget/len(schema.Columns()))
 	w := &typedWriter{
-		fileWriter: newFileWriter(schema, encoder, min(maxPageSize, pageBudget/len(schema.Columns()))),
-		output: bufio.NewWriterSize(
-			file,
-			32<<10,
-		),
-		footer:  format.KeyValue{Key: footerKey, Value: string(footerText)},
-		layouts: layouts{footer: footer, bindings: bindings, known: map[int64]*layout{}},
-		system:  len(footer.Fields),
+		fileWriter:      newFileWriter(schema, encoder, pageSize),
+		output:          bufio.NewWriterSize(file, outputBufferSize),
+		footer:          format.KeyValue{Key: footerKey, Value: string(footerText)},
+		layouts:         newLayouts(footer, bindings),
+		firstSystemLeaf: len(footer.Fields),
 	}
 	for i, field := range footer.Fields {
-		w.columns[i].filtered = slices.Contains(footer.Key, field.ID) && takesBloomFilter(field.Type)
+		w.columns[i].hasBloomFilter = slices.Contains(footer.Key, field.ID) && takesBloomFilter(field.Type)
 	}
-	return w, err
+	return w, nil
 }
 
-// takesBloomFilter leaves out floats, whose two zeros hash differently, and bytes, which DuckDB 1.5 hashes wrongly and so finds no rows.
+// takesBloomFilter reports whether a key field of this type gets a bloom filter. Floats do not, since 0 and -0 are
+// equal but hash differently. Nor do bytes, which DuckDB 1.5 hashes wrongly, so that it would find no rows.
 func takesBloomFilter(t change.Type) bool {
-	return !t.List && !slices.Contains([]change.Kind{change.Bool, change.Float32, change.Float64, change.Bytes}, t.Kind)
+	switch t.Kind {
+	case change.Bool, change.Float32, change.Float64, change.Bytes:
+		return false
+	}
+	return !t.List
 }
 
-// appendImage adds a row's fields, and the map of exact text whose keys are in leaf exactLeaf.
+// appendImage adds a row to the table's own fields. Values whose text does not survive the conversion also go into
+// the map _exact, whose keys are in exactLeaf. An empty row makes all fields NULL.
 func (w *typedWriter) appendImage(table *change.Table, row change.Row, exactLeaf int) error {
 	l, err := w.layouts.of(table.SchemaID)
 	if err != nil {
 		return err
 	}
 	for _, leaf := range l.unused {
-		w.null(leaf)
+		w.addNull(leaf)
 	}
-	exact := 0
+
+	exactEntries := 0
 	for i, leaf := range l.leaves {
 		if leaf == noLeaf {
 			continue
 		}
 		if len(row) == 0 || row[i].Presence != change.Present {
-			w.null(leaf)
-		} else if !w.appendValue(leaf, &l.codecs[i], row[i].Text) {
-			w.entry(exactLeaf, exact, table.Columns[i].Name, &row[i])
-			exact++
+			w.addNull(leaf)
+			continue
+		}
+		lossless := w.appendValue(leaf, &l.codecs[i], row[i].Text)
+		if !lossless {
+			w.addMapEntry(exactLeaf, exactEntries, table.Columns[i].Name, &row[i])
+			exactEntries++
 		}
 	}
-	w.endMap(exactLeaf, exact)
+	w.endMap(exactLeaf, exactEntries)
 	return nil
 }
 
+// endRow also writes the row group once it is full.
 func (w *typedWriter) endRow() error {
-	if err := w.fileWriter.endRow(); err != nil || w.rows < groupRows && w.size < groupBytes {
+	if err := w.fileWriter.endRow(); err != nil {
 		return err
+	}
+	if w.rows < groupRows && w.size < groupBytes {
+		return nil
 	}
 	return w.endGroup(w.output)
 }
 
-// appendValue reports whether the typed value gives the text back.
-func (w *typedWriter) appendValue(leaf int, c *codec, text []byte) bool {
+// appendValue converts text and adds it to a field. It reports whether the stored value gives the same text back.
+func (w *typedWriter) appendValue(leaf int, c *codec, text []byte) (lossless bool) {
 	column := &w.columns[leaf]
-	ok := false
 	w.size += int64(len(text))
 	if c.isText() && utf8.Valid(text) {
 		column.addBytes(text, 0)
 		return true
 	}
+
+	var converted bool
 	w.arena = reusable(w.arena)
-	if w.values, ok = c.encode(w.values[:0], &w.arena, text); !ok {
-		w.null(leaf)
+	w.values, converted = c.encode(w.values[:0], &w.arena, text)
+	if !converted {
+		w.addNull(leaf)
 		return false
 	}
 	if len(w.values) == 0 {
-		column.skip(0, levelEmpty)
+		column.addLevels(0, levelEmpty)
 	}
 	for i, value := range w.values {
 		if value.IsNull() {
-			column.skip(byte(min(i, 1)), levelNull)
+			column.addLevels(repetitionOf(i), levelNull)
 		} else {
-			column.add(value, byte(min(i, 1)))
+			column.add(value, repetitionOf(i))
 		}
 	}
+
 	w.text = c.decode(reusable(w.text), &w.spare, w.values)
 	return bytes.Equal(w.text, text)
 }
 
-// Close finishes the file, and leaves it open.
+// Close writes the rest of the file. It does not close the file, which is the caller's.
 func (w *typedWriter) Close() error {
-	return errors.Join(w.finish(w.output, w.footer), w.output.Flush())
+	finishErr := w.finish(w.output, w.footer)
+	return errors.Join(finishErr, w.output.Flush())
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
-// freeScale is the scale of a decimal that the source does not bound. It leaves 26 digits before the point.
+// freeScale is the scale of a decimal that the source does not limit. It leaves 26 digits before the point.
 const freeScale = 12
 
-// StoredType returns the type that history gives a column.
+// StoredType returns the type that history gives a column. A masked column, or one of an unknown kind, is a string.
 func StoredType(column change.Column) change.Type {
 	t := column.Type
 	t.Delimiter = ""
+	isKnownKind := leafNode(change.Type{Kind: t.Kind, Precision: 1}) != nil
 	switch {
-	case column.Mask != "" || leafNode(change.Type{Kind: t.Kind, Precision: 1}) == nil:
+	case column.Mask != "" || !isKnownKind:
 		return change.Type{Kind: change.String}
 	case t.Kind != change.Decimal:
 		t.Precision = 0
@@ -26,15 +27,18 @@ func StoredType(column change.Column) change.Type {
 		t.Precision = pgtext.MaxPrecision
 		t.Scale = freeScale
 	default:
-		whole := max(0, t.Precision-t.Scale)
-		scale := max(0, t.Scale)
-		t.Scale = min(scale, max(pgtext.MaxPrecision-whole, freeScale))
-		t.Precision = min(pgtext.MaxPrecision, whole+t.Scale)
+		// PostgreSQL allows more digits than Iceberg, a negative scale, and a scale above the precision.
+		// If digits must go, those behind the point go first, down to freeScale.
+		wholeDigits := max(0, t.Precision-t.Scale)
+		maxScale := max(pgtext.MaxPrecision-wholeDigits, freeScale)
+		t.Scale = min(max(0, t.Scale), maxScale)
+		t.Precision = min(pgtext.MaxPrecision, wholeDigits+t.Scale)
 	}
 	return t
 }
 
-// Holds reports whether a field of type wide takes every value of type narrow. These are Iceberg's promotions.
+// Holds reports whether a field of type wide can store every value of type narrow: the types are equal, or Iceberg
+// allows the promotion.
 func Holds(wide, narrow change.Type) bool {
 	switch {
 	case wide.List != narrow.List:
@@ -77,7 +81,7 @@ func leafNode(t change.Type) pq.Node {
 	return nil
 }
 
-// decimalStorage is the smallest physical type, as Iceberg demands.
+// decimalStorage returns the smallest physical type for a precision, as Iceberg demands.
 func decimalStorage(precision int) pq.Type {
 	switch {
 	case precision <= 9:
@@ -85,5 +89,6 @@ func decimalStorage(precision int) pq.Type {
 	case precision <= 18:
 		return pq.Int64Type
 	}
-	return pq.FixedLenByteArrayType(int(math.Ceil((float64(precision)*math.Log2(10) + 1) / 8)))
+	bitsWithSign := float64(precision)*math.Log2(10) + 1
+	return pq.FixedLenByteArrayType(int(math.Ceil(bitsWithSign / 8)))
 }

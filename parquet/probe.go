@@ -1,0 +1,123 @@
+package parquet
+
+import (
+	"bytes"
+	"slices"
+
+	pq "github.com/parquet-go/parquet-go"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+// Probe holds the values that a reader is looking for in one column. With bounds and bloom filters, it tells which
+// files and row groups cannot have any of them, and so need not be read.
+type Probe struct {
+	// Field is the id of the column's field.
+	Field int32
+
+	codec codec
+	// values are encoded like Bounds, with every integer in eight bytes.
+	values [][]byte
+	sorted bool
+	// matchesAll is set once a value cannot be checked against statistics, such as NULL. Nothing is ruled out then.
+	matchesAll bool
+	arena      []byte
+}
+
+// maxBloomProbes is the most values that a bloom filter is asked about. Among more, a false positive is likely.
+const maxBloomProbes = 200
+
+// NewProbe returns an empty probe for the column with this index in binding.Columns.
+func NewProbe(binding *Binding, index int) *Probe {
+	column := binding.Columns[index]
+	stored := StoredType(column)
+	p := &Probe{
+		Field:      binding.FieldIDs[index],
+		codec:      newCodec(column, stored),
+		matchesAll: !hasComparableBounds(stored),
+	}
+	// Files differ in whether the field has been widened to 64 bits.
+	p.codec.physical = pq.Int64
+	return p
+}
+
+// Add adds a value to look for.
+func (p *Probe) Add(value change.Value) {
+	if value.Presence != change.Present || len(value.Text) > maxBoundBytes {
+		p.matchesAll = true
+	}
+	if p.matchesAll {
+		p.values = nil
+		return
+	}
+
+	p.arena = p.arena[:0]
+	typed := p.codec.parse(&p.arena, value.Text)
+	p.values = append(p.values, typed.AppendBytes([]byte{}))
+	p.sorted = false
+	// Text that is not of the column's type is stored as NULL, which statistics do not cover.
+	p.matchesAll = typed.IsNull()
+}
+
+// within returns the probe's values that lie in the bounds.
+func (p *Probe) within(b Bounds) [][]byte {
+	compare := func(a, b []byte) int { return compareBounds(p.codec.stored.Kind, a, b) }
+	if !p.sorted {
+		slices.SortFunc(p.values, compare)
+		p.values = slices.CompactFunc(p.values, bytes.Equal)
+		p.sorted = true
+	}
+
+	first, _ := slices.BinarySearchFunc(p.values, b.Lower, compare)
+	end, found := slices.BinarySearchFunc(p.values, b.Upper, compare)
+	if found {
+		end++
+	}
+	return p.values[first:max(first, end)]
+}
+
+// RulesOut reports whether a file with these bounds, by field id, certainly has none of the values.
+func (p *Probe) RulesOut(bounds map[int32]Bounds) bool {
+	b, known := bounds[p.Field]
+	return !p.matchesAll && known && len(p.within(b)) == 0
+}
+
+// RulesOut reports whether a row group certainly has none of a probe's values.
+func (t *Typed) RulesOut(group int, p *Probe) bool {
+	b, known := t.groupBounds(group, p.Field)
+	if p.matchesAll || !known {
+		return false
+	}
+	if b.Lower == nil {
+		return true // the group has only NULLs there
+	}
+
+	candidates := p.within(b)
+	if len(candidates) == 0 {
+		return true
+	}
+	if len(candidates) > maxBloomProbes {
+		return false
+	}
+
+	chunk := t.file.RowGroups()[group].ColumnChunks()[t.leaves[p.Field]]
+	filter := chunk.BloomFilter()
+	if filter == nil {
+		return false
+	}
+	for _, candidate := range candidates {
+		found, err := filter.Check(valueOfBound(chunk.Type().Kind(), candidate))
+		if found || err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// valueOfBound converts a value that is encoded like a bound to a column's physical kind.
+func valueOfBound(kind pq.Kind, bound []byte) pq.Value {
+	if kind == pq.ByteArray {
+		return pq.ByteArrayValue(bound)
+	}
+	return integerValue(kind, BoundInteger(bound))
+}
