@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,53 +15,64 @@ import (
 )
 
 const (
-	// checkpointEvery bounds the manifests that opening an archive reads.
+	// checkpointEvery says which manifests hold a checkpoint: those whose number it divides. Opening an archive starts
+	// from the last of them, and so reads at most this many manifests, however old the archive is.
 	checkpointEvery = 20
-	// milestoneEvery is how exactly batches expire on time.
+	// milestoneEvery is the time between two milestones, and so about how much later than due a batch may expire.
 	milestoneEvery = time.Hour
-	readAhead      = 8
+	// readAhead is how many objects are fetched at once.
+	readAhead = 8
 )
 
-// Catalog is the sum of the manifests up to Number.
+// Catalog is the sum of the manifests up to Number: the archive's tables, and the history files of each.
+// Its JSON is what a checkpoint stores.
 type Catalog struct {
-	Archive string          `json:"archive"`
-	Number  int64           `json:"number"`
-	SHA256  string          `json:"sha256"`
-	Source  change.Identity `json:"source"`
-	// Head is the last batch consumed.
+	Archive string `json:"archive"`
+	// Number and SHA256 are those of the last manifest.
+	Number int64           `json:"number"`
+	SHA256 string          `json:"sha256"`
+	Source change.Identity `json:"source"`
+	// Head is the last batch that has been compacted.
 	Head Batch `json:"head"`
 
-	Tables       map[int64]*Table `json:"tables"`
+	Tables map[int64]*Table `json:"tables"`
+	// Descriptions has every table schema that the archive ever had.
 	Descriptions parquet.Bindings `json:"descriptions"`
-	// Events leaves out the DDL, and the beginnings of copies.
+	// Events has the markers in order. To stay small, it leaves out their DDL, and those that begin a copy.
 	Events []Event `json:"events"`
 	// Files has each table's files, in order of seq.
 	Files map[int64][]File `json:"files"`
 
-	// Removed files are still in the store, by key.
+	// Removed has, by key, the files that are no longer part of history but may still be in the store.
 	Removed map[string]Removal `json:"removed"`
-	// Floor is the oldest batch to keep, as said by manifest FloorManifest.
-	Floor         int64 `json:"floor"`
+	// Floor is the oldest batch that must be kept.
+	Floor int64 `json:"floor"`
+	// FloorManifest is the manifest that last moved the oldest batch.
 	FloorManifest int64 `json:"floor_manifest"`
-	// Milestones are some of the batches above the floor, by which it can be raised without reading any.
+	// Milestones has about one kept batch for each hour, so that the compactor can tell which batches are old enough to
+	// expire without reading any.
 	Milestones []Milestone `json:"milestones"`
 
+	// Erasures has every erasure in its latest stage, oldest first.
 	Erasures []Erasure `json:"erasures,omitempty"`
-	Horizons Horizons  `json:"horizons,omitempty"`
-	// LeftOut is the sum of the manifests', and ThinnedAt has the last one with any for each table.
-	LeftOut   LeftOut         `json:"left_out,omitzero"`
+	// Horizons has the latest retention cut-offs.
+	Horizons Horizons `json:"horizons,omitempty"`
+	// LeftOut counts all changes that erasure and retention have taken out of history.
+	LeftOut LeftOut `json:"left_out,omitzero"`
+	// ThinnedAt has, by table id, the last manifest that left out any of the table's changes.
 	ThinnedAt map[int64]int64 `json:"thinned_at,omitempty"`
 }
 
-// Removal says when a file was removed, and which manifest, if any, allows deleting it.
+// Removal says which manifest took a file out of history, and when.
 type Removal struct {
 	Table    int64     `json:"table_id"`
 	Manifest int64     `json:"manifest"`
 	Time     time.Time `json:"time"`
-	PurgedBy int64     `json:"purged_by,omitempty"`
+	// PurgedBy is the manifest that allows the file to be deleted, or 0 if there is none yet.
+	PurgedBy int64 `json:"purged_by,omitempty"`
 }
 
-// Milestone is a batch, and the manifest that consumed it.
+// Milestone says when a batch was created, and which manifest compacted it.
 type Milestone struct {
 	Batch    int64     `json:"batch"`
 	Created  time.Time `json:"created"`
@@ -91,22 +101,24 @@ func Open(ctx context.Context, s store.Store) (*Catalog, error) {
 	return OpenAt(ctx, s, newest)
 }
 
-// OpenAt returns the catalog as of a manifest.
+// OpenAt returns the catalog as of the manifest with this number.
 func OpenAt(ctx context.Context, s store.Store, number int64) (*Catalog, error) {
+	lastCheckpoint := number - number%checkpointEvery // 0 if there is none yet
+	read := func(ctx context.Context, n int64) (*Manifest, error) { return Read(ctx, s, n) }
+
 	c := NewCatalog()
-	first := max(1, number-number%checkpointEvery)
-	for m, err := range store.Ahead(ctx, first, number, readAhead, func(ctx context.Context, n int64) (*Manifest, error) { return Read(ctx, s, n) }) {
+	for m, err := range store.Ahead(ctx, max(1, lastCheckpoint), number, readAhead, read) {
 		if err != nil {
 			return nil, err
 		}
-		if m.Number == first && first > 1 {
-			c, err = decodeCheckpoint(m.Checkpoint)
+		key := store.Manifests.Key(m.Number)
+		if m.Number == lastCheckpoint {
+			if c, err = decodeCheckpoint(m.Checkpoint); err != nil {
+				return nil, store.Damaged(key, err)
+			}
 		}
-		if err == nil {
-			err = c.Apply(m)
-		}
-		if err != nil {
-			return nil, store.Damaged(store.Manifests.Key(m.Number), err)
+		if err := c.Apply(m); err != nil {
+			return nil, store.Damaged(key, err)
 		}
 	}
 	return c, nil
@@ -117,18 +129,25 @@ func decodeCheckpoint(text string) (*Catalog, error) {
 	if err := gzjson.Decode(text, c); err != nil {
 		return nil, fmt.Errorf("read its checkpoint: %w", err)
 	}
-	if c.Tables == nil || c.Descriptions == nil || c.Files == nil || c.Removed == nil || c.Horizons == nil ||
-		c.ThinnedAt == nil {
+	if c.hasNilMap() {
 		return nil, errors.New("its checkpoint is incomplete")
 	}
-	descriptions := slices.Collect(maps.Values(c.Descriptions))
-	if err := validate(descriptions, slices.Collect(maps.Values(c.Tables))); err != nil {
+
+	bindings := slices.Collect(maps.Values(c.Descriptions))
+	tables := slices.Collect(maps.Values(c.Tables))
+	if err := validate(bindings, tables); err != nil {
 		return nil, err
 	}
-	return c, errors.Join(c.checkBindings(descriptions), c.checkEvents(c.Events))
+	return c, errors.Join(c.checkBindings(bindings), c.checkEvents(c.Events))
 }
 
-// Next returns the next manifest, with nothing in it yet.
+// hasNilMap reports whether a JSON null has replaced one of the maps that Apply writes to.
+func (c *Catalog) hasNilMap() bool {
+	return c.Tables == nil || c.Descriptions == nil || c.Files == nil ||
+		c.Removed == nil || c.Horizons == nil || c.ThinnedAt == nil
+}
+
+// Next starts the manifest that follows the catalog. It has a checkpoint if one is due, and no other content yet.
 func (c *Catalog) Next(now time.Time) (m *Manifest, err error) {
 	m = &Manifest{
 		Format:   store.Format,
@@ -144,162 +163,18 @@ func (c *Catalog) Next(now time.Time) (m *Manifest, err error) {
 	return m, err
 }
 
-// CheckCheckpoint fails unless the next manifest's checkpoint, if one is due, is this catalog.
+// CheckCheckpoint takes the manifest that follows the catalog. If that must have a checkpoint, it fails unless the
+// checkpoint equals the catalog.
 func (c *Catalog) CheckCheckpoint(m *Manifest) error {
 	if m.Number%checkpointEvery != 0 {
 		return nil
 	}
 	stored, err := decodeCheckpoint(m.Checkpoint)
-	if err == nil && !SameJSON(stored, c) {
-		err = errors.New("its checkpoint is not the sum of the manifests before it")
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// Apply adds the next manifest, if it keeps every rule that can be checked without reading data.
-// After an error the catalog is of no use.
-func (c *Catalog) Apply(m *Manifest) error {
-	switch {
-	case c.Number > 0 && m.Archive != c.Archive:
-		return fmt.Errorf("it belongs to archive %s", m.Archive)
-	case m.Number != c.Number+1 || m.Previous != c.SHA256:
-		return fmt.Errorf("it was not written after this archive's manifest %d", c.Number)
-	}
-	c.Archive = m.Archive
-	c.Number = m.Number
-	c.SHA256 = m.SHA256
-	c.Source = m.Source
-	for _, step := range []func(*Manifest) error{c.applyDeletions, c.applyBatches, c.applySchema, c.applyFiles, c.applyLosses} {
-		if err := step(m); err != nil {
-			return err
-		}
+	if !SameJSON(stored, c) {
+		return errors.New("its checkpoint is not the sum of the manifests before it")
 	}
 	return nil
-}
-
-func (c *Catalog) applyDeletions(m *Manifest) error {
-	maps.DeleteFunc(c.Removed, func(_ string, r Removal) bool { return r.PurgedBy != 0 && r.PurgedBy <= m.Cleared })
-	for _, key := range m.Purge {
-		removal, found := c.Removed[key]
-		if !found {
-			return fmt.Errorf("it purges %s, which no earlier manifest removed", key)
-		}
-		removal.PurgedBy = m.Number
-		c.Removed[key] = removal
-	}
-	if m.Floor == 0 {
-		return nil
-	}
-	// The streamer needs the batches from its state's base on.
-	if m.Floor < c.Floor || m.Floor > c.Head.StateBase {
-		return fmt.Errorf(
-			"it moves the floor from batch %d to %d, but batch %d is needed",
-			c.Floor,
-			m.Floor,
-			c.Head.StateBase,
-		)
-	}
-	c.Floor = m.Floor
-	c.FloorManifest = m.Number
-	c.Milestones = slices.DeleteFunc(c.Milestones, func(s Milestone) bool { return s.Batch < c.Floor })
-	return nil
-}
-
-func (c *Catalog) applyBatches(m *Manifest) error {
-	for _, batch := range m.Batches {
-		if err := batch.Follows(c.Head); err != nil {
-			return err
-		}
-		// The last milestone moves along with the head until it is far enough from the one before.
-		if n := len(c.Milestones); n >= 2 && c.Milestones[n-1].Created.Sub(c.Milestones[n-2].Created) < milestoneEvery {
-			c.Milestones = c.Milestones[:n-1]
-		}
-		c.Head = batch
-		c.Milestones = append(c.Milestones, Milestone{batch.Number, batch.Created, m.Number})
-	}
-	return nil
-}
-
-func (c *Catalog) applySchema(m *Manifest) error {
-	for _, table := range m.Tables {
-		if err := table.evolvesFrom(c.Tables[table.ID]); err != nil {
-			return err
-		}
-		c.Tables[table.ID] = table
-	}
-	for _, d := range m.Descriptions {
-		if c.Descriptions[d.SchemaID] != nil {
-			return fmt.Errorf("it gives description %d a second time", d.SchemaID)
-		}
-		c.Descriptions[d.SchemaID] = d
-	}
-	for _, event := range m.Events {
-		event.DDL = ""
-		if !event.Is(change.CopyBegin) {
-			c.Events = append(c.Events, event)
-		}
-	}
-	return errors.Join(c.checkBindings(m.Descriptions), c.checkEvents(m.Events))
-}
-
-func (c *Catalog) checkBindings(descriptions []*parquet.Binding) error {
-	for _, d := range descriptions {
-		table := c.Tables[d.Shown().ID]
-		if table == nil {
-			return fmt.Errorf("%s is described but not listed", d.Name)
-		}
-		if err := table.takes(d); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Catalog) checkEvents(events []Event) error {
-	for _, event := range events {
-		if c.Descriptions[event.SchemaID] == nil && !event.StartsEpoch() {
-			return fmt.Errorf("event %d has no table description", event.Seq)
-		}
-	}
-	return nil
-}
-
-func (c *Catalog) applyFiles(m *Manifest) error {
-	for _, file := range m.Removed {
-		i := slices.Index(c.Files[file.Table], file)
-		if i < 0 {
-			return fmt.Errorf("it removes %s, which history does not have", file.Key)
-		}
-		c.Files[file.Table] = slices.Delete(c.Files[file.Table], i, i+1)
-		c.Removed[file.Key] = Removal{Table: file.Table, Manifest: m.Number, Time: m.Created}
-	}
-	for _, file := range m.Added {
-		files := c.Files[file.Table]
-		i, _ := slices.BinarySearchFunc(
-			files,
-			file.FirstSeq,
-			func(f File, seq int64) int { return cmp.Compare(f.FirstSeq, seq) },
-		)
-		switch {
-		case file.Key != FileKey(c.Tables[file.Table], m.Number, file.SHA256) || file.Table != parquet.EventsTable && c.Tables[file.Table] == nil:
-			return fmt.Errorf("it adds %q under the wrong key or table", file.Key)
-		case i > 0 && files[i-1].LastSeq >= file.FirstSeq, i < len(files) && files[i].FirstSeq <= file.LastSeq:
-			return fmt.Errorf("it adds %s, whose changes overlap those of another file", file.Key)
-		}
-		c.Files[file.Table] = slices.Insert(files, i, file)
-	}
-	return nil
-}
-
-// Footer returns the footer of a file that a manifest adds to a table, which is nil for events.
-func (m *Manifest) Footer(table *Table) parquet.HistoryFooter {
-	footer := parquet.HistoryFooter{Archive: m.Archive, Manifest: m.Number, Table: parquet.EventsTable}
-	if table != nil {
-		footer.Table = table.ID
-		footer.Key = table.Key
-		for _, field := range table.Fields {
-			footer.Fields = append(footer.Fields, field.Field)
-		}
-	}
-	return footer
 }

@@ -2,14 +2,11 @@ package manifests
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"time"
-
-	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Erasure is the record of a request to remove changes, and in its last state the receipt. It holds no row values.
+// Erasure records a request to remove some rows' changes from the archive, and is its receipt once it has finished.
+// It holds no row values. Three manifests each take it one stage further: to Begun, to Removed and to Finished.
 type Erasure struct {
 	ID            string `json:"id"`
 	RequestSHA256 string `json:"request_sha256"`
@@ -17,15 +14,18 @@ type Erasure struct {
 	Batch  int64                 `json:"batch"`
 	Seq    int64                 `json:"seq"`
 	Tables map[int64]ErasedTable `json:"tables"`
-	// After manifest Begun, rewrites leave the changes out. As of Removed no history file has them, and as of Finished no object at all.
-	Begun    int64 `json:"begun"`
-	Removed  int64 `json:"removed,omitempty"`
+	// Begun is the manifest after which every rewrite of a file leaves the changes out.
+	Begun int64 `json:"begun"`
+	// Removed is the manifest as of which no file of history has them, or 0.
+	Removed int64 `json:"removed,omitempty"`
+	// Finished is the manifest as of which no object in the store has them, or 0.
 	Finished int64 `json:"finished,omitempty"`
 }
 
-// ErasedTable counts a table's erased rows, those of them that the source still had, and their changes.
+// ErasedTable counts what an erasure removes from one table.
 type ErasedTable struct {
-	Rows    int64 `json:"rows"`
+	Rows int64 `json:"rows"`
+	// Live counts those of the rows that the source still had.
 	Live    int64 `json:"live"`
 	Changes int64 `json:"changes"`
 }
@@ -39,82 +39,34 @@ func (e *Erasure) Covers(table int64) bool {
 	return covered
 }
 
-// Taints reports whether a file that history has given up may hold erased changes.
+// Taints reports whether erased changes may remain in a removed file, which must then be deleted before the erasure
+// can finish.
 func (e *Erasure) Taints(r Removal) bool { return e.Covers(r.Table) && r.Manifest <= e.Removed }
 
-// Horizon says which changes of a table or partition have expired: those before FromSeq, and the rows of copies before CopyID.
-type Horizon struct {
-	// SinceSeq is where the part's history began.
-	SinceSeq int64 `json:"since_seq"`
-	FromSeq  int64 `json:"from_seq"`
-	CopyID   int64 `json:"copy_id"`
-	// Time and LSN are the first moment that can be restored.
-	Time time.Time `json:"time"`
-	LSN  int64     `json:"lsn"`
-	// After Manifest, rewrites leave those changes out.
-	Manifest int64 `json:"manifest"`
-}
-
-// Horizons are by the id of the table in whose history the part is, and then by the part's.
-type Horizons map[int64]map[int64]Horizon
-
-// Set adds one.
-func (h Horizons) Set(table, part int64, horizon Horizon) {
-	if h[table] == nil {
-		h[table] = map[int64]Horizon{}
-	}
-	h[table][part] = horizon
-}
-
-// LeftOut counts the changes that are in a manifest's removed files and not in its added ones.
-type LeftOut struct {
-	Tables map[int64]int64 `json:"tables,omitempty"`
-	// Copies counts those again that were rows of a copy, by its id.
-	Copies map[int64]int64 `json:"copies,omitempty"`
-}
-
-// Count adds a change.
-func (l *LeftOut) Count(c *change.Change) {
-	addTo(&l.Tables, TableOf(c), 1)
-	if c.CopyID != 0 {
-		addTo(&l.Copies, c.CopyID, 1)
-	}
-}
-
-// Add adds another's counts.
-func (l *LeftOut) Add(other LeftOut) {
-	for id, count := range other.Tables {
-		addTo(&l.Tables, id, count)
-	}
-	for id, count := range other.Copies {
-		addTo(&l.Copies, id, count)
-	}
-}
-
-func addTo(counts *map[int64]int64, id, count int64) {
-	if *counts == nil {
-		*counts = map[int64]int64{}
-	}
-	(*counts)[id] += count
-}
-
-// Erasure returns the one with an id, or nil.
+// Erasure returns a copy of the erasure with this id, or nil.
 func (c *Catalog) Erasure(id string) *Erasure {
-	if i := slices.IndexFunc(c.Erasures, func(e Erasure) bool { return e.ID == id }); i >= 0 {
-		return new(c.Erasures[i])
+	for _, erasure := range c.Erasures {
+		if erasure.ID == id {
+			return &erasure
+		}
 	}
 	return nil
 }
 
-// Erasing returns the erasure that is under way, or nil. There is one at a time.
+// Erasing returns a copy of the erasure that has begun and not finished, or nil. There is at most one.
 func (c *Catalog) Erasing() *Erasure {
-	if n := len(c.Erasures); n > 0 && c.Erasures[n-1].Finished == 0 {
-		return new(c.Erasures[n-1])
+	if len(c.Erasures) == 0 {
+		return nil
 	}
-	return nil
+	last := c.Erasures[len(c.Erasures)-1]
+	if last.Finished != 0 {
+		return nil
+	}
+	return &last
 }
 
-// ErasedAt returns the last manifest by which an erasure had left a table's history, or 0. Whatever was derived from earlier ones is tainted.
+// ErasedAt returns the last manifest at which an erasure's changes were gone from a table's history, or 0.
+// Anything that was derived from an earlier manifest may still hold erased values.
 func (c *Catalog) ErasedAt(table int64) int64 {
 	for _, e := range slices.Backward(c.Erasures) {
 		if e.Covers(table) && e.Removed != 0 {
@@ -124,43 +76,60 @@ func (c *Catalog) ErasedAt(table int64) int64 {
 	return 0
 }
 
-func (c *Catalog) applyLosses(m *Manifest) error {
-	c.LeftOut.Add(m.LeftOut)
-	for table := range m.LeftOut.Tables {
-		c.ThinnedAt[table] = m.Number
-	}
-	for table, parts := range m.Horizons {
-		for part, horizon := range parts {
-			if horizon.Manifest != m.Number || horizon.FromSeq <= c.Horizons[table][part].FromSeq {
-				return fmt.Errorf("it does not move the horizon of table %d forward", part)
-			}
-			c.Horizons.Set(table, part, horizon)
-		}
-	}
+// applyErasure works out what the next stage must look like, and fails if the manifest says anything else.
+func (c *Catalog) applyErasure(m *Manifest) error {
 	if m.Erasure == nil {
 		return nil
 	}
-	next := c.Erasing()
-	switch {
-	case next == nil:
-		next = new(*m.Erasure)
-		next.Begun = m.Number
-		next.Removed = 0
-		next.Finished = 0
-		if c.Erasure(next.ID) != nil || next.Batch > c.Head.Number || next.Seq > c.Head.LastSeq {
-			return fmt.Errorf("it begins erasure %q twice, or before its batches are compacted", next.ID)
-		}
-		c.Erasures = append(c.Erasures, *next)
-	case next.Removed == 0:
-		next.Removed = m.Number
-	case c.Floor <= next.Batch || slices.ContainsFunc(slices.Collect(maps.Values(c.Removed)), next.Taints):
-		return fmt.Errorf("it finishes erasure %s, whose old files are not deleted", next.ID)
-	default:
-		next.Finished = m.Number
+	expected, err := c.nextErasureStage(m)
+	if err != nil {
+		return err
 	}
-	c.Erasures[len(c.Erasures)-1] = *next
-	if !SameJSON(next, m.Erasure) {
-		return fmt.Errorf("it does not take erasure %s one stage further", next.ID)
+	if !SameJSON(expected, m.Erasure) {
+		return fmt.Errorf("it does not take erasure %s one stage further", expected.ID)
+	}
+
+	if c.Erasing() == nil {
+		c.Erasures = append(c.Erasures, *expected)
+	} else {
+		c.Erasures[len(c.Erasures)-1] = *expected
 	}
 	return nil
+}
+
+// nextErasureStage returns the erasure in progress one stage further. If there is none, it returns the manifest's
+// erasure as just begun.
+func (c *Catalog) nextErasureStage(m *Manifest) (*Erasure, error) {
+	e := c.Erasing()
+	switch {
+	case e == nil:
+		e = new(*m.Erasure)
+		e.Begun = m.Number
+		e.Removed = 0
+		e.Finished = 0
+		compacted := e.Batch <= c.Head.Number && e.Seq <= c.Head.LastSeq
+		if c.Erasure(e.ID) != nil || !compacted {
+			return nil, fmt.Errorf("it begins erasure %q twice, or before its batches are compacted", e.ID)
+		}
+	case e.Removed == 0:
+		e.Removed = m.Number
+	case c.storeMayHold(e):
+		return nil, fmt.Errorf("it finishes erasure %s, whose old files are not deleted", e.ID)
+	default:
+		e.Finished = m.Number
+	}
+	return e, nil
+}
+
+// storeMayHold reports whether a kept batch or a removed file may still have some of an erasure's changes.
+func (c *Catalog) storeMayHold(e *Erasure) bool {
+	if c.Floor <= e.Batch {
+		return true
+	}
+	for _, removal := range c.Removed {
+		if e.Taints(removal) {
+			return true
+		}
+	}
+	return false
 }

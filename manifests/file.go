@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 // HistoryFolder holds the history files.
 const HistoryFolder = "history/"
 
-// File records a history file.
+// File is a manifest's record of a history file.
 type File struct {
 	Key    string `json:"key"`
 	Table  int64  `json:"table_id"`
@@ -25,7 +24,8 @@ type File struct {
 	Extent
 }
 
-// Extent sums up a run of changes. Times are in microseconds since 1970.
+// Extent sums up a run of changes, so that a reader can skip a file without opening it.
+// Times are commit times, in microseconds since 1970.
 type Extent struct {
 	Rows     int64 `json:"rows"`
 	FirstSeq int64 `json:"first_seq"`
@@ -34,27 +34,28 @@ type Extent struct {
 	MaxLSN   int64 `json:"max_lsn"`
 	MinTime  int64 `json:"min_time"`
 	MaxTime  int64 `json:"max_time"`
-	// These leave out changes with no transaction.
+	// MinTxID and MaxTxID ignore changes outside transactions.
 	MinTxID   int64 `json:"min_tx_id,omitempty"`
 	MaxTxID   int64 `json:"max_tx_id,omitempty"`
 	Truncates int64 `json:"truncates,omitempty"`
 	Counts
 }
 
-// Counts has the rows by operation.
+// Counts has the number of changes by operation.
 type Counts struct {
 	Inserts int64 `json:"inserts"`
 	Updates int64 `json:"updates"`
 	Deletes int64 `json:"deletes"`
-	// Copied counts those of copies and repairs.
+	// Copied counts all changes that belong to a copy or a repair, which the other three leave out.
 	Copied int64 `json:"copied"`
 }
 
-// Add extends the run. It fails if the change does not come after the others.
+// Add extends the run by a change. It fails unless the change's seq is above all earlier ones.
 func (e *Extent) Add(c *change.Change) error {
 	if c.Seq <= e.LastSeq {
 		return fmt.Errorf("change %d comes after change %d", c.Seq, e.LastSeq)
 	}
+
 	e.Rows++
 	if e.Rows == 1 {
 		e.FirstSeq = c.Seq
@@ -69,9 +70,16 @@ func (e *Extent) Add(c *change.Change) error {
 	e.MinTime = min(e.MinTime, c.CommitTime)
 	e.MaxTime = max(e.MaxTime, c.CommitTime)
 	if c.TxID != 0 {
-		e.MinTxID = min(cmp.Or(e.MinTxID, c.TxID), c.TxID)
+		if e.MinTxID == 0 || c.TxID < e.MinTxID {
+			e.MinTxID = c.TxID
+		}
 		e.MaxTxID = max(e.MaxTxID, c.TxID)
 	}
+	e.count(c)
+	return nil
+}
+
+func (e *Extent) count(c *change.Change) {
 	switch {
 	case c.Op == change.Truncate:
 		e.Truncates++
@@ -84,10 +92,9 @@ func (e *Extent) Add(c *change.Change) error {
 	case c.Op == change.Delete, c.Op == change.RangeDelete:
 		e.Deletes++
 	}
-	return nil
 }
 
-// TableOf returns the table in whose history a change belongs.
+// TableOf returns the id of the table in whose history a change is stored.
 func TableOf(c *change.Change) int64 {
 	if c.Op.IsRow() {
 		return c.Table.Shown().ID
@@ -95,23 +102,20 @@ func TableOf(c *change.Change) int64 {
 	return parquet.EventsTable
 }
 
-// FileKey returns the key of a file that a manifest adds. Two compactors choose the same one only for the same bytes.
-// The table is nil for events.
+// FileKey returns the key of a history file that a manifest adds. The table is nil for a file of events.
+// The key includes the file's hash, so two compactors choose the same one only for the same bytes.
 func FileKey(table *Table, manifest int64, sha256 string) string {
-	table = cmp.Or(table, &Table{ID: parquet.EventsTable})
-	return fmt.Sprintf(
-		"%s%s%d/%012d-%.16s.parquet",
-		HistoryFolder,
-		store.TierFolder(table.Tier),
-		table.ID,
-		manifest,
-		sha256,
-	)
+	if table == nil {
+		table = &Table{ID: parquet.EventsTable}
+	}
+	folder := HistoryFolder + store.TierFolder(table.Tier)
+	return fmt.Sprintf("%s%d/%012d-%.16s.parquet", folder, table.ID, manifest, sha256)
 }
 
+// fileKey matches the results of FileKey, and captures the manifest's number.
 var fileKey = regexp.MustCompile(`^` + HistoryFolder + `(?:tier-[a-z0-9-]+/)?\d+/(\d{12})-[0-9a-f]{16}\.parquet$`)
 
-// WrittenFor returns the manifest that a history file was written for. It reports false for any other key.
+// WrittenFor returns the number of the manifest in a history file's key. It reports false for any other key.
 func WrittenFor(key string) (int64, bool) {
 	match := fileKey.FindStringSubmatch(key)
 	if match == nil {
@@ -121,7 +125,11 @@ func WrittenFor(key string) (int64, bool) {
 	return number, err == nil
 }
 
-// Scan checks a file's hash and then visits its changes. It returns the file's footer.
+// cancelCheckRows is how many changes Scan visits between two checks of its context.
+const cancelCheckRows = 1024
+
+// Scan downloads the file, checks its hash, visits its changes, and returns its footer.
+// Only after the last change does it report damage if the file does not match this record in other ways.
 func (f File) Scan(
 	ctx context.Context,
 	s store.Store,
@@ -137,18 +145,24 @@ func (f File) Scan(
 	if err != nil {
 		return parquet.HistoryFooter{}, err
 	}
+
 	var extent Extent
 	err = history.Scan(bindings, func(c *change.Change) error {
 		if err := extent.Add(c); err != nil {
 			return store.Damaged(f.Key, err)
 		}
-		if extent.Rows%1024 == 0 && ctx.Err() != nil {
+		if extent.Rows%cancelCheckRows == 0 && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return visit(c)
 	})
-	if err == nil && (extent != f.Extent || history.Table != f.Table || body.Size() != f.Size) {
-		err = store.Damaged(f.Key, errors.New("its table, size, rows or ranges are not those on record"))
+	if err != nil {
+		return history.HistoryFooter, err
 	}
-	return history.HistoryFooter, err
+
+	if extent != f.Extent || history.Table != f.Table || body.Size() != f.Size {
+		mismatch := errors.New("its table, size, rows or ranges are not those on record")
+		return history.HistoryFooter, store.Damaged(f.Key, mismatch)
+	}
+	return history.HistoryFooter, nil
 }

@@ -9,49 +9,57 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// These folders hold what is derived from history, and the sinks' places in it. Nothing in them is sealed.
+// These folders hold what is derived from history, and how far each sink has got. Nothing in them is sealed.
 const (
 	WarehouseFolder   = "warehouse/"
 	SinksFolder       = "sinks/"
 	DeadLettersFolder = "dead-letters/"
 )
 
+// The warehouse's history tables list history files in place, so the compactor must not delete a file that they still
+// list. A pin says "this table may list its files as of this manifest". It is an object whose key has both numbers.
 const (
-	holdsFolder = WarehouseFolder + ".holds/"
-	holdName    = "%d-%012d"
+	pinsFolder   = WarehouseFolder + ".holds/"
+	pinKeyFormat = pinsFolder + "%d-%012d"
 )
 
-// Holds has, by table id, the manifests as of which the warehouse may still name that table's history files.
+// Holds has the warehouse's pins: by table id, the manifests as of which it may still list that table's history files.
 type Holds map[int64][]int64
 
-// ReadHolds lists the holds.
+// ReadHolds lists the pins.
 func ReadHolds(ctx context.Context, s store.Store) (Holds, error) {
-	holds := Holds{}
-	for object, err := range store.Walk(ctx, s, holdsFolder, "") {
+	pins := Holds{}
+	for object, err := range store.Walk(ctx, s, pinsFolder, "") {
 		if err != nil {
 			return nil, err
 		}
 		var table, manifest int64
-		if _, err := fmt.Sscanf(object.Key, holdsFolder+holdName, &table, &manifest); err == nil {
-			holds[table] = append(holds[table], manifest)
+		if _, err := fmt.Sscanf(object.Key, pinKeyFormat, &table, &manifest); err == nil {
+			pins[table] = append(pins[table], manifest)
 		}
 	}
-	return holds, nil
+	return pins, nil
 }
 
-// Keep reports whether a removed file must stay.
-func (h Holds) Keep(removal Removal) bool {
-	return slices.ContainsFunc(h[removal.Table], func(manifest int64) bool { return manifest < removal.Manifest })
+// Keep reports whether a removed file must stay in the store, because its table has a pin from before the removal.
+func (p Holds) Keep(removal Removal) bool {
+	return slices.ContainsFunc(p[removal.Table], func(manifest int64) bool { return manifest < removal.Manifest })
 }
 
-// MoveHold holds a table's files as of a manifest, and then lets go of the holds in old.
+// MoveHold pins a table's files as of a manifest, and then deletes those of the pins in old that are earlier.
 func MoveHold(ctx context.Context, s store.Store, table, manifest int64, old []int64) error {
-	key := func(manifest int64) string { return fmt.Sprintf(holdsFolder+holdName, table, manifest) }
-	err := store.Commit(ctx, s, key(manifest), bytes.NewReader(store.Label()), nil)
-	for i := 0; err == nil && i < len(old); i++ {
-		if old[i] < manifest {
-			err = s.Delete(ctx, key(old[i]))
+	if err := store.Commit(ctx, s, pinKey(table, manifest), bytes.NewReader(store.Label()), nil); err != nil {
+		return err
+	}
+	for _, pinned := range old {
+		if pinned >= manifest {
+			continue
+		}
+		if err := s.Delete(ctx, pinKey(table, pinned)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
+
+func pinKey(table, manifest int64) string { return fmt.Sprintf(pinKeyFormat, table, manifest) }

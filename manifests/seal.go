@@ -15,7 +15,7 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// Signer holds an ECDSA P-256 key.
+// Signer signs seals with an ECDSA P-256 key. Package signing has those for a file and for KMS.
 type Signer interface {
 	// PublicKey returns the key as DER-encoded SubjectPublicKeyInfo.
 	PublicKey(ctx context.Context) (PublicKey, error)
@@ -26,19 +26,24 @@ type Signer interface {
 // PublicKey is a DER-encoded SubjectPublicKeyInfo.
 type PublicKey []byte
 
-// Fingerprint names the key.
+// Fingerprint returns the hash by which reports and --public-key name the key.
 func (k PublicKey) Fingerprint() string { return "sha256:" + store.Hash(k) }
 
 // Parse fails unless the key is on the curve P-256.
 func (k PublicKey) Parse() (*ecdsa.PublicKey, error) {
 	parsed, err := x509.ParsePKIXPublicKey(k)
-	if key, ok := parsed.(*ecdsa.PublicKey); err == nil && ok && key.Curve == elliptic.P256() {
-		return key, nil
+	if err != nil {
+		return nil, errNotP256
 	}
-	return nil, errors.New("the key is not an ECDSA P-256 key")
+	key, isECDSA := parsed.(*ecdsa.PublicKey)
+	if !isECDSA || key.Curve != elliptic.P256() {
+		return nil, errNotP256
+	}
+	return key, nil
 }
 
-// Seal is the auditor's signed word that a manifest, and so all before it, was found true.
+// Seal is the auditor's signed statement that it has checked a manifest against the files. Since each seal has the hash
+// of the one before, it vouches for all earlier manifests too.
 type Seal struct {
 	Archive        string
 	Manifest       int64
@@ -51,18 +56,26 @@ type Seal struct {
 }
 
 const (
+	// A seal's file is the statement, which is what is signed, and then the signature.
 	sealStatement = "waltrail-seal %d\narchive: %s\nmanifest: %d\nsha256: %s\nprevious: %s\ntime: %s\nkey: %s\n"
 	sealSignature = "signature: %s\n"
-	// noSeal stands for the seal before the first.
+	// noSeal is what the first seal has in place of the previous one's hash.
 	noSeal = "none"
 )
 
-// ErrForged is the cause of a damaged seal whose signature is not its key's.
+// ErrForged is the cause of damage when a seal's signature was not made over its statement with the key that it names.
 var ErrForged = errors.New("its signature does not match")
 
+var (
+	errNotP256  = errors.New("the key is not an ECDSA P-256 key")
+	errNotASeal = errors.New("it is not a seal")
+)
+
 func (s *Seal) statement() []byte {
-	return fmt.Appendf(nil, sealStatement, store.Format, s.Archive, s.Manifest, s.ManifestSHA256, s.Previous,
-		s.Time.UTC().Format(time.RFC3339), base64.StdEncoding.EncodeToString(s.Key))
+	signedAt := s.Time.UTC().Format(time.RFC3339)
+	key := base64.StdEncoding.EncodeToString(s.Key)
+	return fmt.Appendf(nil, sealStatement,
+		store.Format, s.Archive, s.Manifest, s.ManifestSHA256, s.Previous, signedAt, key)
 }
 
 // File returns the seal as it is stored.
@@ -78,7 +91,7 @@ func (s *Seal) SHA256() string {
 	return store.Hash(s.File())
 }
 
-// NewSeal signs a manifest. Previous is nil for the first.
+// NewSeal signs a manifest. The previous seal is nil for the first manifest.
 func NewSeal(ctx context.Context, signer Signer, m *Manifest, previous *Seal) (*Seal, error) {
 	key, err := signer.PublicKey(ctx)
 	if err != nil {
@@ -95,45 +108,51 @@ func NewSeal(ctx context.Context, signer Signer, m *Manifest, previous *Seal) (*
 	if s.Signature, err = signer.Sign(ctx, s.statement()); err != nil {
 		return nil, err
 	}
-	// A seal stays for ever, so one that does not check must not be stored.
+	// A seal can never be replaced, so make sure that it verifies before anyone stores it.
 	return ParseSeal(s.File())
 }
 
 // ParseSeal reads a seal's file, and checks its signature against the key that it names.
+// Whether that key deserves trust is for the caller to decide.
 func ParseSeal(file []byte) (*Seal, error) {
-	var (
-		s                      Seal
-		version                int
-		signed, key, signature string
-	)
-	_, err := fmt.Sscanf(
-		string(file),
-		sealStatement+sealSignature,
-		&version,
-		&s.Archive,
-		&s.Manifest,
-		&s.ManifestSHA256,
-		&s.Previous,
-		&signed,
-		&key,
-		&signature,
-	)
-	if version > store.Format {
-		return nil, store.CheckFormat(version)
-	}
-	// Whatever fails to decode also fails to come out the same.
-	s.Time, _ = time.Parse(time.RFC3339, signed)
-	s.Key, _ = base64.StdEncoding.DecodeString(key)
-	s.Signature, _ = base64.StdEncoding.DecodeString(signature)
-	if err != nil || !bytes.Equal(s.File(), file) {
-		return nil, errors.New("it is not a seal")
+	s, err := decodeSeal(file)
+	if err != nil {
+		return nil, err
 	}
 	public, err := s.Key.Parse()
 	if err != nil {
 		return nil, err
 	}
-	if digest := sha256.Sum256(s.statement()); !ecdsa.VerifyASN1(public, digest[:], s.Signature) {
+	digest := sha256.Sum256(s.statement())
+	if !ecdsa.VerifyASN1(public, digest[:], s.Signature) {
 		return nil, ErrForged
+	}
+	return s, nil
+}
+
+// decodeSeal accepts only the very bytes that File writes.
+func decodeSeal(file []byte) (*Seal, error) {
+	var (
+		s                        Seal
+		version                  int
+		signedAt, key, signature string
+	)
+	_, err := fmt.Sscanf(string(file), sealStatement+sealSignature,
+		&version, &s.Archive, &s.Manifest, &s.ManifestSHA256, &s.Previous, &signedAt, &key, &signature)
+	// A newer format may fail to scan, and its version is then the more useful error.
+	if version > store.Format {
+		return nil, store.CheckFormat(version)
+	}
+	if err != nil {
+		return nil, errNotASeal
+	}
+
+	// A field that fails to decode also fails the comparison below.
+	s.Time, _ = time.Parse(time.RFC3339, signedAt)
+	s.Key, _ = base64.StdEncoding.DecodeString(key)
+	s.Signature, _ = base64.StdEncoding.DecodeString(signature)
+	if !bytes.Equal(s.File(), file) {
+		return nil, errNotASeal
 	}
 	return &s, nil
 }
@@ -146,11 +165,11 @@ func ReadSeal(ctx context.Context, s store.Store, number int64) (*Seal, error) {
 		return nil, store.Required(key, err)
 	}
 	seal, err := ParseSeal(file)
-	if err == nil && seal.Manifest != number {
-		err = fmt.Errorf("%w: it holds seal %d", store.ErrMisplaced, seal.Manifest)
-	}
 	if err != nil {
 		return nil, store.Damaged(key, err)
+	}
+	if seal.Manifest != number {
+		return nil, store.Damaged(key, fmt.Errorf("%w: it holds seal %d", store.ErrMisplaced, seal.Manifest))
 	}
 	return seal, nil
 }
@@ -158,8 +177,11 @@ func ReadSeal(ctx context.Context, s store.Store, number int64) (*Seal, error) {
 // NewestSeal returns the newest seal if it is above known, and otherwise nil.
 func NewestSeal(ctx context.Context, s store.Store, known int64) (*Seal, error) {
 	newest, err := store.Seals.Newest(ctx, s, known)
-	if err != nil || newest == known {
+	if err != nil {
 		return nil, err
+	}
+	if newest == known {
+		return nil, nil
 	}
 	return ReadSeal(ctx, s, newest)
 }

@@ -10,19 +10,20 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// Table is a table as history shows it. A partitioned table is one Table.
+// Table is a table as history stores it, across all versions of its schema. A partitioned table is one Table.
 type Table struct {
 	ID int64 `json:"table_id"`
-	// Source is its latest name in the source. Name is lowercase, safe in any engine, and no other table's.
+	// Source is the table's latest name in the source.
 	Source change.Name `json:"source"`
-	Name   change.Name `json:"name"`
+	// Name is its name in queries and in the warehouse: lowercase, safe in any engine, and unique in the archive.
+	Name change.Name `json:"name"`
 	// Gone is change.Dropped or change.Left once the table is no longer captured.
 	Gone string `json:"gone,omitempty"`
-	// Fields has every field that the table ever had, by id.
+	// Fields has every field that the table ever had, in order of id.
 	Fields []Field `json:"fields"`
 	// Key holds the ids of the fields that rows are looked up by.
 	Key []int32 `json:"key,omitempty"`
-	// Tier and RetentionMillis are those of its newest description.
+	// Tier and RetentionMillis are those of its newest table schema.
 	Tier            string `json:"tier,omitempty"`
 	RetentionMillis int64  `json:"retention_ms,omitempty"`
 }
@@ -39,44 +40,50 @@ type Field struct {
 
 // Field returns the field with this id, or nil.
 func (t *Table) Field(id int32) *Field {
-	if i, found := slices.BinarySearchFunc(t.Fields, id, func(f Field, id int32) int { return int(f.ID - id) }); found {
-		return &t.Fields[i]
+	i, found := slices.BinarySearchFunc(t.Fields, id, func(f Field, id int32) int { return cmp.Compare(f.ID, id) })
+	if !found {
+		return nil
 	}
-	return nil
+	return &t.Fields[i]
 }
 
-// evolvesFrom fails if old files would read wrongly under t. Old is nil for a new table.
-func (t *Table) evolvesFrom(old *Table) error {
-	if err := store.CheckTier(cmp.Or(t.Tier, "none")); err != nil {
+// checkEvolution fails if t is malformed, or if the files that were written under old would be misread under t.
+// For a new table, old is nil.
+func (t *Table) checkEvolution(old *Table) error {
+	if t.Tier != "" && store.CheckTier(t.Tier) != nil {
 		return fmt.Errorf("table %s has no usable tier", t.Source)
 	}
-	next := int32(parquet.FirstFieldID)
+	lowestFreeID := int32(parquet.FirstFieldID)
 	for _, field := range t.Fields {
-		if field.ID < next {
+		if field.ID < lowestFreeID {
 			return fmt.Errorf("table %s uses field id %d twice", t.Source, field.ID)
 		}
-		next = field.ID + 2
+		lowestFreeID = field.ID + 2 // the next id is for a list's element
 	}
-	for i := 0; old != nil && i < len(old.Fields); i++ {
-		if was, is := old.Fields[i], t.Field(
-			old.Fields[i].ID,
-		); is == nil || is.Column != was.Column ||
-			!parquet.Holds(is.Type, was.Type) {
-			return fmt.Errorf("table %s loses or changes field %d", t.Source, was.ID)
+
+	if old == nil {
+		return nil
+	}
+	for _, field := range old.Fields {
+		if !t.canStore(field.ID, field.Column, field.Type) {
+			return fmt.Errorf("table %s loses or changes field %d", t.Source, field.ID)
 		}
 	}
 	return nil
 }
 
-// takes fails unless each column of a description is bound to a field of its own.
-func (t *Table) takes(d *parquet.Binding) error {
-	for i, column := range d.Columns {
-		if field := t.Field(
-			d.FieldIDs[i],
-		); field == nil || field.Column != column.ID ||
-			!parquet.Holds(field.Type, parquet.StoredType(column)) {
-			return fmt.Errorf("column %s of %s is bound to the wrong field", column.Name, d.Name)
+// checkBinding fails unless each column of a table schema is bound to a field that can store it.
+func (t *Table) checkBinding(binding *parquet.Binding) error {
+	for i, column := range binding.Columns {
+		if !t.canStore(binding.FieldIDs[i], column.ID, parquet.StoredType(column)) {
+			return fmt.Errorf("column %s of %s is bound to the wrong field", column.Name, binding.Name)
 		}
 	}
 	return nil
+}
+
+// canStore reports whether a field exists, belongs to this column, and is wide enough for values of this type.
+func (t *Table) canStore(fieldID, columnID int32, valueType change.Type) bool {
+	field := t.Field(fieldID)
+	return field != nil && field.Column == columnID && parquet.Holds(field.Type, valueType)
 }

@@ -5,17 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
 )
 
+// Verification has two passes. The first, in verify_chain.go, reads the manifests and seals in order, checks the hashes
+// that chain them, and notes each batch and history file that they list. The second, in verify_objects.go, compares the
+// store with that inventory. Damage is recorded as a finding, and does not stop either pass. Each tries to blame only
+// the object that was changed, and not its neighbours.
+
 // VerifyOptions say what Verify trusts and how much it reads.
 type VerifyOptions struct {
-	// TrustedKeys holds the fingerprints of the pinned public keys.
+	// TrustedKeys holds the fingerprints of the public keys that the user has pinned.
 	TrustedKeys []string
-	// Outside is a seal that was kept elsewhere, or nil.
+	// Outside is a seal that was kept elsewhere, or nil. It shows whether the newest seals have been removed.
 	Outside *Seal
 	// ManifestsOnly reads no batches or history.
 	ManifestsOnly bool
@@ -23,42 +27,35 @@ type VerifyOptions struct {
 	From, To time.Time
 }
 
-// verifier walks the chain once, and then the objects that it names.
+// verifier is the state of one call of Verify.
 type verifier struct {
 	VerifyOptions
 	*Report
 	archive store.Store
+	// reported holds the keys of the objects that have a finding.
+	reported map[string]bool
 
-	// manifest and seal are the last ones read, or nil if those were unreadable.
-	manifest *Manifest
-	seal     *Seal
-	head     Batch
-	// catalog is nil from the first break in the chain.
-	catalog *Catalog
-	// unreadable holds the manifests whose content is unknown.
-	unreadable map[int64]bool
-	// untrusted holds the seals since the last one by a pinned key.
-	untrusted []int64
-
+	chain
 	inventory
 	coverage
 }
 
-// Verify checks every hash, link and seal, and writes nothing. An error means that it could not look; what it saw is in the report.
+// Verify checks every hash, link and seal of an archive, and writes nothing. Damage is listed in the report.
+// An error means that the archive could not be read.
 func Verify(ctx context.Context, archive store.Store, options VerifyOptions) (*Report, error) {
 	v := &verifier{
 		VerifyOptions: options,
-		archive:       archive,
-		catalog:       NewCatalog(),
-		unreadable:    map[int64]bool{},
-		inventory:     newInventory(),
-		coverage:      newCoverage(),
-	}
-	v.Report = &Report{
-		Location: archive.Location(""),
-		Time:     time.Now().UTC(),
-		Since:    options.From.UTC(),
-		Until:    options.To.UTC(),
+		Report: &Report{
+			Location: archive.Location(""),
+			Time:     time.Now().UTC(),
+			Since:    options.From.UTC(),
+			Until:    options.To.UTC(),
+		},
+		archive:   archive,
+		reported:  map[string]bool{},
+		chain:     newChain(),
+		inventory: newInventory(),
+		coverage:  newCoverage(),
 	}
 	if err := v.checkChain(ctx); err != nil {
 		return nil, err
@@ -69,268 +66,130 @@ func Verify(ctx context.Context, archive store.Store, options VerifyOptions) (*R
 	if err := v.checkObjects(ctx); err != nil {
 		return nil, err
 	}
-	v.conclude()
+	v.checkSigners()
+	v.checkOutsideSeal()
+
+	v.listUnproved()
+	v.listTables()
+	v.OK = len(v.Findings) == 0
 	return v.Report, nil
 }
 
-// find records a finding, unless the object has one.
-func (v *verifier) find(key string, kind Problem, format string, args ...any) {
-	if !v.found[key] {
-		v.found[key] = true
-		v.Findings = append(v.Findings, Finding{Object: key, Problem: kind, Detail: fmt.Sprintf(format, args...)})
+// addFinding records what is wrong with an object. Only an object's first finding is kept.
+func (v *verifier) addFinding(key string, kind Problem, format string, args ...any) {
+	if v.reported[key] {
+		return
 	}
+	v.reported[key] = true
+	v.Findings = append(v.Findings, Finding{Object: key, Problem: kind, Detail: fmt.Sprintf(format, args...)})
 }
 
-// classify turns the failure to read an object into a finding, and returns any other error.
-func (v *verifier) classify(key string, err error) error {
-	var damage *store.Damage
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		v.find(key, Missing, "the archive needs it")
-	case !errors.As(err, &damage):
+// recordDamage turns an error that says that an object is missing or damaged into a finding, and returns nil.
+// It returns any other error as it is.
+func (v *verifier) recordDamage(key string, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		v.addFinding(key, Missing, "the archive needs it")
+		return nil
+	}
+	damage, isDamage := errors.AsType[*store.Damage](err)
+	if !isDamage {
 		return err
+	}
+	switch {
 	case errors.Is(err, store.ErrMisplaced):
-		v.find(key, Reordered, "%v", damage.Cause)
+		v.addFinding(key, Reordered, "%v", damage.Cause)
 	case errors.Is(err, ErrForged):
-		v.find(key, Forged, "%v", damage.Cause)
+		v.addFinding(key, Forged, "%v", damage.Cause)
 	default:
-		v.find(key, Altered, "%v", damage.Cause)
+		v.addFinding(key, Altered, "%v", damage.Cause)
 	}
 	return nil
 }
 
+// checkLabel checks the object that marks the archive as one.
 func (v *verifier) checkLabel(ctx context.Context) error {
-	label, err := store.Read(ctx, v.archive, store.LabelKey)
-	if err == nil && bytes.Equal(label, store.Label()) {
+	label, readErr := store.Read(ctx, v.archive, store.LabelKey)
+	if readErr == nil && bytes.Equal(label, store.Label()) {
 		return nil
 	}
-	// With nothing else there, the address is more likely wrong than the archive gone.
-	if err := store.CheckArchive(ctx, v.archive); err != nil && !errors.Is(err, store.ErrDamaged) &&
-		(!errors.Is(err, store.ErrNotFound) || v.Manifests == 0 && v.Outside == nil) {
-		return err
-	}
-	if err == nil {
-		err = store.Damaged(store.LabelKey, errors.New("it is not the label of an archive"))
-	}
-	return v.classify(store.LabelKey, err)
-}
 
-type link struct {
-	manifest             *Manifest
-	seal                 *Seal
-	manifestErr, sealErr error
-	number               int64
-}
-
-// maxHole is how many manifests in a row may be missing before the walk stops: one stray key must not cost a billion requests.
-const maxHole = 1000
-
-func (v *verifier) checkChain(ctx context.Context) (err error) {
-	if v.Sealed, err = store.Seals.Newest(ctx, v.archive, 0); err != nil {
-		return err
-	}
-	if v.Manifests, err = store.Manifests.Newest(ctx, v.archive, 0); err != nil {
-		return err
-	}
-	v.identify(ctx)
-	sealed := v.Sealed
-	hole := []int64(nil)
-	read := func(ctx context.Context, number int64) (link, error) {
-		l := link{number: number}
-		l.manifest, l.manifestErr = Read(ctx, v.archive, number)
-		if number <= sealed {
-			l.seal, l.sealErr = ReadSeal(ctx, v.archive, number)
-		}
-		return l, nil
-	}
-	for l := range store.Ahead(ctx, 1, max(v.Manifests, sealed), readAhead, read) {
-		if errors.Is(l.manifestErr, store.ErrNotFound) && l.seal == nil {
-			if hole = append(hole, l.number); len(hole) == maxHole {
-				v.find(
-					store.Manifests.Key(hole[0]),
-					Missing,
-					"so are the next %d, and nothing behind them was checked",
-					maxHole-1,
-				)
-				v.Manifests = hole[0] - 1
-				v.Sealed = min(sealed, hole[0]-1)
-				return nil
-			}
-		} else {
-			hole = nil
-		}
-		if err := v.checkLink(l); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// identify takes the archive's id from the majority of a few witnesses, so that one foreign object does not make the others look foreign.
-func (v *verifier) identify(ctx context.Context) {
-	votes := map[string]int{}
-	vote := func(id string) {
-		votes[id]++
-		if votes[id] > votes[v.Archive] {
-			v.Archive = id
-		}
-	}
-	for _, number := range []int64{1, (1 + v.Manifests) / 2, v.Manifests} {
-		if seal, err := ReadSeal(ctx, v.archive, number); err == nil {
-			vote(seal.Archive)
-		}
-		if m, err := Read(ctx, v.archive, number); err == nil {
-			vote(m.Archive)
-		}
-	}
-}
-
-func (v *verifier) checkLink(l link) error {
-	manifestKey := store.Manifests.Key(l.number)
-	sealKey := store.Seals.Key(l.number)
-	if err := errors.Join(v.classify(manifestKey, l.manifestErr), v.classify(sealKey, l.sealErr)); err != nil {
-		return err
-	}
-	m := l.manifest
-	seal := l.seal
-	if seal != nil && v.Archive != "" && seal.Archive != v.Archive {
-		v.find(sealKey, Foreign, "it belongs to archive %q", seal.Archive)
-		seal = nil
-	}
-	if seal != nil {
-		v.checkSeal(seal)
-	}
+	err := store.CheckArchive(ctx, v.archive)
 	switch {
-	case m == nil:
-	case v.Archive != "" && m.Archive != v.Archive:
-		v.find(manifestKey, Foreign, "it belongs to archive %q", m.Archive)
-		m = nil
-	case seal != nil && seal.ManifestSHA256 != m.SHA256:
-		v.find(manifestKey, Altered, "it is not the manifest that %s vouches for", sealKey)
-		m = nil
-	case v.manifest != nil && m.Previous != v.manifest.SHA256:
-		v.find(store.Manifests.Key(l.number-1), Altered, "it is not the manifest that %s follows", manifestKey)
-		v.catalog = nil
-	case v.catalog != nil:
-		if err := v.keepsTheRules(m, seal != nil); err != nil {
-			v.find(manifestKey, Altered, "%v", err)
-			m = nil
+	case errors.Is(err, store.ErrDamaged):
+		// This becomes a finding below.
+	case errors.Is(err, store.ErrNotFound):
+		// With no other sign of an archive, the address is more likely wrong than the archive gone.
+		if v.Manifests == 0 && v.Outside == nil {
+			return err
 		}
+	case err != nil:
+		return err
 	}
-	v.manifest = m
-	v.seal = seal
-	if m == nil {
-		v.unreadable[l.number] = true
-		v.head = Batch{Number: -1}
-		v.catalog = nil
-		return nil
+
+	if readErr != nil {
+		return v.recordDamage(store.LabelKey, readErr)
 	}
-	for _, batch := range m.Batches {
-		if err := batch.Follows(v.head); err != nil && v.head.Number >= 0 {
-			v.find(manifestKey, Altered, "%v", err)
-		}
-		v.head = batch
-	}
-	v.expect(m, seal != nil)
-	v.cover(m)
+	v.addFinding(store.LabelKey, Altered, "it is not the label of an archive")
 	return nil
 }
 
-// keepsTheRules matters most for a manifest with no seal, which anyone who writes the archive can add, and which readers follow.
-func (v *verifier) keepsTheRules(m *Manifest, sealed bool) error {
-	if !sealed {
-		if err := v.catalog.CheckCheckpoint(m); err != nil {
-			return err
-		}
+// checkSigners reports the seals that no pinned key vouches for, if any key is pinned.
+func (v *verifier) checkSigners() {
+	if len(v.TrustedKeys) == 0 {
+		return
 	}
-	return v.catalog.Apply(m)
+	for _, number := range v.untrusted {
+		const detail = "its key is not one of the pinned public keys, and none of those has signed after it"
+		v.addFinding(store.Seals.Key(number), Forged, detail)
+	}
 }
 
-func (v *verifier) checkSeal(seal *Seal) {
-	key := store.Seals.Key(seal.Manifest)
-	signer := seal.Key.Fingerprint()
-	if v.seal != nil && seal.Previous != v.seal.SHA256() {
-		v.find(store.Seals.Key(seal.Manifest-1), Forged, "it is not the seal that %s follows", key)
+// checkOutsideSeal reports it if the archive is not the outside seal's, or does not reach as far.
+func (v *verifier) checkOutsideSeal() {
+	outside := v.Outside
+	if outside == nil {
+		return
 	}
-	if v.Outside != nil && v.Outside.Manifest == seal.Manifest && v.Outside.SHA256() != seal.SHA256() {
-		v.find(key, Forged, "it differs from the outside seal")
+	sealKey := store.Seals.Key(outside.Manifest)
+	if v.isForeign(outside.Archive) {
+		const detail = "the outside seal is of archive %q, and this is archive %q"
+		v.addFinding(sealKey, Foreign, detail, outside.Archive, v.Archive)
+		return
 	}
-	// A pinned key's seal vouches for every seal before it, so keys that were rotated out need no pin.
-	v.untrusted = append(v.untrusted, seal.Manifest)
-	if slices.Contains(v.TrustedKeys, signer) {
-		v.untrusted = nil
+	if outside.Manifest <= v.Sealed {
+		return // checkSeal has compared it with the archive's own
 	}
-	if n := len(v.Keys); n == 0 || v.Keys[n-1].Fingerprint != signer {
-		v.Keys = append(
-			v.Keys,
-			KeyUse{
-				Fingerprint:   signer,
-				Pinned:        slices.Contains(v.TrustedKeys, signer),
-				FirstManifest: seal.Manifest,
-				FirstTime:     seal.Time,
-			},
-		)
+
+	const detail = "the outside seal shows that the archive's tail was removed: its seals end at %d"
+	v.addFinding(sealKey, Missing, detail, v.Sealed)
+	if outside.Manifest > v.Manifests {
+		const detail = "the outside seal vouches for it, but the manifests end at %d"
+		v.addFinding(store.Manifests.Key(outside.Manifest), Missing, detail, v.Manifests)
 	}
-	v.Keys[len(v.Keys)-1].LastManifest = seal.Manifest
 }
 
-// conclude adds what follows from the whole.
-func (v *verifier) conclude() {
-	unproved := func(when bool, format string, args ...any) {
-		if when {
-			v.Unproved = append(v.Unproved, fmt.Sprintf(format, args...))
-		}
+// listUnproved lists what a report with no findings still leaves open.
+func (v *verifier) listUnproved() {
+	add := func(format string, args ...any) { v.Unproved = append(v.Unproved, fmt.Sprintf(format, args...)) }
+	if v.Outside != nil && v.Outside.Manifest < v.Sealed {
+		add("that no seal later than the outside one (%d) was removed", v.Outside.Manifest)
 	}
-	for i := 0; i < len(v.untrusted) && len(v.TrustedKeys) > 0; i++ {
-		v.find(
-			store.Seals.Key(v.untrusted[i]),
-			Forged,
-			"its key is not one of the pinned public keys, and none of those has signed after it",
-		)
+	if len(v.TrustedKeys) == 0 {
+		add("who signed the seals: with no --public-key, whoever can write the archive could have replaced all of it")
 	}
-	if o := v.Outside; o != nil {
-		switch key := store.Seals.Key(o.Manifest); {
-		case v.Archive != "" && o.Archive != v.Archive:
-			v.find(key, Foreign, "the outside seal is of archive %q, and this is archive %q", o.Archive, v.Archive)
-		case o.Manifest > v.Sealed:
-			v.find(
-				key,
-				Missing,
-				"the outside seal shows that the archive's tail was removed: its seals end at %d",
-				v.Sealed,
-			)
-			if o.Manifest > v.Manifests {
-				v.find(
-					store.Manifests.Key(o.Manifest),
-					Missing,
-					"the outside seal vouches for it, but the manifests end at %d",
-					v.Manifests,
-				)
-			}
-		}
-		unproved(o.Manifest < v.Sealed, "that no seal later than the outside one (%d) was removed", o.Manifest)
+	if v.Outside == nil {
+		add("that the newest seals were not removed: give a seal kept elsewhere with --outside-seal")
 	}
-	unproved(
-		len(v.TrustedKeys) == 0,
-		"who signed the seals: with no --public-key, whoever can write the archive could have replaced all of it",
-	)
-	unproved(v.Outside == nil, "that the newest seals were not removed: give a seal kept elsewhere with --outside-seal")
-	unproved(v.ManifestsOnly, "that batches and history are intact: --manifests-only does not read them")
-	unproved(
-		!v.ManifestsOnly && (!v.From.IsZero() || !v.To.IsZero()),
-		"that batches and history outside the period are intact",
-	)
-	unproved(
-		v.Manifests > v.Sealed,
-		"manifests %d to %d, which are not sealed yet: run `waltrail audit`",
-		v.Sealed+1,
-		v.Manifests,
-	)
-	unproved(
-		v.PendingBatches > 0,
-		"the newest %d batches, which are not compacted and so not sealed yet: run `waltrail compact`, then `waltrail audit`",
-		v.PendingBatches,
-	)
-	v.listTables()
-	v.OK = len(v.Findings) == 0
+	if v.ManifestsOnly {
+		add("that batches and history are intact: --manifests-only does not read them")
+	} else if !v.From.IsZero() || !v.To.IsZero() {
+		add("that batches and history outside the period are intact")
+	}
+	if v.Manifests > v.Sealed {
+		add("manifests %d to %d, which are not sealed yet: run `waltrail audit`", v.Sealed+1, v.Manifests)
+	}
+	if v.PendingBatches > 0 {
+		const fix = "run `waltrail compact`, then `waltrail audit`"
+		add("the newest %d batches, which are not compacted and so not sealed yet: %s", v.PendingBatches, fix)
+	}
 }

@@ -14,42 +14,47 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// inventory is what the chain says the store holds.
+// unsealedFolders hold objects that no manifest lists, and that Verify says nothing about.
+var unsealedFolders = []string{WarehouseFolder, SinksFolder, DeadLettersFolder, request.Root, legalhold.Folder}
+
+// inventory is what the manifests say that the store holds.
 type inventory struct {
+	// expected has the batches and history files, by key.
 	expected map[string]expectation
-	// floor is the lowest batch that no sealed manifest has given up.
-	floor int64
-	found map[string]bool
+	// oldestBatch is the first batch that no sealed manifest allows to be deleted.
+	oldestBatch int64
 }
 
 type expectation struct {
 	sha256 string
-	// purged files may be gone, since a sealed manifest says so.
+	// purged means that a sealed manifest allows the file to be deleted.
 	purged bool
-	// skipped objects are outside the period.
-	skipped bool
+	// outsidePeriod means that the object must exist, but is not read.
+	outsidePeriod bool
 }
 
 func newInventory() inventory {
-	return inventory{expected: map[string]expectation{}, floor: 1, found: map[string]bool{}}
+	return inventory{expected: map[string]expectation{}, oldestBatch: 1}
 }
 
-func (v *verifier) expect(m *Manifest, sealed bool) {
-	// The first word on an object stands.
-	add := func(key, sha256 string, first, last time.Time) {
-		if _, known := v.expected[key]; !known {
-			v.expected[key] = expectation{sha256: sha256, skipped: !v.overlaps(first, last)}
-		}
-	}
+// addToInventory notes the objects that a manifest lists and, if it is sealed, those that it allows to be deleted.
+func (v *verifier) addToInventory(m *Manifest, sealed bool) {
 	for _, batch := range m.Batches {
-		add(store.Batches.Key(batch.Number), batch.SHA256, v.lastCommit, batch.CompleteTime)
-		v.coverBatch(batch)
+		v.expect(store.Batches.Key(batch.Number), batch.SHA256, v.lastCommit, batch.CompleteTime)
+		v.reportBatch(batch)
 	}
 	for _, file := range m.Added {
-		add(file.Key, file.SHA256, time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))
+		v.expect(file.Key, file.SHA256, time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))
 	}
 	if sealed {
 		v.allowDeletions(m)
+	}
+}
+
+// expect notes an object with changes from first to last. A later manifest cannot give a known key another hash.
+func (v *verifier) expect(key, sha256 string, first, last time.Time) {
+	if _, known := v.expected[key]; !known {
+		v.expected[key] = expectation{sha256: sha256, outsidePeriod: !v.overlapsPeriod(first, last)}
 	}
 }
 
@@ -57,184 +62,257 @@ func (v *verifier) allowDeletions(m *Manifest) {
 	for _, key := range m.Purge {
 		v.expected[key] = expectation{sha256: v.expected[key].sha256, purged: true}
 	}
-	for ; v.floor < min(m.Floor, v.head.Number+1); v.floor++ {
-		delete(v.expected, store.Batches.Key(v.floor))
+	// Only compacted batches can expire, whatever the manifest says.
+	newOldest := min(m.Floor, v.head.Number+1)
+	for v.oldestBatch < newOldest {
+		delete(v.expected, store.Batches.Key(v.oldestBatch))
+		v.oldestBatch++
 	}
 }
 
-// checkObjects compares a listing with the inventory, and hashes what is there.
+// listing sorts the store's batches and history files by whether the inventory has them. Both lists are in order.
+type listing struct {
+	expectedKeys []string
+	otherBatches []int64
+}
+
+// checkObjects compares the store with the inventory.
 func (v *verifier) checkObjects(ctx context.Context) error {
+	stored, err := v.listObjects(ctx)
+	if err != nil {
+		return err
+	}
+	if v.ManifestsOnly {
+		return nil
+	}
+
+	if err := v.checkHashes(ctx, stored.expectedKeys); err != nil {
+		return err
+	}
+	if err := v.checkOtherBatches(ctx, stored.otherBatches); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(v.expected)) {
+		_, present := slices.BinarySearch(stored.expectedKeys, key)
+		if !present && !v.expected[key].purged {
+			v.addFinding(key, Missing, "a manifest lists it, and no sealed one allows it to be deleted")
+		}
+	}
+	return v.excuseConcurrentWork(ctx)
+}
+
+// listObjects lists the store, and reports the objects that have no business there.
+func (v *verifier) listObjects(ctx context.Context) (listing, error) {
 	folders := []string{""}
 	if v.ManifestsOnly {
 		folders = []string{store.Manifests.Folder, store.Seals.Folder}
 	}
-	var present []string
-	var unconsumed []int64
+
+	var stored listing
 	for _, folder := range folders {
 		for object, err := range store.Walk(ctx, v.archive, folder, "") {
 			if err != nil {
-				return err
+				return listing{}, err
 			}
 			if _, known := v.expected[object.Key]; known {
-				present = append(present, object.Key)
+				stored.expectedKeys = append(stored.expectedKeys, object.Key)
 			} else if number, isBatch := store.Batches.Number(object.Key); isBatch {
-				unconsumed = append(unconsumed, number)
-			} else {
-				v.checkUnlisted(object.Key)
+				stored.otherBatches = append(stored.otherBatches, number)
+			} else if !needsNoManifest(object.Key) {
+				v.reportUnlisted(object.Key)
 			}
 		}
 	}
-	if v.ManifestsOnly {
-		return nil
-	}
-	if err := v.checkHashes(ctx, present); err != nil {
-		return err
-	}
-	if err := v.checkUnconsumed(ctx, unconsumed); err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(v.expected)) {
-		if _, there := slices.BinarySearch(present, key); !there && !v.expected[key].purged {
-			v.find(key, Missing, "a manifest lists it, and no sealed one has given it up")
-		}
-	}
-	return v.excuseLaterWork(ctx)
+	return stored, nil
 }
 
-func (v *verifier) checkUnlisted(key string) {
+// needsNoManifest reports whether an object may be in an archive although no manifest lists it.
+func needsNoManifest(key string) bool {
 	_, isManifest := store.Manifests.Number(key)
 	_, isSeal := store.Seals.Number(key)
-	switch number, isHistory := WrittenFor(key); {
-	case isManifest,
-		isSeal,
-		key == store.LabelKey,
-		strings.HasPrefix(key, WarehouseFolder),
-		strings.HasPrefix(key, request.Root),
-		strings.HasPrefix(key, legalhold.Folder):
-	case strings.HasPrefix(key, SinksFolder), strings.HasPrefix(key, DeadLettersFolder):
-	case isHistory && (v.unreadable[number] || number == v.Manifests+1):
+	if isManifest || isSeal || key == store.LabelKey {
+		return true
+	}
+	return slices.ContainsFunc(unsealedFolders, func(folder string) bool { return strings.HasPrefix(key, folder) })
+}
+
+// reportUnlisted reports an object that no manifest lists. It is no finding if it is a history file for a manifest that
+// is unreadable, or that the compactor has yet to commit.
+func (v *verifier) reportUnlisted(key string) {
+	manifest, isHistory := WrittenFor(key)
+	switch {
+	case isHistory && (v.unreadable[manifest] || manifest == v.Manifests+1):
 		v.Unlisted = append(v.Unlisted, key)
-	case isHistory && number <= v.Manifests:
-		v.find(
-			key,
-			Foreign,
-			"no manifest lists it; if an interrupted compaction left it, `waltrail compact` deletes it",
-		)
+	case isHistory && manifest <= v.Manifests:
+		const detail = "no manifest lists it; if an interrupted compaction left it, `waltrail compact` deletes it"
+		v.addFinding(key, Foreign, detail)
 	default:
-		v.find(key, Foreign, "no manifest lists it")
+		v.addFinding(key, Foreign, "no manifest lists it")
 	}
 }
 
+// checkHashes reads the objects with these keys, as far as they are in the period, and compares their hashes with
+// the inventory's.
 func (v *verifier) checkHashes(ctx context.Context, keys []string) error {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return v.expected[key].outsidePeriod })
+	keyByHash := map[string]string{}
+	for key, e := range v.expected {
+		keyByHash[e.sha256] = key
+	}
+
 	type hashed struct {
 		key, sha256 string
 		size        int64
 	}
-	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return v.expected[key].skipped })
-	owners := map[string]string{}
-	for key, e := range v.expected {
-		owners[e.sha256] = key
+	hash := func(ctx context.Context, i int64) (hashed, error) {
+		sha256, size, err := store.HashObject(ctx, v.archive, keys[i])
+		return hashed{key: keys[i], sha256: sha256, size: size}, err
 	}
-	for h, err := range store.Ahead(ctx, 0, int64(len(keys)-1), readAhead, func(ctx context.Context, i int64) (h hashed, err error) {
-		h.key = keys[i]
-		h.sha256, h.size, err = store.HashObject(ctx, v.archive, h.key)
-		return h, err
-	}) {
+	for object, err := range store.Ahead(ctx, 0, int64(len(keys)-1), readAhead, hash) {
 		v.Objects++
-		v.Bytes += h.size
+		v.Bytes += object.size
+		expected := v.expected[object.key]
 		switch {
-		case errors.Is(err, store.ErrNotFound) && v.expected[h.key].purged,
-			err == nil && h.sha256 == v.expected[h.key].sha256:
+		case errors.Is(err, store.ErrNotFound) && expected.purged:
+			// It has been deleted since it was listed, as was allowed.
 		case err != nil:
-			if err := v.classify(h.key, err); err != nil {
+			if err := v.recordDamage(object.key, err); err != nil {
 				return err
 			}
-		case owners[h.sha256] != "":
-			v.find(h.key, Reordered, "it has the content of %s", owners[h.sha256])
+		case object.sha256 == expected.sha256:
+			// It is intact.
+		case keyByHash[object.sha256] != "":
+			v.addFinding(object.key, Reordered, "it has the content of %s", keyByHash[object.sha256])
 		default:
-			v.find(h.key, Altered, "%v", store.ErrAltered)
+			v.addFinding(object.key, Altered, "%v", store.ErrAltered)
 		}
 	}
 	return nil
 }
 
-// checkUnconsumed checks the batches that no readable manifest vouches for: each by itself, and those behind the head as a chain.
-func (v *verifier) checkUnconsumed(ctx context.Context, numbers []int64) error {
+// checkOtherBatches checks the batches that the inventory lacks: those not compacted yet, those that have expired, and
+// those of unreadable manifests. Each must match its own checksum. The first kind must also form a chain from the head.
+func (v *verifier) checkOtherBatches(ctx context.Context, numbers []int64) error {
 	previous := v.head
-	next := v.head.Number + 1
+	nextPending := v.head.Number + 1
 	for _, number := range numbers {
-		key := store.Batches.Key(number)
-		if v.head.Number >= 0 && number >= next {
+		if v.headIsKnown() && number >= nextPending {
 			v.PendingBatches++
-			if number > next {
-				v.find(store.Batches.Key(next), Missing, "the batches go on at %d", number)
+			if number > nextPending {
+				v.addFinding(store.Batches.Key(nextPending), Missing, "the batches go on at %d", number)
 			}
-			next = number + 1
+			nextPending = number + 1
 		}
-		batch, err := parquet.ReadBatch(ctx, v.archive, number)
-		if errors.Is(err, store.ErrNotFound) && number < v.floor {
-			continue
-		}
-		if err == nil && v.Archive == "" {
-			v.Archive = batch.Archive
-			v.Source = batch.Source
-		}
-		if err == nil && batch.Archive != v.Archive {
-			v.find(key, Foreign, "it belongs to archive %q", batch.Archive)
-			continue
-		}
-		if err == nil && number == previous.Number+1 {
-			err = CheckLink(batch, v.Archive, previous)
-		}
-		if err == nil {
-			v.Objects++
-			v.Bytes += batch.Size
-			if number > previous.Number {
-				previous = RecordOf(batch)
-			}
-		} else if err := v.classify(key, err); err != nil {
+
+		batch, err := v.readOtherBatch(ctx, number, previous)
+		if err != nil {
 			return err
 		}
+		if batch == nil {
+			continue
+		}
+		v.Objects++
+		v.Bytes += batch.Size
+		if number > previous.Number {
+			previous = RecordOf(batch)
+		}
 	}
 	return nil
 }
 
-// excuseLaterWork withdraws the findings that a compactor explains, which went on while the archive was checked.
-func (v *verifier) excuseLaterWork(ctx context.Context) error {
+// readOtherBatch returns a batch if it is sound. It returns nil if the batch has got a finding, or has just expired.
+func (v *verifier) readOtherBatch(ctx context.Context, number int64, previous Batch) (*parquet.Batch, error) {
+	key := store.Batches.Key(number)
+	batch, err := parquet.ReadBatch(ctx, v.archive, number)
+	if errors.Is(err, store.ErrNotFound) && number < v.oldestBatch {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, v.recordDamage(key, err)
+	}
+
+	// An archive with no manifest yet is identified by its first batch.
+	if v.Archive == "" {
+		v.Archive = batch.Archive
+		v.Source = batch.Source
+	}
+	if batch.Archive != v.Archive {
+		v.addFinding(key, Foreign, "it belongs to archive %q", batch.Archive)
+		return nil, nil
+	}
+	if number == previous.Number+1 {
+		if err := CheckLink(batch, v.Archive, previous); err != nil {
+			return nil, v.recordDamage(key, err)
+		}
+	}
+	return batch, nil
+}
+
+// concurrentWork is what the compactor and the auditor have done since the chain was read.
+type concurrentWork struct {
+	// added has the keys of the files of new manifests, and purged those that newly sealed manifests let be deleted.
+	added, purged map[string]bool
+	oldestBatch   int64
+	// nextManifest is the one that the compactor may be writing files for. It is 0 if the compactor has not moved.
+	nextManifest int64
+}
+
+// explains reports whether a finding is only an effect of the work.
+func (w concurrentWork) explains(f Finding) bool {
+	switch f.Problem {
+	case Missing:
+		batch, isBatch := store.Batches.Number(f.Object)
+		return w.purged[f.Object] || isBatch && batch < w.oldestBatch
+	case Foreign:
+		writtenFor, _ := WrittenFor(f.Object)
+		return w.added[f.Object] || w.nextManifest != 0 && writtenFor == w.nextManifest
+	}
+	return false
+}
+
+// excuseConcurrentWork withdraws the findings that come from the archive having moved on while it was checked.
+func (v *verifier) excuseConcurrentWork(ctx context.Context) error {
 	if len(v.Findings) == 0 {
 		return nil
 	}
-	sealed, err := store.Seals.Newest(ctx, v.archive, v.Sealed)
+	work, err := v.readConcurrentWork(ctx)
 	if err != nil {
 		return err
+	}
+	v.Findings = slices.DeleteFunc(v.Findings, work.explains)
+	return nil
+}
+
+func (v *verifier) readConcurrentWork(ctx context.Context) (concurrentWork, error) {
+	sealed, err := store.Seals.Newest(ctx, v.archive, v.Sealed)
+	if err != nil {
+		return concurrentWork{}, err
 	}
 	newest, err := store.Manifests.Newest(ctx, v.archive, v.Manifests)
 	if err != nil {
-		return err
+		return concurrentWork{}, err
 	}
-	excused := map[Finding]bool{}
-	floor := v.floor
+
+	work := concurrentWork{added: map[string]bool{}, purged: map[string]bool{}, oldestBatch: v.oldestBatch}
+	if newest > v.Manifests {
+		work.nextManifest = newest + 1
+	}
 	for number := min(v.Sealed, v.Manifests) + 1; number <= newest; number++ {
 		m, err := Read(ctx, v.archive, number)
 		if err != nil {
-			break
+			break // what cannot be read excuses nothing
 		}
-		for _, file := range m.Added {
-			excused[Finding{Object: file.Key, Problem: Foreign}] = number > v.Manifests
+		if number > v.Manifests {
+			for _, file := range m.Added {
+				work.added[file.Key] = true
+			}
 		}
 		if number <= sealed {
-			floor = max(floor, m.Floor)
+			work.oldestBatch = max(work.oldestBatch, m.Floor)
 			for _, key := range m.Purge {
-				excused[Finding{Object: key, Problem: Missing}] = true
+				work.purged[key] = true
 			}
 		}
 	}
-	v.Findings = slices.DeleteFunc(v.Findings, func(f Finding) bool {
-		batch, isBatch := store.Batches.Number(f.Object)
-		writtenFor, _ := WrittenFor(f.Object)
-		return excused[Finding{Object: f.Object, Problem: f.Problem}] ||
-			f.Problem == Missing && isBatch && batch < floor ||
-			f.Problem == Foreign && newest > v.Manifests && writtenFor == newest+1
-	})
-	return nil
+	return work, nil
 }

@@ -1,9 +1,9 @@
-// Package lag measures how far a step is behind the one before it.
+// Package lag measures how far the functions compact, audit and load are behind their input. Its main type is Lag.
+// The functions report their own, `status` prints it, and `run` measures all three with a Meter for its metrics.
 package lag
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -12,70 +12,100 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// Lag is what a step has yet to take.
+// Lag is the input that a function has not processed yet. It is zero for one that has caught up.
 type Lag struct {
-	// Seconds is the age of the oldest of it.
+	// Seconds is the age of the oldest batch or manifest that is waiting.
 	Seconds float64 `json:"seconds"`
-	// Bytes is the source's log that it covers.
+	// Bytes is how much of the source's log is waiting. It is 0 for sources other than PostgreSQL.
 	Bytes int64 `json:"bytes"`
 }
 
-func since(created time.Time) float64 { return max(0, time.Since(created).Seconds()) }
+// secondsSince is never negative, even if another machine's clock is ahead of ours.
+func secondsSince(created time.Time) float64 { return max(0, time.Since(created).Seconds()) }
 
-// Compact returns the lag of a compactor that has consumed the batches up to head.
+// Compact returns the lag of a compactor that has compacted the batches up to head.
 func Compact(ctx context.Context, archive store.Store, head manifests.Batch) (Lag, error) {
 	newest, err := store.Batches.Newest(ctx, archive, head.Number)
-	if err != nil || newest == head.Number {
+	if err != nil {
 		return Lag{}, err
 	}
-	first, firstErr := parquet.ReadBatch(ctx, archive, head.Number+1)
-	last, lastErr := parquet.ReadBatch(ctx, archive, newest)
-	if err := errors.Join(firstErr, lastErr); err != nil {
+	if newest == head.Number {
+		return Lag{}, nil
+	}
+
+	first, err := parquet.ReadBatch(ctx, archive, head.Number+1)
+	if err != nil {
 		return Lag{}, err
 	}
-	return Lag{since(first.Created), last.Source.LogBytes(first.StartLSN, last.EndLSN)}, nil
+	last, err := parquet.ReadBatch(ctx, archive, newest)
+	if err != nil {
+		return Lag{}, err
+	}
+	return Lag{Seconds: secondsSince(first.Created), Bytes: last.Source.LogBytes(first.StartLSN, last.EndLSN)}, nil
 }
 
-// Behind returns the lag of a step that has dealt with the manifests up to done.
+// Behind returns the lag of a function that follows the manifests, and has processed those up to done.
 func Behind(ctx context.Context, archive store.Store, done int64) (Lag, error) {
 	newest, err := store.Manifests.Newest(ctx, archive, done)
-	if err != nil || newest == done {
+	if err != nil {
 		return Lag{}, err
 	}
-	next, nextErr := manifests.Read(ctx, archive, done+1)
-	from, fromErr := manifests.OpenAt(ctx, archive, max(1, done))
-	to, toErr := manifests.OpenAt(ctx, archive, newest)
-	if err := errors.Join(nextErr, fromErr, toErr); err != nil {
+	if newest == done {
+		return Lag{}, nil
+	}
+
+	next, err := manifests.Read(ctx, archive, done+1)
+	if err != nil {
 		return Lag{}, err
 	}
-	return Lag{since(next.Created), to.Source.LogBytes(from.Head.EndLSN, to.Head.EndLSN)}, nil
+	// Before the first manifest there is no LSN to count from.
+	from, err := manifests.OpenAt(ctx, archive, max(1, done))
+	if err != nil {
+		return Lag{}, err
+	}
+	to, err := manifests.OpenAt(ctx, archive, newest)
+	if err != nil {
+		return Lag{}, err
+	}
+	return Lag{Seconds: secondsSince(next.Created), Bytes: to.Source.LogBytes(from.Head.EndLSN, to.Head.EndLSN)}, nil
 }
 
-// Steps measures the steps of a process that runs them all.
+// Steps measures the lag of compact, audit and load, for a process that runs them all. It is safe for concurrent use.
 type Steps struct {
 	archive store.Store
-	// loaded is the last manifest that the warehouse has caught up with. Until one is known, it is the newest at the start.
+	// loaded is the last manifest that the warehouse has caught up with. Until Loaded is called, it is taken to be the
+	// newest one at the first Read.
 	loaded atomic.Pointer[int64]
 }
 
-// NewSteps returns the measure of an archive's steps.
+// NewSteps returns a meter for an archive.
 func NewSteps(archive store.Store) *Steps { return &Steps{archive: archive} }
 
 // Loaded notes that the warehouse has caught up with a manifest.
-func (s *Steps) Loaded(manifest int64) { s.loaded.Store(&manifest) }
+func (m *Steps) Loaded(manifest int64) { m.loaded.Store(&manifest) }
 
-// Read returns each step's lag by its name.
-func (s *Steps) Read(ctx context.Context) (map[string]Lag, error) {
-	sealed, sealsErr := store.Seals.Newest(ctx, s.archive, 0)
-	catalog, err := manifests.Open(ctx, s.archive)
-	if err := errors.Join(sealsErr, err); err != nil {
+// Read returns each function's lag by its name.
+func (m *Steps) Read(ctx context.Context) (map[string]Lag, error) {
+	sealed, err := store.Seals.Newest(ctx, m.archive, 0)
+	if err != nil {
 		return nil, err
 	}
-	s.loaded.CompareAndSwap(nil, &catalog.Number)
-	compact, compactErr := Compact(ctx, s.archive, catalog.Head)
-	audit, auditErr := Behind(ctx, s.archive, sealed)
-	load, loadErr := Behind(ctx, s.archive, *s.loaded.Load())
-	if err := errors.Join(compactErr, auditErr, loadErr); err != nil {
+	catalog, err := manifests.Open(ctx, m.archive)
+	if err != nil {
+		return nil, err
+	}
+	m.loaded.CompareAndSwap(nil, &catalog.Number)
+
+	compact, err := Compact(ctx, m.archive, catalog.Head)
+	if err != nil {
+		return nil, err
+	}
+	audit, err := Behind(ctx, m.archive, sealed)
+	if err != nil {
+		return nil, err
+	}
+	load, err := Behind(ctx, m.archive, *m.loaded.Load())
+	if err != nil {
 		return nil, err
 	}
 	return map[string]Lag{"compact": compact, "audit": audit, "load": load}, nil
