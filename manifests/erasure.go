@@ -39,8 +39,8 @@ func (e *Erasure) Covers(table int64) bool {
 	return covered
 }
 
-// Taints reports whether erased changes may remain in a removed file, which must then be deleted before the erasure
-// can finish.
+// Taints reports whether a removed file may have erased changes. It must then be deleted before the
+// erasure can finish.
 func (e *Erasure) Taints(r Removal) bool { return e.Covers(r.Table) && r.Manifest <= e.Removed }
 
 // Erasure returns a copy of the erasure with this id, or nil.

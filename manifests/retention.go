@@ -7,8 +7,8 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Horizon is the retention cut-off of a table or partition. The changes before FromSeq have expired, and so have the
-// rows of copies before CopyID.
+// Horizon says how much of a table or partition has expired: the changes before FromSeq, and the rows
+// of copies before CopyID.
 type Horizon struct {
 	// SinceSeq is where the history of the table or partition began.
 	SinceSeq int64 `json:"since_seq"`
@@ -21,8 +21,8 @@ type Horizon struct {
 	Manifest int64 `json:"manifest"`
 }
 
-// Horizons holds retention cut-offs by table id, and then by partition id. A table that is not partitioned has its own
-// id in both places.
+// Horizons holds cut-offs by table id, and then by partition id. A table that is not partitioned has
+// its own id in both places.
 type Horizons map[int64]map[int64]Horizon
 
 // Set adds or replaces a cut-off.

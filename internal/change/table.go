@@ -148,8 +148,8 @@ func (t *Table) Position(id int32) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.ID == id })
 }
 
-// Find returns the indexes of the columns that a user may mean by a name: the one that is spelt exactly so, or else all
-// that differ from it only in case.
+// Find returns the indexes of the columns that a user may mean by a name: the one that is spelt exactly so,
+// or else all that differ from it only in case.
 func (t *Table) Find(name string) (indexes []int) {
 	for i, column := range t.Columns {
 		if column.Name == name {
