@@ -1,4 +1,12 @@
-// Package forward sends an archive's changes to a sink: at least once, and in order for each key.
+// Package forward sends an archive's changes to a sink: at least once, and in order for each key. The commands
+// `forward`, `replay`, `dead-letters` and `run`, and the Lambda function, each drive a Forwarder.
+//
+// Data goes one way through the subpackages, and none calls back into one that calls it:
+//
+//	archive -> changefeed -> events -> sink
+//
+// changefeed and events both ask routing what the sink's settings mean for a table. checkpoint stores how far the sink
+// has got, and historycache opens history when the batches do not say enough.
 package forward
 
 import (
@@ -9,14 +17,13 @@ import (
 	"math"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/waltrail/waltrail/functions/forward/changefeed"
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/functions/forward/events"
+	"github.com/waltrail/waltrail/functions/forward/historycache"
+	"github.com/waltrail/waltrail/functions/forward/routing"
 	"github.com/waltrail/waltrail/functions/forward/sink"
 	"github.com/waltrail/waltrail/internal/pace"
-	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/parquet"
 )
@@ -26,19 +33,21 @@ const DefaultLease = 15 * time.Second
 
 // Options describe a sink, and how it is fed.
 type Options struct {
-	// Name is that of its checkpoints and dead letters.
+	// Name is what the sink's checkpoints and dead letters are stored under.
 	Name string
+	// Open connects to the sink. It is called again after each failure.
 	Open func(context.Context) (sink.Sink, error)
-	events.Settings
+	routing.Settings
 	// Start is where a sink with no checkpoint begins.
 	Start Point
+	// Lease is the length of the lease, or 0 for DefaultLease.
 	Lease time.Duration
-	// Rate, unless 0, is the most events a second.
+	// Rate is the most events a second, or 0 for no limit.
 	Rate   int
 	Logger *slog.Logger
 }
 
-// Result says what a run did.
+// Result says what a call of a Forwarder did.
 type Result struct {
 	Sink     string `json:"sink"`
 	Events   int64  `json:"events"`
@@ -53,195 +62,166 @@ type Result struct {
 type Forwarder struct {
 	options Options
 	archive store.Store
+	history *historycache.Cache
 	feed    *changefeed.Feed
-	shaper  *events.Shaper
-	// checked means that the settings have been held against the archive's tables.
-	checked bool
-	sender
+	sender  *sender
+
+	// router and shaper are set by prepare.
+	router *routing.Router
+	shaper *events.Shaper
+	// namesChecked means that the tables and columns in the settings have been found in the archive.
+	namesChecked bool
+
+	// result is that of the present call.
+	result Result
 }
 
 // New returns a forwarder, which contacts nothing yet.
 func New(archive store.Store, options Options) *Forwarder {
-	options.Lease, options.Logger = cmp.Or(
-		options.Lease,
-		DefaultLease,
-	), cmp.Or(options.Logger, slog.Default()).
-		With("sink", options.Name)
-	f := &Forwarder{
+	options.Lease = cmp.Or(options.Lease, DefaultLease)
+	options.Logger = cmp.Or(options.Logger, slog.Default()).With("sink", options.Name)
+	history := historycache.New(archive)
+	return &Forwarder{
 		options: options,
 		archive: archive,
-		feed:    changefeed.New(archive, options.Truncates, options.Logger),
+		history: history,
+		feed:    changefeed.New(archive, history, options.Logger),
+		sender:  newSender(options),
 	}
-	if options.Rate > 0 {
-		f.limiter = rate.NewLimiter(rate.Limit(options.Rate), max(1, options.Rate/10))
-	}
-	return f
 }
 
-// begin starts a call, and returns what ends it.
-func (f *Forwarder) begin(patience time.Duration) (end func()) {
+// beginCall starts a call that retries a failing sink for maxOutage, or with 0 for ever.
+func (f *Forwarder) beginCall(maxOutage time.Duration) {
 	f.result = Result{Sink: f.options.Name}
-	f.patience = patience
-	return func() {
-		f.feed.Close()
-		f.disconnect()
-	}
+	f.sender.maxOutage = maxOutage
 }
 
-// prepare needs a batch, which names the database.
-func (f *Forwarder) prepare(ctx context.Context, newest int64) error {
-	if f.checked {
+// endCall frees the temporary files and the connection.
+func (f *Forwarder) endCall() {
+	f.history.Close()
+	f.sender.disconnect()
+}
+
+// prepare makes the router and the shaper, and checks the settings. It reads the database's name from a batch.
+func (f *Forwarder) prepare(ctx context.Context, batchNumber int64) error {
+	if f.namesChecked {
 		return nil
 	}
-	head, err := parquet.ReadBatch(ctx, f.archive, newest)
+	batch, err := parquet.ReadBatch(ctx, f.archive, batchNumber)
 	if err != nil {
 		return err
 	}
-	f.shaper = events.New(f.options.Settings, head.Source.Name, f.feed, f.options.Logger)
-	f.checked, err = f.shaper.CheckNames(ctx)
+	f.router = routing.New(f.options.Settings, batch.Source.Name, f.history, f.options.Logger)
+	f.shaper = events.New(f.router)
+	f.namesChecked, err = f.router.CheckNames(ctx)
 	return err
 }
 
-// Run sends the batches that were there at its start, or stops when ctx's deadline is near. It gives up on a sink that takes nothing for half a minute.
+// Run sends the batches that exist at its start, or stops when ctx's deadline is near.
+// It gives up on a sink that takes nothing for half a minute.
 func (f *Forwarder) Run(ctx context.Context) (Result, error) {
-	defer f.begin(patience)()
+	f.beginCall(defaultMaxOutage)
+	defer f.endCall()
+	// working ends ahead of ctx, which leaves time to store the checkpoint.
 	working, cancel := pace.New(ctx).Optional(ctx)
 	defer cancel()
-	newest, err := store.Batches.Newest(working, f.archive, 0)
-	for err == nil {
-		err = f.holding(working, newest, func(lease *checkpoint.Lease) error { return f.catchUp(lease, newest) })
-		if !errors.Is(err, checkpoint.ErrLost) {
-			break
-		}
-		f.options.Logger.Warn("going on from the last checkpoint", "reason", err)
-		err = nil
-	}
+
+	err := f.sendExistingBatches(working)
 	f.result.CaughtUp = err == nil
-	switch {
-	case err == nil, working.Err() == nil, ctx.Err() != nil:
+	outOfTime := err != nil && working.Err() != nil && ctx.Err() == nil
+	if !outOfTime {
 		return f.result, err
-	case f.result.Events > 0:
-	case f.outage != nil:
-		return f.result, f.outage
-	default:
-		f.options.Logger.Warn(
-			"nothing was sent in the time; if a large table is being compared, run `waltrail forward` with no time limit",
-		)
+	}
+
+	// Running out of time is a failure only if the sink has taken nothing, and has said why.
+	if f.result.Events == 0 {
+		if f.sender.lastFailure != nil {
+			return f.result, f.sender.lastFailure
+		}
+		f.options.Logger.Warn("nothing was sent in the time; " +
+			"if a large table is being compared, run `waltrail forward` with no time limit")
 	}
 	return f.result, nil
 }
 
-// holding does something with the sink's lease, unless the sink has all of a batch by the time that is free. With math.MaxInt64 it always does.
-func (f *Forwarder) holding(ctx context.Context, batch int64, do func(*checkpoint.Lease) error) error {
+// sendExistingBatches sends up to the batch that is the newest now. If it loses the lease, it takes it again.
+func (f *Forwarder) sendExistingBatches(ctx context.Context) error {
+	newest, err := store.Batches.Newest(ctx, f.archive, 0)
+	if err != nil {
+		return err
+	}
+	for {
+		err := f.withLease(ctx, newest, func(lease *checkpoint.Lease) error { return f.catchUp(lease, newest) })
+		if !errors.Is(err, checkpoint.ErrLost) {
+			return err
+		}
+		f.options.Logger.Warn("going on from the last checkpoint", "reason", err)
+	}
+}
+
+// pollsPerLease is how often a waiting forwarder tries for the lease within its length.
+const pollsPerLease = 30
+
+// withLease waits for the sink's lease, and calls work with it. It returns without doing so once the sink has all of
+// lastBatch, as when another forwarder has sent it. With math.MaxInt64 that never happens.
+func (f *Forwarder) withLease(ctx context.Context, lastBatch int64, work func(*checkpoint.Lease) error) error {
 	for waited := false; ; waited = true {
 		newest, err := checkpoint.Newest(ctx, f.archive, f.options.Name)
 		if newest != nil {
 			f.result.Seq = newest.Seq
 		}
-		if err != nil || batch == 0 || newest != nil && newest.Batch > batch {
+		if err != nil {
 			return err
 		}
+		alreadySent := newest != nil && newest.Batch > lastBatch
+		if lastBatch == 0 || alreadySent {
+			return nil
+		}
+
 		var start checkpoint.Position
 		if newest == nil {
-			if start, err = f.positionAt(ctx, f.options.Start); err != nil {
+			start, err = f.positionAt(ctx, f.options.Start)
+			if err != nil {
 				return err
 			}
 		}
 		lease, err := checkpoint.Acquire(ctx, f.archive, f.options.Name, newest, start, f.options.Lease)
 		if err == nil {
-			if err = do(lease); err != nil && lease.Context.Err() != nil {
-				err = context.Cause(lease.Context)
-			}
-			return cmp.Or(err, lease.Release())
-		} else if !errors.Is(err, checkpoint.ErrHeld) {
+			return workAndRelease(lease, work)
+		}
+		if !errors.Is(err, checkpoint.ErrLeased) {
 			return err
-		} else if !waited {
+		}
+
+		if !waited {
 			f.options.Logger.Info("waiting for another forwarder, or for the lease of one that was killed")
 		}
-		if err := pace.Sleep(ctx, f.options.Lease/30); err != nil {
+		if err := pace.Sleep(ctx, f.options.Lease/pollsPerLease); err != nil {
 			return err
 		}
 	}
 }
 
-func (f *Forwarder) catchUp(lease *checkpoint.Lease, batch int64) error {
-	if err := f.prepare(lease.Context, batch); err != nil {
+// workAndRelease calls work, and releases the lease. If work fails because the lease has ended, it returns why it has.
+func workAndRelease(lease *checkpoint.Lease, work func(*checkpoint.Lease) error) error {
+	err := work(lease)
+	if err != nil && lease.Context.Err() != nil {
+		err = context.Cause(lease.Context)
+	}
+	releaseErr := lease.Release()
+	if err != nil {
 		return err
 	}
-	return f.pump(
-		lease.Context,
-		journey{from: lease.Position(), lastBatch: batch, lastSeq: math.MaxInt64, reached: lease.Reach},
-	)
+	return releaseErr
 }
 
-// Follow sends each batch as it appears, for which it looks every interval, until ctx ends. It outlasts any outage.
-// Unless it persists, it returns an error that only a person can mend.
-func (f *Forwarder) Follow(ctx context.Context, interval time.Duration, persist bool) (Result, error) {
-	defer f.begin(0)()
-	pause := newPause()
-	for known := int64(0); ctx.Err() == nil; {
-		newest, err := f.awaitBatch(ctx, known, interval)
-		if err == nil {
-			err = f.holding(
-				ctx,
-				newest,
-				func(lease *checkpoint.Lease) error { return f.keepUp(lease, &newest, interval) },
-			)
-			f.feed.Close()
-		}
-		switch {
-		case ctx.Err() != nil:
-		case err == nil:
-			known = newest
-			pause.Reset()
-		case problem.IsPermanent(err) && !errors.Is(err, store.ErrNotFound) && !persist:
-			return f.result, err
-		default:
-			f.options.Logger.Error("forwarding failed, and goes on shortly", "error", err)
-			_ = pace.Sleep(ctx, pause.NextBackOff())
-		}
+// catchUp sends what lies between the lease's position and the end of a batch.
+func (f *Forwarder) catchUp(lease *checkpoint.Lease, lastBatch int64) error {
+	if err := f.prepare(lease.Context, lastBatch); err != nil {
+		return err
 	}
-	f.result.CaughtUp = true
-	return f.result, nil
-}
-
-// keepUp keeps the lease until no batch has come for its length, since an idle forwarder should write nothing.
-func (f *Forwarder) keepUp(lease *checkpoint.Lease, newest *int64, interval time.Duration) error {
-	for {
-		if err := f.catchUp(lease, *newest); err != nil {
-			return err
-		}
-		idle, cancel := context.WithTimeout(lease.Context, f.options.Lease)
-		next, err := f.awaitBatch(idle, lease.Position().Batch-1, interval)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && lease.Context.Err() == nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		*newest = next
-	}
-}
-
-// listEvery bounds the wait behind a batch that has expired. Listing costs twelve times as much as asking for one.
-const listEvery = 10 * time.Second
-
-// awaitBatch returns the newest batch once that is not the known one.
-func (f *Forwarder) awaitBatch(ctx context.Context, known int64, interval time.Duration) (int64, error) {
-	for listed := time.Now(); ; {
-		there, err := f.archive.Exists(ctx, store.Batches.Key(known+1))
-		if err == nil && (there || known == 0 || time.Since(listed) >= min(listEvery, f.options.Lease/2)) {
-			var newest int64
-			if newest, err = store.Batches.Newest(ctx, f.archive, known); err == nil && newest > known {
-				return newest, nil
-			}
-			listed = time.Now()
-		}
-		if err == nil {
-			err = pace.Sleep(ctx, interval)
-		}
-		if err != nil {
-			return 0, cmp.Or(ctx.Err(), err)
-		}
-	}
+	return f.pump(lease.Context, transfer{
+		span:      changefeed.Range{From: lease.Position(), LastBatch: lastBatch, LastSeq: math.MaxInt64},
+		onReached: lease.Reach,
+	})
 }

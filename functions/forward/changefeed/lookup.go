@@ -1,5 +1,8 @@
 package changefeed
 
+// Some settings need more of an update's or a delete's old row than the source has sent. This file looks such rows up
+// in history. A lookup is slow however few rows it is for, so the items are queued, and one lookup serves them all.
+
 import (
 	"cmp"
 	"context"
@@ -10,119 +13,97 @@ import (
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
 
-// waiting holds items back from the first that needs its old row, so that one search of history serves many.
-type waiting struct {
-	queue []Item
-	needy []*change.Change
-}
-
-// take passes on an item that is whole.
-func (r *reading) take(ctx context.Context, item Item) error {
-	r.weigh(&item)
-	return r.handOver(ctx, item)
-}
-
-// handOver comes after any lookup, which goes by a change's own seq.
-func (r *reading) handOver(ctx context.Context, item Item) error {
-	if !item.Snapshot {
-		item.Seq = item.From + 1
-	}
-	return r.consumer.Take(ctx, item)
-}
-
-func (r *reading) weigh(item *Item) {
-	r.items++
-	item.Origin = r.origin
-	for _, row := range [...]change.Row{item.Before, item.After} {
-		for _, value := range row {
-			r.bytes += 8 + len(value.Text)
-		}
-	}
-	for _, pair := range item.Details {
-		r.bytes += len(pair.Value)
-	}
-}
-
-// pass passes on one of the source's own changes.
-func (r *reading) pass(ctx context.Context, item Item) (err error) {
-	var needsOld bool
-	if item.Op == change.Update || item.Op == change.Delete {
-		if needsOld, err = r.consumer.NeedsOld(ctx, item.Change); err != nil {
-			return err
-		}
+// sendOrQueue passes on a change that is in the archive itself.
+// It queues the change if its old row must be looked up, or if earlier items are queued.
+func (r *reader) sendOrQueue(ctx context.Context, item Item) error {
+	needsOld, err := r.router.NeedsOldRow(ctx, item.Change)
+	if err != nil {
+		return err
 	}
 	if !needsOld && len(r.queue) == 0 {
-		return r.take(ctx, item)
+		return r.send(ctx, item)
 	}
-	r.weigh(&item)
-	table := item.Table
-	encoded := change.AppendChange(nil, item.Change)
-	item.Change = new(change.Change)
-	change.ReadChange(encoded, func(int64) *change.Table { return table }, item.Change)
+
+	r.register(&item)
+	item.Change = cloneChange(item.Change)
 	r.queue = append(r.queue, item)
 	if needsOld {
-		r.needy = append(r.needy, item.Change)
+		r.lackingOld = append(r.lackingOld, item.Change)
 	}
 	return nil
 }
 
-func (r *reading) passWaiting(ctx context.Context) error {
+// cloneChange returns a copy that shares only its table schema with the original.
+func cloneChange(c *change.Change) *change.Change {
+	clone := new(change.Change)
+	encoded := change.AppendChange(nil, c)
+	change.ReadChange(encoded, func(int64) *change.Table { return c.Table }, clone)
+	return clone
+}
+
+// flushQueue looks up the old rows that the queued items lack, and passes the items on.
+func (r *reader) flushQueue(ctx context.Context) error {
 	if len(r.queue) == 0 {
 		return nil
 	}
-	if _, err := r.View(ctx, r.needy[len(r.needy)-1].Seq); err != nil {
+	newest := r.lackingOld[len(r.lackingOld)-1]
+	view, err := r.history.View(ctx, newest.Seq)
+	if err != nil {
 		return err
 	}
+
 	byTable := map[int64][]*change.Change{}
-	for _, c := range r.needy {
-		byTable[c.Table.Shown().ID] = append(byTable[c.Table.Shown().ID], c)
+	for _, c := range r.lackingOld {
+		table := c.Table.Shown().ID
+		byTable[table] = append(byTable[table], c)
 	}
 	for table, changes := range byTable {
-		if err := r.lookUp(ctx, rowhistory.Family(r.view, table), changes); err != nil {
+		if err := r.lookUpOldRows(ctx, rowhistory.Family(view, table), changes); err != nil {
 			return err
 		}
 	}
+
 	for _, item := range r.queue {
-		if err := r.handOver(ctx, item); err != nil {
+		if err := r.deliver(ctx, item); err != nil {
 			return err
 		}
 	}
-	r.waiting = waiting{}
+	r.queue = nil
+	r.lackingOld = nil
 	return nil
 }
 
-// lookUp makes each change's Before the whole old row, as far as history knows it.
-func (r *reading) lookUp(ctx context.Context, tables []int64, changes []*change.Change) error {
-	lives, err := rowhistory.Trace(
-		ctx,
-		r.view,
-		rowhistory.Query{Tables: tables, Keys: changes, Wants: func(*change.Change, change.Row) bool { return false }},
-	)
+// lookUpOldRows sets each change's Before to the whole old row, as far as the tables' history knows it.
+// The changes are in the order of their seqs. If their history does not fit into memory, it takes half at a time.
+func (r *reader) lookUpOldRows(ctx context.Context, tables []int64, changes []*change.Change) error {
+	query := rowhistory.Query{
+		Tables: tables,
+		Keys:   changes,
+		Wants:  func(*change.Change, change.Row) bool { return false },
+	}
+	histories, err := rowhistory.Trace(ctx, r.history.Current(), query)
 	switch {
 	case errors.Is(err, rowhistory.ErrTooMuch) && len(changes) == 1:
-		r.logger.Warn(
-			"a row has too much history to look up, so its old values are unknown",
-			"table",
-			changes[0].Table.Shown().Name.String(),
-			"seq",
-			changes[0].Seq,
-		)
+		r.logger.Warn("a row has too much history to look up, so its old values are unknown",
+			"table", changes[0].Table.Shown().Name.String(),
+			"seq", changes[0].Seq)
 		return nil
 	case errors.Is(err, rowhistory.ErrTooMuch):
-		return errors.Join(
-			r.lookUp(ctx, tables, changes[:len(changes)/2]),
-			r.lookUp(ctx, tables, changes[len(changes)/2:]),
-		)
+		half := len(changes) / 2
+		if err := r.lookUpOldRows(ctx, tables, changes[:half]); err != nil {
+			return err
+		}
+		return r.lookUpOldRows(ctx, tables, changes[half:])
 	case err != nil:
 		return err
 	}
-	lives.Each(func(_ *rowhistory.Life, step rowhistory.Step) {
-		if i, found := slices.BinarySearchFunc(
-			changes,
-			step.Seq,
-			func(c *change.Change, seq int64) int { return cmp.Compare(c.Seq, seq) },
-		); found {
-			changes[i].Before = slices.Clone(r.readerOf(changes[i].Table).Project(step.Table.SchemaID, step.Old))
+
+	bySeq := func(c *change.Change, seq int64) int { return cmp.Compare(c.Seq, seq) }
+	histories.Each(func(_ *rowhistory.Life, entry rowhistory.Step) {
+		i, found := slices.BinarySearchFunc(changes, entry.Seq, bySeq)
+		if found {
+			old := r.rowReader(changes[i].Table).Project(entry.Table.SchemaID, entry.Old)
+			changes[i].Before = slices.Clone(old)
 		}
 	})
 	return nil

@@ -1,206 +1,153 @@
 package changefeed
 
+// This file has the jobs of markers and truncates. Each compares what the sink has of a part before the change with
+// what it should have afterwards, and passes on what leads from one to the other.
+
 import (
 	"context"
-	"maps"
 	"slices"
 
-	"github.com/waltrail/waltrail/functions/forward/checkpoint"
+	"github.com/waltrail/waltrail/functions/forward/routing"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// job deals with a change that can make many items, between two positions of its own.
-func (r *reading) job(ctx context.Context, c *change.Change, do func(context.Context, *change.Change) error) error {
-	if err := r.reach(ctx); err != nil {
-		return err
-	}
-	if _, err := r.View(ctx, c.Seq); err != nil {
-		return err
-	}
-	r.count = r.at.Job.Before
-	r.resume(c.Table, 0)
-	if err := do(ctx, c); err != nil {
-		return err
-	}
-	r.at.Seq = c.Seq
-	r.at.Job = checkpoint.Job{}
-	return r.reach(ctx)
-}
+// applyMarker is the job of a schema change, or of a copy's end.
+func (r *reader) applyMarker(ctx context.Context, c *change.Change) error {
+	id := c.Table.ID
+	before := r.partAt(id, c.Seq-1)
+	after := r.partAt(id, c.Seq)
 
-// unconfirmed is more than a forwarder sends between two checkpoints.
-const unconfirmed = 1 << 30
-
-// resume keeps the job's progress only if it is through the same rows. Otherwise it starts again, with steps above any that were sent.
-func (r *reading) resume(table *change.Table, part int64) {
-	job := &r.at.Job
-	thinned := r.view.ThinnedAt[table.Shown().ID]
-	if job.Part == part && job.Thinned != thinned && job.Done > 0 {
-		r.count = job.Done + unconfirmed
-	}
-	if job.Part != part || job.Thinned != thinned {
-		*job = checkpoint.Job{Done: r.count, Before: r.count, Part: part, Thinned: thinned}
-	}
-}
-
-// emit passes on a job's next item, unless an earlier reading has.
-func (r *reading) emit(ctx context.Context, item Item) error {
-	r.count++
-	if r.count <= r.at.Job.Done {
-		return nil
-	}
-	if err := r.reachIfFull(ctx); err != nil {
-		return err
-	}
-	r.at.Job.Done = r.count
-	if item.Op != change.Schema || r.count > 1 {
-		item.Step = r.count
-	}
-	return r.take(ctx, item)
-}
-
-// has reports whether the consumer has been given the part's rows.
-func (r *reading) has(s standing) bool {
-	return s.Part != nil && r.consumer.Wants(s.Table) && (!s.held || !r.waits(s.Table))
-}
-
-// marker brings the consumer from what it had of a part before a marker to what that is after it.
-func (r *reading) marker(ctx context.Context, c *change.Change) (err error) {
-	before := r.standingAt(c.Table.ID, c.Seq-1)
-	after := r.standingAt(c.Table.ID, c.Seq)
-	if c.Op == change.Schema && r.consumer.Wants(c.Table) {
-		if err := r.emit(ctx, Item{Change: c, Created: r.markers[c.Table.ID][0].Seq == c.Seq}); err != nil {
+	if c.Op == change.Schema && r.router.Wants(c.Table) {
+		created := r.history.Markers(id)[0].Seq == c.Seq
+		if err := r.sendJobItem(ctx, Item{Change: c, Created: created}); err != nil {
 			return err
 		}
 	}
-	moved := r.has(before) && (!r.has(after) || before.Shown() != after.Shown() || !sameKey(before.Table, after.Table))
-	switch {
-	case after.Part != nil && after.Apply == change.HistoryOnly:
-		moved = false
-	case moved:
-		err = r.vacate(ctx, c, before.Part)
-	case r.has(before) && before.Table != after.Table:
-		moved, err = r.consumer.Reshapes(ctx, before.Table, after.Table)
-	}
-	switch {
-	case err != nil, !r.has(after), moved && !r.consumer.Waits(after.Table):
-	case moved, !r.has(before) && !before.held:
-		err = r.rowsOf(ctx, c, after.Part, change.Copied)
-	case !r.has(before):
-		err = r.release(ctx, c, after.Part)
-	case before.Base.FromSeq != after.Base.FromSeq || !slices.Equal(before.Base.Pieces, after.Base.Pieces):
-		err = r.renew(ctx, c, before.Part, after.Part)
-	}
-	// Earlier positions share the list.
-	if i, held := slices.BinarySearch(r.at.Held, c.Table.ID); held && !after.held {
-		r.at.Held = slices.Concat(r.at.Held[:i], r.at.Held[i+1:])
-	} else if !held && after.held {
-		r.at.Held = slices.Concat(r.at.Held[:i], []int64{c.Table.ID}, r.at.Held[i:])
-	}
-	return err
-}
 
-// RowKey returns the positions of the columns that tell a table's rows apart, or none.
-func RowKey(table *change.Table) (positions []int) {
-	ids := table.Key
-	if table.Apply != change.Keyed && !table.Deferrable {
-		ids = table.PrimaryKey
-	}
-	for _, id := range ids {
-		if table.Columns[table.Position(id)].Unsent {
-			return nil
-		}
-		positions = append(positions, table.Position(id))
-	}
-	return positions
-}
-
-// sameKey reports whether a consumer finds its rows under both descriptions.
-func sameKey(a, b *change.Table) bool {
-	if len(RowKey(a))+len(RowKey(b)) == 0 {
-		return !slices.ContainsFunc(a.Columns, func(c change.Column) bool {
-			return b.Position(c.ID) >= 0 && !sameSpelling(c, b.Columns[b.Position(c.ID)])
-		})
-	}
-	return slices.EqualFunc(RowKey(a), RowKey(b), func(i, j int) bool {
-		x := a.Columns[i]
-		y := b.Columns[j]
-		return x.ID == y.ID && x.Name == y.Name && sameSpelling(x, y)
-	})
-}
-
-// sameSpelling reports whether equal text makes equal values of both columns.
-func sameSpelling(a, b change.Column) bool {
-	whole := func(t change.Type) bool { return !t.List && (t.Kind == change.Int32 || t.Kind == change.Int64) }
-	a.Type.Precision = b.Type.Precision
-	return a.Type == b.Type || whole(a.Type) && whole(b.Type)
-}
-
-// vacate removes a part's rows from under its name. A swap that was noticed late has given that name to another table already, whose rows follow again.
-func (r *reading) vacate(ctx context.Context, c *change.Change, part *state.Part) error {
-	if err := r.clear(ctx, c, part); err != nil || r.truncates == Skipped {
+	resend, err := r.retireOldRows(ctx, c, before, after)
+	if err != nil {
 		return err
 	}
-	for _, id := range slices.Sorted(maps.Keys(r.markers)) {
-		named := func(e manifests.Event) bool {
-			shown := r.view.Descriptions.Describe(e.SchemaID).Shown()
-			return e.Seq < c.Seq && shown.Name == part.Shown().Name && shown.ID != part.Shown().ID
-		}
-		if id == 0 || id == part.ID || !slices.ContainsFunc(r.markers[id], named) {
-			continue
-		}
-		if other := r.standingAt(id, c.Seq); r.has(other) && other.Shown().Name == part.Shown().Name {
-			if err := r.rowsOf(ctx, c, other.Part, change.Copied); err != nil {
-				return err
-			}
-		}
+	if err := r.sendNewRows(ctx, c, before, after, resend); err != nil {
+		return err
 	}
+	r.setWaiting(id, after.waiting)
 	return nil
 }
 
-func (r *reading) truncate(ctx context.Context, c *change.Change) error {
-	if r.truncates == AsEvent && c.Table.Root == nil {
-		return r.take(ctx, r.counted(c))
+// retireOldRows removes a part's rows from the sink if the part is gone, or has another name or key.
+// It reports whether the sink's rows are out of date, so that all of them must be sent again.
+func (r *reader) retireOldRows(ctx context.Context, c *change.Change, before, after partStatus) (bool, error) {
+	historyOnly := after.Part != nil && after.Apply == change.HistoryOnly
+	if !r.sinkHas(before) || historyOnly {
+		return false, nil
 	}
-	if before := r.standingAt(c.Table.ID, c.Seq-1); before.Part != nil {
-		return r.clear(ctx, c, before.Part)
-	}
-	return nil
-}
 
-// clear removes the rows that a part had before a change.
-func (r *reading) clear(ctx context.Context, c *change.Change, part *state.Part) error {
-	files := r.view.Files[part.Shown().ID]
+	staysInPlace := r.sinkHas(after) && before.Shown() == after.Shown() && sameKey(before.Table, after.Table)
 	switch {
-	case r.truncates == Skipped, len(files) == 0, files[0].FirstSeq >= c.Seq:
+	case !staysInPlace:
+		return true, r.removeFromName(ctx, c, before.Part)
+	case before.Table != after.Table:
+		return r.router.NeedsRowsAgain(ctx, before.Table, after.Table)
+	}
+	return false, nil
+}
+
+// sendNewRows passes on what the sink lacks of a part after a marker. With resend, that is every row.
+func (r *reader) sendNewRows(ctx context.Context, c *change.Change, before, after partStatus, resend bool) error {
+	switch {
+	case !r.sinkHas(after):
 		return nil
-	case r.truncates == AsEvent && part.Root == nil:
-		return r.emit(ctx, Item{Change: derive(c, change.Truncate, part.Table)})
+	case resend && r.router.IsOutbox(after.Table):
+		// An outbox's rows are events, which have been published already.
+		return nil
+	case resend, !r.sinkHas(before) && !before.waiting:
+		return r.sendRows(ctx, c, after.Part, change.Copied)
+	case !r.sinkHas(before):
+		return r.sendFirstCopy(ctx, c, after.Part)
+	case !sameBase(before.Base, after.Base):
+		return r.sendLaterCopy(ctx, c, before.Part, after.Part)
 	}
-	return r.rowsOf(ctx, c, part, change.Delete)
+	return nil
 }
 
-// snapshot passes on every row as of the position.
-func (r *reading) snapshot(ctx context.Context) error {
-	if _, err := r.View(ctx, r.at.Seq); err != nil {
+// sameBase is false once a new copy or a repair has ended.
+func sameBase(a, b state.Base) bool {
+	return a.FromSeq == b.FromSeq && slices.Equal(a.Pieces, b.Pieces)
+}
+
+// setWaiting adds a part to the position's list of those that wait for their first copy, or takes it off.
+// It makes a new list, since the positions that have been reported share the old one.
+func (r *reader) setWaiting(id int64, waiting bool) {
+	ids := r.position.Waiting
+	i, listed := slices.BinarySearch(ids, id)
+	switch {
+	case listed && !waiting:
+		r.position.Waiting = slices.Concat(ids[:i], ids[i+1:])
+	case !listed && waiting:
+		r.position.Waiting = slices.Concat(ids[:i], []int64{id}, ids[i:])
+	}
+}
+
+// removeFromName removes a part's rows from under the name that it had. If a swap of names was noticed late, another
+// table has that name already and may lose rows to the removal, so its rows are sent again.
+func (r *reader) removeFromName(ctx context.Context, c *change.Change, part *state.Part) error {
+	if err := r.removeRows(ctx, c, part); err != nil {
 		return err
 	}
-	cause := &change.Change{Seq: r.at.Seq, LSN: r.view.Head.EndLSN, CommitTime: r.at.Time.UnixMicro()}
-	r.origin = Origin{From: r.at.Seq, Snapshot: true}
-	r.count = r.at.Job.Before
-	for _, id := range slices.Sorted(maps.Keys(r.markers)) {
-		if _, out := r.leftAt(id, r.at.Seq); id == 0 || id < r.at.Job.Part || out {
+	if r.router.Truncates == routing.SkipTruncates {
+		return nil
+	}
+
+	shown := part.Shown()
+	tookName := func(marker manifests.Event) bool {
+		other := r.history.Current().Descriptions.Describe(marker.SchemaID).Shown()
+		return marker.Seq < c.Seq && other.Name == shown.Name && other.ID != shown.ID
+	}
+	for _, id := range r.history.PartIDs() {
+		if id == part.ID || !slices.ContainsFunc(r.history.Markers(id), tookName) {
 			continue
 		}
-		if s := r.standingAt(id, r.at.Seq); r.has(s) {
-			r.resume(s.Table, id)
-			if err := r.rowsOf(ctx, cause, s.Part, change.Copied); err != nil {
-				return err
-			}
+		other := r.partAt(id, c.Seq)
+		if !r.sinkHas(other) || other.Shown().Name != shown.Name {
+			continue
+		}
+		if err := r.sendRows(ctx, c, other.Part, change.Copied); err != nil {
+			return err
 		}
 	}
-	r.at.Snapshot = false
-	r.at.Job = checkpoint.Job{}
 	return nil
+}
+
+// applyTruncate is the job of a truncate.
+func (r *reader) applyTruncate(ctx context.Context, c *change.Change) error {
+	if r.truncatesAsEvent(c.Table) {
+		return r.send(ctx, r.numberInTransaction(c))
+	}
+	before := r.partAt(c.Table.ID, c.Seq-1)
+	if before.Part == nil {
+		return nil
+	}
+	return r.removeRows(ctx, c, before.Part)
+}
+
+// truncatesAsEvent reports whether one truncate can stand for the removal of a part's rows.
+// It cannot for a partition, which shares its topic with the others.
+func (r *reader) truncatesAsEvent(table *change.Table) bool {
+	return r.router.Truncates == routing.TruncateAsEvent && table.Root == nil
+}
+
+// removeRows removes from the sink the rows that a part had before a change, in the way that the settings ask for.
+func (r *reader) removeRows(ctx context.Context, c *change.Change, part *state.Part) error {
+	files := r.history.Current().Files[part.Shown().ID]
+	neverHadRows := len(files) == 0 || files[0].FirstSeq >= c.Seq
+	switch {
+	case neverHadRows, r.router.Truncates == routing.SkipTruncates:
+		return nil
+	case r.truncatesAsEvent(part.Table):
+		return r.sendJobItem(ctx, Item{Change: derivedChange(c, change.Truncate, part.Table)})
+	}
+	return r.sendRows(ctx, c, part, change.Delete)
 }

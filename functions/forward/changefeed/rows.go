@@ -1,5 +1,7 @@
 package changefeed
 
+// This file reads a part's rows from history, and passes them on.
+
 import (
 	"context"
 	"slices"
@@ -11,8 +13,8 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// derive returns a change that follows from another.
-func derive(cause *change.Change, op change.Op, table *change.Table) *change.Change {
+// derivedChange returns a change that the archive does not have, with the seq, transaction and time of its cause.
+func derivedChange(cause *change.Change, op change.Op, table *change.Table) *change.Change {
 	c := &change.Change{
 		Seq:        cause.Seq,
 		Op:         op,
@@ -28,108 +30,120 @@ func derive(cause *change.Change, op change.Op, table *change.Table) *change.Cha
 	return c
 }
 
-// alone returns a table of one part, without what came before its last truncate up to a seq.
-func (r *reading) alone(ctx context.Context, part *state.Part, seq int64) (state.Table, error) {
-	own := *part
+// planPart returns the plan for reading one part up to a seq. It starts after the part's last truncate, if that is
+// newer than its base.
+func (r *reader) planPart(ctx context.Context, part *state.Part, seq int64) (state.Table, error) {
+	trimmed := *part
 	shown := *part.Table
 	shown.ID = part.Shown().ID
-	err := r.view.Lookup(ctx, shown.ID, history.Sieve{
-		File: func(f manifests.File) bool {
-			return f.Truncates > 0 && f.FirstSeq <= seq && f.LastSeq >= part.Base.FromSeq
+
+	truncates := history.Sieve{
+		File: func(file manifests.File) bool {
+			return file.Truncates > 0 && file.FirstSeq <= seq && file.LastSeq >= part.Base.FromSeq
 		},
-		Group: func(_ manifests.File, l *parquet.Lookup, group int) (bool, error) {
-			return l.HasOp(group, change.Truncate), nil
+		Group: func(_ manifests.File, lookup *parquet.Lookup, group int) (bool, error) {
+			return lookup.HasOp(group, change.Truncate), nil
 		},
 		Headers: true,
-	}, func(c *change.Change) error {
-		if c.Op == change.Truncate && c.Table.ID == part.ID && c.Seq <= seq && c.Seq >= own.Base.FromSeq {
-			own.Base.FromSeq = c.Seq + 1
+	}
+	err := r.history.Current().Lookup(ctx, shown.ID, truncates, func(c *change.Change) error {
+		inRange := trimmed.Base.FromSeq <= c.Seq && c.Seq <= seq
+		if c.Op == change.Truncate && c.Table.ID == part.ID && inRange {
+			trimmed.Base.FromSeq = c.Seq + 1
 		}
 		return nil
 	})
-	own.Base.Pieces = slices.DeleteFunc(
-		slices.Clone(own.Base.Pieces),
-		func(p state.Piece) bool { return p.FromSeq < own.Base.FromSeq },
-	)
-	return state.Table{Table: &shown, Parts: []*state.Part{&own}, Alone: true}, err
+	if err != nil {
+		return state.Table{}, err
+	}
+
+	truncated := func(chunk state.Piece) bool { return chunk.FromSeq < trimmed.Base.FromSeq }
+	trimmed.Base.Pieces = slices.DeleteFunc(slices.Clone(trimmed.Base.Pieces), truncated)
+	return state.Table{Table: &shown, Parts: []*state.Part{&trimmed}, Alone: true}, nil
 }
 
-// eachRow visits a part's rows after the change with a seq, in an order that repeats.
-func (r *reading) eachRow(ctx context.Context, part *state.Part, seq int64, visit func(state.Row) error) error {
-	table, err := r.alone(ctx, part, seq)
-	if err != nil || len(r.view.Files[table.ID]) == 0 && len(part.Base.Pieces) == 0 ||
-		table.Parts[0].Base.FromSeq > seq && len(part.Base.Pieces) == 0 {
-		return err
-	}
-	rows, err := r.rowStore()
+// eachRow visits the rows that a part has after the change with a seq, in an order that repeats.
+func (r *reader) eachRow(ctx context.Context, part *state.Part, seq int64, visit func(state.Row) error) error {
+	table, err := r.planPart(ctx, part, seq)
 	if err != nil {
 		return err
 	}
-	return rows.PartRows(
-		ctx,
-		table,
-		state.Cut{Seq: seq},
-		func(_ *state.Part, row state.Row) error { return visit(row) },
-	)
+	// A part that is plainly empty is not worth opening the row store for.
+	hasNoChanges := len(r.history.Current().Files[table.ID]) == 0 || table.Parts[0].Base.FromSeq > seq
+	if hasNoChanges && len(part.Base.Pieces) == 0 {
+		return nil
+	}
+
+	rows, err := r.history.RowStore()
+	if err != nil {
+		return err
+	}
+	return rows.PartRows(ctx, table, state.Cut{Seq: seq}, func(_ *state.Part, row state.Row) error {
+		return visit(row)
+	})
 }
 
-func (r *reading) readerOf(table *change.Table) *state.Reader {
-	return state.NewReader(r.view.Descriptions.Describe, table, table)
+// rowReader returns a reader that gives rows of any age the columns of a table schema.
+func (r *reader) rowReader(table *change.Table) *state.Reader {
+	return state.NewReader(r.history.Current().Descriptions.Describe, table, table)
 }
 
-// rowsOf passes on a part's rows: as deletes those before a change, or as copies those after it.
-func (r *reading) rowsOf(ctx context.Context, cause *change.Change, part *state.Part, op change.Op) error {
-	c := derive(cause, op, part.Table)
-	reader := r.readerOf(part.Table)
+// sendRows passes on all rows of a part: with Delete those before the cause, and with Copied those after it.
+func (r *reader) sendRows(ctx context.Context, cause *change.Change, part *state.Part, op change.Op) error {
+	c := derivedChange(cause, op, part.Table)
 	image := &c.After
 	seq := cause.Seq
 	if op == change.Delete {
 		image = &c.Before
 		seq = cause.Seq - 1
 	}
+
+	rowReader := r.rowReader(part.Table)
 	return r.eachRow(ctx, part, seq, func(row state.Row) error {
-		*image = reader.Read(row)
-		return r.emit(ctx, Item{Change: c})
+		*image = rowReader.Read(row)
+		return r.sendJobItem(ctx, Item{Change: c})
 	})
 }
 
-// release passes on a first copy, and the changes that have waited for it, each in its right place.
-func (r *reading) release(ctx context.Context, end *change.Change, part *state.Part) error {
-	table, err := r.alone(ctx, part, end.Seq)
+// sendFirstCopy passes on a part's first copy and the changes that have waited for it, in the order in which they
+// apply. A copy can be huge, so this job resumes from a cursor, and does not read again what it has sent.
+func (r *reader) sendFirstCopy(ctx context.Context, copyEnd *change.Change, part *state.Part) error {
+	table, err := r.planPart(ctx, part, copyEnd.Seq)
 	if err != nil {
 		return err
 	}
-	cursor := r.at.Job.Cursor
-	reader := r.readerOf(part.Table)
+
+	cursor := r.position.Job.Cursor
+	rowReader := r.rowReader(part.Table)
+	r.step = max(r.step, r.position.Job.Done)
+	// before is a buffer of its own, since rowReader reuses its memory for the new row.
 	var before change.Row
-	r.count = max(r.count, r.at.Job.Done)
-	return state.Replay(
-		ctx,
-		r.view,
-		table,
-		state.Cut{Seq: end.Seq},
-		map[int64]*state.Cursor{part.ID: &cursor},
-		func(_ *state.Part, stored *change.Change) error {
-			c := *stored
-			r.at.Job.Cursor = cursor
-			if c.CopyID == 0 {
-				r.at.Job.Cursor.Seq = c.Seq - 1
-			}
-			if err := r.reachIfFull(ctx); err != nil {
-				return err
-			}
-			// The table may have been altered or renamed meanwhile.
-			c.Table = part.Table
-			if len(c.Before) > 0 {
-				before = append(before[:0], reader.Project(stored.Table.SchemaID, c.Before)...)
-				c.Before = before
-			}
-			if len(c.After) > 0 {
-				c.After = reader.Project(stored.Table.SchemaID, c.After)
-			}
-			r.count++
-			r.at.Job.Done = r.count
-			return r.pass(ctx, Item{Change: &c, Step: r.count})
-		},
-	)
+
+	visit := func(_ *state.Part, stored *change.Change) error {
+		c := *stored
+		r.position.Job.Cursor = cursor
+		if c.CopyID == 0 {
+			// Replay moves the cursor with each copied row, but over other changes only at the end of a scan.
+			r.position.Job.Cursor.Seq = c.Seq - 1
+		}
+		if err := r.reportPositionIfDue(ctx); err != nil {
+			return err
+		}
+
+		// The table may have been altered or renamed during the copy.
+		c.Table = part.Table
+		if len(c.Before) > 0 {
+			before = append(before[:0], rowReader.Project(stored.Table.SchemaID, c.Before)...)
+			c.Before = before
+		}
+		if len(c.After) > 0 {
+			c.After = rowReader.Project(stored.Table.SchemaID, c.After)
+		}
+
+		r.step++
+		r.position.Job.Done = r.step
+		return r.sendOrQueue(ctx, Item{Change: &c, Step: r.step})
+	}
+	cursors := map[int64]*state.Cursor{part.ID: &cursor}
+	return state.Replay(ctx, r.history.Current(), table, state.Cut{Seq: copyEnd.Seq}, cursors, visit)
 }

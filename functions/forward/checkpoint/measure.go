@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,55 +12,72 @@ import (
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
-// Sink is how far a sink has got.
+// Sink says how far a sink has got, and how far behind that is.
 type Sink struct {
 	Name    string `json:"name"`
 	Seq     int64  `json:"seq"`
 	lag.Lag `json:"lag"`
-	// DeadLetters counts up to store.PageSize.
+	// DeadLetters is counted up to store.PageSize.
 	DeadLetters int `json:"dead_letters"`
 }
 
-// Measure also takes a sink that has no checkpoint yet.
-func Measure(ctx context.Context, archive store.Store, name string) (s Sink, err error) {
-	checkpoint, err := Newest(ctx, archive, name)
+// Measure returns a sink's status. A sink with no checkpoint counts as being at the archive's beginning.
+func Measure(ctx context.Context, archive store.Store, name string) (Sink, error) {
+	newest, err := Newest(ctx, archive, name)
 	if err != nil {
-		return s, err
+		return Sink{}, err
 	}
-	at := cmp.Or(checkpoint, &Checkpoint{Position: Position{Batch: 1, Time: time.Now()}})
-	s.Name = name
-	s.Seq = at.Seq
-	s.Lag = lag.Lag{Seconds: max(0, time.Since(at.Time).Seconds())}
-	if at.Batch > 0 {
-		// Without the next batch, which may have expired, the last change that was sent tells the age.
-		if behind, err := lag.Compact(ctx, archive, manifests.Batch{Number: at.Batch - 1}); err == nil {
-			s.Lag = behind
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return s, err
+	position := Position{Batch: 1, Time: time.Now()}
+	if newest != nil {
+		position = newest.Position
+	}
+
+	// Where the next batch is unknown or has expired, the lag is the age of the last change that was sent.
+	status := Sink{
+		Name: name,
+		Seq:  position.Seq,
+		Lag:  lag.Lag{Seconds: max(0, time.Since(position.Time).Seconds())},
+	}
+	if position.Batch > 0 {
+		behind, err := lag.Compact(ctx, archive, manifests.Batch{Number: position.Batch - 1})
+		switch {
+		case err == nil:
+			status.Lag = behind
+		case !errors.Is(err, store.ErrNotFound):
+			return status, err
 		}
 	}
-	page, err := archive.List(ctx, manifests.DeadLettersFolder+name+"/", "")
-	s.DeadLetters = len(page)
-	return s, err
+
+	letters, err := archive.List(ctx, manifests.DeadLettersFolder+name+"/", "")
+	status.DeadLetters = len(letters)
+	return status, err
 }
 
 // MeasureAll measures each sink that has a checkpoint.
 func MeasureAll(ctx context.Context, archive store.Store) ([]Sink, error) {
-	names, err := namesOfSinks(ctx, archive)
-	sinks := make([]Sink, len(names))
-	for i := 0; err == nil && i < len(names); i++ {
-		sinks[i], err = Measure(ctx, archive, names[i])
+	names, err := sinkNames(ctx, archive)
+	if err != nil {
+		return []Sink{}, err
 	}
-	return sinks, err
+	statuses := make([]Sink, len(names))
+	for i, name := range names {
+		statuses[i], err = Measure(ctx, archive, name)
+		if err != nil {
+			return statuses, err
+		}
+	}
+	return statuses, nil
 }
 
-func namesOfSinks(ctx context.Context, archive store.Store) (names []string, err error) {
+func sinkNames(ctx context.Context, archive store.Store) ([]string, error) {
+	var names []string
 	for object, err := range store.Walk(ctx, archive, manifests.SinksFolder, "") {
 		if err != nil {
 			return nil, err
 		}
 		name, _, _ := strings.Cut(strings.TrimPrefix(object.Key, manifests.SinksFolder), "/")
-		if _, ours := seriesOf(name).Number(object.Key); ours && !slices.Contains(names, name) {
+		_, isCheckpoint := seriesOf(name).Number(object.Key)
+		if isCheckpoint && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -4,106 +4,97 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 
 	"github.com/waltrail/waltrail/functions/forward/changefeed"
+	"github.com/waltrail/waltrail/functions/forward/routing"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/debezium"
-	"github.com/waltrail/waltrail/internal/filter/rowfilter"
-	"github.com/waltrail/waltrail/parquet"
 )
 
-// outboxRow is an application's own event, under Debezium's names.
-type outboxRow struct {
-	ID            string          `json:"id"`
-	AggregateType string          `json:"aggregatetype"`
-	AggregateID   string          `json:"aggregateid"`
-	Type          string          `json:"type"`
-	Payload       json.RawMessage `json:"payload"`
-	Seq           int64           `json:"seq"`
-	Step          int64           `json:"step"`
+// outboxEvent is an application's own event, under the names that Debezium's outbox router uses.
+type outboxEvent struct {
+	ID            string `json:"id"`
+	AggregateType string `json:"aggregatetype"`
+	AggregateID   string `json:"aggregateid"`
+	Type          string `json:"type"`
+	// Payload holds any bytes. It is made valid JSON before the event is marshalled.
+	Payload json.RawMessage `json:"payload"`
+	Seq     int64           `json:"seq"`
+	Step    int64           `json:"step"`
 }
 
-var outboxNames = [...]string{"id", "aggregatetype", "aggregateid", "type", "payload"}
-
-// outboxColumns are the positions of outboxNames. Only the type may be missing, as -1.
-type outboxColumns struct {
-	positions [len(outboxNames)]int
-	binary    bool
+// readOutboxRow reads a row of an outbox table.
+func readOutboxRow(columns *routing.OutboxColumns, row change.Row) outboxEvent {
+	event := outboxEvent{
+		ID:            string(row[columns.ID].Text),
+		AggregateType: string(row[columns.AggregateType].Text),
+		AggregateID:   string(row[columns.AggregateID].Text),
+		Payload:       bytes.Clone(row[columns.Payload].Text),
+	}
+	if columns.Type >= 0 {
+		event.Type = string(row[columns.Type].Text)
+	}
+	if columns.BinaryPayload {
+		digits := bytes.TrimPrefix(event.Payload, []byte(`\x`))
+		event.Payload, _ = hex.AppendDecode(nil, digits) // the source writes valid hex
+	}
+	return event
 }
 
-func bindOutbox(table *change.Table) (_ *outboxColumns, err error) {
-	columns := &outboxColumns{}
-	for i, name := range outboxNames {
-		if columns.positions[i], err = rowfilter.Locate(table, name); err != nil && name != "type" {
-			return nil, fmt.Errorf("an outbox needs the columns id, aggregatetype, aggregateid and payload: %w", err)
-		} else if err != nil {
-			columns.positions[i] = -1
-		}
-	}
-	columns.binary = parquet.StoredType(table.Columns[columns.positions[4]]) == change.Type{Kind: change.Bytes}
-	return columns, nil
-}
-
-func (c *outboxColumns) read(row change.Row) outboxRow {
-	var texts [len(outboxNames)][]byte
-	for i, position := range c.positions {
-		if position >= 0 {
-			texts[i] = row[position].Text
-		}
-	}
-	payload := bytes.Clone(texts[4])
-	if c.binary {
-		payload, _ = hex.AppendDecode(nil, bytes.TrimPrefix(payload, []byte(`\x`))) // the source has written it
-	}
-	return outboxRow{
-		ID:            string(texts[0]),
-		AggregateType: string(texts[1]),
-		AggregateID:   string(texts[2]),
-		Type:          string(texts[3]),
-		Payload:       payload,
-	}
-}
-
-// parseOutbox reads a message's JSON object. A string stands for its text, and anything else for its JSON.
-func parseOutbox(content string) outboxRow {
+// parseOutboxMessage reads the JSON object in a logical message.
+func parseOutboxMessage(content string) outboxEvent {
 	var fields struct{ ID, AggregateType, AggregateID, Type, Payload json.RawMessage }
-	_ = json.Unmarshal([]byte(content), &fields) // what is not an object has no aggregate type
-	text := func(raw json.RawMessage) (text string) {
-		if json.Unmarshal(raw, &text) != nil {
-			return string(raw)
-		}
-		return text
-	}
-	return outboxRow{
-		ID:            text(fields.ID),
-		AggregateType: text(fields.AggregateType),
-		AggregateID:   text(fields.AggregateID),
-		Type:          text(fields.Type),
-		Payload:       []byte(text(fields.Payload)),
+	// Content that is no object gives an event with no aggregate type, which is rejected.
+	_ = json.Unmarshal([]byte(content), &fields)
+	return outboxEvent{
+		ID:            fieldText(fields.ID),
+		AggregateType: fieldText(fields.AggregateType),
+		AggregateID:   fieldText(fields.AggregateID),
+		Type:          fieldText(fields.Type),
+		Payload:       []byte(fieldText(fields.Payload)),
 	}
 }
 
-// outboxEvent sends the payload as it is, or for a sink that has no headers the whole row.
-func (s *Shaper) outboxEvent(item changefeed.Item, row outboxRow) {
-	e := eventOf(item, "outbox.event."+debezium.Escape(row.AggregateType, topicMarks))
-	e.Key = []byte(row.AggregateID)
-	e.Value = row.Payload
-	e.Headers = []change.Pair{{Key: "id", Value: row.ID}, {Key: "type", Value: row.Type}}
-	if row.AggregateType == "" {
-		e.Rejected = "it is no outbox event with an aggregatetype"
+// fieldText returns the text of a JSON string, "" for null, and the JSON of any other value.
+func fieldText(field json.RawMessage) string {
+	var text string
+	if json.Unmarshal(field, &text) != nil {
+		return string(field)
 	}
-	if !s.Traits.Binary || !s.Traits.Headers {
-		e.Value = change.Escape(e.Value)
+	return text
+}
+
+// addOutboxEvent makes an event whose value is the payload. A sink with no headers gets all fields as one object.
+func (s *Shaper) addOutboxEvent(item changefeed.Item, outbox outboxEvent) {
+	event := newEvent(item, "outbox.event."+debezium.Escape(outbox.AggregateType, routing.TopicPunctuation))
+	event.Key = []byte(outbox.AggregateID)
+	event.Headers = []change.Pair{{Key: "id", Value: outbox.ID}, {Key: "type", Value: outbox.Type}}
+	if outbox.AggregateType == "" {
+		event.Rejected = "it is no outbox event with an aggregatetype"
 	}
-	if !s.Traits.Headers {
-		row.Payload = e.Value
-		row.Seq = item.Seq
-		row.Step = item.Step
-		if !json.Valid(row.Payload) {
-			row.Payload, _ = json.Marshal(map[bool]*string{true: new(string(e.Value))}[len(e.Value) > 0])
-		}
-		e.Value, _ = json.Marshal(row) // its payload is JSON
+
+	switch traits := s.router.Traits; {
+	case !traits.Headers:
+		outbox.Payload = payloadAsJSON(change.Escape(outbox.Payload))
+		outbox.Seq = item.Seq
+		outbox.Step = item.Step
+		event.Value, _ = json.Marshal(outbox) // its payload is valid JSON
+	case !traits.Binary:
+		event.Value = change.Escape(outbox.Payload)
+	default:
+		event.Value = outbox.Payload
 	}
-	s.Emit(item, e)
+	s.add(item, event)
+}
+
+// payloadAsJSON returns a payload that is JSON as it is, an empty one as null, and any other as a string.
+func payloadAsJSON(payload []byte) json.RawMessage {
+	if len(payload) == 0 {
+		return json.RawMessage("null")
+	}
+	if json.Valid(payload) {
+		return payload
+	}
+	quoted, _ := json.Marshal(string(payload)) // a string cannot fail
+	return quoted
 }

@@ -1,4 +1,5 @@
-// Package sink is what the forwarder and the services that it feeds agree on. Each service is a subpackage.
+// Package sink is the contract between package forward and the services that it feeds. Each service is a subpackage
+// that implements Sink, and describes itself as a Target.
 package sink
 
 import (
@@ -14,8 +15,9 @@ import (
 
 // Sink is a connection to a service.
 type Sink interface {
-	// Send marks each event as Sent or Rejected, or else fails. No event may arrive unless every earlier one with its topic and key has, or is rejected.
-	// After a failure the sink is closed, and a new one gets the unmarked events.
+	// Send marks each event as Sent or Rejected, or else returns an error. An event must not arrive until every earlier
+	// one with its topic and key has arrived or is rejected. After an error the sink is closed, and a new one gets the
+	// unmarked events.
 	Send(ctx context.Context, events []*Event) error
 	Close()
 }
@@ -26,15 +28,15 @@ type Target struct {
 	Open func(context.Context) (Sink, error)
 }
 
-// Form is what a sink makes of a change.
+// Form says what a sink's events are.
 type Form int
 
 const (
-	// Messages tell of each change.
+	// Messages describe each change.
 	Messages Form = iota
-	// Documents are rows. An event's Key is the row's id, and no Value deletes it.
+	// Documents are rows. An event's Key is the row's id, and an event with no Value deletes the row.
 	Documents
-	// Keys name what a cache must forget.
+	// Keys name the entries that a cache must delete.
 	Keys
 )
 
@@ -43,47 +45,57 @@ type Traits struct {
 	Form Form
 	// Ordered means that a table's events stay in order whatever their keys, so a truncate can be one event.
 	Ordered bool
-	// Headers travel beside the value, which may be Binary, or missing in Tombstones.
-	Headers, Binary, Tombstones bool
-	// MaxSize, unless 0, bounds an event's Size.
+	// Headers means that an event can carry headers beside its value.
+	Headers bool
+	// Binary means that a value need not be UTF-8.
+	Binary bool
+	// Tombstones means that a delete is followed by an event with no value, for Kafka's log compaction.
+	Tombstones bool
+	// MaxSize is the largest Size of an event, or 0 for no limit.
 	MaxSize int
 }
 
-// Event is one message, document or key.
+// Event is one message, document or cache key.
 type Event struct {
+	// Topic is empty for a cache key.
 	Topic      string
 	Key, Value []byte
 	Headers    []change.Pair
 	Op         change.Op
-	Seq, Step  int64
-	// Unordered events need no order among those of their topic.
+	// Seq and Step rise with each event, and are the same when it is sent again.
+	Seq, Step int64
+	// Unordered means that the event may pass others of its topic and key.
 	Unordered bool
-	// Unchanged names the fields that a document lacks, and keeps from its stored version.
+	// Unchanged names the TOAST values that a document lacks, and keeps from its stored version.
 	Unchanged []string
-	// Copying means that a copy may bring those later.
+	// Copying means that the event is part of a copy, whose later events may still bring those values.
 	Copying bool
 
+	// Sent is set by the sink once the service has the event.
 	Sent bool
-	// Rejected says why no retry can help. It is stored, so it must quote no row value.
+	// Rejected says why no retry can help. It is stored in a dead letter, so it must quote no row value.
 	Rejected string
 }
 
 // Done reports whether the event needs no further attempt.
 func (e *Event) Done() bool { return e.Sent || e.Rejected != "" }
 
-// overhead covers the framing, and the attributes that have a fixed size.
-const overhead = 256
+// These cover a service's framing, and the attributes that have a fixed size.
+const (
+	eventOverhead  = 256
+	headerOverhead = 16
+)
 
-// Size is at least what any service counts for the event.
+// Size returns at least as many bytes as any service counts for the event.
 func (e *Event) Size() int {
-	size := overhead + len(e.Topic) + len(e.Key) + len(e.Value)
+	size := eventOverhead + len(e.Topic) + len(e.Key) + len(e.Value)
 	for _, header := range e.Headers {
-		size += 16 + len(header.Key) + len(header.Value)
+		size += headerOverhead + len(header.Key) + len(header.Value)
 	}
 	return size
 }
 
-// Group is a short name for the events that must stay in order with this one.
+// Group returns a short name for the events that must stay in order with this one: a hash of its topic and key.
 func (e *Event) Group() string {
 	key := e.Key
 	if e.Unordered {
@@ -93,15 +105,21 @@ func (e *Event) Group() string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// Attributes are the headers, and what else a service with no topics and keys of its own would lose. None is empty.
+// Attributes returns the topic, key, op, seq, step and headers, for a service that has no other place for them.
+// It leaves out those that are empty.
 func (e *Event) Attributes() []change.Pair {
-	return slices.DeleteFunc(append([]change.Pair{
-		{Key: "topic", Value: e.Topic}, {Key: "key", Value: string(e.Key)}, {Key: "op", Value: string(e.Op)},
-		{Key: "seq", Value: strconv.FormatInt(e.Seq, 10)}, {Key: "step", Value: strconv.FormatInt(e.Step, 10)},
-	}, e.Headers...), func(p change.Pair) bool { return p.Value == "" })
+	attributes := []change.Pair{
+		{Key: "topic", Value: e.Topic},
+		{Key: "key", Value: string(e.Key)},
+		{Key: "op", Value: string(e.Op)},
+		{Key: "seq", Value: strconv.FormatInt(e.Seq, 10)},
+		{Key: "step", Value: strconv.FormatInt(e.Step, 10)},
+	}
+	attributes = append(attributes, e.Headers...)
+	return slices.DeleteFunc(attributes, func(p change.Pair) bool { return p.Value == "" })
 }
 
-// MarkSent is for a call that succeeds or fails as a whole.
+// MarkSent marks all events of a call that has succeeded as a whole.
 func MarkSent(events []*Event) {
 	for _, e := range events {
 		e.Sent = true

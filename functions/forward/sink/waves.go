@@ -6,15 +6,17 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Limits bound one call. An event that is larger than Bytes goes alone.
+// Limits bound the number and the total Size of the events in one call to a service.
 type Limits struct{ Count, Bytes int }
 
-// Calls splits events into runs within the limits.
-func (l Limits) Calls(events []*Event) (calls [][]*Event) {
+// Calls splits events, in order, into calls within the limits. An event that is larger than Bytes gets its own.
+func (l Limits) Calls(events []*Event) [][]*Event {
+	var calls [][]*Event
 	start := 0
 	size := 0
 	for i, e := range events {
-		if i > start && (i-start == l.Count || size+e.Size() > l.Bytes) {
+		full := i-start == l.Count || size+e.Size() > l.Bytes
+		if full && i > start {
 			calls = append(calls, events[start:i])
 			start = i
 			size = 0
@@ -27,35 +29,46 @@ func (l Limits) Calls(events []*Event) (calls [][]*Event) {
 	return calls
 }
 
-const callsAtOnce = 8
+const concurrentCalls = 8
 
-// InWaves is Send for a service whose calls can partly fail. A wave has one event of each group, and starts once the one before is through.
-// Call must fail unless it marks all of its events.
+// InWaves implements Send for a service whose calls can partly fail, so that an event could pass an earlier one in the
+// same call. It sends the first event of each Group, then, once all of those are through, the second, and so on.
+// call must return an error unless it marks all of its events.
 func InWaves(events []*Event, limits Limits, call func([]*Event) error) error {
-	var waves [][]*Event
-	counts := map[string]int{}
-	for _, e := range events {
-		group := e.Group()
-		if counts[group] == len(waves) {
-			waves = append(waves, nil)
-		}
-		waves[counts[group]] = append(waves[counts[group]], e)
-		counts[group]++
-	}
-	for _, wave := range waves {
-		running, failed := errgroup.WithContext(context.Background())
-		running.SetLimit(callsAtOnce)
-		for _, part := range limits.Calls(wave) {
-			running.Go(func() error {
-				if failed.Err() != nil {
-					return nil
-				}
-				return call(part)
-			})
-		}
-		if err := running.Wait(); err != nil {
+	for _, wave := range splitIntoWaves(events) {
+		if err := sendWave(wave, limits, call); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func splitIntoWaves(events []*Event) [][]*Event {
+	var waves [][]*Event
+	nextWave := map[string]int{}
+	for _, e := range events {
+		group := e.Group()
+		wave := nextWave[group]
+		if wave == len(waves) {
+			waves = append(waves, nil)
+		}
+		waves[wave] = append(waves[wave], e)
+		nextWave[group]++
+	}
+	return waves
+}
+
+// sendWave makes a wave's calls concurrently. After a failure it starts no more, but lets those under way finish.
+func sendWave(wave []*Event, limits Limits, call func([]*Event) error) error {
+	running, untilFailure := errgroup.WithContext(context.Background())
+	running.SetLimit(concurrentCalls)
+	for _, events := range limits.Calls(wave) {
+		running.Go(func() error {
+			if untilFailure.Err() != nil {
+				return nil
+			}
+			return call(events)
+		})
+	}
+	return running.Wait()
 }

@@ -13,36 +13,40 @@ func TestWavesKeepLimitsAndOrderThroughFailures(t *testing.T) {
 	limits := Limits{Count: 10, Bytes: 4000}
 	var events []*Event
 	for seq := range int64(2000) {
-		events = append(
-			events,
-			&Event{
-				Key:   []byte{byte(random.IntN(60))},
-				Seq:   seq,
-				Value: make([]byte, random.IntN(2)*random.IntN(3)*random.IntN(2500)),
-			},
-		)
+		key := byte(random.IntN(60))
+		// Most values are empty, and a few are above the limit.
+		size := random.IntN(2) * random.IntN(3) * random.IntN(2500)
+		events = append(events, &Event{Key: []byte{key}, Seq: seq, Value: make([]byte, size)})
 	}
+
 	var lock sync.Mutex
 	arrived := map[byte][]int64{}
-	for pending := events; len(pending) > 0; pending = slices.DeleteFunc(slices.Clone(pending), (*Event).Done) {
-		_ = InWaves(pending, limits, func(call []*Event) (err error) {
-			lock.Lock()
-			defer lock.Unlock()
-			size := 0
-			for _, i := range random.Perm(len(call)) {
-				size += call[i].Size()
-				if random.IntN(20) == 0 {
-					err = errors.New("throttled")
-				} else {
-					call[i].Sent, arrived[call[i].Key[0]] = true, append(arrived[call[i].Key[0]], call[i].Seq)
-				}
+	// The service takes a call's events in any order, and fails one in twenty.
+	service := func(call []*Event) (err error) {
+		lock.Lock()
+		defer lock.Unlock()
+		size := 0
+		for _, i := range random.Perm(len(call)) {
+			e := call[i]
+			size += e.Size()
+			if random.IntN(20) == 0 {
+				err = errors.New("throttled")
+				continue
 			}
-			if len(call) > limits.Count || len(call) > 1 && size > limits.Bytes {
-				t.Errorf("a call has %d events and %d bytes", len(call), size)
-			}
-			return err
-		})
+			e.Sent = true
+			arrived[e.Key[0]] = append(arrived[e.Key[0]], e.Seq)
+		}
+		if len(call) > limits.Count || len(call) > 1 && size > limits.Bytes {
+			t.Errorf("a call has %d events and %d bytes", len(call), size)
+		}
+		return err
 	}
+	pending := slices.Clone(events)
+	for len(pending) > 0 {
+		_ = InWaves(pending, limits, service)
+		pending = slices.DeleteFunc(pending, (*Event).Done)
+	}
+
 	total := 0
 	for key, seqs := range arrived {
 		total += len(seqs)

@@ -14,44 +14,50 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// SQS takes sqs://NAME or a queue's ARN.
-func SQS(at *serviceurl.Address) (sink.Target, error) { return target(at, openQueue) }
+// SQS returns the target at sqs://NAME, or at a queue's ARN.
+func SQS(address *serviceurl.Address) (sink.Target, error) { return newTarget(address, openQueue) }
 
 func openQueue(ctx context.Context, config aws.Config, name string) (sink.Sink, error) {
 	client := sqs.NewFromConfig(config)
 	query := &sqs.GetQueueUrlInput{QueueName: &name}
-	if parts, err := arn.Parse(name); err == nil {
-		query = &sqs.GetQueueUrlInput{QueueName: &parts.Resource, QueueOwnerAWSAccountId: &parts.AccountID}
+	if queueARN, err := arn.Parse(name); err == nil {
+		query = &sqs.GetQueueUrlInput{QueueName: &queueARN.Resource, QueueOwnerAWSAccountId: &queueARN.AccountID}
 	}
 	queue, err := client.GetQueueUrl(ctx, query)
 	if err != nil {
-		return nil, problem.Temporary(
-			"check that the queue exists, and that these credentials have sqs:GetQueueUrl on it",
-			err,
-		)
+		const fix = "check that the queue exists, and that these credentials have sqs:GetQueueUrl on it"
+		return nil, problem.Temporary(fix, err)
 	}
-	return newSender(name, "sqs:SendMessage", func(ctx context.Context, entries []entry) (map[string]string, error) {
+
+	send := func(ctx context.Context, entries []entry) (map[string]string, error) {
 		input := &sqs.SendMessageBatchInput{QueueUrl: queue.QueueUrl}
 		for _, e := range entries {
 			input.Entries = append(input.Entries, types.SendMessageBatchRequestEntry{
 				Id:                     &e.id,
 				MessageBody:            &e.body,
-				MessageAttributes:      toMap(e.attributes, sqsAttribute),
-				MessageGroupId:         e.group,
-				MessageDeduplicationId: e.deduplication,
+				MessageAttributes:      sqsAttributes(e.attributes),
+				MessageGroupId:         e.groupID,
+				MessageDeduplicationId: e.deduplicationID,
 			})
 		}
 		output, err := client.SendMessageBatch(ctx, input)
 		if err != nil {
 			return nil, err
 		}
-		return toMap(
-			output.Failed,
-			func(f types.BatchResultErrorEntry) (string, string) { return aws.ToString(f.Id), aws.ToString(f.Code) },
-		), nil
-	}), nil
+
+		failed := map[string]string{}
+		for _, failure := range output.Failed {
+			failed[aws.ToString(failure.Id)] = aws.ToString(failure.Code)
+		}
+		return failed, nil
+	}
+	return newSender(name, "sqs:SendMessage", send), nil
 }
 
-func sqsAttribute(pair change.Pair) (string, types.MessageAttributeValue) {
-	return pair.Key, types.MessageAttributeValue{DataType: new("String"), StringValue: &pair.Value}
+func sqsAttributes(pairs []change.Pair) map[string]types.MessageAttributeValue {
+	attributes := make(map[string]types.MessageAttributeValue, len(pairs))
+	for _, pair := range pairs {
+		attributes[pair.Key] = types.MessageAttributeValue{DataType: new("String"), StringValue: &pair.Value}
+	}
+	return attributes
 }

@@ -1,4 +1,4 @@
-// Package pubsub publishes to Google Cloud Pub/Sub, with ordering keys.
+// Package pubsub is the sink that publishes to Google Cloud Pub/Sub, with ordering keys. Package forwardcmd calls New.
 package pubsub
 
 import (
@@ -18,85 +18,91 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// maxAttribute is the longest value that an attribute may have.
-const maxAttribute = 1024
+// maxAttributeSize is the longest value that an attribute may have.
+const maxAttributeSize = 1024
 
-// once leaves retries to the forwarder. The client's own go on after Close, for a minute for each key.
-var once = []gax.CallOption{gax.WithRetry(func() gax.Retryer { return gax.OnCodes(nil, gax.Backoff{}) })}
+// noRetries leaves retrying to the forwarder. The client's own retries go on after Close, for a minute for each key.
+var noRetries = []gax.CallOption{gax.WithRetry(func() gax.Retryer { return gax.OnCodes(nil, gax.Backoff{}) })}
 
-// New takes pubsub://PROJECT/TOPIC, or pubsub://PROJECT for each event's own topic.
-func New(at *serviceurl.Address) (sink.Target, error) {
-	return sink.Target{
-			Traits: sink.Traits{Headers: true, Binary: true, MaxSize: pubsub.MaxPublishRequestBytes - 1000},
-			Open: func(ctx context.Context) (sink.Sink, error) {
-				options := []option.ClientOption{option.WithTelemetryDisabled()}
-				if at.Secret != "" {
-					key, err := secrets.Read(ctx, at.Secret, "the sink's secret")
-					if err != nil {
-						return nil, err
-					}
-					options = append(options, option.WithAuthCredentialsJSON(option.ServiceAccount, []byte(key)))
-				}
-				// The client keeps this context for renewing its token.
-				client, err := pubsub.NewClientWithConfig(
-					context.WithoutCancel(ctx),
-					at.Host,
-					&pubsub.ClientConfig{TopicAdminCallOptions: &admin.TopicAdminCallOptions{Publish: once}},
-					options...)
-				if err != nil {
-					return nil, problem.Temporary(
-						"set GOOGLE_APPLICATION_CREDENTIALS, or give the sink a secret with a service account's key",
-						err,
-					)
-				}
-				return &project{client, at.Path, map[string]*pubsub.Publisher{}}, nil
-			},
-		}, at.Allow(
-			"/",
-		)
+// New returns the target at pubsub://PROJECT/TOPIC, or at pubsub://PROJECT for each event's own topic.
+func New(address *serviceurl.Address) (sink.Target, error) {
+	target := sink.Target{
+		Traits: sink.Traits{Headers: true, Binary: true, MaxSize: pubsub.MaxPublishRequestBytes - 1000},
+		Open:   func(ctx context.Context) (sink.Sink, error) { return open(ctx, address) },
+	}
+	return target, address.Allow("/")
+}
+
+func open(ctx context.Context, address *serviceurl.Address) (sink.Sink, error) {
+	options := []option.ClientOption{option.WithTelemetryDisabled()}
+	if address.Secret != "" {
+		key, err := secrets.Read(ctx, address.Secret, "the sink's secret")
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, option.WithAuthCredentialsJSON(option.ServiceAccount, []byte(key)))
+	}
+
+	config := &pubsub.ClientConfig{TopicAdminCallOptions: &admin.TopicAdminCallOptions{Publish: noRetries}}
+	// The client keeps its context for renewing its token, so that must outlive this call.
+	client, err := pubsub.NewClientWithConfig(context.WithoutCancel(ctx), address.Host, config, options...)
+	if err != nil {
+		const fix = "set GOOGLE_APPLICATION_CREDENTIALS, or give the sink a secret with a service account's key"
+		return nil, problem.Temporary(fix, err)
+	}
+	return &project{client: client, topic: address.Path, publishers: map[string]*pubsub.Publisher{}}, nil
 }
 
 type project struct {
-	client     *pubsub.Client
+	client *pubsub.Client
+	// topic, if set, gets all events.
 	topic      string
 	publishers map[string]*pubsub.Publisher
 }
 
-// Send relies on the client, which refuses a key's further messages once one has failed.
-func (p *project) Send(ctx context.Context, events []*sink.Event) (failure error) {
+// Send implements sink.Sink. The client keeps the order: it refuses a key's further messages once one has failed.
+func (p *project) Send(ctx context.Context, events []*sink.Event) error {
 	results := make([]*pubsub.PublishResult, len(events))
 	for i, e := range events {
-		message := &pubsub.Message{Data: e.Value, OrderingKey: e.Group(), Attributes: map[string]string{}}
-		for _, pair := range e.Attributes() {
-			// The value has the key too.
-			if text := change.Escape([]byte(pair.Value)); len(text) <= maxAttribute {
-				message.Attributes[pair.Key] = string(text)
-			}
-		}
-		results[i] = p.publisher(cmp.Or(p.topic, e.Topic)).Publish(ctx, message)
+		results[i] = p.publisher(p.topicOf(e)).Publish(ctx, messageOf(e))
 	}
+
+	var failure error
 	for i, e := range events {
 		_, err := results[i].Get(ctx)
 		e.Sent = err == nil
 		if err != nil && failure == nil {
-			failure = problem.Temporary(
-				"check that it exists, and that this account may publish to it",
-				fmt.Errorf("topic %s: %w", cmp.Or(p.topic, e.Topic), err),
-			)
+			failure = problem.Temporary("check that it exists, and that this account may publish to it",
+				fmt.Errorf("topic %s: %w", p.topicOf(e), err))
 		}
 	}
 	return failure
 }
 
-func (p *project) publisher(topic string) *pubsub.Publisher {
-	if p.publishers[topic] == nil {
-		p.publishers[topic] = p.client.Publisher(topic)
-		p.publishers[topic].EnableMessageOrdering = true
+// messageOf leaves out an attribute that is too long. That is usually the key, whose columns the value has too.
+func messageOf(e *sink.Event) *pubsub.Message {
+	message := &pubsub.Message{Data: e.Value, OrderingKey: e.Group(), Attributes: map[string]string{}}
+	for _, pair := range e.Attributes() {
+		if text := change.Escape([]byte(pair.Value)); len(text) <= maxAttributeSize {
+			message.Attributes[pair.Key] = string(text)
+		}
 	}
-	return p.publishers[topic]
+	return message
 }
 
-// Close drops the connection first, so that what is still queued fails instead of arriving late.
+func (p *project) topicOf(e *sink.Event) string { return cmp.Or(p.topic, e.Topic) }
+
+func (p *project) publisher(topic string) *pubsub.Publisher {
+	publisher := p.publishers[topic]
+	if publisher == nil {
+		publisher = p.client.Publisher(topic)
+		publisher.EnableMessageOrdering = true
+		p.publishers[topic] = publisher
+	}
+	return publisher
+}
+
+// Close implements sink.Sink. It drops the connection first, so that what is still queued fails and cannot arrive late.
 func (p *project) Close() {
 	_ = p.client.Close()
 	for _, publisher := range p.publishers {

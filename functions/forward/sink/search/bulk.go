@@ -1,14 +1,14 @@
 package search
 
+// Each write carries an external version made from the event's seq and step, so the cluster itself ignores an old event
+// that arrives after a newer one. Order matters only for a document that takes TOAST values from its stored version.
+
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,163 +17,154 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// Amazon's smallest instances take requests of 10 MiB.
+// limits stays well below the 10 MiB that Amazon's smallest instances take in a request.
 var limits = sink.Limits{Count: 2000, Bytes: 5 << 20}
 
-const maxID = 512
+// maxIDSize is the longest id that a document may have. A longer or empty key is replaced by its hash.
+const maxIDSize = 512
 
-// document names one.
-type document struct {
+// documentRef names a document.
+type documentRef struct {
 	Index string `json:"_index"`
 	ID    string `json:"_id"`
 }
 
-func documentOf(e *sink.Event) document {
-	d := document{strings.ToLower(e.Topic), string(e.Key)}
-	if len(d.ID) > maxID || d.ID == "" {
-		d.ID = "sha256:" + store.Hash(e.Key)
+func refOf(e *sink.Event) documentRef {
+	ref := documentRef{Index: strings.ToLower(e.Topic), ID: string(e.Key)}
+	if len(ref.ID) > maxIDSize || ref.ID == "" {
+		ref.ID = "sha256:" + store.Hash(e.Key)
 	}
-	return d
+	return ref
 }
 
-// Send needs no order but for a document that inherits fields, which waits until its earlier versions are stored.
+// Send implements sink.Sink.
 func (c *cluster) Send(ctx context.Context, events []*sink.Event) error {
 	for len(events) > 0 {
-		var now, later []*sink.Event
-		seen := map[document]bool{}
-		waiting := map[document]bool{}
-		for _, e := range events {
-			if d := documentOf(e); waiting[d] || seen[d] && len(e.Unchanged) > 0 {
-				waiting[d] = true
-				later = append(later, e)
-			} else {
-				seen[d] = true
-				now = append(now, e)
-			}
-		}
-		for _, call := range limits.Calls(now) {
-			if err := c.bulk(ctx, call); err != nil {
+		ready, deferred := splitReady(events)
+		for _, call := range limits.Calls(ready) {
+			if err := c.writeOrSplit(ctx, call); err != nil {
 				return err
 			}
 		}
-		events = later
+		events = deferred
 	}
 	return nil
 }
 
-// inheritedAtOnce bounds the memory of stored documents, whose size is not known before they are fetched.
-const inheritedAtOnce = 64
-
-func (c *cluster) bulk(ctx context.Context, events []*sink.Event) error {
-	heirs := slices.DeleteFunc(slices.Clone(events), func(e *sink.Event) bool { return len(e.Unchanged) == 0 })
-	err := errTooLarge
-	if len(heirs) <= inheritedAtOnce {
-		err = c.write(ctx, events, heirs)
+// splitReady defers each event that lacks TOAST values while an earlier version of its document is not stored yet,
+// and with it that document's later events.
+func splitReady(events []*sink.Event) (ready, deferred []*sink.Event) {
+	hasReady := map[documentRef]bool{}
+	hasDeferred := map[documentRef]bool{}
+	for _, e := range events {
+		ref := refOf(e)
+		if hasDeferred[ref] || hasReady[ref] && len(e.Unchanged) > 0 {
+			hasDeferred[ref] = true
+			deferred = append(deferred, e)
+		} else {
+			hasReady[ref] = true
+			ready = append(ready, e)
+		}
 	}
-	switch {
-	case !errors.Is(err, errTooLarge):
-		return err
-	case len(events) == 1:
-		events[0].Rejected = err.Error()
-		return nil
-	}
-	if err := c.bulk(ctx, events[:len(events)/2]); err != nil {
-		return err
-	}
-	return c.bulk(ctx, events[len(events)/2:])
+	return ready, deferred
 }
 
-type action struct {
-	document
-	Version     int64  `json:"version"`
-	VersionType string `json:"version_type"`
+// maxFetched bounds the stored documents that one call fetches, since their size is not known beforehand.
+const maxFetched = 64
+
+// writeOrSplit writes events in one request, or in halves if that is too large. It rejects one that is too large alone.
+func (c *cluster) writeOrSplit(ctx context.Context, events []*sink.Event) error {
+	incomplete := slices.DeleteFunc(slices.Clone(events), func(e *sink.Event) bool { return len(e.Unchanged) == 0 })
+	if len(incomplete) <= maxFetched {
+		err := c.write(ctx, events, incomplete)
+		if !errors.Is(err, errTooLarge) {
+			return err
+		}
+		if len(events) == 1 {
+			events[0].Rejected = err.Error()
+			return nil
+		}
+	}
+
+	half := len(events) / 2
+	if err := c.writeOrSplit(ctx, events[:half]); err != nil {
+		return err
+	}
+	return c.writeOrSplit(ctx, events[half:])
 }
 
-func (c *cluster) write(ctx context.Context, events, heirs []*sink.Event) (failure error) {
-	completed, err := c.inherit(ctx, heirs)
+// bulkAnswer has an item for each action, with the action's verb as its one key.
+type bulkAnswer struct{ Items []map[string]outcome }
+
+// write makes one bulk request, and marks its events. incomplete lists those of them that lack TOAST values.
+func (c *cluster) write(ctx context.Context, events, incomplete []*sink.Event) error {
+	filled, err := c.fillFromIndex(ctx, incomplete)
 	if err != nil {
 		return err
 	}
-	var body bytes.Buffer
-	for _, e := range events {
-		// The late steps of one seq share a version, and then only their order tells.
-		verb := "index"
-		version := e.Seq<<16 | min(e.Step, math.MaxUint16)
-		source := e.Value
-		if e.Value == nil {
-			verb = "delete"
-		} else if len(e.Unchanged) > 0 {
-			source = completed[e].source
-		}
-		if err := json.NewEncoder(&body).
-			Encode(map[string]action{verb: {documentOf(e), version, "external_gte"}}); err != nil {
-			return err
-		}
-		if source != nil {
-			body.Write(source)
-			body.WriteByte('\n')
-		}
+	body, err := bulkBody(events, filled)
+	if err != nil {
+		return err
 	}
-	answer, err := post[struct{ Items []map[string]outcome }](ctx, c, "_bulk", "application/x-ndjson", body.Bytes())
+	answer, err := post[bulkAnswer](ctx, c, "_bulk", "application/x-ndjson", body)
 	if err != nil {
 		return err
 	}
 	if len(answer.Items) != len(events) {
 		return problem.Temporary("check the sink's address", errors.New("the answer is not that of a bulk request"))
 	}
-	// The cluster soon forgets a delete's version, so what follows a failure is sent again with it.
-	failed := map[document]bool{}
+
+	// A document's events after a failed one stay unmarked, and so follow its retry. Versions alone would not do, since
+	// the cluster soon forgets that of a delete.
+	var failure error
+	failed := map[documentRef]bool{}
 	for i, item := range answer.Items {
+		e := events[i]
+		ref := refOf(e)
 		for _, result := range item {
-			if d := documentOf(events[i]); !failed[d] {
-				err := result.mark(events[i], completed[events[i]].lacking)
-				failure = cmp.Or(failure, err)
-				failed[d] = err != nil
+			if failed[ref] {
+				continue
+			}
+			err := result.mark(e, filled[e].stillIncomplete)
+			failed[ref] = err != nil
+			if failure == nil {
+				failure = err
 			}
 		}
 	}
 	return failure
 }
 
-type outcome struct {
-	Error *struct{ Type, Reason string }
+// bulkAction is the line that precedes a document in a bulk request.
+type bulkAction struct {
+	documentRef
+	Version     int64  `json:"version"`
+	VersionType string `json:"version_type"`
 }
 
-var (
-	documentFaults = []string{
-		"mapper_parsing_exception",
-		"document_parsing_exception",
-		"mapper_exception",
-		"strict_dynamic_mapping_exception",
-		"invalid_index_name_exception",
-	}
-	// These tell a document's illegal_argument_exception from that of an alias or a pipeline.
-	documentArguments = regexp.MustCompile(
-		`immense term|mapper \[|cannot be changed from type|Limit of (total fields|mapping depth)|can't merge`,
-	)
-	// Only the start of a reason is safe to keep: a value follows.
-	faultyField = regexp.MustCompile(`^(?:\[\d+:\d+\] )?failed to parse( field \[[^]]{1,200}\] of type \[\w+\])`)
-)
+// versionOf puts the step into the low 16 bits. Higher steps share a version, and then the last to arrive wins.
+func versionOf(e *sink.Event) int64 { return e.Seq<<16 | min(e.Step, math.MaxUint16) }
 
-func (o outcome) mark(e *sink.Event, lacking bool) error {
-	switch {
-	case o.Error == nil && lacking && !e.Copying:
-		e.Rejected = "it is stored without a large value that the source did not send again, and the index did not have"
-	case o.Error == nil,
-		o.Error.Type == "version_conflict_engine_exception",
-		o.Error.Type == "index_not_found_exception" && e.Value == nil:
-		e.Sent = true
-	case slices.Contains(documentFaults, o.Error.Type),
-		o.Error.Type == "illegal_argument_exception" && documentArguments.MatchString(o.Error.Reason):
-		e.Rejected = "the cluster answers " + o.Error.Type
-		if field := faultyField.FindStringSubmatch(o.Error.Reason); field != nil {
-			e.Rejected += " for" + field[1]
+func bulkBody(events []*sink.Event, filled map[*sink.Event]filledDocument) ([]byte, error) {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	for _, e := range events {
+		verb := "index"
+		source := e.Value
+		if e.Value == nil {
+			verb = "delete"
+		} else if len(e.Unchanged) > 0 {
+			source = filled[e].source
 		}
-	default:
-		return problem.Temporary(
-			"if this lasts, check that it exists or may be created, and the cluster's health and free space",
-			fmt.Errorf("index %s answers %s", documentOf(e).Index, o.Error.Type),
-		)
+
+		action := bulkAction{documentRef: refOf(e), Version: versionOf(e), VersionType: "external_gte"}
+		if err := encoder.Encode(map[string]bulkAction{verb: action}); err != nil {
+			return nil, err
+		}
+		if source != nil {
+			body.Write(source)
+			body.WriteByte('\n')
+		}
 	}
-	return nil
+	return body.Bytes(), nil
 }

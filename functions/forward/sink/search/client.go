@@ -1,10 +1,12 @@
-// Package search keeps an index of OpenSearch or Elasticsearch for each topic.
+// Package search is the sink that keeps an index of OpenSearch or Elasticsearch for each topic, with a document for
+// each row. Package forwardcmd calls New.
 package search
 
 import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,71 +26,80 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// domainHost finds the region in a domain's endpoint for IPv4, or in its dual-stack one.
-var domainHost = regexp.MustCompile(`\.([a-z0-9-]+)\.es\.amazonaws\.com|\.aos\.([a-z0-9-]+)\.on\.aws`)
+// New returns the target at opensearch://[user:password@]host[:port][/path], or at elasticsearch://.
+func New(address *serviceurl.Address) (sink.Target, error) {
+	if err := address.Allow("/", "tls", "ca", "auth"); err != nil {
+		return sink.Target{}, err
+	}
+	if strings.Contains(address.Host, ".aoss.") {
+		return sink.Target{}, problem.Newf("use a managed domain", "OpenSearch Serverless is not supported")
+	}
+	signed := address.Option("auth") == "aws"
+	if !signed && address.Option("auth") != "" {
+		return sink.Target{}, problem.Newf("write auth=aws to sign requests, or give a login",
+			"the option auth is unknown")
+	}
+	tlsByDefault := signed || address.HasLogin() || strings.HasSuffix(address.Host, ":443")
+	tlsConfig, err := address.TLS(tlsByDefault)
+	if err != nil {
+		return sink.Target{}, err
+	}
 
-// New takes opensearch://[user:password@]host[:port][/path], or elasticsearch://.
-func New(at *serviceurl.Address) (sink.Target, error) {
-	signed := at.Option("auth") == "aws"
-	config, err := at.TLS(signed || at.HasLogin() || strings.HasSuffix(at.Host, ":443"))
-	if !signed && at.Option("auth") != "" {
-		err = problem.Newf("write auth=aws to sign requests, or give a login", "the option auth is unknown")
+	open := func(ctx context.Context) (_ sink.Sink, err error) {
+		c := newCluster(address, tlsConfig)
+		if signed {
+			c.aws, err = signingConfig(ctx, address.Host)
+		} else {
+			c.user, c.password, err = address.Login(ctx)
+		}
+		return c, err
 	}
-	if strings.Contains(at.Host, ".aoss.") {
-		err = problem.Newf("use a managed domain", "OpenSearch Serverless is not supported")
-	}
-	base := url.URL{Scheme: "http", Host: at.Host, Path: "/" + at.Path}
-	if config != nil {
-		base.Scheme = "https"
-	}
-	return sink.Target{
-			Traits: sink.Traits{Form: sink.Documents, MaxSize: 100 << 20},
-			Open: func(ctx context.Context) (_ sink.Sink, err error) {
-				c := &cluster{
-					base:      base,
-					transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config},
-				}
-				if !signed {
-					c.user, c.password, err = at.Login(ctx)
-					return c, err
-				}
-				loaded, err := awsconfig.Load(ctx)
-				if host := domainHost.FindStringSubmatch(at.Host); host != nil {
-					loaded.Region = cmp.Or(host[1], host[2])
-				}
-				c.aws = &loaded
-				return c, err
-			},
-		}, cmp.Or(
-			at.Allow("/", "tls", "ca", "auth"),
-			err,
-		)
+	return sink.Target{Traits: sink.Traits{Form: sink.Documents, MaxSize: 100 << 20}, Open: open}, nil
 }
 
+// domainHost captures the region in an AWS domain's endpoint for IPv4, or else in its dual-stack one.
+var domainHost = regexp.MustCompile(`\.([a-z0-9-]+)\.es\.amazonaws\.com|\.aos\.([a-z0-9-]+)\.on\.aws`)
+
+// signingConfig returns the AWS configuration, with the region that the host names, if it does.
+func signingConfig(ctx context.Context, host string) (*aws.Config, error) {
+	config, err := awsconfig.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if match := domainHost.FindStringSubmatch(host); match != nil {
+		config.Region = cmp.Or(match[1], match[2])
+	}
+	return &config, nil
+}
+
+// cluster implements sink.Sink.
 type cluster struct {
 	base           url.URL
 	transport      *http.Transport
 	user, password string
-	aws            *aws.Config
+	// aws is nil unless requests are signed.
+	aws *aws.Config
 }
 
+func newCluster(address *serviceurl.Address, tlsConfig *tls.Config) *cluster {
+	base := url.URL{Scheme: "http", Host: address.Host, Path: "/" + address.Path}
+	if tlsConfig != nil {
+		base.Scheme = "https"
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig}
+	return &cluster{base: base, transport: transport}
+}
+
+// Close implements sink.Sink.
 func (c *cluster) Close() { c.transport.CloseIdleConnections() }
 
 var errTooLarge = errors.New("the request is larger than the cluster takes")
 
-// post decodes the answer to a request. An error leaves the answer's text out, since that may quote a document.
-func post[Answer any](
-	ctx context.Context,
-	c *cluster,
-	endpoint, contentType string,
-	body []byte,
-) (answer Answer, err error) {
-	request, err := http.NewRequestWithContext(
-		ctx,
-		http.MethodPost,
-		c.base.JoinPath(endpoint).String(),
-		bytes.NewReader(body),
-	)
+// post sends a request, and decodes its answer. An error leaves out the answer's text, which may quote a document.
+func post[Answer any](ctx context.Context, c *cluster, endpoint, contentType string, body []byte) (Answer, error) {
+	var answer Answer
+	address := c.base.JoinPath(endpoint).String()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
 		return answer, problem.New("check the sink's address", err)
 	}
@@ -96,29 +107,28 @@ func post[Answer any](
 	if err := c.authorize(request, body); err != nil {
 		return answer, problem.Temporary("check the AWS credentials", err)
 	}
+
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return answer, problem.Temporary("check that the cluster is up, and the options tls and ca", err)
 	}
 	defer response.Body.Close()
-	switch response.StatusCode {
-	case http.StatusOK:
-		if json.NewDecoder(response.Body).Decode(&answer) != nil {
-			return answer, problem.Temporary(
-				"check the sink's address",
-				fmt.Errorf("the answer of %s is cut short, or is not a cluster's", endpoint),
-			)
-		}
-		return answer, nil
-	case http.StatusRequestEntityTooLarge:
+
+	if response.StatusCode == http.StatusRequestEntityTooLarge {
 		return answer, errTooLarge
 	}
-	return answer, problem.Temporary(
-		"check the login, its rights and the cluster's health",
-		fmt.Errorf("%s answers %s", endpoint, response.Status),
-	)
+	if response.StatusCode != http.StatusOK {
+		return answer, problem.Temporary("check the login, its rights and the cluster's health",
+			fmt.Errorf("%s answers %s", endpoint, response.Status))
+	}
+	if json.NewDecoder(response.Body).Decode(&answer) != nil {
+		return answer, problem.Temporary("check the sink's address",
+			fmt.Errorf("the answer of %s is cut short, or is not a cluster's", endpoint))
+	}
+	return answer, nil
 }
 
+// authorize adds the login or the AWS signature to a request.
 func (c *cluster) authorize(request *http.Request, body []byte) error {
 	if c.user != "" {
 		request.SetBasicAuth(c.user, c.password)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package search
 
 import (
@@ -27,14 +29,15 @@ func open(t *testing.T, url string) sink.Sink {
 
 func TestRequestsAreSignedForTheDomainsRegion(t *testing.T) {
 	testenv.Isolate()
-	for _, host := range []string{"search-shop-abc.eu-west-2.es.amazonaws.com", "search-shop-abc.aos.eu-west-2.on.aws"} {
+	hosts := []string{"search-shop-abc.eu-west-2.es.amazonaws.com", "search-shop-abc.aos.eu-west-2.on.aws"}
+	for _, host := range hosts {
 		if region := open(t, "opensearch://"+host+"?auth=aws").(*cluster).aws.Region; region != "eu-west-2" {
 			t.Errorf("%s is signed for %s", host, region)
 		}
 	}
 }
 
-func TestAnInheritedFieldStaysOnOneLine(t *testing.T) {
+func TestAFieldFromTheIndexStaysOnOneLine(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/_mget" {
 			_, _ = io.WriteString(w, "{\"docs\": [{\"_source\": {\"tags\": [\n1,\n2]}}]}")

@@ -1,4 +1,4 @@
-// Package stdout prints each event's value as a line.
+// Package stdout is the sink that prints each event's value as a line. Package forwardcmd calls New.
 package stdout
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// New takes the address -.
+// New returns the target at the address "-".
 func New(*serviceurl.Address) (sink.Target, error) {
 	return sink.Target{
 		Traits: sink.Traits{Ordered: true},
@@ -20,14 +20,17 @@ func New(*serviceurl.Address) (sink.Target, error) {
 
 type printer struct{}
 
-// Send writes whole lines at a time, so that a kill seldom leaves half of one.
+// Send implements sink.Sink. It writes whole lines at a time, so that a kill seldom leaves half of one.
 func (printer) Send(ctx context.Context, events []*sink.Event) error {
+	limits := sink.Limits{Count: len(events), Bytes: 64 << 10}
 	var lines []byte
-	for _, call := range (sink.Limits{Count: len(events), Bytes: 64 << 10}).Calls(events) {
+	for _, call := range limits.Calls(events) {
 		lines = lines[:0]
 		for _, e := range call {
-			lines = append(append(lines, e.Value...), '\n')
+			lines = append(lines, e.Value...)
+			lines = append(lines, '\n')
 		}
+
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -39,4 +42,5 @@ func (printer) Send(ctx context.Context, events []*sink.Event) error {
 	return nil
 }
 
+// Close implements sink.Sink.
 func (printer) Close() {}
