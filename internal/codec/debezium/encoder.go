@@ -1,4 +1,8 @@
-// Package debezium writes changes as Debezium's connector for PostgreSQL does, in JSON or Avro.
+// Package debezium writes changes as Debezium's connector for PostgreSQL does, in JSON or Avro. The forwarder makes one
+// Encoder for a sink, and from that a Table for each table schema, and Notices for messages and schema changes.
+//
+// Events are written straight from the source's text, part by part, since a library's encoder would need each value
+// boxed first. So the code that writes a struct must keep to the order of the fields in that struct's schema.
 package debezium
 
 import (
@@ -13,117 +17,137 @@ import (
 // Format is the shape of a row's event.
 type Format string
 
-// The formats.
 const (
+	// Envelope has the old row, the new row and the source, as Debezium's own events do.
 	Envelope Format = "debezium"
-	// Flat is the row, and fields that start with two underscores.
+	// Flat is the row, and metadata in fields that start with two underscores.
 	Flat Format = "flat"
-	// Document is the row and its seq. It leaves out what the source did not send.
+	// Document is the row and its seq, for a search index. It leaves out the values that the source did not send.
 	Document Format = "document"
 )
 
-// Decimals says how those are written.
+// Decimals says how decimal numbers are written.
 type Decimals string
 
-// The ways.
 const (
+	// DecimalPrecise writes the bytes of the unscaled number.
 	DecimalPrecise Decimals = "precise"
-	DecimalString  Decimals = "string"
-	DecimalDouble  Decimals = "double"
+	// DecimalString writes the source's text.
+	DecimalString Decimals = "string"
+	// DecimalDouble writes a floating-point number.
+	DecimalDouble Decimals = "double"
 )
 
 // Options describe the events.
 type Options struct {
 	Format   Format
 	Decimals Decimals
+	// ISOTimes writes dates, times and intervals in ISO 8601, and not as numbers.
 	ISOTimes bool
 	// Schemas puts the schema into each JSON event.
 	Schemas bool
 	// Register, if set, makes the events Avro. It returns a schema's id in the registry.
 	Register func(ctx context.Context, subject, schema string) (int, error)
-	// Version is waltrail's.
+	// Version is waltrail's own, which each event's source names.
 	Version string
 }
 
-// Change is a change as consumers get it.
+// Change is a change, with the numbers that its event carries besides.
 type Change struct {
 	*change.Change
 	// Step orders the events that have one Seq.
 	Step int64
-	// Order and TableOrder count from 1 in the transaction, and in its changes of this table. They are 0 if unknown.
+	// Order counts the transaction's changes from 1, and TableOrder those of this table. They are 0 if unknown.
 	Order, TableOrder int64
 }
 
-// Encoder is for one goroutine. What it returns is valid until its next call.
+// Encoder holds the options and buffers that its Tables and Notices share. It is not safe for concurrent use, and the
+// bytes that any of them returns are valid only until the next call.
 type Encoder struct {
 	Options
 	database []byte
 	w        writer
-	spare    []byte
-	// exact and unchanged are about the row that was written last.
-	exact     []change.Pair
+	// scratch spares an allocation where a string must become bytes.
+	scratch []byte
+
+	// exact has the text of each value of the last row that its type could not hold.
+	exact []change.Pair
+	// unchanged names the TOAST values that the last new row lacked.
 	unchanged []string
+
 	// Most events repeat these parts of the one before.
-	lastOrigin memo[origin]
+	lastSource memo[sourceHeader]
 	lastTime   memo[int64]
-}
-
-// memo is the bytes that were written for a key.
-type memo[Key comparable] struct {
-	key   Key
-	bytes []byte
-}
-
-func (m *memo[Key]) write(w writer, key Key, write func()) {
-	out := w.bytesSoFar()
-	if m.bytes != nil && m.key == key {
-		*out = append(*out, m.bytes...)
-		return
-	}
-	start := len(*out)
-	write()
-	m.key, m.bytes = key, append(m.bytes[:0], (*out)[start:]...)
 }
 
 // New returns the encoder of a database's changes.
 func New(options Options, database string) *Encoder {
 	e := &Encoder{Options: options, database: []byte(database), w: &jsonWriter{}}
-	if options.Register != nil {
+	if e.isAvro() {
 		e.w = &avroWriter{}
 	}
 	return e
 }
 
-// frame is what stands around the values of a schema.
+func (e *Encoder) isAvro() bool { return e.Register != nil }
+
+// memo remembers the bytes that were written for the last key.
+type memo[Key comparable] struct {
+	key   Key
+	bytes []byte
+}
+
+// write repeats the remembered bytes if the key is the same, and otherwise calls encode and remembers what that writes.
+func (m *memo[Key]) write(w writer, key Key, encode func()) {
+	out := w.buffer()
+	if m.bytes != nil && m.key == key {
+		*out = append(*out, m.bytes...)
+		return
+	}
+	start := len(*out)
+	encode()
+	m.key = key
+	m.bytes = append(m.bytes[:0], (*out)[start:]...)
+}
+
+// frame is the bytes around each value of a schema: the schema's id for Avro, or the schema itself for JSON.
 type frame struct{ head, tail []byte }
 
+// avroMagic is the first byte of Confluent's wire format. The schema's id follows.
+const avroMagic = 0
+
+// frameOf returns a schema's frame. For Avro it registers the schema under a subject.
 func (e *Encoder) frameOf(ctx context.Context, subject string, s schema) (frame, error) {
 	switch {
-	case e.Register != nil:
+	case e.isAvro():
 		id, err := e.Register(ctx, subject, string(s.avro(map[string]bool{})))
-		return frame{head: binary.BigEndian.AppendUint32([]byte{0}, uint32(id))}, err
+		return frame{head: binary.BigEndian.AppendUint32([]byte{avroMagic}, uint32(id))}, err
 	case e.Schemas:
-		spelt, err := json.Marshal(s)
-		return frame{fmt.Appendf(nil, `{"schema":%s,"payload":`, spelt), []byte("}")}, err
+		encoded, err := json.Marshal(s)
+		return frame{head: fmt.Appendf(nil, `{"schema":%s,"payload":`, encoded), tail: []byte("}")}, err
 	}
 	return frame{}, nil
 }
 
+// begin starts a key or a value, in place of the last one.
 func (e *Encoder) begin(f frame) {
-	*e.w.bytesSoFar() = append((*e.w.bytesSoFar())[:0], f.head...)
+	out := e.w.buffer()
+	*out = append((*out)[:0], f.head...)
 	e.exact = e.exact[:0]
 	e.unchanged = nil
-	e.w.open('{')
+	e.w.open(structKind)
 }
 
+// end finishes a key or a value, and returns it.
 func (e *Encoder) end(f frame) []byte {
-	e.w.close('}')
-	*e.w.bytesSoFar() = append(*e.w.bytesSoFar(), f.tail...)
-	return *e.w.bytesSoFar()
+	e.w.close(structKind)
+	out := e.w.buffer()
+	*out = append(*out, f.tail...)
+	return *out
 }
 
-// optional starts a field that may be null, and reports whether its value must follow.
-func (e *Encoder) optional(name string, present bool) bool {
+// optionalField starts a field that may be null. It returns present, which says whether the value must follow.
+func (e *Encoder) optionalField(name string, present bool) bool {
 	e.w.field(name)
 	if present {
 		e.w.present()
@@ -133,55 +157,66 @@ func (e *Encoder) optional(name string, present bool) bool {
 	return present
 }
 
-func (e *Encoder) write(text string) {
-	e.spare = append(e.spare[:0], text...)
-	e.w.text(change.Escape(e.spare))
+// extraField is optionalField for a field that Debezium does not have. JSON leaves it out unless it is present.
+func (e *Encoder) extraField(name string, present bool) bool {
+	if !present && !e.isAvro() {
+		return false
+	}
+	return e.optionalField(name, present)
 }
 
-func (e *Encoder) text(name, value string) {
+func (e *Encoder) writeText(text string) {
+	e.scratch = append(e.scratch[:0], text...)
+	e.w.text(change.Escape(e.scratch))
+}
+
+func (e *Encoder) writeTextList(values []string) {
+	e.w.open(arrayKind)
+	for _, value := range values {
+		e.w.item()
+		e.writeText(value)
+	}
+	e.w.close(arrayKind)
+}
+
+func (e *Encoder) textField(name, value string) {
 	e.w.field(name)
-	e.write(value)
+	e.writeText(value)
 }
 
-func (e *Encoder) textOrNull(name, value string) {
-	if e.optional(name, value != "") {
-		e.write(value)
+// optionalTextField writes null for "".
+func (e *Encoder) optionalTextField(name, value string) {
+	if e.optionalField(name, value != "") {
+		e.writeText(value)
 	}
 }
 
-func (e *Encoder) integer(name string, value int64) {
+func (e *Encoder) integerField(name string, value int64) {
 	e.w.field(name)
 	e.w.integer(value)
 }
 
-func (e *Encoder) integerOrNull(name string, value int64) {
-	if e.optional(name, value != 0) {
+// optionalIntegerField writes null for 0.
+func (e *Encoder) optionalIntegerField(name string, value int64) {
+	if e.optionalField(name, value != 0) {
 		e.w.integer(value)
 	}
 }
 
-func (e *Encoder) list(values []string) {
-	e.w.open('[')
-	for _, value := range values {
-		e.w.item()
-		e.write(value)
-	}
-	e.w.close(']')
-}
-
-// extra starts one of waltrail's own optional fields, which JSON leaves out when it is empty.
-func (e *Encoder) extra(name string, present bool) bool {
-	return (present || e.Register != nil) && e.optional(name, present)
-}
-
-func (e *Encoder) extraMap(name string, pairs []change.Pair) {
-	if !e.extra(name, len(pairs) > 0) {
+func (e *Encoder) extraMapField(name string, pairs []change.Pair) {
+	if !e.extraField(name, len(pairs) > 0) {
 		return
 	}
-	e.w.open('<')
+	e.w.open(mapKind)
 	for _, pair := range pairs {
 		e.w.entry(change.Escape([]byte(pair.Key)))
-		e.write(pair.Value)
+		e.writeText(pair.Value)
 	}
-	e.w.close('>')
+	e.w.close(mapKind)
+}
+
+func (e *Encoder) extraListField(name string, values []string) {
+	if e.extraField(name, len(values) > 0) {
+		e.writeTextList(values)
+	}
 }

@@ -10,70 +10,63 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Notices encodes one kind of event that has no row: messages, or schema changes.
+// Notices encodes one kind of event that has no row: logical messages, or schema changes.
 type Notices struct {
 	*Encoder
+	// keyField names the one field of the key.
+	keyField             string
 	keyFrame, valueFrame frame
 }
 
-func (e *Encoder) notices(ctx context.Context, topic, kind, keyField string, fields ...schema) (_ *Notices, err error) {
-	const names = "io.debezium.connector.postgresql."
-	n := &Notices{Encoder: e}
-	if n.keyFrame, err = e.frameOf(
-		ctx,
-		topic+"-key",
-		structOf(names+kind+"Key", required(keyField, "string")),
-	); err == nil {
-		n.valueFrame, err = e.frameOf(
-			ctx,
-			topic+"-value",
-			structOf(names+kind+"Value", slices.Concat(commonFields, fields)...),
-		)
+// newNotices returns the encoder of a kind of event whose value has the common fields, and then the given ones.
+func (e *Encoder) newNotices(ctx context.Context, topic, kind, keyField string, fields ...schema) (*Notices, error) {
+	key := structOf(connectorNamespace+kind+"Key", required(keyField, "string"))
+	keyFrame, err := e.frameOf(ctx, topic+"-key", key)
+	if err != nil {
+		return nil, err
 	}
-	return n, err
+	value := structOf(connectorNamespace+kind+"Value", slices.Concat(commonFields, fields)...)
+	valueFrame, err := e.frameOf(ctx, topic+"-value", value)
+	if err != nil {
+		return nil, err
+	}
+	return &Notices{Encoder: e, keyField: keyField, keyFrame: keyFrame, valueFrame: valueFrame}, nil
+}
+
+// encodeKey returns a key in memory of its own, since the value is written next.
+func (n *Notices) encodeKey(text string) []byte {
+	n.begin(n.keyFrame)
+	n.textField(n.keyField, text)
+	return bytes.Clone(n.end(n.keyFrame))
 }
 
 // Messages returns the encoder on which to call Message.
 func (e *Encoder) Messages(ctx context.Context, topic string) (*Notices, error) {
-	return e.notices(
-		ctx,
-		topic,
-		"Message",
-		"prefix",
-		structOf(
-			"io.debezium.connector.postgresql.Message",
-			required("prefix", "string"),
-			required("content", "bytes"),
-		).as("message"),
-	)
-}
-
-func (n *Notices) key(field, value string) []byte {
-	n.begin(n.keyFrame)
-	n.text(field, value)
-	return bytes.Clone(n.end(n.keyFrame))
+	message := structOf(connectorNamespace+"Message", required("prefix", "string"), required("content", "bytes"))
+	return e.newNotices(ctx, topic, "Message", "prefix", message.as("message"))
 }
 
 // Message encodes a logical message.
 func (n *Notices) Message(c Change) (key, value []byte) {
 	prefix := change.Lookup(c.Details, "prefix")
-	key = n.key("prefix", prefix)
+	key = n.encodeKey(prefix)
+
 	n.begin(n.valueFrame)
-	n.common(c)
+	n.writeCommonFields(c)
 	n.w.field("message")
-	n.w.open('{')
-	n.text("prefix", prefix)
+	n.w.open(structKind)
+	n.textField("prefix", prefix)
 	n.w.field("content")
 	n.w.binary([]byte(change.Lookup(c.Details, "content")))
-	n.w.close('}')
+	n.w.close(structKind)
 	return key, n.end(n.valueFrame)
 }
 
-// SchemaChanges returns the encoder on which to call SchemaChange. The events have the shape that Debezium's other connectors give them.
+// SchemaChanges returns the encoder on which to call SchemaChange.
+// Debezium's connector for PostgreSQL has no such events, so they have the shape that its other connectors give them.
 func (e *Encoder) SchemaChanges(ctx context.Context, topic string) (*Notices, error) {
-	const names = "io.debezium.connector.schema."
-	column := structOf(
-		names+"Column",
+	const namespace = "io.debezium.connector.schema."
+	column := structOf(namespace+"Column",
 		required("id", "int32"),
 		required("name", "string"),
 		required("typeName", "string"),
@@ -81,77 +74,89 @@ func (e *Encoder) SchemaChanges(ctx context.Context, topic string) (*Notices, er
 		required("optional", "boolean"),
 		optional("fill", "string"),
 	)
-	table := structOf(names+"Table", textList.as("primaryKeyColumnNames"), arrayOf(column).as("columns"))
-	return e.notices(
-		ctx,
-		topic,
-		"SchemaChange",
-		"databaseName",
+	table := structOf(namespace+"Table", textList.as("primaryKeyColumnNames"), arrayOf(column).as("columns"))
+	tableChange := structOf(namespace+"Change",
+		required("type", "string"),
+		required("id", "string"),
+		table.orNull("table"),
+	)
+	return e.newNotices(ctx, topic, "SchemaChange", "databaseName",
 		required("databaseName", "string"),
 		required("schemaName", "string"),
 		optional("ddl", "string"),
 		required("what", "string"),
-		arrayOf(
-			structOf(names+"Change", required("type", "string"), required("id", "string"), table.orNull("table")),
-		).as("tableChanges"),
+		arrayOf(tableChange).as("tableChanges"),
 	)
 }
 
-// SchemaChange encodes a marker, of a table that is new if created, and given the positions of the columns that its events show and of those that tell its rows apart.
+// SchemaChange encodes the marker of a schema change. created means that the table is new. shown has the positions of
+// the columns that the table's events show, and rowKey of those that tell its rows apart.
 func (n *Notices) SchemaChange(c Change, created bool, shown, rowKey []int) (key, value []byte) {
+	dropped := change.Lookup(c.Details, "gone") == change.Dropped
 	kind := "ALTER"
-	if change.Lookup(c.Details, "gone") == change.Dropped {
+	if dropped {
 		kind = "DROP"
 	} else if created {
 		kind = "CREATE"
 	}
-	key = n.key("databaseName", string(n.database))
+	key = n.encodeKey(string(n.database))
+
 	n.begin(n.valueFrame)
-	n.common(c)
-	n.text("databaseName", string(n.database))
-	n.text("schemaName", c.Table.Schema)
-	n.textOrNull("ddl", change.Lookup(c.Details, "ddl"))
-	n.text("what", change.Lookup(c.Details, "what"))
+	n.writeCommonFields(c)
+	n.textField("databaseName", string(n.database))
+	n.textField("schemaName", c.Table.Schema)
+	n.optionalTextField("ddl", change.Lookup(c.Details, "ddl"))
+	n.textField("what", change.Lookup(c.Details, "what"))
+
 	n.w.field("tableChanges")
-	n.w.open('[')
+	n.w.open(arrayKind)
 	n.w.item()
-	n.w.open('{')
-	n.text("type", kind)
-	quote := strings.NewReplacer(`"`, `""`).Replace
-	n.text("id", fmt.Sprintf(`"%s"."%s"`, quote(c.Table.Schema), quote(c.Table.Name.Name)))
-	if n.optional("table", kind != "DROP") {
-		n.structure(c.Table, shown, rowKey)
+	n.w.open(structKind)
+	n.textField("type", kind)
+	n.textField("id", quoteName(c.Table.Name))
+	if n.optionalField("table", !dropped) {
+		n.writeTable(c.Table, shown, rowKey)
 	}
-	n.w.close('}')
-	n.w.close(']')
+	n.w.close(structKind)
+	n.w.close(arrayKind)
 	return key, n.end(n.valueFrame)
 }
 
-func (n *Notices) structure(table *change.Table, shown, rowKey []int) {
-	var key []string
+// quoteName spells a table's name as SQL does.
+func quoteName(name change.Name) string {
+	escape := strings.NewReplacer(`"`, `""`).Replace
+	return fmt.Sprintf(`"%s"."%s"`, escape(name.Schema), escape(name.Name))
+}
+
+func (n *Notices) writeTable(table *change.Table, shown, rowKey []int) {
+	var keyNames []string
 	for _, position := range rowKey {
-		key = append(key, table.Columns[position].Name)
+		keyNames = append(keyNames, table.Columns[position].Name)
 	}
-	n.w.open('{')
+
+	n.w.open(structKind)
 	n.w.field("primaryKeyColumnNames")
-	n.list(key)
+	n.writeTextList(keyNames)
 	n.w.field("columns")
-	n.w.open('[')
+	n.w.open(arrayKind)
 	for _, position := range shown {
-		column := table.Columns[position]
 		n.w.item()
-		n.w.open('{')
-		n.integer("id", int64(column.ID))
-		n.text("name", column.Name)
-		n.text("typeName", column.SourceType)
-		n.integer("position", int64(position+1))
-		n.w.field("optional")
-		n.w.boolean(!column.NotNull)
-		if n.optional("fill", column.Fill != nil) {
-			n.write(*column.Fill)
-		}
-		n.w.close('}')
+		n.writeColumn(table.Columns[position], position)
 	}
-	n.w.close(']')
-	n.w.close('}')
+	n.w.close(arrayKind)
+	n.w.close(structKind)
+}
+
+func (n *Notices) writeColumn(column change.Column, position int) {
+	n.w.open(structKind)
+	n.integerField("id", int64(column.ID))
+	n.textField("name", column.Name)
+	n.textField("typeName", column.SourceType)
+	n.integerField("position", int64(position+1))
+	n.w.field("optional")
+	n.w.boolean(!column.NotNull)
+	if n.optionalField("fill", column.Fill != nil) {
+		n.writeText(*column.Fill)
+	}
+	n.w.close(structKind)
 }

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// schema is Kafka Connect's, as its JSON converter spells it.
+// schema is a Kafka Connect schema, as Connect's JSON converter spells it. Field is its name within a struct.
 type schema struct {
 	Type       string            `json:"type"`
 	Fields     []schema          `json:"fields,omitzero"`
@@ -29,10 +29,13 @@ const (
 	precisionKey = "connect.decimal.precision"
 )
 
+// logical returns a primitive type with a name that says what it means.
 func logical(kind, name string) schema { return schema{Type: kind, Name: name, Version: 1} }
 
+// required returns a field of a primitive type.
 func required(name, kind string) schema { return schema{Type: kind, Field: name} }
 
+// optional returns a field of a primitive type that may be null.
 func optional(name, kind string) schema { return schema{Type: kind}.orNull(name) }
 
 func structOf(name string, fields ...schema) schema {
@@ -46,18 +49,20 @@ var (
 	textMap  = schema{Type: "map", Keys: &schema{Type: "string"}, Values: &schema{Type: "string"}}
 )
 
+// as returns the schema as a required field.
 func (s schema) as(field string) schema {
 	s.Field = field
 	return s
 }
 
+// orNull returns the schema as an optional field.
 func (s schema) orNull(field string) schema {
 	s.Field = field
 	s.Optional = true
 	return s
 }
 
-// avroType is the same as Confluent's converter spells it.
+// avroType is an Avro schema, as Confluent's converter makes it from a Connect schema.
 type avroType struct {
 	Type        string            `json:"type"`
 	Name        string            `json:"name,omitempty"`
@@ -79,30 +84,34 @@ type avroField struct {
 	Default json.RawMessage `json:"default,omitempty"`
 }
 
+// avroKinds has the types whose names differ in Avro.
 var avroKinds = map[string]string{"struct": "record", "int16": "int", "int32": "int", "int64": "long"}
 
-// avro returns the schema as Avro's. Defined has the names of the records that have been spelt out.
+// avro returns the schema as Avro's JSON. defined has the names of the records that have been spelt out so far, since
+// Avro allows that only once.
 func (s schema) avro(defined map[string]bool) json.RawMessage {
+	required := s.requiredAvro(defined)
+	if s.Optional {
+		return fmt.Appendf(nil, `["null",%s]`, required)
+	}
+	return required
+}
+
+// requiredAvro is avro without the union that makes a type optional.
+func (s schema) requiredAvro(defined map[string]bool) json.RawMessage {
 	t := avroType{
 		Type:        cmp.Or(avroKinds[s.Type], s.Type),
 		ConnectName: s.Name,
 		Version:     s.Version,
 		Parameters:  s.Parameters,
 	}
-	var spelt []byte
 	switch {
 	case s.Type == "struct" && defined[s.Name]:
-		spelt = appendString(nil, []byte(s.Name))
+		return appendString(nil, []byte(s.Name))
 	case s.Type == "struct":
-		t.Name = s.Name
-		t.Fields = []avroField{}
 		defined[s.Name] = true
-		for _, f := range s.Fields {
-			t.Fields = append(t.Fields, avroField{Name: avroName(f.Field), Type: f.avro(defined)})
-			if f.Optional {
-				t.Fields[len(t.Fields)-1].Default = json.RawMessage("null")
-			}
-		}
+		t.Name = s.Name
+		t.Fields = s.avroFields(defined)
 	case s.Type == "array":
 		t.Items = s.Items.avro(defined)
 	case s.Type == "map":
@@ -111,45 +120,57 @@ func (s schema) avro(defined map[string]bool) json.RawMessage {
 		t.ConnectType = s.Type
 	case s.Name == decimalName:
 		precision, _ := strconv.Atoi(s.Parameters[precisionKey])
-		if scale, _ := strconv.Atoi(s.Parameters["scale"]); scale >= 0 && scale <= precision {
+		scale, _ := strconv.Atoi(s.Parameters["scale"])
+		// PostgreSQL allows other scales, but Avro's decimal does not.
+		if scale >= 0 && scale <= precision {
 			t.LogicalType = "decimal"
 			t.Precision = precision
 			t.Scale = &scale
 		}
 	case s.Name == "":
-		spelt = appendString(nil, []byte(t.Type))
+		return appendString(nil, []byte(t.Type))
 	}
-	if spelt == nil {
-		spelt, _ = json.Marshal(t) // it holds nothing that JSON cannot
-	}
-	if s.Optional {
-		return fmt.Appendf(nil, `["null",%s]`, spelt)
-	}
-	return spelt
+	encoded, _ := json.Marshal(t) // it holds nothing that JSON cannot
+	return encoded
 }
 
-// Escape keeps ASCII letters, digits and those in also, and spells any other character as _u and its code, so that names stay apart.
-func Escape(name, also string) string {
-	var safe strings.Builder
-	for _, letter := range name {
-		if letter < utf8.RuneSelf &&
-			(unicode.IsLetter(letter) || unicode.IsDigit(letter) || strings.ContainsRune(also, letter)) {
-			safe.WriteRune(letter)
+func (s schema) avroFields(defined map[string]bool) []avroField {
+	fields := []avroField{}
+	for _, f := range s.Fields {
+		field := avroField{Name: avroName(f.Field), Type: f.avro(defined)}
+		if f.Optional {
+			field.Default = json.RawMessage("null")
+		}
+		fields = append(fields, field)
+	}
+	return fields
+}
+
+// Escape keeps ASCII letters, digits and the given punctuation. It spells any other character as _u and its code, so
+// that names which differ in such characters stay different.
+func Escape(name, punctuation string) string {
+	var escaped strings.Builder
+	for _, r := range name {
+		allowed := unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(punctuation, r)
+		if allowed && r < utf8.RuneSelf {
+			escaped.WriteRune(r)
 		} else {
-			fmt.Fprintf(&safe, "_u%04x", letter)
+			fmt.Fprintf(&escaped, "_u%04x", r)
 		}
 	}
-	return safe.String()
+	return escaped.String()
 }
 
+// avroName returns a name that Avro allows.
 func avroName(name string) string {
-	if name = Escape(name, "_"); name == "" || unicode.IsDigit(rune(name[0])) {
+	name = Escape(name, "_")
+	if name == "" || unicode.IsDigit(rune(name[0])) {
 		return "_" + name
 	}
 	return name
 }
 
-// recordName is a topic as a namespace, and a name in it.
+// recordName returns the full name of a record, with a topic as its namespace.
 func recordName(topic, name string) string {
 	parts := strings.Split(topic, ".")
 	for i, part := range parts {

@@ -9,25 +9,24 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Table encodes the changes of one description.
+// Table encodes the row changes of one table schema.
 type Table struct {
 	*Encoder
-	columns, key         []column
+	columns, key         []boundColumn
 	keyFrame, valueFrame frame
 }
 
-type column struct {
+// boundColumn is a column's codec, and where rows have its value.
+type boundColumn struct {
 	codec
 	position int
-	// escaped is the name for JSON.
-	escaped string
+	// escapedName is the field's name as JSON spells it, without the quotes.
+	escapedName string
 }
 
+// flatFields follow the columns in the format Flat.
 var flatFields = []schema{
-	required(
-		"__op",
-		"string",
-	),
+	required("__op", "string"),
 	required("__deleted", "string"),
 	required("__schema", "string"),
 	required("__table", "string"),
@@ -38,151 +37,187 @@ var flatFields = []schema{
 	textList.orNull("__unchanged"),
 }
 
-// metadataFields are the names that an index refuses in a document. MongoDB's key is one.
-var metadataFields = []string{"_id", "_index", "_source", "_routing", "_version", "_seq_no", "_field_names", "_ignored"}
+// reservedInDocuments are the names that a search index refuses in a document. MongoDB's key has one of them.
+var reservedInDocuments = []string{
+	"_id", "_index", "_source", "_routing", "_version", "_seq_no", "_field_names", "_ignored",
+}
 
-// Table takes the positions of the columns that the events show, and of those in their keys.
-func (e *Encoder) Table(
-	ctx context.Context,
-	description *change.Table,
-	topic string,
-	shown, key []int,
-) (_ *Table, err error) {
-	bind := func(positions []int, isKey bool) (columns []column, fields []schema) {
-		for _, position := range positions {
-			c := description.Columns[position]
-			if e.Format == Document && slices.Contains(metadataFields, c.Name) {
-				c.Name += "_"
-			}
-			quoted := appendString(nil, []byte(c.Name))
-			bound := column{e.codecOf(description, c), position, string(quoted[1 : len(quoted)-1])}
-			bound.Field = c.Name
-			bound.Optional = !isKey || !c.NotNull ||
-				!slices.Contains(description.Key, c.ID) && !slices.Contains(description.PrimaryKey, c.ID)
-			columns = append(columns, bound)
-			fields = append(fields, bound.schema)
-		}
-		return columns, fields
-	}
+// Table returns the encoder of a table schema. shown and key have the positions of the columns in its events' values
+// and in their keys. For Avro it registers both schemas.
+func (e *Encoder) Table(ctx context.Context, table *change.Table, topic string, shown, key []int) (*Table, error) {
 	t := &Table{Encoder: e}
-	var fields, keyFields []schema
-	t.columns, fields = bind(shown, false)
-	t.key, keyFields = bind(key, true)
+	for _, position := range shown {
+		t.columns = append(t.columns, e.bindColumn(table, position))
+	}
+	for _, position := range key {
+		column := table.Columns[position]
+		inOwnKey := slices.Contains(table.Key, column.ID) || slices.Contains(table.PrimaryKey, column.ID)
+		bound := e.bindColumn(table, position)
+		bound.Optional = !column.NotNull || !inOwnKey
+		t.key = append(t.key, bound)
+	}
+
 	if len(key) > 0 {
-		if t.keyFrame, err = e.frameOf(
-			ctx,
-			topic+"-key",
-			structOf(recordName(topic, "Key"), keyFields...),
-		); err != nil {
+		keyFrame, err := e.frameOf(ctx, topic+"-key", structOf(recordName(topic, "Key"), schemasOf(t.key)...))
+		if err != nil {
 			return nil, err
 		}
+		t.keyFrame = keyFrame
 	}
-	row := structOf(recordName(topic, "Value"), fields...)
-	value := structOf(
-		recordName(topic, "Envelope"),
-		append([]schema{row.orNull("before"), row.orNull("after")}, commonFields...)...)
-	if e.Format != Envelope {
-		value = structOf(row.Name, append(fields, flatFields...)...)
-		for _, f := range fields {
-			if slices.ContainsFunc(flatFields, func(own schema) bool { return own.Field == f.Field }) {
-				return nil, problem.Newf(
-					"leave it out with exclude_column",
-					"column %s of %s has the name of a field that waltrail adds",
-					f.Field,
-					description.Shown().Name,
-				)
-			}
-		}
+	value, err := t.valueSchema(table, topic)
+	if err != nil {
+		return nil, err
 	}
 	t.valueFrame, err = e.frameOf(ctx, topic+"-value", value)
 	return t, err
 }
 
-// Key returns nil for a table that has none. It reports false if a value is unknown, or does not fit its type.
+// bindColumn returns a column as an optional field.
+func (e *Encoder) bindColumn(table *change.Table, position int) boundColumn {
+	column := table.Columns[position]
+	if e.Format == Document && slices.Contains(reservedInDocuments, column.Name) {
+		column.Name += "_"
+	}
+	quoted := appendString(nil, []byte(column.Name))
+	bound := boundColumn{
+		codec:       e.codecOf(table, column),
+		position:    position,
+		escapedName: string(quoted[1 : len(quoted)-1]),
+	}
+	bound.schema = bound.orNull(column.Name)
+	return bound
+}
+
+func schemasOf(columns []boundColumn) []schema {
+	var fields []schema
+	for _, column := range columns {
+		fields = append(fields, column.schema)
+	}
+	return fields
+}
+
+func (t *Table) valueSchema(table *change.Table, topic string) (schema, error) {
+	fields := schemasOf(t.columns)
+	row := structOf(recordName(topic, "Value"), fields...)
+	if t.Format == Envelope {
+		images := []schema{row.orNull("before"), row.orNull("after")}
+		return structOf(recordName(topic, "Envelope"), slices.Concat(images, commonFields)...), nil
+	}
+
+	for _, field := range fields {
+		if slices.ContainsFunc(flatFields, func(added schema) bool { return added.Field == field.Field }) {
+			return schema{}, problem.Newf("leave it out with exclude_column",
+				"column %s of %s has the name of a field that waltrail adds", field.Field, table.Shown().Name)
+		}
+	}
+	return structOf(row.Name, slices.Concat(fields, flatFields)...), nil
+}
+
+// Key encodes a row's key, or returns nil for a table that has none.
+// It reports false if a required value is missing, or if a value does not fit its type.
 func (t *Table) Key(row change.Row) ([]byte, bool) {
 	if len(t.key) == 0 {
 		return nil, true
 	}
 	t.begin(t.keyFrame)
-	for _, c := range t.key {
-		value := row[c.position]
-		if c.Optional && !t.optional(c.escaped, value.Presence == change.Present) {
-			continue
-		} else if !c.Optional {
-			t.w.field(c.escaped)
+	for _, column := range t.key {
+		value := row[column.position]
+		present := value.Presence == change.Present
+		switch {
+		case column.Optional:
+			t.optionalField(column.escapedName, present)
+		case present:
+			t.w.field(column.escapedName)
+		default:
+			return nil, false
 		}
-		if value.Presence != change.Present || !c.write(t.w, value.Text) {
+		if present && !column.write(t.w, value.Text) {
 			return nil, false
 		}
 	}
 	return t.end(t.keyFrame), true
 }
 
-// Value also returns the names of the columns that the source did not send again.
+// Value encodes a change. It also returns the names of the TOAST values that the source did not send again.
 func (t *Table) Value(c Change) (value []byte, unchanged []string) {
 	t.begin(t.valueFrame)
-	if t.Format == Envelope {
-		t.image("before", c.Before, false)
-		t.image("after", c.After, true)
-		t.common(c)
-		return t.end(t.valueFrame), t.unchanged
-	}
-	if c.Op == change.Delete {
-		t.fields(c.Before, false)
-	} else {
-		t.fields(c.After, true)
-	}
-	if t.Format == Flat {
-		t.text("__op", string(c.Op))
-		t.text("__deleted", strconv.FormatBool(c.Op == change.Delete))
-		t.text("__schema", c.Table.Shown().Schema)
-		t.text("__table", c.Table.Shown().Name.Name)
-		t.integer("__source_ts_ms", c.CommitTime/1000)
-	}
-	t.integer("__seq", c.Seq)
-	if t.Format == Flat {
-		t.integer("__step", c.Step)
-	}
-	t.extraMap("__exact", t.exact)
-	if t.Format == Flat && t.extra("__unchanged", len(t.unchanged) > 0) {
-		t.list(t.unchanged)
+	switch t.Format {
+	case Envelope:
+		t.imageField("before", c.Before, oldImage)
+		t.imageField("after", c.After, newImage)
+		t.writeCommonFields(c)
+	case Flat:
+		t.writeNewestRow(c)
+		t.textField("__op", string(c.Op))
+		t.textField("__deleted", strconv.FormatBool(c.Op == change.Delete))
+		t.textField("__schema", c.Table.Shown().Schema)
+		t.textField("__table", c.Table.Shown().Name.Name)
+		t.integerField("__source_ts_ms", c.CommitTime/1000)
+		t.integerField("__seq", c.Seq)
+		t.integerField("__step", c.Step)
+		t.extraMapField("__exact", t.exact)
+		t.extraListField("__unchanged", t.unchanged)
+	default:
+		t.writeNewestRow(c)
+		t.integerField("__seq", c.Seq)
+		t.extraMapField("__exact", t.exact)
 	}
 	return t.end(t.valueFrame), t.unchanged
 }
 
-func (t *Table) image(name string, row change.Row, isNew bool) {
-	if t.optional(name, len(row) > 0) {
-		t.w.open('{')
-		t.fields(row, isNew)
-		t.w.close('}')
+// image says whether a row is the one before a change, or the one after it.
+type image int
+
+const (
+	oldImage image = iota
+	newImage
+)
+
+func (t *Table) imageField(name string, row change.Row, which image) {
+	if t.optionalField(name, len(row) > 0) {
+		t.w.open(structKind)
+		t.writeColumns(row, which)
+		t.w.close(structKind)
 	}
 }
 
-// fields writes null for what an old row lacks, and for a value that does not fit, whose text it notes.
-func (t *Table) fields(row change.Row, isNew bool) {
+// writeNewestRow writes the columns of the new row, or of a deleted one.
+func (t *Table) writeNewestRow(c Change) {
+	if c.Op == change.Delete {
+		t.writeColumns(c.Before, oldImage)
+	} else {
+		t.writeColumns(c.After, newImage)
+	}
+}
+
+// writeColumns writes a field for each column. What an old row lacks is null. So is a value that its type cannot hold,
+// whose text goes into exact.
+func (t *Table) writeColumns(row change.Row, which image) {
 	t.exact = t.exact[:0]
 	for i := range t.columns {
-		c := &t.columns[i]
-		value := row[c.position]
-		if value.Presence == change.Absent && isNew {
-			t.unchanged = append(t.unchanged, c.Field)
+		column := &t.columns[i]
+		value := row[column.position]
+		if value.Presence == change.Absent && which == newImage {
+			t.unchanged = append(t.unchanged, column.Field)
 			if t.Format != Document {
-				t.w.field(c.escaped)
-				c.writeUnavailable(t.w)
+				t.w.field(column.escapedName)
+				column.writeUnavailable(t.w)
 			}
 			continue
 		}
-		t.w.field(c.escaped)
-		if value.Presence == change.Present {
-			out := t.w.bytesSoFar()
-			start := len(*out)
-			t.w.present()
-			if c.write(t.w, value.Text) {
-				continue
-			}
-			*out = (*out)[:start]
-			t.exact = append(t.exact, change.Pair{Key: c.Field, Value: string(value.Text)})
+
+		t.w.field(column.escapedName)
+		if value.Presence != change.Present {
+			t.w.null()
+			continue
 		}
-		t.w.null()
+		out := t.w.buffer()
+		start := len(*out)
+		t.w.present()
+		if !column.write(t.w, value.Text) {
+			*out = (*out)[:start]
+			t.w.null()
+			t.exact = append(t.exact, change.Pair{Key: column.Field, Value: string(value.Text)})
+		}
 	}
 }

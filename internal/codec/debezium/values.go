@@ -1,5 +1,8 @@
 package debezium
 
+// This file chooses each column's codec: the schema that Debezium gives its type, and how to write the source's text
+// under that schema.
+
 import (
 	"bytes"
 	"cmp"
@@ -7,7 +10,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"math/big"
 	"regexp"
 	"slices"
 	"strconv"
@@ -20,155 +22,195 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/pgtext"
 )
 
-// codec writes a column's text as its schema says. Write reports false for a value that the schema cannot hold.
+// codec writes a column's values.
 type codec struct {
 	schema
+	// write reports false for a value that the schema cannot hold. The caller then discards what it has written.
 	write func(w writer, text []byte) bool
 }
 
-var (
-	modifier  = regexp.MustCompile(`\((\d+)[^)]*\)`)
-	textNames = map[string]string{
-		"uuid":  "io.debezium.data.Uuid",
-		"json":  "io.debezium.data.Json",
-		"jsonb": "io.debezium.data.Json",
-		"xml":   "io.debezium.data.Xml",
-	}
+// The names of Debezium's logical types for text.
+const (
+	uuidName = "io.debezium.data.Uuid"
+	jsonName = "io.debezium.data.Json"
+	xmlName  = "io.debezium.data.Xml"
 )
 
-func textCodec(s schema) codec {
-	return codec{s, func(w writer, text []byte) bool {
-		w.text(change.Escape(text))
-		return true
-	}}
+// logicalTextNames has those by the source's name of the type.
+var logicalTextNames = map[string]string{"uuid": uuidName, "json": jsonName, "jsonb": jsonName, "xml": xmlName}
+
+// sourceType is a type as the source names it, or for an array that of its elements.
+type sourceType struct {
+	// name has no modifier. It is empty where it would mislead.
+	name string
+	// size is the precision or length in the modifier, or -1.
+	size int
 }
 
-// integerCodec writes what parse makes of the text.
-func integerCodec(s schema, parse func([]byte) (int64, bool)) codec {
-	return codec{s, func(w writer, text []byte) bool {
-		value, ok := parse(text)
-		w.integer(value)
-		return ok
-	}}
-}
+// typeModifier matches the (10,2) of numeric(10,2), and captures its first number.
+var typeModifier = regexp.MustCompile(`\((\d+)[^)]*\)`)
 
-// spellingCodec writes the string that spell makes of the text.
-func spellingCodec(name string, spell func(into, text []byte) ([]byte, bool)) codec {
-	var spelt []byte
-	return codec{schema{Type: "string", Name: name, Version: min(len(name), 1)}, func(w writer, text []byte) (ok bool) {
-		if spelt, ok = spell(spelt[:0], text); ok {
-			w.text(spelt)
-		}
-		return ok
-	}}
-}
+func sourceTypeOf(dialect change.Dialect, column change.Column) sourceType {
+	spelling := cmp.Or(column.BaseType, column.SourceType)
+	if column.Type.List {
+		spelling = strings.TrimSuffix(spelling, "[]")
+	}
 
-func floatCodec(kind string, bits int) codec {
-	return codec{schema{Type: kind}, func(w writer, text []byte) bool { return w.float(text, bits) }}
+	t := sourceType{name: typeModifier.ReplaceAllString(spelling, ""), size: -1}
+	if match := typeModifier.FindStringSubmatch(spelling); match != nil {
+		t.size, _ = strconv.Atoi(match[1])
+	}
+	// The codecs go by PostgreSQL's names, and another dialect may mean another type by the same name.
+	if dialect != change.Postgres && t.name != "json" {
+		t.name = ""
+	}
+	return t
 }
 
 func (o Options) codecOf(table *change.Table, column change.Column) codec {
-	sourceType := cmp.Or(column.BaseType, column.SourceType)
-	if column.Type.List {
-		sourceType = strings.TrimSuffix(sourceType, "[]")
-	}
 	if column.Mask != "" {
 		return textCodec(schema{Type: "string"})
 	}
-	size := -1
-	if found := modifier.FindStringSubmatch(sourceType); found != nil {
-		size, _ = strconv.Atoi(found[1])
+
+	element := o.scalarCodec(column.Type, sourceTypeOf(table.Dialect, column))
+	kind := column.Type.Kind
+	if o.Format == Document && kind != change.String && kind != change.Bytes {
+		element = onlyFinite(element)
 	}
-	name := modifier.ReplaceAllString(sourceType, "")
-	// The same name may mean another type in another dialect.
-	if table.Dialect != change.Postgres && name != "json" {
-		name = ""
+	if column.Type.List {
+		return arrayCodec(element, cmp.Or(column.Type.Delimiter, ",")[0])
 	}
-	element := o.scalarCodec(column.Type, name, size)
-	if kind := column.Type.Kind; o.Format == Document && kind != change.String && kind != change.Bytes {
-		element = finite(element)
-	}
-	if !column.Type.List {
-		return element
-	}
-	delimiter := cmp.Or(column.Type.Delimiter, ",")[0]
-	return codec{arrayOf(element.orNull("")), func(w writer, text []byte) bool {
-		// Bounds of its own, as in [0:1]={a,b}, would be lost.
-		fits := bytes.HasPrefix(text, []byte("{"))
-		w.open('[')
-		flat := pgtext.SplitArray(text, delimiter, func(item []byte, null bool) {
-			w.item()
-			if null {
-				w.null()
-				return
-			}
-			w.present()
-			fits = element.write(w, item) && fits
-		})
-		w.close(']')
-		return fits && flat
-	}}
+	return element
 }
 
-// finite keeps NaN and the infinities from an index, whose numbers and dates cannot hold them.
-func finite(c codec) codec {
-	return codec{c.schema, func(w writer, text []byte) bool {
-		return string(text) != "NaN" && !bytes.HasSuffix(text, []byte("nfinity")) && c.write(w, text)
-	}}
-}
-
-// scalarCodec takes the source's name of the type apart from its precision or length, which is -1 if it has none.
-func (o Options) scalarCodec(t change.Type, name string, size int) codec {
+func (o Options) scalarCodec(t change.Type, source sourceType) codec {
 	switch {
-	case t.Kind == change.Bool, name == "bit" && size == 1:
-		return codec{schema{Type: "boolean"}, func(w writer, text []byte) bool {
-			w.boolean(string(text) == "t" || string(text) == "1")
-			return len(text) == 1 && bytes.ContainsAny(text, "tf01")
-		}}
+	case t.Kind == change.Bool, source.name == "bit" && source.size == 1:
+		return codec{schema: schema{Type: "boolean"}, write: writeBoolean}
 	case t.Kind == change.Int32, t.Kind == change.Int64:
-		bits := map[change.Kind]int{change.Int32: 32, change.Int64: 64}[t.Kind]
-		if name == "smallint" {
-			bits = 16
-		}
-		return integerCodec(
-			schema{Type: fmt.Sprint("int", bits)},
-			func(text []byte) (int64, bool) { return pgtext.ParseInt(text, bits) },
-		)
+		return wholeNumberCodec(t.Kind, source)
 	case t.Kind == change.Float32:
 		return floatCodec("float", 32)
 	case t.Kind == change.Float64:
 		return floatCodec("double", 64)
 	case t.Kind == change.Decimal:
 		return o.decimalCodec(t.Precision, t.Scale)
-	case name == "money":
-		amount := o.decimalCodec(19, 2)
-		symbols := strings.NewReplacer("$", "", ",", "")
-		return codec{
-			amount.schema,
-			func(w writer, text []byte) bool { return amount.write(w, []byte(symbols.Replace(string(text)))) },
-		}
+	case source.name == "money":
+		return o.moneyCodec()
 	case t.Kind == change.Bytes:
-		return codec{schema{Type: "bytes"}, writeBytes}
-	case name == "bit", name == "bit varying":
+		return codec{schema: schema{Type: "bytes"}, write: writeBytes}
+	case source.name == "bit", source.name == "bit varying":
 		s := logical("bytes", "io.debezium.data.Bits")
-		s.Parameters = map[string]string{"length": strconv.Itoa(size & math.MaxInt32)}
-		return codec{s, writeBits}
-	case name == "hstore", strings.HasSuffix(name, ".hstore"):
-		return spellingCodec(textNames["json"], appendHstore)
-	case textNames[name] != "":
-		return textCodec(logical("string", textNames[name]))
+		// The mask turns the -1 of an unlimited length into the largest int32, as Debezium has it.
+		s.Parameters = map[string]string{"length": strconv.Itoa(source.size & math.MaxInt32)}
+		return codec{schema: s, write: writeBits}
+	case source.name == "hstore", strings.HasSuffix(source.name, ".hstore"):
+		return convertedTextCodec(logical("string", jsonName), appendHstore)
+	case logicalTextNames[source.name] != "":
+		return textCodec(logical("string", logicalTextNames[source.name]))
 	}
-	if temporal, found := o.temporalCodec(t.Kind, name, size); found {
+
+	if temporal, found := o.temporalCodec(t.Kind, source); found {
 		return temporal
 	}
 	return textCodec(schema{Type: "string"})
 }
 
+// textCodec writes the source's text as it is.
+func textCodec(s schema) codec {
+	write := func(w writer, text []byte) bool {
+		w.text(change.Escape(text))
+		return true
+	}
+	return codec{schema: s, write: write}
+}
+
+// convertedTextCodec writes the string that convert appends for the source's text.
+func convertedTextCodec(s schema, convert func(into, text []byte) ([]byte, bool)) codec {
+	var converted []byte
+	write := func(w writer, text []byte) (ok bool) {
+		converted, ok = convert(converted[:0], text)
+		if ok {
+			w.text(converted)
+		}
+		return ok
+	}
+	return codec{schema: s, write: write}
+}
+
+// integerCodec writes the number that parse makes of the source's text.
+func integerCodec(s schema, parse func([]byte) (int64, bool)) codec {
+	write := func(w writer, text []byte) bool {
+		value, ok := parse(text)
+		w.integer(value)
+		return ok
+	}
+	return codec{schema: s, write: write}
+}
+
+// wholeNumberCodec is the codec of the source's own integer types.
+func wholeNumberCodec(kind change.Kind, source sourceType) codec {
+	bits := 64
+	switch {
+	case source.name == "smallint":
+		bits = 16
+	case kind == change.Int32:
+		bits = 32
+	}
+	parse := func(text []byte) (int64, bool) { return pgtext.ParseInt(text, bits) }
+	return integerCodec(schema{Type: fmt.Sprint("int", bits)}, parse)
+}
+
+func floatCodec(kind string, bits int) codec {
+	write := func(w writer, text []byte) bool { return w.float(text, bits) }
+	return codec{schema: schema{Type: kind}, write: write}
+}
+
+// arrayCodec writes arrays of one dimension.
+func arrayCodec(element codec, delimiter byte) codec {
+	write := func(w writer, text []byte) bool {
+		// An array with bounds of its own, as in [0:1]={a,b}, does not fit, since those would be lost.
+		fits := bytes.HasPrefix(text, []byte("{"))
+		w.open(arrayKind)
+		oneDimension := pgtext.SplitArray(text, delimiter, func(item []byte, null bool) {
+			w.item()
+			if null {
+				w.null()
+				return
+			}
+			w.present()
+			if !element.write(w, item) {
+				fits = false
+			}
+		})
+		w.close(arrayKind)
+		return fits && oneDimension
+	}
+	return codec{schema: arrayOf(element.orNull("")), write: write}
+}
+
+// onlyFinite makes a codec refuse NaN and the infinities, which a search index's numbers and dates cannot hold.
+func onlyFinite(c codec) codec {
+	write := func(w writer, text []byte) bool {
+		// Numbers spell it Infinity, and dates infinity.
+		infinite := bytes.HasSuffix(text, []byte("nfinity"))
+		return !infinite && string(text) != "NaN" && c.write(w, text)
+	}
+	return codec{schema: c.schema, write: write}
+}
+
+// writeBoolean takes a boolean's t and f, and a bit's 1 and 0.
+func writeBoolean(w writer, text []byte) bool {
+	w.boolean(string(text) == "t" || string(text) == "1")
+	return len(text) == 1 && bytes.ContainsAny(text, "tf01")
+}
+
+// appendHstore appends an hstore as a JSON object.
 func appendHstore(into, text []byte) ([]byte, bool) {
 	var pairs pgtype.Hstore
 	err := pairs.Scan(string(text))
-	spelt, _ := json.Marshal(pairs) // it has only strings
-	return append(into, spelt...), err == nil && utf8.Valid(text)
+	encoded, _ := json.Marshal(pairs) // strings cannot fail
+	return append(into, encoded...), err == nil && utf8.Valid(text)
 }
 
 func writeBytes(w writer, text []byte) bool {
@@ -178,77 +220,13 @@ func writeBytes(w writer, text []byte) bool {
 	return isHex && err == nil
 }
 
-// writeBits puts the lowest byte first.
+// writeBits writes a string of 0s and 1s as a number, lowest byte first.
 func writeBits(w writer, text []byte) bool {
 	value := make([]byte, (len(text)+7)/8)
 	for i, digit := range slices.Backward(text) {
-		place := len(text) - 1 - i
-		value[place/8] |= digit & 1 << (place % 8)
+		bit := len(text) - 1 - i
+		value[bit/8] |= (digit & 1) << (bit % 8)
 	}
 	w.binary(value)
 	return len(bytes.Trim(text, "01")) == 0
-}
-
-func (o Options) decimalCodec(precision, scale int) codec {
-	var unscaled []byte
-	switch {
-	case o.Decimals == DecimalString:
-		return textCodec(schema{Type: "string"})
-	case o.Decimals == DecimalDouble:
-		return floatCodec("double", 64)
-	case precision == 0:
-		s := structOf("io.debezium.data.VariableScaleDecimal", required("scale", "int32"), required("value", "bytes"))
-		s.Version = 1
-		return codec{s, func(w writer, text []byte) (ok bool) {
-			_, fraction, _ := bytes.Cut(text, []byte("."))
-			unscaled, ok = appendUnscaled(unscaled[:0], text, len(fraction))
-			w.open('{')
-			w.field("scale")
-			w.integer(int64(len(fraction)))
-			w.field("value")
-			w.binary(unscaled)
-			w.close('}')
-			return ok
-		}}
-	}
-	s := logical("bytes", decimalName)
-	s.Parameters = map[string]string{"scale": strconv.Itoa(scale), precisionKey: strconv.Itoa(precision)}
-	return codec{s, func(w writer, text []byte) (ok bool) {
-		unscaled, ok = appendUnscaled(unscaled[:0], text, scale)
-		w.binary(unscaled)
-		return ok
-	}}
-}
-
-// appendUnscaled writes the number times 10 to the scale, in the fewest bytes of two's complement. It reports false unless that is whole.
-func appendUnscaled(out, text []byte, scale int) ([]byte, bool) {
-	text, negative := bytes.CutPrefix(text, []byte("-"))
-	whole, fraction, _ := bytes.Cut(text, []byte("."))
-	digits := append(append(make([]byte, 0, 40), whole...), fraction...)
-	length := max(0, len(whole)+scale)
-	for len(digits) < length {
-		digits = append(digits, '0')
-	}
-	if len(whole) == 0 || slices.ContainsFunc(digits, func(b byte) bool { return b < '0' || b > '9' }) ||
-		len(bytes.Trim(digits[length:], "0")) > 0 {
-		return out, false
-	}
-	var value big.Int
-	if small, err := strconv.ParseUint(string(digits[:length]), 10, 64); err == nil || length == 0 {
-		value.SetUint64(small)
-	} else {
-		value.SetString(string(digits[:length]), 10)
-	}
-	// The complement of -n is n - 1, with its bits flipped.
-	var flip byte
-	if negative && value.Sign() != 0 {
-		value.Sub(&value, big.NewInt(1))
-		flip = 0xFF
-	}
-	start := len(out)
-	out = append(out, make([]byte, value.BitLen()/8+1)...)
-	for i := range value.FillBytes(out[start:]) {
-		out[start+i] ^= flip
-	}
-	return out, true
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/waltrail/waltrail/internal/change"
 )
 
@@ -27,7 +29,9 @@ func TestUnscaledReadsBackAsTheNumber(t *testing.T) {
 		if ok && encoded[0] >= 0x80 {
 			got.Sub(got, new(big.Int).Lsh(big.NewInt(1), uint(8*len(encoded))))
 		}
-		if !ok || got.Cmp(want) != 0 || len(encoded) > 1 && encoded[0] == byte(int8(encoded[1])>>7) {
+		// A first byte that only repeats the sign of the second is one too many.
+		padded := len(encoded) > 1 && encoded[0] == byte(int8(encoded[1])>>7)
+		if !ok || got.Cmp(want) != 0 || padded {
 			t.Fatalf("%s at scale %d gives %x, %t", number.FloatString(9), scale, encoded, ok)
 		}
 	}
@@ -38,81 +42,115 @@ func TestUnscaledReadsBackAsTheNumber(t *testing.T) {
 	}
 }
 
-// A stale table can give any text to a column of any type.
-func FuzzAnyTextGivesJSON(f *testing.F) {
-	for _, seed := range []string{"1.5", "{1,NULL}", "12:00:00+02", "1 mon -1 days", "2026-03-04 05:06:07+00", "\\x00", "\"\uffff\xff", "0x1p3", "+", ":"} {
-		f.Add([]byte(seed))
+// everyType returns a table with a column of each type that has a codec of its own, and an array of each.
+func everyType() (table *change.Table, positions []int) {
+	types := []struct {
+		name string
+		kind change.Kind
+	}{
+		{name: "boolean", kind: change.Bool},
+		{name: "smallint", kind: change.Int32},
+		{name: "real", kind: change.Float32},
+		{name: "numeric", kind: change.Decimal},
+		{name: "date", kind: change.Date},
+		{name: "timestamp(3) without time zone", kind: change.Timestamp},
+		{name: "timestamp with time zone", kind: change.TimestampTZ},
+		{name: "bytea", kind: change.Bytes},
+		{name: "text", kind: change.String},
+		{name: "money", kind: change.String},
+		{name: "hstore", kind: change.String},
+		{name: "bit(9)", kind: change.String},
+		{name: "interval", kind: change.String},
+		{name: "time with time zone", kind: change.String},
+		{name: "time without time zone", kind: change.String},
 	}
-	table := &change.Table{Dialect: change.Postgres}
-	var shown []int
-	for sourceType, kind := range map[string]change.Kind{
-		"boolean": change.Bool, "smallint": change.Int32, "real": change.Float32, "numeric": change.Decimal, "date": change.Date, "timestamp(3) without time zone": change.Timestamp,
-		"timestamp with time zone": change.TimestampTZ, "bytea": change.Bytes, "text": change.String, "money": change.String, "hstore": change.String, "bit(9)": change.String, "interval": change.String,
-		"time with time zone": change.String, "time without time zone": change.String,
-	} {
+	table = &change.Table{Dialect: change.Postgres}
+	for _, sourceType := range types {
 		for _, suffix := range []string{"", "[]"} {
-			shown = append(shown, len(shown))
-			table.Columns = append(
-				table.Columns,
-				change.Column{
-					Name:       sourceType + suffix,
-					SourceType: sourceType + suffix,
-					Type:       change.Type{Kind: kind, List: suffix != ""},
-				},
-			)
+			positions = append(positions, len(positions))
+			table.Columns = append(table.Columns, change.Column{
+				Name:       sourceType.name + suffix,
+				SourceType: sourceType.name + suffix,
+				Type:       change.Type{Kind: sourceType.kind, List: suffix != ""},
+			})
 		}
 	}
+	return table, positions
+}
+
+// A stale table can give any text to a column of any type.
+func FuzzAnyTextGivesJSON(f *testing.F) {
+	seeds := []string{
+		"1.5", "{1,NULL}", "12:00:00+02", "1 mon -1 days", "2026-03-04 05:06:07+00",
+		"\\x00", "\"\uffff\xff", "0x1p3", "+", ":",
+	}
+	for _, seed := range seeds {
+		f.Add([]byte(seed))
+	}
+	table, shown := everyType()
+
 	f.Fuzz(func(t *testing.T, text []byte) {
+		row := slices.Repeat(change.Row{change.Text(text)}, len(shown))
+		insert := Change{Change: &change.Change{Op: change.Insert, Table: table, After: row}}
 		for _, iso := range []bool{false, true} {
-			encoder, err := New(
-				Options{Format: Envelope, ISOTimes: iso},
-				"db",
-			).Table(t.Context(), table, "topic", shown, nil)
-			if err != nil {
-				t.Fatal(err)
-			}
-			value, _ := encoder.Value(
-				Change{
-					Change: &change.Change{
-						Op:    change.Insert,
-						Table: table,
-						After: slices.Repeat(change.Row{change.Text(text)}, len(shown)),
-					},
-				},
-			)
+			options := Options{Format: Envelope, ISOTimes: iso}
+			encoder, err := New(options, "db").Table(t.Context(), table, "topic", shown, nil)
+			require.NoError(t, err)
+
+			value, _ := encoder.Value(insert)
 			var event struct{ After struct{ Text string } }
-			if err := json.Unmarshal(
-				value,
-				&event,
-			); err != nil || !utf8.Valid(value) ||
-				event.After.Text != string(change.Escape(text)) {
-				t.Fatalf("%q gives %s: %v", text, value, err)
-			}
+			require.NoError(t, json.Unmarshal(value, &event), "%q gives %s", text, value)
+			require.True(t, utf8.Valid(value), "%q gives %s", text, value)
+			require.Equal(t, string(change.Escape(text)), event.After.Text)
 		}
 	})
 }
 
+func TestValuesOfEachType(t *testing.T) {
+	table, _ := everyType()
+	for _, test := range []struct {
+		column, text string
+		iso          bool
+		// want is "" for a value that does not fit.
+		want string
+	}{
+		{column: "boolean", text: "t", want: `true`},
+		{column: "smallint", text: "32768"},
+		{column: "real", text: "3", want: `3.0`},
+		{column: "numeric", text: "12.34", want: `{"scale":2,"value":"BNI="}`},
+		{column: "numeric", text: "NaN"},
+		{column: "money", text: "$12.34", want: `"BNI="`},
+		{column: "date", text: "1970-01-11", want: `10`},
+		{column: "date", text: "1970-01-11", iso: true, want: `"1970-01-11"`},
+		{column: "timestamp(3) without time zone", text: "1970-01-01 00:00:01.5", want: `1500`},
+		{column: "timestamp with time zone", text: "2026-03-04 05:06:07.01+00", want: `"2026-03-04T05:06:07.010000Z"`},
+		{column: "time with time zone", text: "12:00:00+02", want: `"10:00:00Z"`},
+		{column: "interval", text: "1 mon", want: `2629800000000`},
+		{column: "interval", text: "1 year 2 mons 3 days 04:05:06.5", iso: true, want: `"P1Y2M3DT4H5M6.5S"`},
+		{column: "bytea", text: `\x0102`, want: `"AQI="`},
+		{column: "bit(9)", text: "100000010", want: `"AgE="`},
+		{column: "hstore", text: `"a"=>"b"`, want: `"{\"a\":\"b\"}"`},
+		{column: "smallint[]", text: "{1,NULL}", want: `[1,null]`},
+		{column: "smallint[]", text: "{{1},{2}}"},
+	} {
+		column := table.Columns[table.Find(test.column)[0]]
+		var w jsonWriter
+		fits := Options{ISOTimes: test.iso}.codecOf(table, column).write(&w, []byte(test.text))
+		require.Equal(t, test.want != "", fits, "%s %s", test.column, test.text)
+		if fits {
+			require.Equal(t, test.want, string(w.out), "%s %s", test.column, test.text)
+		}
+	}
+}
+
 func TestDocumentsHaveNoMetadataField(t *testing.T) {
-	description := &change.Table{
-		Columns: []change.Column{
-			{Name: "_id", Type: change.Type{Kind: change.String}},
-			{Name: "_source", Type: change.Type{Kind: change.String}},
-		},
-	}
-	table, err := New(Options{Format: Document}, "shop").Table(t.Context(), description, "topic", []int{0, 1}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	value, unchanged := table.Value(
-		Change{
-			Change: &change.Change{
-				Op:    change.Update,
-				Table: description,
-				After: change.Row{change.Text([]byte("7")), {}},
-			},
-		},
-	)
-	if got := fmt.Sprintf("%s %s", value, unchanged); got != `{"_id_":"7","__seq":0} [_source_]` {
-		t.Errorf("the document and its unchanged fields are %s", got)
-	}
+	text := change.Type{Kind: change.String}
+	table := &change.Table{Columns: []change.Column{{Name: "_id", Type: text}, {Name: "_source", Type: text}}}
+	encoder, err := New(Options{Format: Document}, "shop").Table(t.Context(), table, "topic", []int{0, 1}, nil)
+	require.NoError(t, err)
+
+	update := &change.Change{Op: change.Update, Table: table, After: change.Row{change.Text([]byte("7")), {}}}
+	value, unchanged := encoder.Value(Change{Change: update})
+	require.Equal(t, `{"_id_":"7","__seq":0}`, string(value))
+	require.Equal(t, []string{"_source_"}, unchanged)
 }
