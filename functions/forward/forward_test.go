@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -80,6 +81,14 @@ func (r *recorder) run(t *testing.T, archive store.Store) Result {
 	return result
 }
 
+// withFakeTime runs a test on synctest's clock. The Parquet library pools its zstd decoders, and one that was made in
+// the test would crash whoever used it afterwards. Two collections empty every sync.Pool.
+func withFakeTime(t *testing.T, test func(*testing.T)) {
+	defer runtime.GC()
+	defer runtime.GC()
+	synctest.Test(t, test)
+}
+
 // allEvents are those of writeArchive. The copied rows have the seq of the copy's end, and three steps each.
 var allEvents = []string{"1 r 5.3", "2 r 5.6", "3 c 6.0", "1 u 7.0", "2 d 8.0", "1 u 9.0"}
 
@@ -137,17 +146,17 @@ func TestAFailingSink(t *testing.T) {
 	memory, archive, orders := writeSentArchive(t)
 	writeLaterBatches(archive, orders)
 
-	for seed := range uint64(10) {
-		synctest.Test(t, func(t *testing.T) {
+	withFakeTime(t, func(t *testing.T) {
+		for seed := range uint64(10) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			r := &recorder{fails: func(string) bool { return random.IntN(3) == 0 }}
 			r.run(t, memory.Clone())
 			require.Equal(t, byKey(laterEvents), byKey(r.events), "seed %d", seed)
-		})
-	}
+		}
+	})
 
 	// A run gives up on a long outage, and the next one skips nothing.
-	synctest.Test(t, func(t *testing.T) {
+	withFakeTime(t, func(t *testing.T) {
 		r := &recorder{fails: func(string) bool { return true }}
 		start := time.Now()
 		result, err := New(memory, r.options()).Run(t.Context())
@@ -167,11 +176,11 @@ func TestAFaultAtEachStoreRequestLosesNothing(t *testing.T) {
 	rejected := func(line string) bool { return line == "5 u 13.0" }
 	want := slices.DeleteFunc(slices.Clone(laterEvents), rejected)
 	counter := &storetest.Faulty{Store: memory.Clone()}
-	synctest.Test(t, func(t *testing.T) { (&recorder{rejects: rejected}).run(t, counter) })
+	(&recorder{rejects: rejected}).run(t, counter)
 
-	for _, fault := range storetest.Faults {
-		for at := 1; at <= counter.Requests(); at++ {
-			synctest.Test(t, func(t *testing.T) {
+	withFakeTime(t, func(t *testing.T) {
+		for _, fault := range storetest.Faults {
+			for at := 1; at <= counter.Requests(); at++ {
 				faulty := &storetest.Faulty{Store: memory.Clone(), At: at, Fault: fault}
 				r := &recorder{rejects: rejected}
 				_, _ = New(faulty, r.options()).Run(t.Context())
@@ -187,9 +196,9 @@ func TestAFaultAtEachStoreRequestLosesNothing(t *testing.T) {
 				letters, err := checkpoint.Letters(t.Context(), faulty.Store, "test", 0)
 				require.NoError(t, err)
 				require.Len(t, letters, 1, where)
-			})
+			}
 		}
-	}
+	})
 }
 
 func TestFollowSendsNewBatches(t *testing.T) {
@@ -197,15 +206,15 @@ func TestFollowSendsNewBatches(t *testing.T) {
 	followed := memory.Clone()
 	writeLaterBatches(archive, orders)
 
-	synctest.Test(t, func(t *testing.T) {
+	withFakeTime(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 		defer cancel()
-		// The second batch comes after the lease has been given up.
-		for minutes, number := range map[time.Duration]int64{1: 3, 2: 4} {
+		// The batches come a minute apart, so the lease is given up in between.
+		for i, number := range []int64{3, 4} {
 			key := store.Batches.Key(number)
 			content, err := store.Read(ctx, memory, key)
 			require.NoError(t, err)
-			time.AfterFunc(minutes*time.Minute, func() { followed.Put(key, content) })
+			time.AfterFunc(time.Duration(i+1)*time.Minute, func() { followed.Put(key, content) })
 		}
 
 		r := &recorder{}
