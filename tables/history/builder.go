@@ -1,4 +1,3 @@
-// Package history turns batches into history files and the manifest that lists them.
 package history
 
 import (
@@ -18,86 +17,116 @@ import (
 )
 
 const (
-	// A manifest takes batches until one of these is reached.
-	spoolLimit = 128 << 20
-	batchLimit = 1000
-	readers    = 3
-	writers    = 8
+	// One manifest takes batches until it has maxBatches of them, or maxSpoolBytes of changes.
+	maxBatches    = 1000
+	maxSpoolBytes = 128 << 20
+
+	batchesReadAtOnce  = 3
+	filesWrittenAtOnce = 8
 )
 
-// Builder makes the manifest that follows a catalog. It leaves the catalog as it is, and commits nothing.
+// Builder makes the manifest that follows a catalog, and writes that manifest's files. It leaves the catalog as it is,
+// and does not commit the manifest.
 type Builder struct {
 	*manifests.Manifest
+
 	catalog *manifests.Catalog
-	schema  *schema
+	layout  *layout
 	// The builder reads from archive and writes its files to output.
-	archive, output store.Store
+	archive store.Store
+	output  store.Store
 }
+
+// changeSource passes the changes of one file to write, in order.
+type changeSource func(write func(*change.Change) error) error
 
 // NewBuilder starts an empty manifest.
 func NewBuilder(catalog *manifests.Catalog, archive, output store.Store) (*Builder, error) {
-	m, err := catalog.Next(time.Now())
-	return &Builder{Manifest: m, catalog: catalog, schema: newSchema(catalog), archive: archive, output: output}, err
+	manifest, err := catalog.Next(time.Now())
+	builder := &Builder{
+		Manifest: manifest,
+		catalog:  catalog,
+		layout:   newLayout(catalog),
+		archive:  archive,
+		output:   output,
+	}
+	return builder, err
 }
 
-// Consume turns the next batches, up to newest, into files. It takes one, and more while there is room and time.
+// Consume turns the next batches, up to newest, into one file for each table. It takes at least one batch, and more
+// while there is room and inTime reports true.
 func (b *Builder) Consume(ctx context.Context, newest int64, inTime func() bool) error {
-	spool := newSpool()
-	head := b.catalog.Head
-	read := func(ctx context.Context, number int64) (*spooledBatch, error) {
-		return spoolBatch(ctx, b.archive, number)
+	changes, err := b.readBatches(ctx, newest, inTime)
+	if err != nil {
+		return err
 	}
-	for batch, err := range store.Ahead(ctx, head.Number+1, min(newest, head.Number+batchLimit), readers, read) {
-		if err != nil {
-			return err
-		}
-		// A manifest names one source.
-		if len(b.Batches) > 0 && !batch.Source.Same(b.Source) {
-			break
-		}
-		b.Source = batch.Source
-		if batch.Number == 1 {
-			b.Archive = batch.Archive
-		}
-		if err := manifests.CheckLink(batch.Batch, b.Archive, head); err != nil {
-			return err
-		}
-		for _, description := range batch.descriptions {
-			if err := b.schema.bind(description); err != nil {
-				return store.Damaged(store.Batches.Key(batch.Number), err)
-			}
-		}
-		for _, event := range batch.events {
-			b.schema.note(event)
-		}
-		spool.join(batch.changes)
-		b.Events = append(b.Events, batch.events...)
-		head = manifests.RecordOf(batch.Batch)
-		b.Batches = append(b.Batches, head)
-		if spool.size >= spoolLimit || !inTime() {
-			break
-		}
-	}
-	b.Descriptions, b.Tables = b.schema.added, b.schema.finish()
+	b.Descriptions = b.layout.added
+	b.Tables = b.layout.finish()
 
-	tables := slices.Sorted(maps.Keys(spool.chunks))
-	return b.addFiles(ctx, len(tables), writers, func(ctx context.Context, i int) (manifests.File, error) {
+	tables := slices.Sorted(maps.Keys(changes.blocks))
+	return b.addFiles(ctx, len(tables), filesWrittenAtOnce, func(ctx context.Context, i int) (manifests.File, error) {
 		return b.writeFile(ctx, tables[i], func(write func(*change.Change) error) error {
-			var c change.Change
-			for _, chunk := range spool.chunks[tables[i]] {
-				for len(chunk) > 0 {
-					chunk = change.ReadChange(chunk, b.schema.bindings.Describe, &c)
-					if err := write(&c); err != nil {
-						return err
-					}
-				}
-			}
-			return nil
+			return changes.each(tables[i], b.layout.bindings.Describe, write)
 		})
 	})
 }
 
-// Merge replaces each run of neighbouring files with one file, without the changes that are gone. It changes nothing if it fails.
+// readBatches records the next batches in the manifest, and returns their changes.
+func (b *Builder) readBatches(ctx context.Context, newest int64, inTime func() bool) (*spool, error) {
+	changes := newSpool()
+	previous := b.catalog.Head
+	first := previous.Number + 1
+	last := min(newest, previous.Number+maxBatches)
+	read := func(ctx context.Context, number int64) (*spooledBatch, error) {
+		return spoolBatch(ctx, b.archive, number)
+	}
+
+	for batch, err := range store.Ahead(ctx, first, last, batchesReadAtOnce, read) {
+		if err != nil {
+			return nil, err
+		}
+		// A manifest names one source, so a batch from another server is left for the next manifest.
+		if len(b.Batches) > 0 && !batch.Source.Same(b.Source) {
+			break
+		}
+		if err := b.recordBatch(batch, previous); err != nil {
+			return nil, err
+		}
+		previous = b.Batches[len(b.Batches)-1]
+
+		changes.join(batch.changes)
+		if changes.size >= maxSpoolBytes || !inTime() {
+			break
+		}
+	}
+	return changes, nil
+}
+
+// recordBatch checks that a batch follows the previous one, and adds it to the manifest with its schemas and markers.
+func (b *Builder) recordBatch(batch *spooledBatch, previous manifests.Batch) error {
+	b.Source = batch.Source
+	if batch.Number == 1 {
+		b.Archive = batch.Archive
+	}
+	if err := manifests.CheckLink(batch.Batch, b.Archive, previous); err != nil {
+		return err
+	}
+
+	for _, schema := range batch.schemas {
+		if err := b.layout.bind(schema); err != nil {
+			return store.Damaged(store.Batches.Key(batch.Number), err)
+		}
+	}
+	for _, event := range batch.events {
+		b.layout.noteMarker(event)
+	}
+	b.Events = append(b.Events, batch.events...)
+	b.Batches = append(b.Batches, manifests.RecordOf(batch.Batch))
+	return nil
+}
+
+// Merge replaces each run of neighbouring files with one file, and leaves out the changes for which gone reports true.
+// It works on up to parallel runs at once. If it fails, the manifest is as it was.
 func (b *Builder) Merge(
 	ctx context.Context,
 	runs [][]manifests.File,
@@ -105,81 +134,105 @@ func (b *Builder) Merge(
 	gone func(*change.Change) bool,
 ) error {
 	leftOut := make([]manifests.LeftOut, len(runs))
-	err := b.addFiles(ctx, len(runs), parallel, func(ctx context.Context, i int) (manifests.File, error) {
+	mergeRun := func(ctx context.Context, i int) (manifests.File, error) {
 		return b.writeFile(ctx, runs[i][0].Table, func(write func(*change.Change) error) error {
-			keep := func(c *change.Change) error {
-				if !gone(c) {
-					return write(c)
+			return b.scanFiles(ctx, runs[i], func(c *change.Change) error {
+				if gone(c) {
+					leftOut[i].Count(c)
+					return nil
 				}
-				leftOut[i].Count(c)
-				return nil
-			}
-			for _, file := range runs[i] {
-				if _, err := file.Scan(ctx, b.archive, b.schema.bindings, keep); err != nil {
-					return err
-				}
-			}
-			return nil
+				return write(c)
+			})
 		})
-	})
-	for i := 0; err == nil && i < len(runs); i++ {
-		b.Removed = append(b.Removed, runs[i]...)
+	}
+	if err := b.addFiles(ctx, len(runs), parallel, mergeRun); err != nil {
+		return err
+	}
+
+	for i, run := range runs {
+		b.Removed = append(b.Removed, run...)
 		b.LeftOut.Add(leftOut[i])
 	}
-	return err
+	return nil
 }
 
+func (b *Builder) scanFiles(ctx context.Context, files []manifests.File, visit func(*change.Change) error) error {
+	for _, file := range files {
+		if _, err := file.Scan(ctx, b.archive, b.layout.bindings, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addFiles calls write count times, up to parallel at once. If all succeed, it lists the files that have rows in the
+// manifest.
 func (b *Builder) addFiles(
 	ctx context.Context,
 	count, parallel int,
-	write func(context.Context, int) (manifests.File, error),
+	write func(ctx context.Context, i int) (manifests.File, error),
 ) error {
 	files := make([]manifests.File, count)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for i := range files {
-		group.Go(func() (err error) {
-			if err = ctx.Err(); err == nil {
-				files[i], err = write(ctx, i)
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
 			}
+			var err error
+			files[i], err = write(ctx, i)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	b.Added = append(b.Added, slices.DeleteFunc(files, func(f manifests.File) bool { return f.Rows == 0 })...)
+
+	for _, file := range files {
+		if file.Rows > 0 {
+			b.Added = append(b.Added, file)
+		}
+	}
 	return nil
 }
 
-func (b *Builder) writeFile(
-	ctx context.Context,
-	table int64,
-	produce func(write func(*change.Change) error) error,
-) (manifests.File, error) {
+// writeFile stores changes as one file of a table's history. It stores nothing if there are none.
+func (b *Builder) writeFile(ctx context.Context, table int64, changes changeSource) (manifests.File, error) {
 	file := manifests.File{Table: table}
 	body, err := store.NewScratch()
 	if err != nil {
 		return file, err
 	}
 	defer body.Close()
-	writer, err := parquet.NewHistoryWriter(body, b.Footer(b.schema.tables[table]), b.schema.bindings)
-	if err == nil {
-		err = produce(func(c *change.Change) error { return errors.Join(file.Add(c), writer.Append(c)) })
-	}
-	if err == nil {
-		err = writer.Close()
-	}
-	if err == nil {
-		file.SHA256, err = store.HashBody(body)
-	}
-	if err != nil {
+
+	if err := b.encode(body, &file, changes); err != nil {
 		return file, fmt.Errorf("write the history of table %d: %w", table, err)
 	}
 	if file.Rows == 0 {
 		return file, nil
 	}
-	file.Key = manifests.FileKey(b.schema.tables[table], b.Number, file.SHA256)
+
+	file.Key = manifests.FileKey(b.layout.tables[table], b.Number, file.SHA256)
 	file.Size = body.Size()
 	return file, store.Commit(ctx, b.output, file.Key, body, nil)
+}
+
+// encode writes changes to body as Parquet, and records their extent and the body's hash in file.
+func (b *Builder) encode(body store.Scratch, file *manifests.File, changes changeSource) error {
+	writer, err := parquet.NewHistoryWriter(body, b.Footer(b.layout.tables[file.Table]), b.layout.bindings)
+	if err != nil {
+		return err
+	}
+	err = changes(func(c *change.Change) error {
+		return errors.Join(file.Add(c), writer.Append(c))
+	})
+	if err != nil {
+		return err
+	}
+	if err := writer.Close(); err != nil {
+		return err
+	}
+	file.SHA256, err = store.HashBody(body)
+	return err
 }

@@ -23,9 +23,8 @@ func TestFieldNamesAreSafeDistinctAndStable(t *testing.T) {
 			before := map[int32]string{}
 			for i := range table.Fields {
 				old := &table.Fields[i]
-				if old.Retired = old.Retired || old.Source == field.Source ||
-					random.IntN(8) == 0; !old.Retired &&
-					old.Name == SafeName(old.Source) {
+				old.Retired = old.Retired || old.Source == field.Source || random.IntN(8) == 0
+				if !old.Retired && old.Name == SafeName(old.Source) {
 					before[old.ID] = old.Name
 				}
 			}
@@ -33,8 +32,9 @@ func TestFieldNamesAreSafeDistinctAndStable(t *testing.T) {
 			nameFields(table)
 			seen := map[string]bool{}
 			for _, f := range table.Fields {
-				if was, kept := before[f.ID]; seen[f.Name] || !safe.MatchString(f.Name) || parquet.IsReserved(f.Name) ||
-					kept && was != f.Name {
+				was, mustKeep := before[f.ID]
+				usable := !seen[f.Name] && safe.MatchString(f.Name) && !parquet.IsReserved(f.Name)
+				if !usable || mustKeep && was != f.Name {
 					t.Fatalf("seed %d: field %d of %+v", seed, f.ID, table.Fields)
 				}
 				seen[f.Name] = true

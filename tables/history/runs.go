@@ -1,25 +1,33 @@
 package history
 
 const (
-	// fanIn is how many files a merge waits for.
-	fanIn = 8
-	// tinyRun is so few bytes that rewriting them often costs nothing.
-	tinyRun = 1 << 20
+	// minRunFiles is how many files a merge waits for, as long as more could still join it.
+	minRunFiles = 8
+	// tinyRunBytes is so little that rewriting it often costs nothing.
+	tinyRunBytes = 1 << 20
 )
 
-// NextRun returns the first run of neighbouring files that is worth merging into one of at most size bytes.
-// No file of a run may dominate it, so that a change is rewritten only a few times on its way to a full file.
+// NextRun returns the first run of neighbouring files that is worth merging into one of at most size bytes, or nil.
+// No file may make up most of a run. That way each merge moves a change into a much larger file, so it is rewritten
+// only a few times on its way to a full one.
 func NextRun[File any](files []File, sizeOf func(File) int64, size int64) []File {
 	for start := range files {
 		var total, largest int64
 		end := start
-		for ; end < len(files) && total+sizeOf(files[end]) <= size; end++ {
-			total, largest = total+sizeOf(files[end]), max(largest, sizeOf(files[end]))
+		for end < len(files) && total+sizeOf(files[end]) <= size {
+			total += sizeOf(files[end])
+			largest = max(largest, sizeOf(files[end]))
+			end++
 		}
-		count := end - start
-		closed := end < len(files)
-		if count >= fanIn && (total <= tinyRun || 3*largest <= total) || closed && count >= 2 && 4*largest <= 3*total {
-			return files[start:end]
+		run := files[start:end]
+
+		if len(run) >= minRunFiles && (total <= tinyRunBytes || 3*largest <= total) {
+			return run
+		}
+		// If the next file does not fit, the run will never grow, so a smaller gain is enough.
+		cannotGrow := end < len(files)
+		if cannotGrow && len(run) >= 2 && 4*largest <= 3*total {
+			return run
 		}
 	}
 	return nil

@@ -35,15 +35,12 @@ func TestMergingKeepsFilesFewAndRewritesLittle(t *testing.T) {
 				files = slices.Replace(files, start, start+len(run), merged)
 			}
 		}
-		// A run under tinyRun is rewritten for every few files.
-		if len(files) > int(2*written/fileSize)+40 || rewritten > 6*written+3000*tinyRun/(fanIn-1) {
-			t.Errorf(
-				"files of about %d bytes: %d are left of %d MB, and %d MB were rewritten",
-				typical,
-				len(files),
-				written>>20,
-				rewritten>>20,
-			)
+		// A run under tinyRunBytes is rewritten for every few files.
+		tooManyFiles := len(files) > int(2*written/fileSize)+40
+		tooMuchRewritten := rewritten > 6*written+3000*tinyRunBytes/(minRunFiles-1)
+		if tooManyFiles || tooMuchRewritten {
+			t.Errorf("files of about %d bytes: %d are left of %d MB, and %d MB were rewritten",
+				typical, len(files), written>>20, rewritten>>20)
 		}
 	}
 }

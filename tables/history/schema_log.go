@@ -1,5 +1,7 @@
 package history
 
+// The schema log is the table that users see as schema_changes. It has a row for each schema change, gap and handover.
+
 import (
 	"context"
 	"slices"
@@ -12,35 +14,42 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
+// schemaLogColumns is in the order of the field ids, and of the values that schemaLogRow returns.
+var schemaLogColumns = []struct {
+	name string
+	kind change.Kind
+}{
+	{name: "seq", kind: change.Int64},
+	{name: "commit_time", kind: change.TimestampTZ},
+	{name: "schema_name", kind: change.String},
+	{name: "table_name", kind: change.String},
+	{name: "partition", kind: change.String},
+	{name: "what", kind: change.String},
+	{name: "ddl", kind: change.String},
+	{name: "stale", kind: change.String},
+	{name: "since", kind: change.TimestampTZ},
+	{name: "lsn", kind: change.Int64},
+	{name: "tx_id", kind: change.Int64},
+	{name: "table_id", kind: change.Int64},
+}
+
 // SchemaLogFields returns the columns of the table schema_changes.
-func SchemaLogFields() (fields []parquet.Field) {
-	kinds := map[string]change.Kind{
-		"seq":         change.Int64,
-		"lsn":         change.Int64,
-		"tx_id":       change.Int64,
-		"table_id":    change.Int64,
-		"commit_time": change.TimestampTZ,
-		"since":       change.TimestampTZ,
-	}
-	for i, name := range []string{"seq", "commit_time", "schema_name", "table_name", "partition", "what", "ddl", "stale", "since", "lsn", "tx_id", "table_id"} {
-		field := parquet.Field{
-			ID:   int32(parquet.FirstFieldID + 2*i),
-			Name: name,
-			Type: change.Type{Kind: change.String},
-		}
-		if kind, typed := kinds[name]; typed {
-			field.Type.Kind = kind
-		}
-		fields = append(fields, field)
+func SchemaLogFields() []parquet.Field {
+	var fields []parquet.Field
+	for i, column := range schemaLogColumns {
+		fields = append(fields, parquet.Field{ID: fieldID(i), Name: column.name, Type: change.Type{Kind: column.kind}})
 	}
 	return fields
 }
 
-// SchemaLogSystem is the one field of the system's that its file has.
-var SchemaLogSystem = parquet.RowFields(false)[2:]
+// SchemaLogSystem has the one system field of the schema log's file, _exact.
+var SchemaLogSystem = slices.DeleteFunc(parquet.RowFields(false), func(f parquet.Field) bool {
+	return f.ID != parquet.ExactField
+})
 
-// SchemaLogSeqs returns where the schema changes and gaps up to a seq are.
-func (v *View) SchemaLogSeqs(last int64) (seqs []int64) {
+// SchemaLogSeqs returns the seqs of the schema log's rows, up to last.
+func (v *View) SchemaLogSeqs(last int64) []int64 {
+	var seqs []int64
 	for _, e := range v.Events {
 		if e.Seq <= last && !e.Is(change.CopyEnd) {
 			seqs = append(seqs, e.Seq)
@@ -49,64 +58,89 @@ func (v *View) SchemaLogSeqs(last int64) (seqs []int64) {
 	return seqs
 }
 
-// WriteSchemaLog writes the schema changes and gaps up to a seq as a Parquet file.
+// WriteSchemaLog writes the schema log up to a seq as a Parquet file. It reads the markers from history, because the
+// catalog leaves out their DDL.
 func (v *View) WriteSchemaLog(ctx context.Context, file store.Scratch, last int64) error {
 	footer := parquet.HistoryFooter{Archive: v.Archive, Manifest: v.Number, Fields: SchemaLogFields()}
-	log := &parquet.Binding{Table: &change.Table{Dialect: change.Postgres}}
+	binding := &parquet.Binding{Table: &change.Table{Dialect: change.Postgres}}
 	for _, field := range footer.Fields {
-		log.Columns = append(log.Columns, change.Column{Name: field.Name, Type: field.Type})
-		log.FieldIDs = append(log.FieldIDs, field.ID)
+		binding.Columns = append(binding.Columns, change.Column{Name: field.Name, Type: field.Type})
+		binding.FieldIDs = append(binding.FieldIDs, field.ID)
 	}
-	writer, err := parquet.NewRowWriter(file, footer, SchemaLogSystem, parquet.Bindings{0: log})
-	seqs := v.SchemaLogSeqs(last)
-	for _, f := range v.Files[parquet.EventsTable] {
-		// Most of these files may hold nothing but messages.
-		if i, _ := slices.BinarySearch(seqs, f.FirstSeq); err != nil || i == len(seqs) || seqs[i] > f.LastSeq {
-			continue
-		}
-		err = v.Scan(ctx, parquet.EventsTable, f.FirstSeq, min(f.LastSeq, last), func(c *change.Change) error {
-			if c.Op != change.Schema && !c.Op.StartsEpoch() {
-				return nil
-			}
-			event, err := manifests.EventOf(c)
-			if err != nil {
-				return err
-			}
-			return writer.Append(log.Table, schemaLogRow(c, event), 0)
-		})
-	}
+	writer, err := parquet.NewRowWriter(file, footer, SchemaLogSystem, parquet.Bindings{0: binding})
 	if err != nil {
 		return err
+	}
+
+	writeMarker := func(c *change.Change) error {
+		if c.Op != change.Schema && !c.Op.StartsEpoch() {
+			return nil
+		}
+		event, err := manifests.EventOf(c)
+		if err != nil {
+			return err
+		}
+		return writer.Append(binding.Table, schemaLogRow(c, event), 0)
+	}
+	seqs := v.SchemaLogSeqs(last)
+	for _, f := range v.Files[parquet.EventsTable] {
+		// Many of these files may hold nothing but messages.
+		next, _ := slices.BinarySearch(seqs, f.FirstSeq)
+		if next == len(seqs) || seqs[next] > f.LastSeq {
+			continue
+		}
+		if err := v.Scan(ctx, parquet.EventsTable, f.FirstSeq, min(f.LastSeq, last), writeMarker); err != nil {
+			return err
+		}
 	}
 	return writer.Close()
 }
 
-func schemaLogRow(c *change.Change, e manifests.Event) (row change.Row) {
-	number := func(n int64) string {
-		if n == 0 {
-			return ""
-		}
-		return strconv.FormatInt(n, 10)
-	}
-	instant := func(t time.Time) string {
-		if t.IsZero() {
-			return ""
-		}
-		return t.UTC().Format("2006-01-02 15:04:05.999999-07")
-	}
-	var shown change.Name
-	var partition, tableID string
+func schemaLogRow(c *change.Change, e manifests.Event) change.Row {
+	var table change.Name
+	var partition string
+	var tableID int64
 	if c.Table != nil {
-		shown, tableID = c.Table.Shown().Name, number(c.Table.ID)
+		table = c.Table.Shown().Name
+		tableID = c.Table.ID
 		if c.Table.Root != nil {
 			partition = c.Table.Name.String()
 		}
 	}
-	for _, text := range []string{number(c.Seq), instant(e.Time), shown.Schema, shown.Name, partition, e.What, e.DDL, e.Stale, instant(e.SinceTime), number(c.LSN), number(c.TxID), tableID} {
-		row = append(row, change.Text([]byte(text)))
-		if text == "" {
-			row[len(row)-1].Presence = change.Null
-		}
+
+	return change.Row{
+		numberOrNull(c.Seq),
+		timeOrNull(e.Time),
+		textOrNull(table.Schema),
+		textOrNull(table.Name),
+		textOrNull(partition),
+		textOrNull(e.What),
+		textOrNull(e.DDL),
+		textOrNull(e.Stale),
+		timeOrNull(e.SinceTime),
+		numberOrNull(c.LSN),
+		numberOrNull(c.TxID),
+		numberOrNull(tableID),
 	}
-	return row
+}
+
+func textOrNull(text string) change.Value {
+	if text == "" {
+		return change.Value{Presence: change.Null}
+	}
+	return change.Text([]byte(text))
+}
+
+func numberOrNull(n int64) change.Value {
+	if n == 0 {
+		return change.Value{Presence: change.Null}
+	}
+	return textOrNull(strconv.FormatInt(n, 10))
+}
+
+func timeOrNull(t time.Time) change.Value {
+	if t.IsZero() {
+		return change.Value{Presence: change.Null}
+	}
+	return textOrNull(t.UTC().Format("2006-01-02 15:04:05.999999-07"))
 }

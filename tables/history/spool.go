@@ -9,69 +9,100 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// A table's chunks double in size up to spoolChunk, so none is copied and little is unused.
-const spoolChunk = 256 << 10
+// maxBlockBytes is the size up to which a table's blocks double. That way no block is ever copied, and a quiet table
+// wastes little.
+const maxBlockBytes = 256 << 10
 
-// spool holds each table's changes in their binary form, so that only a few files are open at a time.
+// spool holds changes in memory by table, in their binary form. The tables' files can then be written a few at a
+// time, rather than all being open at once.
 type spool struct {
-	chunks  map[int64][][]byte
-	size    int
+	// blocks has each table's changes, in order. No change spans two blocks.
+	blocks map[int64][][]byte
+	// size is the capacity of all blocks, in bytes.
+	size int
+	// encoded is reused for each change.
 	encoded []byte
 }
 
-func newSpool() *spool { return &spool{chunks: map[int64][][]byte{}} }
+func newSpool() *spool {
+	return &spool{blocks: map[int64][][]byte{}}
+}
 
 func (s *spool) add(c *change.Change) {
 	table := manifests.TableOf(c)
-	room := 0
 	s.encoded = change.AppendChange(s.encoded[:0], c)
-	if chunks := s.chunks[table]; len(chunks) > 0 {
-		last := &chunks[len(chunks)-1]
+
+	capacity := 0
+	if blocks := s.blocks[table]; len(blocks) > 0 {
+		last := &blocks[len(blocks)-1]
 		if len(*last)+len(s.encoded) <= cap(*last) {
 			*last = append(*last, s.encoded...)
 			return
 		}
-		room = min(2*cap(*last), spoolChunk)
+		capacity = min(2*cap(*last), maxBlockBytes)
 	}
-	chunk := append(make([]byte, 0, max(room, len(s.encoded))), s.encoded...)
-	s.chunks[table] = append(s.chunks[table], chunk)
-	s.size += cap(chunk)
+
+	block := make([]byte, 0, max(capacity, len(s.encoded)))
+	block = append(block, s.encoded...)
+	s.blocks[table] = append(s.blocks[table], block)
+	s.size += cap(block)
 }
 
+// join takes over the blocks of a spool with later changes.
 func (s *spool) join(later *spool) {
-	for table, chunks := range later.chunks {
-		s.chunks[table] = append(s.chunks[table], chunks...)
+	for table, blocks := range later.blocks {
+		s.blocks[table] = append(s.blocks[table], blocks...)
 	}
 	s.size += later.size
 }
 
-// spooledBatch is all that can be done with a batch before those before it are done.
-type spooledBatch struct {
-	*parquet.Batch
-	descriptions []*change.Table
-	events       []manifests.Event
-	changes      *spool
+// each visits a table's changes in order.
+func (s *spool) each(table int64, describe func(schemaID int64) *change.Table, visit func(*change.Change) error) error {
+	var c change.Change
+	for _, block := range s.blocks[table] {
+		for len(block) > 0 {
+			block = change.ReadChange(block, describe, &c)
+			if err := visit(&c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
-func spoolBatch(ctx context.Context, archive store.Store, number int64) (b *spooledBatch, err error) {
-	b = &spooledBatch{changes: newSpool()}
-	if b.Batch, err = parquet.ReadBatch(ctx, archive, number); err != nil {
+// spooledBatch is a decoded batch. Decoding needs nothing from earlier batches, so several are decoded at once.
+type spooledBatch struct {
+	*parquet.Batch
+	schemas []*change.Table
+	events  []manifests.Event
+	changes *spool
+}
+
+func spoolBatch(ctx context.Context, archive store.Store, number int64) (*spooledBatch, error) {
+	batch, err := parquet.ReadBatch(ctx, archive, number)
+	if err != nil {
 		return nil, err
 	}
-	if b.descriptions, err = b.Tables(); err != nil {
+	schemas, err := batch.Tables()
+	if err != nil {
 		return nil, err
 	}
-	err = b.Scan(func(c *change.Change) error {
-		b.changes.add(c)
+
+	spooled := &spooledBatch{Batch: batch, schemas: schemas, changes: newSpool()}
+	err = batch.Scan(func(c *change.Change) error {
+		spooled.changes.add(c)
 		if !c.Op.IsMarker() {
 			return nil
 		}
 		event, err := manifests.EventOf(c)
-		b.events = append(b.events, event)
-		return err
+		if err != nil {
+			return err
+		}
+		spooled.events = append(spooled.events, event)
+		return nil
 	})
 	if err != nil {
 		return nil, store.Damaged(store.Batches.Key(number), err)
 	}
-	return b, nil
+	return spooled, nil
 }

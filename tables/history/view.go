@@ -1,3 +1,8 @@
+// Package history writes and reads an archive's history: the typed Parquet files, by table, that are made from batches.
+//
+// Its main type, View, reads them, for every command and function that looks at past changes. Builder writes them,
+// together with the manifest that lists them. The compactor commits what a Builder makes; a View uses one too, for
+// the batches that are not compacted yet, and keeps the result in a temporary folder.
 package history
 
 import (
@@ -12,15 +17,16 @@ import (
 // View is an archive's history for reading. It writes nothing to the archive.
 type View struct {
 	*manifests.Catalog
-	// Newest is the newest batch when the view was opened.
+	// Newest is the archive's newest batch, as of when the view was opened or last advanced.
 	Newest int64
 
-	archive, scratch store.Store
+	archive store.Store
+	scratch store.Store
 	// committed is the archive's newest manifest. The files of later ones are in scratch.
 	committed int64
 }
 
-// OpenView reads the catalog. The view needs Complete to hold what is not compacted yet.
+// OpenView reads the catalog. The view has only the compacted changes until Complete is called.
 func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 	catalog, err := manifests.Open(ctx, archive)
 	if err != nil {
@@ -32,79 +38,97 @@ func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 
 // OpenComplete is OpenView and Complete, into a temporary folder that remove deletes.
 func OpenComplete(ctx context.Context, archive store.Store) (view *View, remove func(), err error) {
-	if view, err = OpenView(ctx, archive); err != nil {
+	view, err = OpenView(ctx, archive)
+	if err != nil {
 		return nil, nil, err
 	}
 	folder, remove, err := store.NewScratchFolder()
 	if err != nil {
 		return nil, nil, err
 	}
+
 	scratch, err := store.Open(ctx, folder)
-	if err == nil {
-		err = view.Complete(ctx, scratch)
-	}
 	if err != nil {
 		remove()
+		return view, remove, err
 	}
-	return view, remove, err
+	if err := view.Complete(ctx, scratch); err != nil {
+		remove()
+		return view, remove, err
+	}
+	return view, remove, nil
 }
 
-// Complete compacts the remaining batches into scratch, so that readers need only one way of reading.
+// Complete compacts the remaining batches into scratch, so that readers never have to read a batch themselves.
 func (v *View) Complete(ctx context.Context, scratch store.Store) error {
 	v.scratch = scratch
+	noDeadline := func() bool { return true }
 	for v.Head.Number < v.Newest {
 		builder, err := NewBuilder(v.Catalog, v.archive, v.scratch)
-		if err == nil {
-			err = builder.Consume(ctx, v.Newest, func() bool { return true })
-		}
-		if err == nil {
-			err = v.Apply(builder.Manifest)
-		}
 		if err != nil {
+			return err
+		}
+		if err := builder.Consume(ctx, v.Newest, noDeadline); err != nil {
+			return err
+		}
+		if err := v.Apply(builder.Manifest); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Advance adds the batches that have been written since Complete. It reports false once the view should be opened afresh, since compaction has moved on.
+// Advance adds the batches that have been written since Complete. If the compactor has committed a manifest
+// meanwhile, it does nothing and reports false, and the caller should open a new view.
 func (v *View) Advance(ctx context.Context) (current bool, err error) {
-	if newest, err := store.Manifests.Newest(ctx, v.archive, v.committed); err != nil || newest > v.committed {
+	newestManifest, err := store.Manifests.Newest(ctx, v.archive, v.committed)
+	if err != nil {
 		return false, err
 	}
-	if v.Newest, err = store.Batches.Newest(ctx, v.archive, v.Newest); err != nil {
+	if newestManifest > v.committed {
+		return false, nil
+	}
+
+	v.Newest, err = store.Batches.Newest(ctx, v.archive, v.Newest)
+	if err != nil {
 		return false, err
 	}
 	return true, v.Complete(ctx, v.scratch)
 }
 
-// StoreOf returns the store that has a file.
+// Contents returns the view's catalog, for callers that know the view only through an interface.
+func (v *View) Contents() *manifests.Catalog { return v.Catalog }
+
+// StoreOf returns the store that has a file: the archive, or the one that Complete was given.
 func (v *View) StoreOf(file manifests.File) store.Store {
-	if number, _ := manifests.WrittenFor(file.Key); number > v.committed {
+	manifest, _ := manifests.WrittenFor(file.Key)
+	if manifest > v.committed {
 		return v.scratch
 	}
 	return v.archive
 }
 
-// ErrStop ends a Scan early, with no error.
-var ErrStop = errors.New("stop scanning")
+// errPastLast ends the scan of a file at the first change after the wanted ones.
+var errPastLast = errors.New("past the last seq")
 
-// Scan visits a table's changes with a seq from first to last, in order.
+// Scan visits a table's changes with a seq from first to last, in order. It checks the hash of each file that it reads.
 func (v *View) Scan(ctx context.Context, table, first, last int64, visit func(*change.Change) error) error {
+	visitInRange := func(c *change.Change) error {
+		switch {
+		case c.Seq < first:
+			return nil
+		case c.Seq > last:
+			return errPastLast
+		}
+		return visit(c)
+	}
+
 	for _, file := range v.Files[table] {
 		if file.LastSeq < first || file.FirstSeq > last {
 			continue
 		}
-		_, err := file.Scan(ctx, v.StoreOf(file), v.Descriptions, func(c *change.Change) error {
-			switch {
-			case c.Seq < first:
-				return nil
-			case c.Seq > last:
-				return ErrStop
-			}
-			return visit(c)
-		})
-		if errors.Is(err, ErrStop) {
+		_, err := file.Scan(ctx, v.StoreOf(file), v.Descriptions, visitInRange)
+		if errors.Is(err, errPastLast) {
 			return nil
 		}
 		if err != nil {

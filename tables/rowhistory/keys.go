@@ -12,87 +12,113 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// maxSieved is how many keys bloom filters are asked about. More would pass most row groups anyway.
-const maxSieved = 256
+const (
+	// maxProbedKeys is how many keys the bloom filters are asked about. More would pass most row groups anyway.
+	maxProbedKeys = 256
+	// keyOverhead estimates the bytes that a map needs for a key, besides the key itself.
+	keyOverhead = 48
+)
 
-// keySet holds rows' keys under every way in which the table has ever identified its rows.
+// keySet holds the keys of the rows that a trace has found. A table's key columns can change, so it holds each row's
+// key under every definition that the table has ever had.
 type keySet struct {
-	schemes  []*scheme
-	bindings []*parquet.Binding
-	// fullBefore means that every update and delete has its old row.
+	definitions []*keyDefinition
+	bindings    []*parquet.Binding
+	// fullBefore means that every update and delete has its whole old row.
 	fullBefore bool
-	size       int
+	// size estimates the bytes in use. It grows with every new key.
+	size int
 }
 
-// scheme is one of those ways. Its table has only the key's columns.
-type scheme struct {
+// keyDefinition is one set of columns by which rows have been identified, and the keys found for it.
+type keyDefinition struct {
+	// table has only those columns.
 	table  *change.Table
 	reader *state.Reader
 	keyer  *state.Keyer
 	keys   map[state.Key]bool
-	// examples has the values of the first keys, for a sieve.
-	examples [][]byte
+	// probeValues has the values of the first maxProbedKeys keys, as rows in binary form.
+	probeValues [][]byte
 }
 
 func newKeySet(view *history.View, tables []int64) *keySet {
 	s := &keySet{fullBefore: true}
-	seen := map[string]bool{}
 	for _, table := range tables {
 		s.bindings = append(s.bindings, view.BindingsOf(table)...)
+	}
+
+	seen := map[string]bool{}
+	define := func(schema *change.Table, apply change.Apply, columns []int32) {
+		name := fmt.Sprint(apply, columns)
+		if len(columns) > 0 && !seen[name] {
+			seen[name] = true
+			s.definitions = append(s.definitions, newKeyDefinition(view, schema, apply, columns))
+		}
 	}
 	for _, b := range s.bindings {
 		if b.Partitioned {
 			continue
 		}
-		s.fullBefore = s.fullBefore && (b.FullBefore || b.InsertOnly)
-		for i, ids := range [][]int32{state.KeyColumns(b.Table), slices.Sorted(slices.Values(b.PrimaryKey))} {
-			table := &change.Table{Apply: change.Multiset}
-			if i > 0 || b.HasKey() {
-				table.Apply = change.Keyed
-				table.Key = ids
-			}
-			// Such a key may have NULLs, and no sieve goes by it.
-			if b.Apply == change.Cells {
-				table.Apply = change.Cells
-			}
-			for _, id := range ids {
-				table.Columns = append(table.Columns, b.Columns[b.Position(id)])
-			}
-			if name := fmt.Sprint(table.Apply, ids); !seen[name] && len(ids) > 0 {
-				seen[name] = true
-				s.schemes = append(s.schemes, &scheme{
-					table:  table,
-					reader: state.NewReader(view.Descriptions.Describe, table, table),
-					keyer:  state.NewKeyer(table),
-					keys:   map[state.Key]bool{},
-				})
-			}
+		if !b.FullBefore && !b.InsertOnly {
+			s.fullBefore = false
+		}
+
+		// Rows are identified both as the changes identify them and by the primary key, which may differ.
+		keyColumns := state.KeyColumns(b.Table)
+		primaryKey := slices.Sorted(slices.Values(b.PrimaryKey))
+		switch b.Apply {
+		case change.Keyed, change.Cells:
+			define(b.Table, b.Apply, keyColumns)
+			define(b.Table, b.Apply, primaryKey)
+		default:
+			define(b.Table, change.Multiset, keyColumns)
+			define(b.Table, change.Keyed, primaryKey)
 		}
 	}
 	return s
 }
 
-// key reports false for an image that has none, such as one from before the key's column was added.
-func (s *scheme) key(c *change.Change, image change.Row) (state.Key, change.Row, bool) {
+func newKeyDefinition(view *history.View, schema *change.Table, apply change.Apply, columns []int32) *keyDefinition {
+	table := &change.Table{Apply: apply}
+	if table.HasKey() {
+		table.Key = columns
+	}
+	for _, id := range columns {
+		table.Columns = append(table.Columns, schema.Columns[schema.Position(id)])
+	}
+	return &keyDefinition{
+		table:  table,
+		reader: state.NewReader(view.Descriptions.Describe, table, table),
+		keyer:  state.NewKeyer(table),
+		keys:   map[state.Key]bool{},
+	}
+}
+
+// key returns an image's key and the values in it. It reports false for an image that has none, such as one from
+// before a key column was added.
+func (d *keyDefinition) key(c *change.Change, image change.Row) (state.Key, change.Row, bool) {
 	if len(image) == 0 {
 		return "", nil, false
 	}
-	values := s.reader.Project(c.Table.SchemaID, image)
-	if s.table.Apply == change.Keyed &&
-		slices.ContainsFunc(values, func(v change.Value) bool { return v.Presence != change.Present }) {
+	values := d.reader.Project(c.Table.SchemaID, image)
+
+	// The key of a multiset or of a table of cells may have NULLs.
+	isMissing := func(v change.Value) bool { return v.Presence != change.Present }
+	if d.table.Apply == change.Keyed && slices.ContainsFunc(values, isMissing) {
 		return "", nil, false
 	}
-	key, whole := s.keyer.Key(values)
-	return key, values, whole
+	key, ok := d.keyer.Key(values)
+	return key, values, ok
 }
 
+// has reports whether the set has the key of a change's old or new row.
 func (s *keySet) has(c *change.Change) bool {
-	for _, scheme := range s.schemes {
+	for _, d := range s.definitions {
+		if len(d.keys) == 0 {
+			continue
+		}
 		for _, image := range [...]change.Row{c.Before, c.After} {
-			if len(scheme.keys) == 0 {
-				break
-			}
-			if key, _, ok := scheme.key(c, image); ok && scheme.keys[key] {
+			if key, _, ok := d.key(c, image); ok && d.keys[key] {
 				return true
 			}
 		}
@@ -100,73 +126,121 @@ func (s *keySet) has(c *change.Change) bool {
 	return false
 }
 
+// add notes the keys of a change's old and new row.
 func (s *keySet) add(c *change.Change) {
-	for _, scheme := range s.schemes {
+	for _, d := range s.definitions {
 		for _, image := range [...]change.Row{c.Before, c.After} {
-			if key, values, ok := scheme.key(c, image); ok && !scheme.keys[key] {
-				scheme.keys[key] = true
-				s.size = s.size + len(key) + 48
-				if len(scheme.keys) <= maxSieved {
-					scheme.examples = append(scheme.examples, change.AppendRow(nil, values))
-				}
+			key, values, ok := d.key(c, image)
+			if !ok || d.keys[key] {
+				continue
+			}
+			d.keys[key] = true
+			s.size += len(key) + keyOverhead
+			if len(d.keys) <= maxProbedKeys {
+				d.probeValues = append(d.probeValues, change.AppendRow(nil, values))
 			}
 		}
 	}
 }
 
-// sieve passes the row groups that may have one of the keys, or a truncate. It is nil if all may.
-func (s *keySet) sieve() *history.Sieve {
-	// A group must pass, for some scheme, some probe of each column.
-	var probes [][][]*parquet.Probe
-	for _, scheme := range s.schemes {
-		if scheme.table.Apply != change.Keyed || len(scheme.keys) > maxSieved {
+// filter returns a filter for the row groups that may have one of the keys, or a truncate. It returns nil if the
+// bloom filters cannot help.
+func (s *keySet) filter() *history.Sieve {
+	var probes []keyProbes
+	for _, d := range s.definitions {
+		if d.table.Apply != change.Keyed || len(d.keys) > maxProbedKeys {
 			return nil
 		}
-		var columns [][]*parquet.Probe
-		for i, column := range scheme.table.Columns {
-			// Rows that are older than such a column have its value in no file.
-			if column.Fill == nil {
-				columns = append(columns, s.probesOf(scheme, i))
-			}
-		}
-		if len(scheme.keys) > 0 {
-			probes = append(probes, columns)
+		if len(d.keys) > 0 {
+			probes = append(probes, s.probesFor(d))
 		}
 	}
-	return &history.Sieve{Group: func(file manifests.File, l *parquet.Lookup, group int) (passes bool, err error) {
-		mayHave := func(p *parquet.Probe) (has bool) {
-			if err == nil {
-				has, err = l.HasKey(group, p)
-			}
-			return has
+
+	mayBeRelevant := func(file manifests.File, lookup *parquet.Lookup, group int) (bool, error) {
+		if file.Truncates > 0 && lookup.HasOp(group, change.Truncate) {
+			return true, nil
 		}
-		passes = file.Truncates > 0 && l.HasOp(group, change.Truncate) ||
-			slices.ContainsFunc(probes, func(columns [][]*parquet.Probe) bool {
-				return !slices.ContainsFunc(columns, func(fields []*parquet.Probe) bool { return !slices.ContainsFunc(fields, mayHave) })
-			})
-		return passes, err
-	}}
+		for _, key := range probes {
+			found, err := key.mayBeIn(lookup, group)
+			if err != nil {
+				return false, err
+			}
+			if found {
+				return true, nil
+			}
+		}
+		return false, nil
+	}
+	return &history.Sieve{Group: mayBeRelevant}
 }
 
-// probesOf returns a probe for each field and type that a scheme's column has had.
-func (s *keySet) probesOf(scheme *scheme, column int) []*parquet.Probe {
-	type form struct {
-		field  int32
-		stored change.Type
+// keyProbes looks for the keys of one definition. It has an entry for each of their columns.
+type keyProbes []columnProbes
+
+// mayBeIn reports whether a row group may have a wanted value in every column.
+func (k keyProbes) mayBeIn(lookup *parquet.Lookup, group int) (bool, error) {
+	for _, column := range k {
+		found, err := column.mayBeIn(lookup, group)
+		if err != nil {
+			return false, err
+		}
+		if !found {
+			return false, nil
+		}
 	}
-	probes := map[form]*parquet.Probe{}
+	return true, nil
+}
+
+// columnProbes looks for the values of one column. It has a probe for each field and type that the column has had.
+type columnProbes []*parquet.Probe
+
+// mayBeIn reports whether a row group may have a wanted value in any of those fields.
+func (c columnProbes) mayBeIn(lookup *parquet.Lookup, group int) (bool, error) {
+	for _, probe := range c {
+		found, err := lookup.HasKey(group, probe)
+		if err != nil {
+			return false, err
+		}
+		if found {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (s *keySet) probesFor(d *keyDefinition) keyProbes {
+	var probes keyProbes
+	for i, column := range d.table.Columns {
+		// A column with a fill rules nothing out, since no file has that value for the older rows.
+		if column.Fill == nil {
+			probes = append(probes, s.probesForColumn(d, i))
+		}
+	}
+	return probes
+}
+
+func (s *keySet) probesForColumn(d *keyDefinition, column int) columnProbes {
+	type storage struct {
+		field      int32
+		storedType change.Type
+	}
+	probes := map[storage]*parquet.Probe{}
 	for _, b := range s.bindings {
-		at := b.Position(scheme.table.Columns[column].ID)
-		if at < 0 {
+		position := b.Position(d.table.Columns[column].ID)
+		if position < 0 {
 			continue
 		}
-		if f := (form{b.FieldIDs[at], parquet.StoredType(b.Columns[at])}); probes[f] == nil {
-			probes[f] = parquet.NewProbe(b, at)
-			for _, example := range scheme.examples {
-				values, _ := change.ReadRow(example, nil)
-				probes[f].Add(values[column])
-			}
+		where := storage{field: b.FieldIDs[position], storedType: parquet.StoredType(b.Columns[position])}
+		if probes[where] != nil {
+			continue
 		}
+
+		probe := parquet.NewProbe(b, position)
+		for _, encoded := range d.probeValues {
+			values, _ := change.ReadRow(encoded, nil)
+			probe.Add(values[column])
+		}
+		probes[where] = probe
 	}
 	return slices.Collect(maps.Values(probes))
 }

@@ -1,12 +1,8 @@
 package rowhistory
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
@@ -17,81 +13,50 @@ import (
 	"github.com/waltrail/waltrail/tables/history"
 )
 
-// Condition asks for one of some values in a column, which goes by its latest name.
+// Condition asks for a row that has any one of some values in a column.
 type Condition struct {
+	// Column is the column's latest name.
 	Column string
-	// Typed values must suit the column. Linked ones come from another column, and of Hashed ones only the hashes are known.
-	Typed, Linked, Hashed []string
+	// Typed values are the user's. It is an error if one does not suit the column's type.
+	Typed []string
+	// Linked values come from a column of another table. Those that do not suit are ignored.
+	Linked []string
+	// Hashed has the hashes of linked values whose own column is masked by a hash.
+	Hashed []string
 }
 
-// Conditions returns those of a filter.
-func Conditions(filter rowfilter.Filter) (conditions []Condition) {
+// Conditions returns a condition for each column of a filter.
+func Conditions(filter rowfilter.Filter) []Condition {
+	var conditions []Condition
 	for _, name := range filter.Columns() {
 		conditions = append(conditions, Condition{Column: name, Typed: filter[name]})
 	}
 	return conditions
 }
 
-// Selector tells the rows that meet all of some conditions, under each description that a table has had.
+// Selector recognises the rows that meet all of some conditions, under every schema that a table has had.
 type Selector struct {
-	// Hidden names the columns that a rule has at times redacted or left out, so that some rows cannot be told.
+	// Hidden names the columns that a rule has at times redacted or left out. Rows from those times never match.
 	Hidden []string
-	// Keys is Query.Keys, if the conditions give one key.
+	// Keys is for Query.Keys. It is nil unless the conditions name exactly one key.
 	Keys []*change.Change
 
-	tests map[int64][]*test
+	// checks has, by schema id, one check for each condition.
+	checks map[int64][]check
 }
 
-// test is a condition under one description.
-type test struct {
-	// position is -1 if the description lacks the column, and then always is the answer.
-	position int
-	always   bool
-	column   change.Column
-	masker   *mask.Masker
-	// values and lower, which has the typed ones in lowercase, are under the column's mask.
-	values, lower rowfilter.Values
-	hashed        map[string]bool
-	// field, if set, is still inside the document at the position.
+// check is a condition under one table schema.
+type check struct {
+	// matcher is nil if the schema has no column to look at. The answer for all of its rows is then fixedAnswer.
+	matcher     *matcher
+	fixedAnswer bool
+	position    int
+	// field, if set, names a field of the MongoDB document that is at the position.
 	field string
 }
 
-// Positions returns, by schema id, where each of a table's descriptions has the column with a latest name. Dropped columns count.
-func Positions(view *history.View, table int64, name string) (map[int64]int, error) {
-	named := &change.Table{Name: view.Tables[table].Source}
-	ids := map[string][]int32{}
-	for _, field := range view.Tables[table].Fields {
-		if ids[field.Source] = append(ids[field.Source], field.Column); len(ids[field.Source]) == 1 {
-			named.Columns = append(named.Columns, change.Column{Name: field.Source})
-		}
-	}
-	bindings := view.BindingsOf(table)
-	named.Omitted = bindings[len(bindings)-1].Omitted
-	at, err := rowfilter.Locate(named, name)
-	if err != nil {
-		return nil, err
-	}
-	positions := map[int64]int{}
-	wanted := ids[named.Columns[at].Name]
-	for _, b := range bindings {
-		positions[b.SchemaID] = slices.IndexFunc(
-			b.Columns,
-			func(c change.Column) bool { return slices.Contains(wanted, c.ID) },
-		)
-		if i := slices.IndexFunc(
-			b.Omitted,
-			func(o change.Omitted) bool { return slices.Contains(wanted, o.ID) },
-		); i >= 0 {
-			positions[b.SchemaID] = omitted
-		}
-	}
-	return positions, nil
-}
-
-// omitted is the position of a column that a rule leaves out.
-const omitted = -2
-
-// NewSelector binds conditions to the table's family. A relative that lacks a column has no rows that meet them.
+// NewSelector prepares conditions for a table and its RelatedTables. A related table that lacks one of the columns
+// has no matching rows.
 func NewSelector(
 	ctx context.Context,
 	view *history.View,
@@ -99,15 +64,28 @@ func NewSelector(
 	conditions []Condition,
 	keys *mask.Keyring,
 ) (*Selector, error) {
-	s := &Selector{tests: map[int64][]*test{}}
+	s := &Selector{checks: map[int64][]check{}}
 	for _, condition := range conditions {
-		for _, relative := range Family(view, table) {
-			positions, err := Positions(view, relative, condition.Column)
-			if err != nil && relative == table {
+		for _, related := range Family(view, table) {
+			isOwn := related == table
+			positions, err := Positions(view, related, condition.Column)
+			if err != nil && isOwn {
 				return nil, err
 			}
-			b := binder{Condition: condition, keys: keys, own: relative == table, known: map[columnForm]*test{}}
-			if err := s.bind(ctx, &b, view.BindingsOf(relative), positions); err != nil {
+
+			bindings := view.BindingsOf(related)
+			matchers := newMatchers(condition, keys)
+			if err := s.addChecks(ctx, matchers, bindings, positions); err != nil {
+				return nil, err
+			}
+			if !isOwn {
+				continue
+			}
+			if len(matchers.byForm) == 0 {
+				return nil, problem.Newf("use another column",
+					"column %q of %s is redacted", condition.Column, bindings[0].Shown().Name)
+			}
+			if err := matchers.unsuitableValue(); err != nil {
 				return nil, err
 			}
 		}
@@ -116,179 +94,150 @@ func NewSelector(
 	return s, nil
 }
 
-// columnForm is what decides how a column holds a value.
-type columnForm struct {
-	sourceType, baseType string
-	mask                 change.Mask
-}
+// addChecks adds the check for one condition to each of a table's schemas.
+func (s *Selector) addChecks(
+	ctx context.Context,
+	matchers *matchers,
+	bindings []*parquet.Binding,
+	positions map[int64]int,
+) error {
+	name := matchers.condition.Column
+	// fillMatches says, by part, whether the column's fill meets the condition. Going from the newest schema to the
+	// oldest, that is known by the time the schemas from before the column are reached.
+	fillMatches := map[int64]bool{}
 
-type binder struct {
-	Condition
-	keys *mask.Keyring
-	own  bool
-	// known saves spelling many values for each of many partitions.
-	known map[columnForm]*test
-	// fits has the typed values that suit some type of the column, and misfit is why one did not.
-	fits   map[string]bool
-	misfit error
-}
+	for _, b := range slices.Backward(bindings) {
+		position, known := positions[b.SchemaID]
+		hasColumn := known && position >= 0
+		var next check
+		var err error
 
-func (s *Selector) bind(ctx context.Context, b *binder, bindings []*parquet.Binding, positions map[int64]int) error {
-	b.fits = map[string]bool{}
-	// filled says, by part, whether the rows that are older than the column meet the condition.
-	filled := map[int64]bool{}
-	for _, binding := range slices.Backward(bindings) {
-		t := &test{position: -1, always: filled[binding.ID]}
-		switch at, found := positions[binding.SchemaID]; {
-		case at == omitted, found && at >= 0 && binding.Columns[at].Mask == change.Redact:
-			t.always = false
-			if !slices.Contains(s.Hidden, b.Column) {
-				s.Hidden = append(s.Hidden, b.Column)
+		switch {
+		case position == positionOmitted, hasColumn && b.Columns[position].Mask == change.Redact:
+			if !slices.Contains(s.Hidden, name) {
+				s.Hidden = append(s.Hidden, name)
 			}
-		case found && at < 0 && binding.Dialect == change.MongoDB && len(binding.Find(mongodoc.DocumentColumn)) == 1:
-			made, err := b.test(
-				ctx,
-				binding.Table,
-				change.Column{Name: b.Column, Type: change.Type{Kind: change.String}, SourceType: change.BSONValue},
-			)
+		case hasColumn:
+			column := b.Columns[position]
+			next.position = position
+			next.matcher, err = matchers.forColumn(ctx, b.Table, column)
 			if err != nil {
 				return err
 			}
-			*t = *made
-			t.position = binding.Find(mongodoc.DocumentColumn)[0]
-			t.field = b.Column
-		case found && at >= 0:
-			made, err := b.test(ctx, binding.Table, binding.Columns[at])
+			fillMatches[b.ID] = column.Fill != nil && next.matcher.equals([]byte(*column.Fill))
+		case known && b.Dialect == change.MongoDB && len(b.Find(mongodoc.DocumentColumn)) == 1:
+			// The field had no column of its own then, so it is inside the document.
+			column := change.Column{Name: name, Type: change.Type{Kind: change.String}, SourceType: change.BSONValue}
+			next.position = b.Find(mongodoc.DocumentColumn)[0]
+			next.field = name
+			next.matcher, err = matchers.forColumn(ctx, b.Table, column)
 			if err != nil {
 				return err
 			}
-			*t = *made
-			fill := binding.Columns[at].Fill
-			t.position, filled[binding.ID] = at, fill != nil && t.has([]byte(*fill))
+		default:
+			next.fixedAnswer = fillMatches[b.ID]
 		}
-		s.tests[binding.SchemaID] = append(s.tests[binding.SchemaID], t)
-	}
-	switch {
-	case !b.own:
-	case len(b.known) == 0:
-		return problem.Newf("use another column", "column %q of %s is redacted", b.Column, bindings[0].Shown().Name)
-	case slices.ContainsFunc(b.Typed, func(typed string) bool { return !b.fits[typed] }):
-		return b.misfit
+		s.checks[b.SchemaID] = append(s.checks[b.SchemaID], next)
 	}
 	return nil
 }
 
-func (b *binder) test(ctx context.Context, table *change.Table, column change.Column) (*test, error) {
-	form := columnForm{column.SourceType, column.BaseType, column.Mask}
-	if b.known[form] != nil {
-		return b.known[form], nil
-	}
-	var texts, lower []string
-	for i, text := range slices.Concat(b.Typed, b.Linked) {
-		if _, err := rowfilter.Spell(column, text); err != nil {
-			b.misfit = cmp.Or(b.misfit, err)
-		} else if texts = append(texts, text); i < len(b.Typed) {
-			b.fits[text] = true
-			lower = append(lower, strings.ToLower(text))
-		}
-	}
-	if len(texts) > 0 || column.Mask == change.Encrypt {
-		if err := b.keys.UnlockColumn(ctx, table, column); err != nil {
-			return nil, err
-		}
-	}
-	t := &test{column: column, masker: b.keys.Masker(), hashed: map[string]bool{}}
-	for _, hash := range b.Hashed {
-		t.hashed[hash] = true
-	}
-	// Each of these has just been spelt.
-	t.values, _ = rowfilter.NewValues(column, texts)
-	t.values = t.values.Masked(t.masker, column.Mask)
-	if column.Type == (change.Type{Kind: change.String}) {
-		t.lower, _ = rowfilter.NewValues(column, lower)
-		t.lower = t.lower.Masked(t.masker, column.Mask)
-	}
-	b.known[form] = t
-	return t, nil
+// Takes reports whether one of a change's row images meets the conditions. It can serve as Query.Wants.
+func (s *Selector) Takes(c *change.Change, image change.Row) bool {
+	return s.meets(c, image, (*matcher).equals)
 }
 
-func (t *test) has(text []byte) bool {
-	if t.values.Has(text) || len(t.hashed) == 0 {
-		return t.values.Has(text)
-	}
-	if t.column.Mask == change.Encrypt {
-		text, _ = t.masker.Decrypt(text)
-	}
-	if t.column.Mask != change.Hash {
-		text = t.masker.Text(change.Hash, text)
-	}
-	return t.hashed[string(text)]
+// Resembles is like Matches, but ignores letter case and the spaces around a value, and also looks at the elements
+// of a document's array.
+func (s *Selector) Resembles(c *change.Change, image change.Row) bool {
+	return s.meets(c, image, (*matcher).resembles)
 }
 
-func (t *test) resembles(text []byte) bool {
-	var elements []json.RawMessage
-	if t.column.SourceType == change.BSONValue && json.Unmarshal(text, &elements) == nil &&
-		slices.ContainsFunc(
-			elements,
-			func(element json.RawMessage) bool { return t.resembles(bytes.Trim(element, `"`)) },
-		) {
-		return true
-	}
-	if t.column.Mask == "" && !t.has(text) {
-		text = bytes.ToLower(bytes.TrimSpace(text))
-	}
-	return t.has(text) || t.lower.Has(text)
-}
-
-func (s *Selector) meets(c *change.Change, image change.Row, has func(*test, []byte) bool) bool {
-	for _, t := range s.tests[c.Table.SchemaID] {
-		if len(image) == 0 || t.position < 0 && !t.always {
+func (s *Selector) meets(c *change.Change, image change.Row, accepts func(*matcher, []byte) bool) bool {
+	for _, check := range s.checks[c.Table.SchemaID] {
+		if len(image) == 0 {
 			return false
-		} else if t.position < 0 {
+		}
+		if check.matcher == nil {
+			if !check.fixedAnswer {
+				return false
+			}
 			continue
 		}
-		value := image[t.position]
-		if t.field != "" {
-			value = mongodoc.Field(value.Text, t.field)
+
+		value := image[check.position]
+		if check.field != "" {
+			value = mongodoc.Field(value.Text, check.field)
 		}
-		if value.Presence != change.Present || !has(t, value.Text) {
+		if value.Presence != change.Present || !accepts(check.matcher, value.Text) {
 			return false
 		}
 	}
 	return true
 }
 
-// Takes is a Query.Wants.
-func (s *Selector) Takes(c *change.Change, image change.Row) bool {
-	return s.meets(c, image, (*test).has)
-}
-
-// Resembles is Takes, whatever the letter case and the spaces around a value, and also inside a document's array.
-func (s *Selector) Resembles(c *change.Change, image change.Row) bool {
-	return s.meets(c, image, (*test).resembles)
-}
-
-// keysOf returns nil unless the conditions give one value for each key column of each description.
-func (s *Selector) keysOf(view *history.View) (keys []*change.Change) {
-	for id, tests := range s.tests {
-		c := &change.Change{Op: change.Insert, Table: view.Descriptions.Describe(id)}
-		c.After = make(change.Row, len(c.Table.Columns))
-		for _, t := range tests {
-			if only, one := t.values.Only(); one && t.position >= 0 && len(t.hashed) == 0 {
-				c.After[t.position] = change.Text(only)
-			}
-		}
-		if c.Table.Partitioned {
+// keysOf returns, for each table schema, an insert with the wanted key. It returns nil unless the conditions give
+// exactly one value for each key column of each schema.
+func (s *Selector) keysOf(view *history.View) []*change.Change {
+	var keys []*change.Change
+	for schemaID, checks := range s.checks {
+		schema := view.Descriptions.Describe(schemaID)
+		if schema.Partitioned {
 			continue
 		}
-		if !c.Table.HasKey() ||
-			slices.ContainsFunc(
-				c.Table.Key,
-				func(id int32) bool { return c.After[c.Table.Position(id)].Presence == change.Absent },
-			) {
+
+		row := make(change.Row, len(schema.Columns))
+		for _, check := range checks {
+			if check.matcher == nil {
+				continue
+			}
+			if text, single := check.matcher.onlyValue(); single {
+				row[check.position] = change.Text(text)
+			}
+		}
+
+		isUnknown := func(id int32) bool { return row[schema.Position(id)].Presence == change.Absent }
+		if !schema.HasKey() || slices.ContainsFunc(schema.Key, isUnknown) {
 			return nil
 		}
-		keys = append(keys, c)
+		keys = append(keys, &change.Change{Op: change.Insert, Table: schema, After: row})
 	}
 	return keys
+}
+
+// positionOmitted is the position of a column that a rule leaves out.
+const positionOmitted = -2
+
+// Positions returns, by schema id, where each of a table's schemas has the column with a latest name. Dropped columns
+// of that name count too. The position is negative in a schema that lacks the column or leaves it out by a rule.
+func Positions(view *history.View, table int64, name string) (map[int64]int, error) {
+	bindings := view.BindingsOf(table)
+
+	// The name is looked up in a table that has a column for every name that a field has.
+	allNames := &change.Table{Name: view.Tables[table].Source}
+	allNames.Omitted = bindings[len(bindings)-1].Omitted
+	columnIDs := map[string][]int32{}
+	for _, field := range view.Tables[table].Fields {
+		if columnIDs[field.Source] == nil {
+			allNames.Columns = append(allNames.Columns, change.Column{Name: field.Source})
+		}
+		columnIDs[field.Source] = append(columnIDs[field.Source], field.Column)
+	}
+	found, err := rowfilter.Locate(allNames, name)
+	if err != nil {
+		return nil, err
+	}
+
+	wanted := columnIDs[allNames.Columns[found].Name]
+	isWanted := func(c change.Column) bool { return slices.Contains(wanted, c.ID) }
+	omitsWanted := func(o change.Omitted) bool { return slices.Contains(wanted, o.ID) }
+	positions := map[int64]int{}
+	for _, b := range bindings {
+		if slices.ContainsFunc(b.Omitted, omitsWanted) {
+			positions[b.SchemaID] = positionOmitted
+		} else {
+			positions[b.SchemaID] = slices.IndexFunc(b.Columns, isWanted)
+		}
+	}
+	return positions, nil
 }

@@ -1,4 +1,9 @@
-// Package rowhistory follows rows through a table's history, across changes of their keys and of the table.
+// Package rowhistory follows single rows through a table's history, across changes of their keys and of the table's
+// schema. The history, undo and erase commands call it, and so does the change feed when it needs a row's old values.
+//
+// Trace collects the changes that a Query wants, then all that share a key with those, and so on until no new key
+// turns up. Its main type, Result, plays these changes in order, and so tells which Row each belongs to. A Selector
+// turns conditions on columns into a query.
 package rowhistory
 
 import (
@@ -16,112 +21,121 @@ import (
 )
 
 const (
-	// maxPasses bounds how many changes of its key a row is followed back through.
+	// maxPasses bounds how often history is read. Each pass follows a row back through one more change of its key.
 	maxPasses = 200
-	maxBytes  = 1 << 30
+	// maxBytes bounds the memory of the changes and keys that a trace collects.
+	maxBytes = 1 << 30
 )
 
-// ErrTooMuch means that the rows have more history than a trace takes.
+// ErrTooMuch means that the rows have more history than a trace can hold or follow.
 var ErrTooMuch = errors.New("too much history")
 
 // Query says which rows are followed.
 type Query struct {
-	// Tables are a table's Family.
+	// Tables are those whose history is searched, as RelatedTables returns them.
 	Tables []int64
-	// Wants is asked about each old and new image of a row.
+	// Wants is asked about each old and new image of a row. An image may be empty.
 	Wants func(c *change.Change, image change.Row) bool
-	// Keys, if set, has inserts with the keys of all that is wanted. Otherwise First, if set, says where that may be.
-	Keys  []*change.Change
+	// Keys, if set, has inserts with the keys of all wanted rows, so that the first pass can skip most of history.
+	Keys []*change.Change
+	// First, if set, says where the wanted changes may be when there are no Keys.
 	First *history.Sieve
-	// Whole reads every file, and checks its hash.
+	// Whole reads every file in full, and checks its hash.
 	Whole bool
-	// Onward allows leaving out what came before the wanted changes, where each change has its old row.
+	// Onward allows the trace to leave out what came before the wanted changes, if every change has its old row.
 	Onward bool
 }
 
-// Family returns a table, and those in whose history its partitions or it have been at other times.
+// Family returns a table, and the other tables in whose history it or its partitions have been at some time.
 func Family(view *history.View, table int64) []int64 {
 	parts := map[int64]bool{}
-	family := map[int64]bool{table: true}
-	for _, d := range view.BindingsOf(table) {
-		parts[d.ID] = true
+	for _, schema := range view.BindingsOf(table) {
+		parts[schema.ID] = true
 	}
-	for _, d := range view.Descriptions {
-		if parts[d.ID] {
-			family[d.Shown().ID] = true
+
+	related := map[int64]bool{table: true}
+	for _, schema := range view.Descriptions {
+		if parts[schema.ID] {
+			related[schema.Shown().ID] = true
 		}
 	}
-	return slices.Sorted(maps.Keys(family))
+	return slices.Sorted(maps.Keys(related))
 }
 
-// Trace collects the wanted changes, and all that share a key with those, until no new key turns up.
+// Trace returns the history of the wanted rows, and of every row that has shared a key with one of them.
 func Trace(ctx context.Context, view *history.View, query Query) (*Lives, error) {
 	t := &tracer{Query: query, view: view, keys: newKeySet(view, query.Tables)}
 	for _, c := range query.Keys {
 		t.keys.add(c)
 	}
-	sieve := query.First
+	filter := query.First
 	if len(query.Keys) > 0 {
-		sieve = t.keys.sieve()
+		filter = t.keys.filter()
 	}
+
 	for pass := range maxPasses {
-		known := t.keys.size
-		if err := t.pass(ctx, sieve); err != nil {
+		sizeBefore := t.keys.size
+		if err := t.readHistory(ctx, filter); err != nil {
 			return nil, err
 		}
-		if t.keys.size == known || query.Onward && pass > 0 && t.keys.fullBefore {
-			return newLives(view, t.found, query.Wants), nil
+		noNewKeys := t.keys.size == sizeBefore
+		farEnoughBack := query.Onward && pass > 0 && t.keys.fullBefore
+		if noNewKeys || farEnoughBack {
+			return newResult(view, t.found, query.Wants), nil
 		}
-		sieve = t.keys.sieve()
+		filter = t.keys.filter()
 	}
-	return nil, problem.Newf(
-		"choose the rows by a column that does not change",
-		"%w: a row has had more than %d keys, or as many versions in a table with no key",
-		ErrTooMuch,
-		maxPasses,
-	)
+	return nil, problem.Newf("choose the rows by a column that does not change",
+		"%w: a row has had more than %d keys, or as many versions in a table with no key", ErrTooMuch, maxPasses)
 }
 
 type tracer struct {
 	Query
 	view *history.View
 	keys *keySet
-	// found has changes in their binary form.
-	found [][]byte
-	size  int
+	// found has the changes of the present pass, in their binary form.
+	found      [][]byte
+	foundBytes int
 }
 
-func (t *tracer) pass(ctx context.Context, sieve *history.Sieve) (err error) {
+// readHistory makes one pass. A nil filter reads everything.
+func (t *tracer) readHistory(ctx context.Context, filter *history.Sieve) error {
 	t.found = nil
-	t.size = 0
-	if sieve == nil {
-		sieve = &history.Sieve{Group: func(manifests.File, *parquet.Lookup, int) (bool, error) { return true, nil }}
+	t.foundBytes = 0
+	if filter == nil {
+		everyGroup := func(manifests.File, *parquet.Lookup, int) (bool, error) { return true, nil }
+		filter = &history.Sieve{Group: everyGroup}
 	}
-	for i := 0; err == nil && i < len(t.Tables); i++ {
+
+	for _, table := range t.Tables {
+		var err error
 		if t.Whole {
-			err = t.view.Scan(ctx, t.Tables[i], 1, math.MaxInt64, t.collect)
+			err = t.view.Scan(ctx, table, 1, math.MaxInt64, t.collect)
 		} else {
-			err = t.view.Lookup(ctx, t.Tables[i], *sieve, t.collect)
+			err = t.view.Lookup(ctx, table, *filter, t.collect)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
+// collect keeps a change, and notes its keys, if it may belong to one of the rows. Any truncate may.
 func (t *tracer) collect(c *change.Change) error {
-	if c.Op != change.Truncate && !t.Wants(c, c.After) && !t.Wants(c, c.Before) && !t.keys.has(c) {
+	relevant := c.Op == change.Truncate || t.Wants(c, c.After) || t.Wants(c, c.Before) || t.keys.has(c)
+	if !relevant {
 		return nil
 	}
+
 	t.keys.add(c)
+	// The clone drops the spare capacity that appending has left.
 	encoded := slices.Clone(change.AppendChange(nil, c))
 	t.found = append(t.found, encoded)
-	t.size += len(encoded)
-	if t.size+t.keys.size > maxBytes {
-		return problem.Newf(
-			"take fewer rows at a time, or use `waltrail restore --at` or `waltrail query`",
-			"%w: these rows of %s have more than 1 GiB of changes",
-			ErrTooMuch,
-			c.Table.Shown().Name,
-		)
+	t.foundBytes += len(encoded)
+	if t.foundBytes+t.keys.size > maxBytes {
+		return problem.Newf("take fewer rows at a time, or use `waltrail restore --at` or `waltrail query`",
+			"%w: these rows of %s have more than 1 GiB of changes", ErrTooMuch, c.Table.Shown().Name)
 	}
 	return nil
 }

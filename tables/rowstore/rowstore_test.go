@@ -23,11 +23,8 @@ var (
 )
 
 func openStore(t *testing.T) *Store {
-	s, err := Open(
-		&history.View{
-			Catalog: &manifests.Catalog{Descriptions: parquet.Bindings{1: {Table: keyed}, 2: {Table: keyless}}},
-		},
-	)
+	catalog := &manifests.Catalog{Descriptions: parquet.Bindings{1: {Table: keyed}, 2: {Table: keyless}}}
+	s, err := Open(&history.View{Catalog: catalog})
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
 	return s
@@ -35,10 +32,12 @@ func openStore(t *testing.T) *Store {
 
 func text(n int) change.Value { return change.Text(fmt.Append(nil, n)) }
 
+type modelRow struct{ key, value int }
+
 // randomChange changes a model of the table, and returns what a source would send.
-func randomChange(random *rand.Rand, table *change.Table, model *[][2]int) *change.Change {
+func randomChange(random *rand.Rand, table *change.Table, model *[]modelRow) *change.Change {
 	c := &change.Change{Table: table, Op: change.Insert}
-	row := [2]int{random.IntN(12), random.IntN(1000)}
+	row := modelRow{key: random.IntN(12), value: random.IntN(1000)}
 	if random.IntN(200) == 0 {
 		*model = nil
 		return &change.Change{Table: table, Op: change.Truncate}
@@ -47,9 +46,12 @@ func randomChange(random *rand.Rand, table *change.Table, model *[][2]int) *chan
 	if len(*model) > 0 && random.IntN(3) > 0 {
 		i := random.IntN(len(*model))
 		old := (*model)[i]
-		*model, c.Op, c.Before = slices.Delete(*model, i, i+1), change.Update, change.Row{text(old[0]), text(old[1])}
-		if unchanged = random.IntN(2) == 0; unchanged {
-			row[1] = old[1]
+		*model = slices.Delete(*model, i, i+1)
+		c.Op = change.Update
+		c.Before = change.Row{text(old.key), text(old.value)}
+		unchanged = random.IntN(2) == 0
+		if unchanged {
+			row.value = old.value
 		}
 		if table == keyed {
 			c.Before[1] = change.Value{}
@@ -59,10 +61,11 @@ func randomChange(random *rand.Rand, table *change.Table, model *[][2]int) *chan
 			return c
 		}
 	}
-	for slices.ContainsFunc(*model, func(other [2]int) bool { return other[0] == row[0] }) {
-		row[0]++
+	for slices.ContainsFunc(*model, func(other modelRow) bool { return other.key == row.key }) {
+		row.key++
 	}
-	*model, c.After = append(*model, row), (change.Row{text(row[0]), text(row[1])})
+	*model = append(*model, row)
+	c.After = change.Row{text(row.key), text(row.value)}
 	if unchanged && table == keyed {
 		c.After[1] = change.Value{}
 	}
@@ -75,29 +78,29 @@ func TestWindowsOfAnySizeGiveTheSameRows(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		table := keyed
-		sh := s.newShelf(table, false)
+		set := s.newRowSet(table)
 		w := state.NewWindow(describe)
-		var model [][2]int
+		var model []modelRow
 		for range 300 {
 			if random.IntN(60) == 0 {
 				table = []*change.Table{keyed, keyless}[random.IntN(2)]
 			}
 			c := randomChange(random, table, &model)
-			if w.Table != nil && (!w.Takes(c) || random.IntN(1+int(seed)) == 0) {
-				require.NoError(t, s.apply(sh, w))
+			if w.Table != nil && (!w.Accepts(c) || random.IntN(1+int(seed)) == 0) {
+				require.NoError(t, s.apply(set, w))
 				w = state.NewWindow(describe)
 			}
 			w.Apply(c)
 		}
-		require.NoError(t, s.apply(sh, w))
+		require.NoError(t, s.apply(set, w))
 		var got, want []string
-		require.NoError(t, s.drain(sh, func(row state.Row, count int64) error {
+		require.NoError(t, s.drain(set.keyspace, func(row []byte, count int64) error {
 			values := state.NewReader(describe, table, table).Read(row)
 			got = append(got, fmt.Sprintf("%d× %s %s", count, values[0].Text, values[1].Text))
 			return nil
 		}))
 		for _, row := range model {
-			want = append(want, fmt.Sprintf("1× %d %d", row[0], row[1]))
+			want = append(want, fmt.Sprintf("1× %d %d", row.key, row.value))
 		}
 		slices.Sort(got)
 		slices.Sort(want)
@@ -113,16 +116,19 @@ func TestChangesThatDoNotFitAreAnError(t *testing.T) {
 	insert := &change.Change{Table: keyed, Op: change.Insert, After: row}
 	remove := &change.Change{Table: keyed, Op: change.Delete, Before: row}
 	for name, windows := range map[string][][]*change.Change{
-		"a delete of nothing": {{remove}}, "a key twice": {{insert, insert}}, "a key twice, far apart": {{insert}, {insert}}, "a delete twice": {{insert}, {remove, remove}},
+		"a delete of nothing":    {{remove}},
+		"a key twice":            {{insert, insert}},
+		"a key twice, far apart": {{insert}, {insert}},
+		"a delete twice":         {{insert}, {remove, remove}},
 	} {
-		sh := s.newShelf(keyed, false)
+		set := s.newRowSet(keyed)
 		var err error
 		for _, changes := range windows {
 			w := state.NewWindow(s.view.Descriptions.Describe)
 			for _, c := range changes {
 				w.Apply(c)
 			}
-			err = s.apply(sh, w)
+			err = s.apply(set, w)
 		}
 		if !errors.Is(err, state.ErrInconsistent) {
 			t.Errorf("%s: %v", name, err)

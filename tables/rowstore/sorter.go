@@ -5,32 +5,35 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/tables/state"
 )
 
-// Sorter puts changes in order of seq.
+// Sorter puts changes in order of seq, on disk.
 type Sorter struct {
-	store   *Store
-	shelf   *shelf
+	store    *Store
+	keyspace keyspace
+	// encoded is reused for each change.
 	encoded []byte
 }
 
 // NewSorter returns an empty sorter.
-func (s *Store) NewSorter() *Sorter { return &Sorter{store: s, shelf: s.newShelf(nil, false)} }
-
-// Add takes a change.
-func (s *Sorter) Add(c *change.Change) error {
-	s.encoded = change.AppendChange(s.encoded[:0], c)
-	return s.store.put(binary.BigEndian.AppendUint64(slices.Clip(s.shelf.prefix), uint64(c.Seq)), s.encoded, 1)
+func (s *Store) NewSorter() *Sorter {
+	return &Sorter{store: s, keyspace: s.newKeyspace()}
 }
 
-// Drain visits the changes, and then drops them.
+// Add stores a copy of a change.
+func (s *Sorter) Add(c *change.Change) error {
+	key := binary.BigEndian.AppendUint64(slices.Clip(s.keyspace), uint64(c.Seq))
+	s.encoded = change.AppendChange(s.encoded[:0], c)
+	return s.store.put(key, s.encoded, 1)
+}
+
+// Drain visits the changes in order, and leaves the sorter empty.
 func (s *Sorter) Drain(visit func(*change.Change) error) error {
 	if err := s.store.commit(); err != nil {
 		return err
 	}
 	var c change.Change
-	return s.store.drain(s.shelf, func(encoded state.Row, _ int64) error {
+	return s.store.drain(s.keyspace, func(encoded []byte, _ int64) error {
 		change.ReadChange(encoded, s.store.view.Descriptions.Describe, &c)
 		return visit(&c)
 	})

@@ -2,26 +2,34 @@ package state
 
 import "github.com/waltrail/waltrail/internal/change"
 
-// Base is where a part's state starts, and the copied rows that go into it.
+// Base is what a part's state is worked out from: a whole copy, or a moment at which the part was empty.
 type Base struct {
 	// FromSeq is the first change to apply. It is 0 if there is no base.
 	FromSeq int64
-	// CopyID is the copy's first piece, or 0 if the part was empty at FromSeq.
+	// CopyID is the id of the copy's first chunk, or 0 if the part was empty at FromSeq.
 	CopyID int64
-	// WholeSeq is the first change before which the part has all of its rows.
+	// WholeSeq is the FromSeq of the copy's last chunk, or FromSeq if there is no copy. Earlier changes may concern
+	// rows that have not been copied yet.
 	WholeSeq int64
-	// Pieces are those of the copy, and then the repairs.
+	// Pieces are the chunks of the copy, followed by the repairs.
 	Pieces []Piece
 }
 
-// Piece is the rows from one snapshot. They apply just before change FromSeq, and replace any with their keys.
+// Piece is the copied rows that come from one snapshot. They replace any rows with the same keys.
 type Piece struct {
+	// FromSeq is the first change that the snapshot does not reflect. The rows apply just before it.
 	FromSeq int64
-	// It has Rows rows between its markers at CopyID and EndSeq, in the history of table ShownID.
-	CopyID, EndSeq, Rows, ShownID int64
+	// CopyID and EndSeq are the seqs of the markers between which the rows lie.
+	CopyID int64
+	EndSeq int64
+	// Rows is how many of the rows history still has.
+	Rows int64
+	// HistoryID is the table whose history has the rows: for a partition, its root at the time of the copy.
+	HistoryID int64
 }
 
-func (b Base) last() Piece {
+// lastChunk returns the newest chunk or, if there is none, an empty one at the start of the base.
+func (b Base) lastChunk() Piece {
 	if len(b.Pieces) == 0 {
 		return Piece{FromSeq: b.FromSeq}
 	}
@@ -32,22 +40,29 @@ func (b Base) last() Piece {
 type Mode int
 
 const (
-	// Exact changes must fit.
+	// Exact means that an update or a delete must find its row, and that an insert's key must be free.
 	Exact Mode = iota
-	// Overlay changes need not, since a piece corrects the rows afterwards. A new row replaces any with its key.
+	// Overlay means that a change need not find its row, and that a new row replaces any with its key. It applies
+	// while a later chunk is still to correct the rows, and in tables whose source sends upserts.
 	Overlay
-	// Partial is Overlay while rows are still to be copied.
+	// Partial is Overlay at a point where some of the table has not been copied yet.
 	Partial
 )
 
 // ModeOf returns the mode of a change that Replay visits.
 func (b Base) ModeOf(c *change.Change) Mode {
+	if c.CopyID != 0 {
+		// Only the first chunk goes into an empty table.
+		if c.CopyID == b.CopyID {
+			return Exact
+		}
+		return Overlay
+	}
+
 	switch {
-	case c.CopyID != 0 && c.CopyID == b.CopyID:
-		return Exact
-	case c.CopyID == 0 && c.Seq < b.WholeSeq:
+	case c.Seq < b.WholeSeq:
 		return Partial
-	case c.CopyID != 0, c.Seq < b.last().FromSeq, c.Table.Upsert:
+	case c.Seq < b.lastChunk().FromSeq, c.Table.Upsert:
 		return Overlay
 	}
 	return Exact

@@ -1,18 +1,14 @@
-// Package state says what changes mean: which rows a table held at a moment.
-//
-// A table's state is its last base, which is a finished copy or a marker that says it is empty,
-// and then every change from the seq that the base names. A copy's later pieces, and repairs, apply at their own seq.
 package state
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/manifests"
-	"github.com/waltrail/waltrail/tables/history"
 )
 
 // Cut is a moment, and the last change that belongs to it. It never splits a transaction.
@@ -22,59 +18,65 @@ type Cut struct {
 }
 
 // FindCut returns the cut just before the first transaction that committed after a moment.
-func FindCut(ctx context.Context, view *history.View, at moment.Moment) (Cut, error) {
+func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error) {
+	catalog := history.Contents()
 	if at.IsZero() {
-		return Cut{Seq: view.Head.CompleteSeq}, nil
+		return Cut{Seq: catalog.Head.CompleteSeq}, nil
 	}
-	for _, e := range view.Events {
-		if e.StartsEpoch() && e.LSN <= at.LSN && at.LSN <= e.SinceLSN && e.LSN < e.SinceLSN {
-			return Cut{}, problem.Newf(
-				"give a time instead",
-				"%s is ambiguous: the server went back and used it twice",
-				at,
-			)
+
+	for _, e := range catalog.Events {
+		wentBack := e.StartsEpoch() && e.LSN < e.SinceLSN
+		if wentBack && e.LSN <= at.LSN && at.LSN <= e.SinceLSN {
+			return Cut{}, problem.Newf("give a time instead",
+				"%s is ambiguous: the server went back and used it twice", at)
 		}
 	}
-	return cutFrom(ctx, view, at, 1)
+	return searchCut(ctx, history, at, 1)
 }
 
 // CutBefore returns the cut just before the newest epoch's first transaction that committed at or after an LSN.
-func CutBefore(ctx context.Context, view *history.View, lsn int64) (Cut, error) {
-	first := int64(1)
-	for _, e := range view.Events {
-		// An epoch that starts just there is not later than that position.
-		if e.StartsEpoch() && e.LSN == lsn {
-			first = e.Seq + 1
-		} else if e.StartsEpoch() {
-			first = e.Seq
+func CutBefore(ctx context.Context, history History, lsn int64) (Cut, error) {
+	firstSeq := int64(1)
+	for _, e := range history.Contents().Events {
+		if !e.StartsEpoch() {
+			continue
+		}
+		firstSeq = e.Seq
+		// If the epoch starts exactly at the LSN, its marker belongs before the cut.
+		if e.LSN == lsn {
+			firstSeq++
 		}
 	}
-	return cutFrom(ctx, view, moment.Moment{LSN: lsn - 1}, first)
+	return searchCut(ctx, history, moment.Moment{LSN: lsn - 1}, firstSeq)
 }
 
-func cutFrom(ctx context.Context, view *history.View, at moment.Moment, first int64) (Cut, error) {
-	cut := Cut{Moment: at, Seq: view.Head.CompleteSeq}
-	for table, files := range view.Files {
+// errCutFound ends the scan of a file at its first change after the moment.
+var errCutFound = errors.New("the cut is found")
+
+// searchCut looks at the changes from firstSeq on. It starts with the cut at the archive's end, and moves it back
+// whenever a file has an earlier change that committed after the moment.
+func searchCut(ctx context.Context, history History, at moment.Moment, firstSeq int64) (Cut, error) {
+	catalog := history.Contents()
+	cut := Cut{Moment: at, Seq: catalog.Head.CompleteSeq}
+	moveBack := func(c *change.Change) error {
+		// Copied rows and messages outside a transaction are not part of the order of commits.
+		ordered := c.TxID != 0 || c.Op.StartsEpoch()
+		if ordered && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
+			cut.Seq = c.Seq - 1
+			return errCutFound
+		}
+		return nil
+	}
+
+	for table, files := range catalog.Files {
 		for _, file := range files {
-			if file.FirstSeq > cut.Seq || file.LastSeq < first ||
-				at.Compare(time.UnixMicro(file.MaxTime), file.MaxLSN) >= 0 {
+			inRange := file.FirstSeq <= cut.Seq && file.LastSeq >= firstSeq
+			endsAfterMoment := at.Compare(time.UnixMicro(file.MaxTime), file.MaxLSN) < 0
+			if !inRange || !endsAfterMoment {
 				continue
 			}
-			err := view.Scan(
-				ctx,
-				table,
-				max(file.FirstSeq, first),
-				min(file.LastSeq, cut.Seq),
-				func(c *change.Change) error {
-					// Copied rows and lone messages have no place in the order of commits.
-					if (c.TxID != 0 || c.Op.StartsEpoch()) && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
-						cut.Seq = c.Seq - 1
-						return history.ErrStop
-					}
-					return nil
-				},
-			)
-			if err != nil {
+			err := history.Scan(ctx, table, max(file.FirstSeq, firstSeq), min(file.LastSeq, cut.Seq), moveBack)
+			if err != nil && !errors.Is(err, errCutFound) {
 				return cut, err
 			}
 		}
@@ -82,7 +84,9 @@ func cutFrom(ctx context.Context, view *history.View, at moment.Moment, first in
 	return cut, nil
 }
 
-// mayPrecede reports whether something that was noticed only after the cut may have happened before it.
-func (c Cut) mayPrecede(e manifests.Event) bool {
-	return (e.SinceLSN != 0 || !e.SinceTime.IsZero()) && c.Compare(e.SinceTime, e.SinceLSN) > 0
+// mayFollow reports whether the cut may lie after an event that was noticed only later. It does if the cut is past
+// the last moment at which things were known to be in order.
+func (c Cut) mayFollow(e manifests.Event) bool {
+	noticedLate := e.SinceLSN != 0 || !e.SinceTime.IsZero()
+	return noticedLate && c.Compare(e.SinceTime, e.SinceLSN) > 0
 }

@@ -1,7 +1,10 @@
 package state
 
+// A chunk's rows apply at its snapshot, but history has them later, wherever they were written. So a replay
+// alternates between two scans: one for the chunks that are due, and one for the changes up to each part's next
+// chunk. All parts of a table share both scans, since they share its history files.
+
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,198 +12,192 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/tables/history"
 )
 
-// Cursor is how far a part has been replayed.
+// Cursor is how far a part has been replayed. It is stored in the warehouse and in sinks' checkpoints.
 type Cursor struct {
-	// Pieces counts those that are done. CopiedSeq and CopiedRows are within the next.
-	Pieces     int   `json:"pieces,omitempty"`
+	// Chunks counts the chunks that are done.
+	Chunks int `json:"pieces,omitempty"`
+	// CopiedSeq is the last row that was visited of the next chunk, and CopiedRows is how many were.
 	CopiedSeq  int64 `json:"copied_seq,omitempty"`
 	CopiedRows int64 `json:"copied_rows,omitempty"`
-	Seq        int64 `json:"seq,omitempty"`
+	// Seq is the point up to which the source's changes have been visited.
+	Seq int64 `json:"seq,omitempty"`
 }
 
-// Within reports whether a cursor from an earlier plan of the same base has passed over none of its pieces.
-func (c Cursor) Within(b Base) bool {
-	return c.Pieces == len(b.Pieces) && c.CopiedRows == 0 ||
-		c.Pieces < len(b.Pieces) && c.Seq < b.Pieces[c.Pieces].FromSeq
+// CanResume reports whether a cursor from an earlier plan of the same base can go on. It cannot if the base has since
+// gained a repair that applies at a point which the cursor has passed.
+func (c Cursor) CanResume(b Base) bool {
+	if c.Chunks < len(b.Pieces) {
+		return c.Seq < b.Pieces[c.Chunks].FromSeq
+	}
+	return c.Chunks == len(b.Pieces) && c.CopiedRows == 0
 }
 
-// Replay visits what makes up a table's parts at a cut, from where their cursors stand, and moves those along.
-// If visit fails, the cursors are just behind the change before.
+// Replay visits the copied rows and the changes that make up a table at a cut, each part's in the order in which
+// they apply. It starts where the cursors stand, adds those that are missing, and moves them along. If visit fails,
+// a later Replay with the same cursors starts with the change at which it did.
 func Replay(
 	ctx context.Context,
-	view *history.View,
+	history History,
 	table Table,
 	cut Cut,
 	cursors map[int64]*Cursor,
 	visit func(*Part, *change.Change) error,
 ) error {
-	r := replay{scan: view.Scan, parts: map[int64]*Part{}, cursors: cursors, visit: visit}
-	if table.Alone {
-		r.scan = view.ScanOf(table.Parts[0].ID)
-	}
+	r := replay{history: history, table: table, cut: cut, parts: map[int64]*Part{}, cursors: cursors, visit: visit}
 	for _, part := range table.Parts {
-		if part.Apply != change.HistoryOnly {
-			cursor := cmp.Or(cursors[part.ID], &Cursor{})
-			cursor.Seq = max(cursor.Seq, part.Base.FromSeq-1)
-			r.parts[part.ID] = part
-			cursors[part.ID] = cursor
+		if part.Apply == change.HistoryOnly {
+			continue
 		}
+		if cursors[part.ID] == nil {
+			cursors[part.ID] = &Cursor{}
+		}
+		cursor := cursors[part.ID]
+		cursor.Seq = max(cursor.Seq, part.Base.FromSeq-1)
+		r.parts[part.ID] = part
 	}
+
 	for len(r.parts) > 0 {
-		if err := r.duePieces(ctx); err != nil {
+		if err := r.visitDueChunks(ctx); err != nil {
 			return err
 		}
-		if err := r.changes(ctx, table.ID, cut); err != nil {
+		if err := r.visitChanges(ctx); err != nil {
 			return err
 		}
-		maps.DeleteFunc(r.parts, func(id int64, part *Part) bool { return cursors[id].Pieces == len(part.Base.Pieces) })
+		// A part with no chunk left has just been taken all the way to the cut.
+		maps.DeleteFunc(r.parts, func(id int64, part *Part) bool {
+			return cursors[id].Chunks == len(part.Base.Pieces)
+		})
 	}
 	return nil
 }
 
 type replay struct {
-	scan history.Scanner
-	// parts has those with more to visit.
+	history History
+	table   Table
+	cut     Cut
+	// parts has those with more to visit, by id.
 	parts   map[int64]*Part
 	cursors map[int64]*Cursor
 	visit   func(*Part, *change.Change) error
 }
 
-func (r replay) nextPiece(id int64) (Piece, bool) {
-	if pieces, done := r.parts[id].Base.Pieces, r.cursors[id].Pieces; done < len(pieces) {
-		return pieces[done], true
+// seqRange includes both of its ends.
+type seqRange struct {
+	first int64
+	last  int64
+}
+
+// emptyRange is the range from which widen starts.
+var emptyRange = seqRange{first: math.MaxInt64}
+
+func (s seqRange) widen(first, last int64) seqRange {
+	return seqRange{first: min(s.first, first), last: max(s.last, last)}
+}
+
+func (r replay) scan(ctx context.Context, historyID int64, seqs seqRange, visit func(*change.Change) error) error {
+	if r.table.Alone {
+		return r.history.ScanPart(ctx, historyID, r.table.Parts[0].ID, seqs.first, seqs.last, visit)
+	}
+	return r.history.Scan(ctx, historyID, seqs.first, seqs.last, visit)
+}
+
+func (r replay) nextChunk(partID int64) (Piece, bool) {
+	chunks := r.parts[partID].Base.Pieces
+	if done := r.cursors[partID].Chunks; done < len(chunks) {
+		return chunks[done], true
 	}
 	return Piece{}, false
 }
 
-// duePieces visits each part's next piece, if every change before it has been visited.
-func (r replay) duePieces(ctx context.Context) error {
-	// A partition's copy is in the history of the table that it then belonged to.
-	type span struct{ first, last int64 }
-	due := map[int64]Piece{}
-	spans := map[int64]span{}
+// dueChunks returns, by part, each next chunk before which every change has been visited. It also returns where
+// their unvisited rows lie, by history: a partition may have been copied while it belonged to another table.
+func (r replay) dueChunks() (due map[int64]Piece, ranges map[int64]seqRange) {
+	due = map[int64]Piece{}
+	ranges = map[int64]seqRange{}
 	for id := range r.parts {
-		piece, found := r.nextPiece(id)
-		if cursor := r.cursors[id]; found && cursor.Seq+1 >= piece.FromSeq {
-			due[id] = piece
-			if cursor.CopiedRows < piece.Rows {
-				s := cmp.Or(spans[piece.ShownID], span{first: math.MaxInt64})
-				spans[piece.ShownID] = span{
-					min(s.first, max(piece.CopyID, cursor.CopiedSeq+1)),
-					max(s.last, piece.EndSeq),
-				}
-			}
-		}
-	}
-	for _, shownID := range slices.Sorted(maps.Keys(spans)) {
-		err := r.scan(ctx, shownID, spans[shownID].first, spans[shownID].last, func(c *change.Change) error {
-			cursor := r.cursors[c.Table.ID]
-			if c.CopyID == 0 || c.CopyID != due[c.Table.ID].CopyID || c.Seq <= cursor.CopiedSeq {
-				return nil
-			}
-			err := r.visit(r.parts[c.Table.ID], c)
-			if err == nil {
-				cursor.CopiedSeq = c.Seq
-				cursor.CopiedRows++
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	for id, piece := range due {
 		cursor := r.cursors[id]
-		if cursor.CopiedRows != piece.Rows {
-			return fmt.Errorf(
-				"the copy of %s has %d rows, but its end marker says %d: %w",
-				r.parts[id].Name,
-				cursor.CopiedRows,
-				piece.Rows,
-				ErrInconsistent,
-			)
+		chunk, found := r.nextChunk(id)
+		if !found || cursor.Seq+1 < chunk.FromSeq {
+			continue
 		}
-		*cursor = Cursor{Pieces: cursor.Pieces + 1, Seq: cursor.Seq}
+		due[id] = chunk
+		if cursor.CopiedRows >= chunk.Rows {
+			continue
+		}
+		seqs, started := ranges[chunk.HistoryID]
+		if !started {
+			seqs = emptyRange
+		}
+		ranges[chunk.HistoryID] = seqs.widen(max(chunk.CopyID, cursor.CopiedSeq+1), chunk.EndSeq)
+	}
+	return due, ranges
+}
+
+// visitDueChunks visits the rows of the chunks that are due, and checks that none is missing.
+func (r replay) visitDueChunks(ctx context.Context) error {
+	due, ranges := r.dueChunks()
+	visitRow := func(c *change.Change) error {
+		id := c.Table.ID
+		cursor := r.cursors[id]
+		isDue := c.CopyID != 0 && c.CopyID == due[id].CopyID
+		if !isDue || c.Seq <= cursor.CopiedSeq {
+			return nil
+		}
+		if err := r.visit(r.parts[id], c); err != nil {
+			return err
+		}
+		cursor.CopiedSeq = c.Seq
+		cursor.CopiedRows++
+		return nil
+	}
+	for _, historyID := range slices.Sorted(maps.Keys(ranges)) {
+		if err := r.scan(ctx, historyID, ranges[historyID], visitRow); err != nil {
+			return err
+		}
+	}
+
+	for id, chunk := range due {
+		cursor := r.cursors[id]
+		if cursor.CopiedRows != chunk.Rows {
+			return fmt.Errorf("the copy of %s has %d rows, but its end marker says %d: %w",
+				r.parts[id].Name, cursor.CopiedRows, chunk.Rows, ErrInconsistent)
+		}
+		*cursor = Cursor{Chunks: cursor.Chunks + 1, Seq: cursor.Seq}
 	}
 	return nil
 }
 
-// changes visits each part's changes up to its next piece, or else to the cut.
-func (r replay) changes(ctx context.Context, shownID int64, cut Cut) error {
+// visitChanges visits each part's changes up to its next chunk, or else to the cut.
+func (r replay) visitChanges(ctx context.Context) error {
 	limits := map[int64]int64{}
-	first := int64(math.MaxInt64)
-	last := int64(0)
+	seqs := emptyRange
 	for id := range r.parts {
-		limits[id] = cut.Seq
-		if piece, found := r.nextPiece(id); found {
-			limits[id] = piece.FromSeq - 1
+		limits[id] = r.cut.Seq
+		if chunk, found := r.nextChunk(id); found {
+			limits[id] = chunk.FromSeq - 1
 		}
-		first = min(first, r.cursors[id].Seq+1)
-		last = max(last, limits[id])
+		seqs = seqs.widen(r.cursors[id].Seq+1, limits[id])
 	}
+
 	var reached int64
-	err := r.scan(ctx, shownID, first, last, func(c *change.Change) (err error) {
-		if id := c.Table.ID; c.CopyID == 0 && c.Seq <= limits[id] && c.Seq > r.cursors[id].Seq {
-			err = r.visit(r.parts[id], c)
-		}
+	err := r.scan(ctx, r.table.ID, seqs, func(c *change.Change) error {
 		reached = c.Seq - 1
-		return err
+		// A part that is not being replayed has the limit 0.
+		id := c.Table.ID
+		if c.CopyID != 0 || c.Seq > limits[id] || c.Seq <= r.cursors[id].Seq {
+			return nil
+		}
+		return r.visit(r.parts[id], c)
 	})
 	if err == nil {
-		reached = last
+		reached = seqs.last
 	}
+
 	for id, limit := range limits {
-		r.cursors[id].Seq = max(r.cursors[id].Seq, min(reached, limit))
+		cursor := r.cursors[id]
+		cursor.Seq = max(cursor.Seq, min(reached, limit))
 	}
 	return err
-}
-
-// windowSize bounds the memory of all of a table's windows together.
-const windowSize = 48 << 20
-
-// Folder folds a table's changes into a window for each part, and passes those on before they grow too large.
-type Folder struct {
-	// Open returns a part's next window, and Close takes it when it is full.
-	Open  func(*Part) *Window
-	Close func(*Part, *Window) error
-
-	windows map[*Part]*Window
-	size    int
-}
-
-// Fold adds a change.
-func (f *Folder) Fold(part *Part, c *change.Change) error {
-	mode := part.Base.ModeOf(c)
-	if w := f.windows[part]; f.size >= windowSize || w != nil && (w.Mode != mode || !w.Takes(c)) {
-		if err := f.Flush(); err != nil {
-			return err
-		}
-	}
-	if f.windows == nil {
-		f.windows = map[*Part]*Window{}
-	}
-	w := f.windows[part]
-	if w == nil {
-		w = f.Open(part)
-		w.Mode, f.windows[part] = mode, w
-	}
-	f.size -= w.Size
-	w.Apply(c)
-	f.size += w.Size
-	return nil
-}
-
-// Flush closes every window.
-func (f *Folder) Flush() error {
-	for part, w := range f.windows {
-		if err := f.Close(part, w); err != nil {
-			return err
-		}
-	}
-	f.size = 0
-	clear(f.windows)
-	return nil
 }

@@ -1,59 +1,62 @@
 package state
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
-	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Row is a row in binary form, with the description that it was written under.
+// Row is a row in binary form: the id of the table schema that it was written under, and then its values.
 type Row []byte
 
 // NewRow copies the values of a row.
-func NewRow(description *change.Table, values change.Row) Row {
+func NewRow(schema *change.Table, values change.Row) Row {
 	size := binary.MaxVarintLen64
 	for _, value := range values {
 		size += 2 + len(value.Text)
 	}
-	return change.AppendRow(binary.AppendUvarint(make([]byte, 0, size), uint64(description.SchemaID)), values)
+	row := binary.AppendUvarint(make([]byte, 0, size), uint64(schema.SchemaID))
+	return change.AppendRow(row, values)
 }
 
-// SchemaID names the description that the row was written under.
+// SchemaID names the table schema that the row was written under.
 func (r Row) SchemaID() int64 {
 	id, _ := binary.Uvarint(r)
 	return int64(id)
 }
 
-// Reader reads rows as those of one description.
+// Reader gives rows the columns of one table schema, whichever they were written under. It matches columns by id. A
+// column that was added after the row was written has its Fill, or NULL.
 type Reader struct {
 	describe func(schemaID int64) *change.Table
 	table    *change.Table
-	// fills has the description whose Fill applies: a partition's own, where table is its root.
-	fills *change.Table
-	// positions has, by schema id, where that description keeps each of table's columns.
-	positions      map[int64][]int
-	stored, values change.Row
+	// part is the schema whose Fill values apply. It differs from table when a partition is read as its root.
+	part *change.Table
+	// positions has, by schema id, where that schema keeps each of table's columns, or -1.
+	positions map[int64][]int
+	// decoded and projected are reused for each row.
+	decoded   change.Row
+	projected change.Row
 }
 
-// NewReader returns a reader for rows of part, to be seen with the columns of table.
+// NewReader returns a reader that gives the rows of part the columns of table. Describe finds a schema by its id.
 func NewReader(describe func(schemaID int64) *change.Table, table, part *change.Table) *Reader {
-	return &Reader{describe: describe, table: table, fills: part, positions: map[int64][]int{}}
+	return &Reader{describe: describe, table: table, part: part, positions: map[int64][]int{}}
 }
 
 // Read returns a row's values, which are valid until the next call.
 func (r *Reader) Read(row Row) change.Row {
 	schemaID, size := binary.Uvarint(row)
-	r.stored, _ = change.ReadRow(row[size:], r.stored)
-	return r.Project(int64(schemaID), r.stored)
+	r.decoded, _ = change.ReadRow(row[size:], r.decoded)
+	return r.Project(int64(schemaID), r.decoded)
 }
 
-// Project is Read for a row that is not in binary form.
+// Project is Read for a row that is not in binary form. An empty row counts as one whose values are all absent.
 func (r *Reader) Project(schemaID int64, row change.Row) change.Row {
-	if schemaID == r.table.SchemaID && r.table == r.fills && len(row) > 0 {
+	if schemaID == r.table.SchemaID && r.table == r.part && len(row) > 0 {
 		return row
 	}
+
 	positions, known := r.positions[schemaID]
 	if !known {
 		for _, column := range r.table.Columns {
@@ -61,76 +64,44 @@ func (r *Reader) Project(schemaID int64, row change.Row) change.Row {
 		}
 		r.positions[schemaID] = positions
 	}
-	r.values = r.values.Blank(len(positions))
+
+	r.projected = r.projected.Blank(len(positions))
 	for i, position := range positions {
 		switch {
 		case position < 0:
-			r.values[i] = r.fill(r.table.Columns[i].ID)
+			r.projected[i] = r.fill(r.table.Columns[i].ID)
 		case len(row) > 0:
-			r.values[i] = row[position]
+			r.projected[i] = row[position]
 		}
 	}
-	return r.values
+	return r.projected
 }
 
-// fill returns the value of a column that is younger than the row.
-func (r *Reader) fill(id int32) change.Value {
-	if i := r.fills.Position(id); i >= 0 && r.fills.Columns[i].Fill != nil {
-		return change.Text([]byte(*r.fills.Columns[i].Fill))
+// fill returns a column's value in the rows that are older than the column.
+func (r *Reader) fill(columnID int32) change.Value {
+	position := r.part.Position(columnID)
+	if position < 0 || r.part.Columns[position].Fill == nil {
+		return change.Value{Presence: change.Null}
 	}
-	return change.Value{Presence: change.Null}
+	return change.Text([]byte(*r.part.Columns[position].Fill))
 }
 
-// Key identifies a row among those of its part.
-type Key string
-
-// longKey is the size from which a key is replaced by its hash. Shorter ones keep rows in their natural order.
-const longKey = 100
-
-// KeyColumns returns the ids of the columns that identify a row, in rising order.
-func KeyColumns(table *change.Table) (ids []int32) {
-	for _, column := range table.Columns {
-		if slices.Contains(table.Key, column.ID) || !table.HasKey() && !column.Unsent {
-			ids = append(ids, column.ID)
+// LacksValues reports whether a row lacks a value that its earlier version has, such as an unchanged TOAST value.
+func LacksValues(table *change.Table, row change.Row) bool {
+	for i, value := range row {
+		if value.Presence == change.Absent && !table.Columns[i].Unsent {
+			return true
 		}
 	}
-	slices.Sort(ids)
-	return ids
+	return false
 }
 
-// Keyer works out the keys of one description's rows.
-type Keyer struct {
-	positions []int
-	values    change.Row
-	buffer    []byte
-}
-
-// NewKeyer returns the keyer of a description.
-func NewKeyer(table *change.Table) *Keyer {
-	k := &Keyer{}
-	for _, id := range KeyColumns(table) {
-		k.positions = append(k.positions, table.Position(id))
-	}
-	return k
-}
-
-// Key reports false if the row lacks a part of its key.
-func (k *Keyer) Key(row change.Row) (Key, bool) {
-	k.values = k.values[:0]
-	for _, position := range k.positions {
-		if position >= len(row) || row[position].Presence == change.Absent {
-			return "", false
+// Inherit fills in a row's unchanged TOAST values from its earlier version. Generated columns that the source does
+// not send stay absent, since they may have changed.
+func Inherit(table *change.Table, row, earlier change.Row) {
+	for i, value := range row {
+		if value.Presence == change.Absent && !table.Columns[i].Unsent {
+			row[i] = earlier[i]
 		}
-		k.values = append(k.values, row[position])
 	}
-	if k.buffer = change.AppendRow(k.buffer[:0], k.values); len(k.buffer) < longKey {
-		return Key(k.buffer), true
-	}
-	hash := sha256.Sum256(k.buffer)
-	return "\xff\x00" + Key(hash[:]), true
-}
-
-// SameKeys reports whether rows have the same keys under both descriptions.
-func SameKeys(a, b *change.Table) bool {
-	return a == b || a.Apply == b.Apply && slices.Equal(KeyColumns(a), KeyColumns(b))
 }

@@ -1,86 +1,98 @@
 package state
 
+// A window treats an update as the removal of one row and the addition of another. Removing a row that the window
+// itself added cancels the two, so a row that changes many times costs one removal and one addition.
+//
+// The window does not know the rows before it. When an update leaves out an unchanged TOAST value of such a row, the
+// addition remembers that row's key, through any number of further updates and changes of key. Whoever applies the
+// window then fills the value in.
+
 import (
 	"errors"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// ErrInconsistent means that a change does not fit the rows before it.
+// ErrInconsistent means that a change does not fit the rows before it, such as the delete of a row that is not there.
 var ErrInconsistent = errors.New("a change does not fit the rows before it")
 
-// Window folds a run of one part's changes into their net effect: clear, then remove, then add.
-// All of them must have the keys of the first.
+// Window folds a run of one part's changes into their net effect, which applies in three steps: Clear, Removed and
+// Added. All of the changes must identify rows by the same columns.
 type Window struct {
-	// Table is the description of the newest change.
+	// Table is the table schema of the newest change.
 	Table *change.Table
 	Mode  Mode
+
+	// Clear means that a truncate has removed every row from before the window.
 	Clear bool
-	// Removed counts the rows from before the window that are gone, and Added has the new ones.
+	// Removed counts, by key, the rows from before the window that are gone.
 	Removed map[Key]int64
-	Added   map[Key]*Addition
-	// InOrder has the additions as they came. Those that were removed again have a Count of 0.
+	// Added has the new rows.
+	Added map[Key]*Addition
+	// InOrder has the additions in the order of their changes. Those that were removed again have a Count of 0.
 	InOrder []*Addition
-	// OnRemove, if set, is told the old image of each row that goes into Removed.
+
+	// OnRemove, if set, is given the old image of each row that goes into Removed.
 	OnRemove func(old change.Row)
-	// With KeepDeleted, Deleted has the last version of each row that was deleted.
+	// KeepDeleted makes the window collect, in Deleted, the last version of each row that is deleted.
 	KeepDeleted bool
 	Deleted     []Deletion
-	// Misfits counts the changes that contradict the window's own, and were applied as far as possible.
+
+	// Misfits counts the changes that lack their key or contradict the window's earlier ones. They are applied as far
+	// as possible.
 	Misfits int
-	// Size is about the memory in use.
+	// Size estimates the bytes of memory in use.
 	Size int
 
 	describe func(schemaID int64) *change.Table
-	keyer    *Keyer
-	reader   *Reader
-	values   change.Row
+	// keyer and reader are those of Table.
+	keyer  *Keyer
+	reader *Reader
+	// values is reused for each update.
+	values change.Row
 }
 
-// Addition is Count equal rows. If Inherits is not empty, their absent values are those of that removed row.
+// Addition is Count equal rows.
 type Addition struct {
-	Row      Row
-	Count    int64
-	Inherits Key
+	Row   Row
+	Count int64
+	// FillFrom, unless it is empty, is the key of the removed row that has the values which Row lacks.
+	FillFrom Key
 }
 
-// Deletion is a row, and when it was deleted in microseconds since 1970.
+// Deletion is the last version of a deleted row.
 type Deletion struct {
 	Addition
+	// Time is that of the delete's commit, in microseconds since 1970.
 	Time int64
 }
 
-// entryOverhead is about what a map entry and an Addition take, half each.
+// entryOverhead estimates the bytes of a map entry and an Addition, which take about half each.
 const entryOverhead = 128
 
-// NewWindow returns an empty window.
+// NewWindow returns an empty window. Describe finds a table schema by its id.
 func NewWindow(describe func(schemaID int64) *change.Table) *Window {
 	return &Window{describe: describe, Removed: map[Key]int64{}, Added: map[Key]*Addition{}}
 }
 
-// Takes reports whether a change may join the window.
-func (w *Window) Takes(c *change.Change) bool { return w.Table == nil || SameKeys(w.Table, c.Table) }
+// Accepts reports whether a change identifies rows as the window's do, and so may join it.
+func (w *Window) Accepts(c *change.Change) bool {
+	return w.Table == nil || SameKeys(w.Table, c.Table)
+}
 
 // Apply folds a change in. A copied row counts as an insert.
 func (w *Window) Apply(c *change.Change) {
 	if c.Table != w.Table {
-		w.Table, w.keyer, w.reader = c.Table, NewKeyer(c.Table), NewReader(w.describe, c.Table, c.Table)
+		w.Table = c.Table
+		w.keyer = NewKeyer(c.Table)
+		w.reader = NewReader(w.describe, c.Table, c.Table)
 	}
+
 	switch c.Op {
 	case change.Truncate:
-		w.Clear, w.Removed, w.Added, w.Size = true, map[Key]int64{}, map[Key]*Addition{}, 0
-		w.Deleted = nil
-		w.InOrder = nil
+		w.truncate()
 	case change.Delete:
-		// A repair's delete only says that there is no such row, perhaps because the stream has deleted it.
-		if last := w.remove(c.Before); w.KeepDeleted && w.Mode != Partial && c.CopyID == 0 {
-			last.Count = 1
-			if last.Row == nil {
-				last.Row = NewRow(c.Table, c.Before)
-			}
-			w.Deleted = append(w.Deleted, Deletion{last, c.CommitTime})
-			w.Size = w.Size + entryOverhead + len(last.Row)
-		}
+		w.delete(c)
 	case change.Update:
 		w.update(c)
 	default:
@@ -88,88 +100,109 @@ func (w *Window) Apply(c *change.Change) {
 	}
 }
 
+func (w *Window) truncate() {
+	w.Clear = true
+	w.Removed = map[Key]int64{}
+	w.Added = map[Key]*Addition{}
+	w.InOrder = nil
+	w.Deleted = nil
+	w.Size = 0
+}
+
+func (w *Window) delete(c *change.Change) {
+	last := w.remove(c.Before)
+	// A repair's delete only says that there is no such row. The source's own delete may have been kept already.
+	fromRepair := c.CopyID != 0
+	if !w.KeepDeleted || w.Mode == Partial || fromRepair {
+		return
+	}
+
+	last.Count = 1
+	if last.Row == nil {
+		last.Row = NewRow(c.Table, c.Before)
+	}
+	w.Deleted = append(w.Deleted, Deletion{Addition: last, Time: c.CommitTime})
+	w.Size += entryOverhead + len(last.Row)
+}
+
 func (w *Window) update(c *change.Change) {
+	// An update that keeps its key may come without an old image.
 	old := c.Before
 	if len(old) == 0 {
 		old = c.After
 	}
-	removed := w.remove(old)
+	earlier := w.remove(old)
+
 	w.values = w.values.Blank(len(c.Table.Columns))
 	copy(w.values, c.After)
-	if removed.Row != nil && Incomplete(c.Table, w.values) {
-		Inherit(c.Table, w.values, w.reader.Read(removed.Row))
+	if earlier.Row != nil && LacksValues(c.Table, w.values) {
+		Inherit(c.Table, w.values, w.reader.Read(earlier.Row))
 	}
-	if !Incomplete(c.Table, w.values) {
-		removed.Inherits = ""
+
+	var fillFrom Key
+	if LacksValues(c.Table, w.values) {
+		fillFrom = earlier.FillFrom
 	}
-	w.add(w.values, removed.Inherits)
+	w.add(w.values, fillFrom)
 }
 
-// Incomplete reports whether a row lacks a value that its earlier version has.
-func Incomplete(table *change.Table, row change.Row) bool {
-	for i, value := range row {
-		if value.Presence == change.Absent && !table.Columns[i].Unsent {
-			return true
-		}
-	}
-	return false
-}
-
-// Inherit fills in a row from its earlier version. Generated values that are not sent may have changed, and stay absent.
-func Inherit(table *change.Table, row, earlier change.Row) {
-	for i, value := range row {
-		if value.Presence == change.Absent && !table.Columns[i].Unsent {
-			row[i] = earlier[i]
-		}
-	}
-}
-
-// remove returns what a new version of the row can inherit from.
-func (w *Window) remove(row change.Row) Addition {
-	key, ok := w.keyer.Key(row)
-	switch added := w.Added[key]; {
-	case !ok || added == nil && w.Clear:
+// remove takes out one row with an image's key, and returns what is known of it: the addition if the window added
+// it, and otherwise only its key, in FillFrom.
+func (w *Window) remove(image change.Row) Addition {
+	key, ok := w.keyer.Key(image)
+	added := w.Added[key]
+	if !ok || added == nil && w.Clear {
 		w.Misfits++
 		return Addition{}
-	case added != nil:
+	}
+
+	if added != nil {
 		last := *added
 		added.Count--
 		if added.Count == 0 {
 			delete(w.Added, key)
+			// InOrder keeps the Addition itself, so only its row and the map entry are freed.
 			w.Size -= entryOverhead/2 + len(key) + len(added.Row)
 			*added = Addition{}
 		}
 		return last
 	}
+
 	w.Removed[key]++
 	if w.OnRemove != nil {
-		w.OnRemove(row)
+		w.OnRemove(image)
 	}
 	w.Size += entryOverhead + len(key)
-	return Addition{Inherits: key}
+	return Addition{FillFrom: key}
 }
 
-func (w *Window) add(row change.Row, inherits Key) {
+func (w *Window) add(row change.Row, fillFrom Key) {
 	key, ok := w.keyer.Key(row)
-	added := w.Added[key]
-	if ok && w.Mode != Exact && w.Table.Apply == change.Keyed && (added != nil || !w.Clear && w.Removed[key] == 0) {
-		w.remove(row)
-		added = nil
+	if !ok {
+		w.Misfits++
+		return
 	}
-	if ok && added != nil && w.Table.Apply != change.Keyed {
+
+	added := w.Added[key]
+	keyed := w.Table.Apply == change.Keyed
+	switch {
+	case keyed && w.Mode != Exact:
+		// The row replaces any with its key, whether that is the window's own or from before it.
+		mayExistBefore := !w.Clear && w.Removed[key] == 0
+		if added != nil || mayExistBefore {
+			w.remove(row)
+		}
+	case keyed && added != nil:
+		// The key is taken. The newer row wins.
+		w.Misfits++
+		*added = Addition{}
+	case added != nil:
 		added.Count++
 		return
 	}
-	if !ok || added != nil {
-		w.Misfits++
-	}
-	if ok {
-		if added != nil {
-			*added = Addition{}
-		}
-		added = &Addition{Row: NewRow(w.Table, row), Count: 1, Inherits: inherits}
-		w.Added[key] = added
-		w.InOrder = append(w.InOrder, added)
-		w.Size += entryOverhead + len(key) + len(added.Row)
-	}
+
+	added = &Addition{Row: NewRow(w.Table, row), Count: 1, FillFrom: fillFrom}
+	w.Added[key] = added
+	w.InOrder = append(w.InOrder, added)
+	w.Size += entryOverhead + len(key) + len(added.Row)
 }

@@ -8,98 +8,101 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// Dialect is an engine's way with types and with a few functions. The templates are for fmt.
+// Dialect says how an engine spells types, and the few functions in which engines differ.
 type Dialect struct {
-	types                                            map[change.Kind]string
-	list, contains, element, fail, length, lastValue string
+	types map[change.Kind]string
+
+	// The rest are templates for fmt.Sprintf.
+	listType    string // of an element type
+	contains    string // whether a list has a value
+	mapValue    string // a map's value for a key, or NULL
+	fail        string // fails the query with a message
+	length      string // of a list
+	lastNonNull string // a window function
 }
 
-// The dialects. Hive has types only, and Trino's is Athena's.
-var (
-	DuckDB = Dialect{
-		types: types(
-			"BOOLEAN",
-			"INTEGER",
-			"BIGINT",
-			"FLOAT",
-			"DOUBLE",
-			"DATE",
-			"TIMESTAMP",
-			"TIMESTAMPTZ",
-			"BLOB",
-			"VARCHAR",
-			"MAP(VARCHAR, VARCHAR)",
-		),
-		list:      "%s[]",
-		contains:  "list_contains(%s, %s)",
-		element:   "map_extract(%s, %s)[1]",
-		fail:      "error(%s)",
-		length:    "len(%s)",
-		lastValue: "last_value(%s IGNORE NULLS)",
-	}
-	Trino = Dialect{
-		types: types(
-			"boolean",
-			"integer",
-			"bigint",
-			"real",
-			"double",
-			"date",
-			"timestamp(6)",
-			"timestamp(6) with time zone",
-			"varbinary",
-			"varchar",
-			"map(varchar, varchar)",
-		),
-		list:      "array(%s)",
-		contains:  "contains(%s, %s)",
-		element:   "element_at(%s, %s)",
-		fail:      "fail(%s)",
-		length:    "cardinality(%s)",
-		lastValue: "last_value(%s) IGNORE NULLS",
-	}
-	Hive = Dialect{
-		types: types(
-			"boolean",
-			"int",
-			"bigint",
-			"float",
-			"double",
-			"date",
-			"timestamp",
-			"timestamp",
-			"binary",
-			"string",
-			"map<string,string>",
-		),
-		list: "array<%s>",
-	}
-)
-
-func types(names ...string) map[change.Kind]string {
-	byKind := map[change.Kind]string{}
-	for i, kind := range []change.Kind{
-		change.Bool, change.Int32, change.Int64, change.Float32, change.Float64, change.Date, change.Timestamp, change.TimestampTZ, change.Bytes, change.String, parquet.TextMap,
-	} {
-		byKind[kind] = names[i]
-	}
-	return byKind
+// DuckDB is the dialect of the query command.
+var DuckDB = Dialect{
+	types: map[change.Kind]string{
+		change.Bool:        "BOOLEAN",
+		change.Int32:       "INTEGER",
+		change.Int64:       "BIGINT",
+		change.Float32:     "FLOAT",
+		change.Float64:     "DOUBLE",
+		change.Date:        "DATE",
+		change.Timestamp:   "TIMESTAMP",
+		change.TimestampTZ: "TIMESTAMPTZ",
+		change.Bytes:       "BLOB",
+		change.String:      "VARCHAR",
+		parquet.TextMap:    "MAP(VARCHAR, VARCHAR)",
+	},
+	listType:    "%s[]",
+	contains:    "list_contains(%s, %s)",
+	mapValue:    "map_extract(%s, %s)[1]",
+	fail:        "error(%s)",
+	length:      "len(%s)",
+	lastNonNull: "last_value(%s IGNORE NULLS)",
 }
 
-// TypeName spells a type.
+// Trino is also the dialect of Athena.
+var Trino = Dialect{
+	types: map[change.Kind]string{
+		change.Bool:        "boolean",
+		change.Int32:       "integer",
+		change.Int64:       "bigint",
+		change.Float32:     "real",
+		change.Float64:     "double",
+		change.Date:        "date",
+		change.Timestamp:   "timestamp(6)",
+		change.TimestampTZ: "timestamp(6) with time zone",
+		change.Bytes:       "varbinary",
+		change.String:      "varchar",
+		parquet.TextMap:    "map(varchar, varchar)",
+	},
+	listType:    "array(%s)",
+	contains:    "contains(%s, %s)",
+	mapValue:    "element_at(%s, %s)",
+	fail:        "fail(%s)",
+	length:      "cardinality(%s)",
+	lastNonNull: "last_value(%s) IGNORE NULLS",
+}
+
+// Hive has types only. Glue lists a view's columns with them.
+var Hive = Dialect{
+	types: map[change.Kind]string{
+		change.Bool:        "boolean",
+		change.Int32:       "int",
+		change.Int64:       "bigint",
+		change.Float32:     "float",
+		change.Float64:     "double",
+		change.Date:        "date",
+		change.Timestamp:   "timestamp",
+		change.TimestampTZ: "timestamp",
+		change.Bytes:       "binary",
+		change.String:      "string",
+		parquet.TextMap:    "map<string,string>",
+	},
+	listType: "array<%s>",
+}
+
+// TypeName returns the engine's name for a type.
 func (d Dialect) TypeName(t change.Type) string {
 	name := d.types[t.Kind]
 	if t.Kind == change.Decimal {
 		name = fmt.Sprintf("decimal(%d,%d)", t.Precision, t.Scale)
 	}
 	if t.List {
-		return fmt.Sprintf(d.list, name)
+		return fmt.Sprintf(d.listType, name)
 	}
 	return name
 }
 
-// Literal quotes text.
-func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+// Literal quotes text as an SQL string.
+func Literal(text string) string {
+	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+}
 
 // Identifier quotes a name.
-func Identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+func Identifier(name string) string {
+	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+}

@@ -1,0 +1,162 @@
+package rowhistory
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/state"
+)
+
+// Life stands for one row, from its insert or first copy to its delete, whatever its key. A key that is used again
+// belongs to another Row. Its address identifies it.
+type Life struct {
+	// Wanted is false for a row that only shared a key with a wanted one.
+	Wanted bool
+	// Live means that the source had the row at the archive's end.
+	Live bool
+}
+
+// Step is one change in a row's history. The caller may keep it.
+type Step struct {
+	*change.Change
+	// Old and New are the row before and after the change, in the columns of the change's table schema, with TOAST
+	// values filled in. Values that are unknown are absent. Old is empty for a new row, and New for a deleted one.
+	Old change.Row
+	New change.Row
+}
+
+// Changed reports whether the change may have given the column at a position another value.
+func (e Step) Changed(position int) bool {
+	if len(e.Old) == 0 || len(e.New) == 0 {
+		return true
+	}
+	sent := len(e.After) > 0 && e.After[position].Presence != change.Absent
+	return sent && !e.Old[position].Equal(e.New[position])
+}
+
+// MayBeMove reports whether a delete and an insert may be one update that moved a row to another partition. The
+// source sends such an update as those two, and does not say so.
+func MayBeMove(deleted, inserted *change.Change) bool {
+	if deleted.Op != change.Delete || inserted.Op != change.Insert {
+		return false
+	}
+	adjacent := deleted.Seq+1 == inserted.Seq && deleted.TxID == inserted.TxID
+	siblings := deleted.Table.ID != inserted.Table.ID && deleted.Table.Shown().ID == inserted.Table.Shown().ID
+	return adjacent && siblings
+}
+
+// Lives has the rows that a trace has found. To save memory it keeps only their changes, in binary form, and plays
+// those again for each call of Each.
+type Lives struct {
+	view *history.View
+	// changes is in the order in which they apply.
+	changes []foundChange
+	// rows is in order of first appearance.
+	rows []*Life
+	// staleMarkers are those after which rows may differ from their last archived version.
+	staleMarkers []manifests.Event
+}
+
+// rank says when a change applies. A change from the source applies at its seq. A copied row applies at its snapshot,
+// between two such changes, so seqs are doubled to leave room.
+type rank int64
+
+func rankAt(seq int64) rank         { return rank(2 * seq) }
+func rankJustBefore(seq int64) rank { return rank(2*seq - 1) }
+
+type foundChange struct {
+	rank rank
+	seq  int64
+	// abandoned marks a row of a chunk that never ended.
+	abandoned bool
+	encoded   []byte
+}
+
+func newResult(view *history.View, found [][]byte, wants func(*change.Change, change.Row) bool) *Lives {
+	r := &Lives{view: view}
+	snapshotSeqs := map[int64]int64{}
+	for _, e := range view.Events {
+		if e.Is(change.CopyEnd) {
+			snapshotSeqs[e.CopyID] = e.FromSeq
+		} else if e.Stale != "" {
+			r.staleMarkers = append(r.staleMarkers, e)
+		}
+	}
+	r.changes = sortChanges(view, found, snapshotSeqs)
+
+	parts := r.play(func(row *Life, e Step) {
+		if !row.Wanted && e.Op != change.Truncate {
+			row.Wanted = wants(e.Change, e.Old) || wants(e.Change, e.New)
+		}
+	})
+	markLive(view, parts)
+	return r
+}
+
+// sortChanges puts changes in the order in which they apply. SnapshotSeqs has each chunk's FromSeq by its copy id.
+func sortChanges(view *history.View, found [][]byte, snapshotSeqs map[int64]int64) []foundChange {
+	var changes []foundChange
+	var c change.Change
+	for _, encoded := range found {
+		change.ReadChange(encoded, view.Descriptions.Describe, &c)
+		next := foundChange{rank: rankAt(c.Seq), seq: c.Seq, encoded: encoded}
+		if fromSeq, ended := snapshotSeqs[c.CopyID]; ended {
+			next.rank = rankJustBefore(fromSeq)
+		} else {
+			next.abandoned = c.CopyID != 0
+		}
+		changes = append(changes, next)
+	}
+
+	slices.SortFunc(changes, func(a, b foundChange) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.seq, b.seq))
+	})
+	return changes
+}
+
+// markLive sets Live for the rows that are left after the last change, in the parts that are still captured.
+func markLive(view *history.View, parts map[int64]*partRows) {
+	for _, table := range state.Plan(view.Catalog, state.Cut{Seq: view.Head.LastSeq}) {
+		for _, part := range table.Parts {
+			if parts[part.ID] == nil {
+				continue
+			}
+			for _, row := range parts[part.ID].all() {
+				// A row that was last seen before the part's base has been deleted unseen.
+				row.id.Live = row.rank >= rankJustBefore(part.Base.FromSeq)
+			}
+		}
+	}
+}
+
+// Each visits every entry of every row, in the order in which they happened. A row has the same *Row in every call.
+func (r *Lives) Each(visit func(*Life, Step)) {
+	r.play(visit)
+}
+
+// mayHaveChangedUnseen reports whether the table was stale at some time between a row's latest entry and a change.
+func (r *Lives) mayHaveChangedUnseen(row *trackedRow, c *change.Change) bool {
+	first, _ := slices.BinarySearchFunc(r.staleMarkers, row.rank, func(e manifests.Event, target rank) int {
+		return cmp.Compare(rankAt(e.Seq), target)
+	})
+
+	for _, e := range r.staleMarkers[first:] {
+		table := r.view.Descriptions.Describe(e.SchemaID)
+		isGap := table == nil
+		if !isGap && table.ID != c.Table.ID {
+			continue
+		}
+		if e.Seq < c.Seq {
+			return true
+		}
+		// The marker comes after the change, but what it records may have happened before.
+		noticedLate := !isGap && e.SinceLSN != 0
+		if noticedLate && e.SinceLSN < c.LSN && e.SinceTime.UnixMicro() <= c.CommitTime {
+			return true
+		}
+	}
+	return false
+}

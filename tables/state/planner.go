@@ -1,0 +1,294 @@
+package state
+
+// Planning needs no history file. It reads the catalog's markers in order, and keeps for each part its schema, its
+// base and whether it is stale. Markers up to the cut count as they are. Of the later ones, two kinds count too: the
+// end of a copy whose snapshot is from before the cut, and a change that was noticed late and may precede the cut.
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
+)
+
+// Plan returns the tables that were captured at a cut, in order of id.
+func Plan(catalog *manifests.Catalog, cut Cut) []Table {
+	p := readMarkers(catalog, catalog.Events, cut)
+
+	byID := map[int64]*Table{}
+	for _, id := range slices.Sorted(maps.Keys(p.parts)) {
+		part := p.parts[id]
+		if part.gone || part.Partitioned && len(part.Columns) == 0 {
+			continue
+		}
+		tableID := part.Shown().ID
+		table := byID[tableID]
+		if table == nil {
+			table = &Table{Table: part.Table}
+			byID[tableID] = table
+		}
+		if part.Root != nil || part.Partitioned {
+			table.Table = p.rootSchema(tableID)
+		}
+		if !part.Partitioned {
+			part.noteRemovals(catalog, cut)
+			table.Parts = append(table.Parts, part)
+		}
+	}
+
+	for _, d := range p.departuresInOrder() {
+		table := byID[d.part.Shown().ID]
+		if table == nil || d.part.Root == nil {
+			continue
+		}
+		d.part.noteRemovals(catalog, cut)
+		if d.part.Stale == "" {
+			table.Departed = append(table.Departed, d.part)
+		}
+	}
+
+	var tables []Table
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		tables = append(tables, *byID[id])
+	}
+	return tables
+}
+
+// planner is what the markers so far say about each part.
+type planner struct {
+	parts map[int64]*Part
+	// roots has each partitioned table's schema. After a change that so far only a partition's marker has shown, it
+	// has that partition's instead.
+	roots    map[int64]*change.Table
+	departed map[membership]departure
+	// removedRows counts, by copy id, the copied rows that erasure and retention have removed.
+	removedRows map[int64]int64
+}
+
+// membership names a part within one table. A partition can belong to several, one after another.
+type membership struct {
+	table int64
+	part  int64
+}
+
+// departure is a part as it was when it left its table, and the marker that says so.
+type departure struct {
+	part   *Part
+	marker manifests.Event
+}
+
+func readMarkers(catalog *manifests.Catalog, events []manifests.Event, cut Cut) *planner {
+	p := &planner{
+		parts:       map[int64]*Part{},
+		roots:       map[int64]*change.Table{},
+		departed:    map[membership]departure{},
+		removedRows: catalog.LeftOut.Copies,
+	}
+	for _, e := range events {
+		// A gap has no schema, since it concerns every table.
+		schema := catalog.Descriptions.Describe(e.SchemaID)
+		switch {
+		case e.Is(change.CopyEnd):
+			p.noteChunk(e, schema, cut)
+		case e.Is(change.Handover):
+			// A handover loses nothing.
+		case e.Seq <= cut.Seq && schema == nil:
+			p.noteGap(e)
+		case e.Seq <= cut.Seq:
+			p.noteSchemaChange(e, schema)
+		case cut.mayFollow(e):
+			p.noteLate(e, schema)
+		}
+	}
+	return p
+}
+
+// rootSchema returns the schema under which users see a partitioned table.
+func (p *planner) rootSchema(id int64) *change.Table {
+	root := *p.roots[id]
+	root.Name = root.Shown().Name
+	root.ID = id
+	root.Root = nil
+	root.Partitioned = true
+	return &root
+}
+
+func (p *planner) departuresInOrder() []departure {
+	return slices.SortedFunc(maps.Values(p.departed), func(a, b departure) int {
+		return cmp.Compare(a.marker.Seq, b.marker.Seq)
+	})
+}
+
+// setSchema gives a part a new schema, and returns the part. It adds one that it does not know yet.
+func (p *planner) setSchema(schema *change.Table) *Part {
+	part := p.parts[schema.ID]
+	if part == nil {
+		part = &Part{Stale: "it has not been copied yet"}
+		p.parts[schema.ID] = part
+	}
+	part.Table = schema
+
+	rootID := schema.Shown().ID
+	differsFromRoot := schema.Root != nil && !sameColumns(p.roots[rootID], schema)
+	if schema.Partitioned || differsFromRoot {
+		p.roots[rootID] = schema
+	}
+	return part
+}
+
+// sameColumns reports whether two schemas have the same columns. It ignores their order, which is each partition's
+// own. The first schema may be nil.
+func sameColumns(a, b *change.Table) bool {
+	if a == nil || len(a.Columns) != len(b.Columns) {
+		return false
+	}
+	for _, column := range a.Columns {
+		position := b.Position(column.ID)
+		if position < 0 {
+			return false
+		}
+		other := b.Columns[position]
+		if other.Name != column.Name || other.SourceType != column.SourceType || other.Mask != column.Mask {
+			return false
+		}
+	}
+	return true
+}
+
+// noteGap makes every part stale.
+func (p *planner) noteGap(e manifests.Event) {
+	for _, part := range p.parts {
+		part.Stale = e.Stale
+		part.invalidatedSeq = e.Seq
+		part.Owed = true
+		part.copyRequestSeq = e.Seq
+	}
+}
+
+// noteSchemaChange takes a table's marker from before the cut.
+func (p *planner) noteSchemaChange(e manifests.Event, schema *change.Table) {
+	p.noteMembership(e, schema)
+	if part := p.parts[schema.ID]; part != nil && e.Gone != "" {
+		part.gone = true
+		return
+	}
+
+	part := p.setSchema(schema)
+	part.gone = e.Gone != ""
+	if part.firstMarkerSeq == 0 {
+		part.firstMarkerSeq = e.Seq
+	}
+	if e.Stale != "" || e.Requested {
+		part.Owed = true
+		part.copyRequestSeq = e.Seq
+	}
+
+	switch {
+	case e.Empty:
+		part.Base = Base{FromSeq: e.Seq + 1, WholeSeq: e.Seq + 1}
+		part.baseMarker = e
+		part.Owed = false
+		part.Stale = ""
+		part.invalidatedSeq = e.Seq
+	case e.Stale != "":
+		part.Stale = e.Stale
+		part.invalidatedSeq = e.Seq
+	}
+}
+
+// noteMembership records a part that leaves its table, and forgets the departure of one that comes back.
+func (p *planner) noteMembership(e manifests.Event, schema *change.Table) {
+	if part := p.parts[schema.ID]; part != nil && !part.gone && !part.Partitioned {
+		moved := part.Shown().ID != schema.Shown().ID
+		if moved || e.Gone != "" {
+			frozen := *part
+			p.departed[membership{table: part.Shown().ID, part: part.ID}] = departure{part: &frozen, marker: e}
+		}
+	}
+	if e.Gone == "" {
+		delete(p.departed, membership{table: schema.Shown().ID, part: schema.ID})
+	}
+}
+
+// noteChunk takes the marker that ends a chunk. It may lie after the cut, as long as the snapshot does not.
+func (p *planner) noteChunk(e manifests.Event, schema *change.Table, cut Cut) {
+	part := p.parts[schema.ID]
+	if part == nil || e.FromSeq > cut.Seq+1 {
+		return
+	}
+	chunk := Piece{
+		FromSeq:   e.FromSeq,
+		CopyID:    e.CopyID,
+		EndSeq:    e.Seq,
+		Rows:      e.Rows - p.removedRows[e.CopyID],
+		HistoryID: schema.Shown().ID,
+	}
+
+	// A repair cannot heal a stale part.
+	uselessRepair := e.Repair && part.Stale != ""
+	if !e.More && e.FromSeq > part.copyRequestSeq && !uselessRepair {
+		part.Owed = false
+	}
+
+	switch {
+	case e.Repair:
+		if !uselessRepair && e.FromSeq >= part.Base.lastChunk().FromSeq {
+			part.Base.Pieces = append(part.Base.Pieces, chunk)
+		}
+		return
+	case e.Follows == 0:
+		part.unfinished = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, Pieces: []Piece{chunk}}
+	case e.Follows == part.unfinished.lastChunk().CopyID:
+		part.unfinished.Pieces = append(part.unfinished.Pieces, chunk)
+	default:
+		// The chunk continues a copy that another has superseded.
+		return
+	}
+
+	start := part.unfinished.FromSeq
+	if e.More || start <= part.invalidatedSeq || start < part.Base.FromSeq {
+		return
+	}
+	part.Base = part.unfinished
+	part.Base.WholeSeq = e.FromSeq
+	part.baseMarker = e
+	part.unfinished = Base{}
+	part.Stale = ""
+}
+
+// noteLate takes a marker from after the cut, for a gap or a change that may have happened before it.
+func (p *planner) noteLate(e manifests.Event, schema *change.Table) {
+	makeStale := func(part *Part, reason string) {
+		if part.Stale == "" {
+			part.Stale = reason + ", perhaps before that moment"
+		}
+		part.invalidatedSeq = e.Seq
+	}
+	if schema == nil {
+		for _, part := range p.parts {
+			makeStale(part, e.Stale)
+		}
+		return
+	}
+
+	part := p.parts[schema.ID]
+	if part == nil || part.gone {
+		// The table may have existed at the cut, with rows that are unknown.
+		part = p.setSchema(schema)
+		part.gone = false
+		part.Base = Base{}
+		part.Stale = ""
+	}
+	makeStale(part, cmp.Or(e.Stale, e.What))
+
+	// A table that was attached meanwhile leaves the rows of its new root in doubt too.
+	if schema.Root != nil && part.Shown().ID != schema.Root.ID {
+		for _, sibling := range p.parts {
+			if sibling.Shown().ID == schema.Root.ID {
+				makeStale(sibling, e.Stale)
+			}
+		}
+	}
+}
