@@ -11,7 +11,7 @@ type Base struct {
 	// WholeSeq is the FromSeq of the copy's last chunk, or FromSeq if there is no copy. Earlier changes may concern
 	// rows that have not been copied yet.
 	WholeSeq int64
-	// Pieces are the chunks of the copy, followed by the repairs.
+	// Pieces has those of the copy, followed by the repairs.
 	Pieces []Piece
 }
 

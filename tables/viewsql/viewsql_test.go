@@ -1,0 +1,66 @@
+package viewsql
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/tables/foldtest"
+)
+
+// sourceAfter returns the source for foldtest.Keyed after one schema change.
+func sourceAfter(t *testing.T, alter func(*change.Table)) Source {
+	view := foldtest.View(t, func(s *foldtest.Script) {
+		s.Create(foldtest.Keyed())
+		altered := foldtest.Keyed()
+		alter(&altered)
+		s.Alter(altered, change.Marker{What: "alter table"})
+	})
+	table, _ := foldtest.Plan(t, view)
+	return Source{Catalog: view.Catalog, Table: table, Dialect: Trino, History: "items_history"}
+}
+
+func TestRefusals(t *testing.T) {
+	for reason, alter := range map[string]func(*change.Table){
+		"is insert-only and also has updates": func(table *change.Table) { table.InsertOnly = true },
+		"resolved cell by cell":               func(table *change.Table) { table.Apply = change.Cells },
+		"the table has no key":                func(table *change.Table) { *table = foldtest.Keyless() },
+		"its key has changed":                 func(table *change.Table) { table.Key = []int32{2} },
+		"no number, time or string":           func(table *change.Table) { table.Columns[0].Type.Kind = change.Bytes },
+		"column name has changed its type":    func(table *change.Table) { table.Columns[1].Type.Kind = change.Date },
+		"a default that SQL cannot spell": func(table *change.Table) {
+			*table = foldtest.WithColumn(table, 4, "until", new("infinity"))
+			table.Columns[3].Type.Kind = change.Date
+		},
+	} {
+		source := sourceAfter(t, alter)
+		_, err := source.Current()
+		require.ErrorIs(t, err, ErrInexact, reason)
+		require.ErrorContains(t, err, reason)
+
+		versions, err := source.Versions()
+		require.ErrorIs(t, err, ErrInexact, reason)
+		require.Len(t, versions.Columns, len(source.Table.Columns)+2, "a refused view keeps its columns")
+	}
+}
+
+func TestVersionTimesGiveWayToTheTablesOwnColumns(t *testing.T) {
+	view, err := sourceAfter(t, func(table *change.Table) { table.Columns[1].Name = "valid_to" }).Versions()
+	require.NoError(t, err)
+	var names []string
+	for _, column := range view.Columns {
+		names = append(names, column.Name)
+	}
+	require.Equal(t, []string{"id", "valid_to", "body", "_valid_from", "_valid_to"}, names)
+	require.Contains(t, view.SQL, "valid_to AS _valid_to")
+}
+
+func TestSpelling(t *testing.T) {
+	prices := change.Type{Kind: change.Decimal, Precision: 9, Scale: 2, List: true}
+	require.Equal(t, "decimal(9,2)[]", DuckDB.TypeName(prices))
+	require.Equal(t, "array(decimal(9,2))", Trino.TypeName(prices))
+	require.Equal(t, "array<decimal(9,2)>", Hive.TypeName(prices))
+	require.Equal(t, `'it''s'`, Literal("it's"))
+	require.Equal(t, `"a ""b"""`, Identifier(`a "b"`))
+}
