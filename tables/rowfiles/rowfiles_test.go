@@ -120,7 +120,10 @@ func checkBothWays(t *testing.T, c foldtest.Case, options Options) {
 
 func TestSharedCases(t *testing.T) {
 	for _, c := range foldtest.WithRandom(3) {
-		t.Run(c.Name, func(t *testing.T) { checkBothWays(t, c, Options{}) })
+		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
+			checkBothWays(t, c, Options{})
+		})
 	}
 }
 

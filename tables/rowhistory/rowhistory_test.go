@@ -49,6 +49,7 @@ func everyRow(*change.Change, change.Row) bool { return true }
 func TestSharedCases(t *testing.T) {
 	for _, c := range foldtest.WithRandom(3) {
 		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
 			view := c.Views(t, nil)
 			c.Check(t, liveRows(t, view, trace(t, view, Query{Wants: everyRow, Whole: true})))
 		})
