@@ -1,4 +1,4 @@
-// Package foldtest has the test cases that every fold of changes into rows must pass. Five pieces of code do that job,
+// Package foldtest has the test cases that every fold of changes into rows must pass. Five packages do that job,
 // each in its own way, and they must agree. The tests of each run Cases, and some also run Random.
 //
 // The main type, Case, is a script that writes one table's changes to an archive, and the rows that must result.

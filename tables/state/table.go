@@ -16,8 +16,8 @@ type Table struct {
 	Parts []*Part
 	// Departed are its former partitions, as they were when they were dropped or detached.
 	Departed []*Part
-	// Alone makes Replay read only the row groups that have changes of Parts[0]. That is faster for one partition of
-	// many, but leaves the files' hashes unchecked.
+	// Alone makes Replay read only the row groups that have changes of Parts[0]. That is faster for one
+	// partition of many, but leaves the files' hashes unchecked.
 	Alone bool
 }
 
