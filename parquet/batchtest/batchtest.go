@@ -28,11 +28,12 @@ type Archive struct {
 	completeSeq int64
 	lsn         int64
 	txID        int64
+	openTxID    int64
 	epoch       int64
 	schemaID    int64
 }
 
-// lsnStep is how far the source's log moves with each change.
+// lsnStep is how far the source's log moves with each transaction, and with each change outside one.
 const lsnStep = 100
 
 // New labels an empty store as an archive, and writes its first batch, which has no changes.
@@ -91,6 +92,7 @@ func (a *Archive) Commit(changes ...change.Change) {
 		a.Append(c)
 	}
 	a.completeSeq = a.seq
+	a.openTxID = 0
 }
 
 // Copy appends a whole copy of a table, whose snapshot reflects every change so far.
@@ -128,7 +130,10 @@ func (a *Archive) EndCopy(table *change.Table, copyID int64, marker change.Marke
 func (a *Archive) Append(c change.Change) {
 	a.t.Helper()
 	a.seq++
-	a.lsn += lsnStep
+	if c.TxID == 0 || c.TxID != a.openTxID {
+		a.lsn += lsnStep
+	}
+	a.openTxID = c.TxID
 	if c.Op.StartsEpoch() {
 		a.epoch++
 	}

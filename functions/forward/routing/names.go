@@ -77,7 +77,8 @@ const addedLater = -1
 
 // locate returns the position of the one column that a name means, or addedLater.
 func (n tableNames) locate(name string) (int, error) {
-	if positions := n.find(name); len(positions) == 1 {
+	positions := n.find(name)
+	if len(positions) == 1 {
 		if n.table.Columns[positions[0]].Unsent {
 			return 0, problem.Newf("use another column",
 				"the source does not send the generated column %q of %s", name, n.table.Shown().Name)
@@ -86,7 +87,8 @@ func (n tableNames) locate(name string) (int, error) {
 	}
 
 	for _, schema := range n.schemas {
-		if schema.SchemaID > n.table.SchemaID && len(schema.Find(name)) > 0 {
+		isLater := schema.SchemaID > n.table.SchemaID
+		if len(positions) == 0 && isLater && len(schema.Find(name)) > 0 {
 			return addedLater, nil
 		}
 	}
