@@ -2,7 +2,6 @@ package streamer
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,36 +15,47 @@ import (
 
 // An empty batch lets the source forget its log. One is written after idleIntervals flush intervals, or idleBytes of log.
 const (
+	// A source may forget its log only up to the end of a batch. So when that log grows with nothing to archive,
+	// an empty batch is written after idleIntervals flush intervals, or sooner once it has grown by idleBytes.
 	idleIntervals = 60
 	idleBytes     = 16 << 20
 	// heartbeat is the shortest wait before a batch that only shows that the streamer is alive.
 	heartbeat = 5 * time.Minute
+	// transactionGrace is added to the flush interval while a transaction is open, so that it can end in this batch.
+	transactionGrace = 100 * time.Millisecond
 )
 
-// Log is the open end of an archive. One goroutine writes it; any may call Durable, Committed and Failed.
+// Log is the open end of an archive. It numbers changes, gathers them in the open batch, and commits batches in order.
+// Each batch holds the hash of the one before, the source's position, and what has changed in the source's state.
+//
+// One goroutine writes the log; any may call Durable, Committed and Failed.
 type Log struct {
 	*uploader
 	options Options
 	writer  *parquet.BatchWriter
 	state   *sourceState
-	// head is the footer of the last batch that was cut, and headHash its file's hash.
+
+	// head is the footer of the last batch that was cut, headHash its file's hash, and headTime when it was cut.
 	head     parquet.BatchFooter
 	headHash string
 	headTime time.Time
 	moved    bool
 	hurried  bool
 
+	// seq is that of the last change, and completeSeq that of the last one at a transaction boundary.
 	seq, completeSeq int64
 	epoch            int64
 	// oldest is when the open batch got its first change.
 	oldest time.Time
 	rows   rowCounts
-	// timed is the last batch whose first commit time the vitals know.
-	timed int64
-	err   error
+	// timedBatch is the last batch whose first commit time has been reported to the vitals.
+	timedBatch int64
+	// err is the first failure. No batch is cut after it.
+	err error
 }
 
-// openLog continues behind known, or behind what has been written since that was read.
+// openLog continues after the batch known, or after any that has been written since that was read.
+// Uploads run under their own context, so that they can outlast a stop.
 func openLog(
 	ctx, uploads context.Context,
 	s store.Store,
@@ -57,28 +67,37 @@ func openLog(
 	if err != nil {
 		return nil, err
 	}
-	head = cmp.Or(head, known)
+	if head == nil {
+		head = known
+	}
 	state, err := readState(ctx, s, head)
 	if err != nil {
 		return nil, err
 	}
+
 	moved := !head.Source.Same(source)
 	if moved && head != known {
-		// Another server's streamer has just written: the caller must judge that afresh.
+		// Another server's streamer has just written, so the caller must check again whether it may continue.
 		return nil, fmt.Errorf("%s: %w", store.Batches.Key(head.Number), store.ErrConflict)
 	}
 	if moved {
-		head.Former = append(
-			slices.DeleteFunc(head.Former, func(id string) bool { return id == source.ID }),
-			head.Source.ID,
-		)
+		head.Former = slices.DeleteFunc(head.Former, func(id string) bool { return id == source.ID })
+		head.Former = append(head.Former, head.Source.ID)
 	}
 	head.Source = source
+
 	return &Log{
-		uploader: startUploader(uploads, s, head.EndLSN, options),
-		options:  options, writer: parquet.NewBatchWriter(), state: state,
-		head: head.BatchFooter, headHash: head.SHA256, headTime: time.Now(), moved: moved,
-		seq: head.LastSeq, completeSeq: head.CompleteSeq, epoch: head.Epoch,
+		uploader:    startUploader(uploads, s, head.EndLSN, options),
+		options:     options,
+		writer:      parquet.NewBatchWriter(),
+		state:       state,
+		head:        head.BatchFooter,
+		headHash:    head.SHA256,
+		headTime:    time.Now(),
+		moved:       moved,
+		seq:         head.LastSeq,
+		completeSeq: head.CompleteSeq,
+		epoch:       head.Epoch,
 	}, nil
 }
 
@@ -111,11 +130,12 @@ func (l *Log) Append(c *change.Change) {
 		l.oldest = time.Now()
 	}
 	l.rows.add(c)
-	// A copied row has its snapshot's time, which says nothing about lag.
-	if c.TxID != 0 && l.timed <= l.head.Number {
-		l.timed = l.head.Number + 1
-		l.options.Vitals.Received(l.timed, time.UnixMicro(c.CommitTime))
+	// Only a change in a transaction counts: a copied row has its snapshot's time, which says nothing about lag.
+	if c.TxID != 0 && l.timedBatch <= l.head.Number {
+		l.timedBatch = l.head.Number + 1
+		l.options.Vitals.Received(l.timedBatch, time.UnixMicro(c.CommitTime))
 	}
+
 	if c.Op.StartsEpoch() {
 		l.epoch++
 	}
@@ -129,8 +149,8 @@ func (l *Log) Append(c *change.Change) {
 // Complete notes that the changes so far end at a transaction boundary.
 func (l *Log) Complete() { l.completeSeq = l.seq }
 
-// Full reports whether the batch should be cut for its size. It stops early at a
-// transaction boundary, so that only large transactions are split.
+// Full reports whether the batch should be cut for its size. At a transaction boundary three quarters of
+// the batch size are enough, so that only large transactions are split.
 func (l *Log) Full() bool {
 	if l.completeSeq == l.seq {
 		return l.writer.Size() >= l.options.BatchSize-l.options.BatchSize/4
@@ -146,31 +166,58 @@ func (l *Log) Deadline(lsn int64) time.Time {
 	return l.headTime.Add(l.longestSilence())
 }
 
+// longestSilence is the longest time between two batches, even if nothing at all happens.
 func (l *Log) longestSilence() time.Duration {
 	return max(heartbeat, idleIntervals*l.options.FlushInterval)
 }
 
-func (l *Log) pending(lsn int64) (time.Time, bool) {
-	switch {
-	case l.seq > l.head.LastSeq && l.completeSeq == l.seq:
-		return l.oldest.Add(l.options.FlushInterval), true
-	case l.seq > l.head.LastSeq:
-		// The open transaction gets a little longer to end in this batch.
-		return l.oldest.Add(l.options.FlushInterval + 100*time.Millisecond), true
-	case l.head.Source.LogBytes(l.head.EndLSN, lsn) >= idleBytes, l.hurried, l.completeSeq > l.head.CompleteSeq:
-		return l.headTime.Add(l.options.FlushInterval), true
+// pending reports whether a batch cut now would record anything new, and if so when it is due.
+func (l *Log) pending(lsn int64) (deadline time.Time, pending bool) {
+	interval := l.options.FlushInterval
+	if l.seq > l.head.LastSeq {
+		if l.completeSeq != l.seq {
+			interval += transactionGrace
+		}
+		return l.oldest.Add(interval), true
 	}
-	return l.headTime.Add(
-			idleIntervals * l.options.FlushInterval,
-		), lsn > l.head.EndLSN || len(l.state.changed) > 0 ||
-			l.state.rebase
+
+	sourceLogGrew := l.head.Source.LogBytes(l.head.EndLSN, lsn) >= idleBytes
+	transactionEnded := l.completeSeq > l.head.CompleteSeq
+	if sourceLogGrew || transactionEnded || l.hurried {
+		return l.headTime.Add(interval), true
+	}
+
+	stateChanged := len(l.state.changed) > 0 || l.state.rebase
+	return l.headTime.Add(idleIntervals * interval), lsn > l.head.EndLSN || stateChanged
 }
 
 // Cut closes the open batch at a position and hands it to the uploader, waiting while that is busy.
+// It does nothing if the batch would record nothing new, unless a heartbeat is due.
 func (l *Log) Cut(at Position) error {
-	if _, pending := l.pending(at.LSN); l.err != nil || !pending && time.Since(l.headTime) < l.longestSilence() {
+	if l.err != nil {
 		return l.err
 	}
+	_, pending := l.pending(at.LSN)
+	if !pending && time.Since(l.headTime) < l.longestSilence() {
+		return nil
+	}
+
+	footer := l.nextFooter(at)
+	state := l.state.take(&footer)
+	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {
+		err := l.writer.Finish(file, footer, state)
+		l.headHash = store.Hash(file.Bytes())
+		return err
+	})
+
+	l.head = footer
+	l.headTime = time.Now()
+	l.hurried = false
+	return l.err
+}
+
+// nextFooter returns the open batch's footer, still without its links to the state.
+func (l *Log) nextFooter(at Position) parquet.BatchFooter {
 	footer := l.head
 	footer.Number = l.head.Number + 1
 	footer.Previous = l.headHash
@@ -184,17 +231,19 @@ func (l *Log) Cut(at Position) error {
 	footer.CompleteTime = at.Time.UTC()
 	footer.Checkpoint = at.Checkpoint
 	footer.Vitals = l.options.Vitals.Summary(footer.Created.Add(l.longestSilence()))
-	state := l.state.take(&footer)
+	return footer
+}
 
-	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {
-		err := l.writer.Finish(file, footer, state)
-		l.headHash = store.Hash(file.Bytes())
-		return err
-	})
-	l.head = footer
-	l.headTime = time.Now()
-	l.hurried = false
-	return l.err
+// readHead returns the newest batch, or nil if there is none with a number above known.
+func readHead(ctx context.Context, s store.Store, known int64) (*parquet.Batch, error) {
+	newest, err := store.Batches.Newest(ctx, s, known)
+	if err != nil {
+		return nil, err
+	}
+	if newest == known {
+		return nil, nil
+	}
+	return parquet.ReadBatch(ctx, s, newest)
 }
 
 // Flush is Cut, and then waits until everything is durable.

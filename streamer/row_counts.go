@@ -5,7 +5,8 @@ import (
 	"github.com/waltrail/waltrail/internal/health/vitals"
 )
 
-// rowCounts counts the open batch's rows. A run of one kind touches no map.
+// rowCounts counts the open batch's rows by table and operation, for the vitals.
+// Consecutive changes of one kind are counted in run, so that most rows need no look-up in the map.
 type rowCounts struct {
 	counts map[vitals.RowKind]int64
 	table  *change.Table
@@ -32,8 +33,10 @@ func (r *rowCounts) endRun() {
 	r.run = 0
 }
 
-func (r *rowCounts) take() (counts map[vitals.RowKind]int64) {
+// take returns the counts, and starts again from zero.
+func (r *rowCounts) take() map[vitals.RowKind]int64 {
 	r.endRun()
-	counts, r.counts = r.counts, nil
+	counts := r.counts
+	r.counts = nil
 	return counts
 }

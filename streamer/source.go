@@ -1,6 +1,9 @@
 // Package streamer turns a source's changes into batches, each change exactly once.
 //
-// Three goroutines overlap: the source receives, its loop appends to a Log, and the Log uploads.
+// The stream and run commands call Run with a Source: one of the packages below this one. The source appends to a Log,
+// the main type here, which cuts batches and commits them to the store.
+//
+// Three goroutines overlap: the source receives, its loop appends to the Log, and the Log uploads.
 // Each waits for the next, so memory stays bounded when the store is slow.
 package streamer
 
@@ -27,17 +30,19 @@ type Source interface {
 	Close()
 }
 
-// Archive is what a source streams into.
+// Archive is what Run gives a source to stream into.
 type Archive struct {
 	ID string
 	// Once asks the source to return when it has caught up.
 	Once bool
 	// Vitals takes what only the source knows: its copies and the state of its tables.
 	Vitals *vitals.Stream
-	// Serve passes each pending request to take, which returns once the log has made it durable. It is due every RequestInterval.
+	// Serve passes each pending request to take, and then deletes it. So take must not return before the log has
+	// made the request durable. The source calls Serve every RequestInterval.
 	Serve           func(ctx context.Context, take func(request.Request) error) error
 	RequestInterval time.Duration
-	// Open reads the newest batch and continues behind it. A source calls it once it is the only reader of its changes.
+	// Open reads the newest batch, and returns a log that continues after it.
+	// A source calls it once it is the only reader of its changes.
 	Open func(ctx context.Context) (*Log, error)
 }
 

@@ -16,18 +16,20 @@ const (
 	DefaultMaxTables    = 20000
 )
 
-// SourceOptions are those that every source takes. Zero values mean the defaults.
+// SourceOptions are the options that every source takes. Zero values mean the defaults.
 type SourceOptions struct {
 	URL string
 	// RootCA has certificates as PEM. With it, only a TLS connection to a host that they vouch for is accepted.
 	RootCA []byte
-	// Login, if set, gives the user and password, given a host:port and the user in URL. It is asked again after a refusal.
+	// Login, if set, returns the user and password for a host:port and the user in URL.
+	// It is called again after the server has refused them.
 	Login func(ctx context.Context, address, user string) (name, password string, err error)
 	// Include and Exclude are table patterns.
 	Include, Exclude []string
-	// Tables has the rules for personal data, and Keys what they mask with.
-	Tables      *tableconfig.Settings
-	Keys        *mask.Keyring
+	// Tables has the rules for personal data, and Keys the keys that masks use.
+	Tables *tableconfig.Settings
+	Keys   *mask.Keyring
+	// CopyWorkers is how many ranges of rows are read at once.
 	CopyWorkers int
 	// CopyRate limits copies to so many bytes a second.
 	CopyRate int64
@@ -36,7 +38,8 @@ type SourceOptions struct {
 	// MaxValueSize is in bytes of text, and MaxTables counts partitions too.
 	MaxValueSize int64
 	MaxTables    int
-	// CopyProgress is told how many of the bytes being copied are done. Calls never overlap, and the last has done == total.
+	// CopyProgress is told how many of the bytes being copied are done.
+	// Calls never overlap, and the last has done == total.
 	CopyProgress func(done, total int64)
 	Logger       *slog.Logger
 }

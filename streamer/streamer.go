@@ -31,7 +31,7 @@ const (
 const (
 	// stopGrace is how long uploads go on after a stop. Container platforms kill after 30 s.
 	stopGrace = 25 * time.Second
-	// oncePatience is how long a run that must end waits out a failure.
+	// oncePatience is how long a run with Once retries while it makes no progress.
 	oncePatience = 5 * time.Minute
 )
 
@@ -61,9 +61,11 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 	options.applyDefaults()
 	s := &streamer{source: source, store: archive, Options: options, taken: map[string]bool{}}
 
+	// Uploads outlast ctx by stopGrace, so that a stop can commit the last batch.
 	uploads, abandonUploads := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandonUploads()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, abandonUploads) })()
+	unregister := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, abandonUploads) })
+	defer unregister()
 
 	pause := newBackOff()
 	connected := false
@@ -78,20 +80,21 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 			pause.Reset()
 			lastProgress = time.Now()
 		}
+
+		stoppedWhileConnecting := log == nil && ctx.Err() != nil
+		outOfPatience := s.Once && time.Since(lastProgress) > oncePatience
 		switch {
-		case err == nil, log == nil && ctx.Err() != nil:
+		case err == nil, stoppedWhileConnecting:
 			return nil
 		case uploads.Err() != nil:
-			return problem.Newf(
-				"the source still has those changes, so start again",
-				"the last batch could not be uploaded within %s",
-				stopGrace,
-			)
-		case problem.IsPermanent(err), !connected, s.Once && time.Since(lastProgress) > oncePatience:
+			return problem.Newf("the source still has those changes, so start again",
+				"the last batch could not be uploaded within %s", stopGrace)
+		case problem.IsPermanent(err), !connected, outOfPatience:
 			return err
 		case ctx.Err() != nil:
 			return nil
 		}
+
 		wait := pause.NextBackOff()
 		s.Logger.Warn("streaming was interrupted", "error", err, "retry_in", wait.Round(time.Millisecond))
 		select {
@@ -109,48 +112,33 @@ func newBackOff() *backoff.ExponentialBackOff {
 	return pause
 }
 
+// streamer is what Run keeps from one connection to the next.
 type streamer struct {
 	Options
 	source Source
 	store  store.Store
 	// probed means that the store has shown that it honours conditional writes.
 	probed bool
-	// taken has the requests that could not be deleted, and must not cause copy after copy.
+	// taken has the keys of requests that were accepted but could not be deleted, so that none is accepted twice.
 	taken map[string]bool
 }
 
 // session streams over one connection. The log is nil if it never got that far.
-func (s *streamer) session(ctx, uploads context.Context) (log *Log, err error) {
+func (s *streamer) session(ctx, uploads context.Context) (*Log, error) {
 	identity, err := s.source.Identify(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var probe errgroup.Group
-	if !s.probed {
-		probe.Go(func() error { return store.PrepareArchive(ctx, s.store) })
-	}
-	head, err := readHead(ctx, s.store, 0)
-	if err := probe.Wait(); err != nil {
-		return nil, err
-	}
-	s.probed = true
-	if err == nil && head == nil {
-		head, err = s.startArchive(ctx, identity)
-	}
+	head, err := s.findHead(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.checkSource(head, identity); err != nil {
 		return nil, err
 	}
-	archive := Archive{
-		ID:              head.Archive,
-		Once:            s.Once,
-		Vitals:          s.Vitals,
-		Serve:           s.serve,
-		RequestInterval: min(12*s.FlushInterval, time.Minute),
-	}
-	archive.Open = func(ctx context.Context) (*Log, error) {
+
+	var log *Log
+	open := func(ctx context.Context) (*Log, error) {
 		var err error
 		log, err = openLog(ctx, uploads, s.store, head, identity, s.Options)
 		if err == nil {
@@ -158,17 +146,47 @@ func (s *streamer) session(ctx, uploads context.Context) (log *Log, err error) {
 		}
 		return log, err
 	}
-	err = s.source.Stream(ctx, archive)
+	err = s.source.Stream(ctx, Archive{
+		ID:              head.Archive,
+		Once:            s.Once,
+		Vitals:          s.Vitals,
+		Serve:           s.serve,
+		RequestInterval: min(12*s.FlushInterval, time.Minute),
+		Open:            open,
+	})
 	if log != nil {
 		log.close()
 	}
 	return log, err
 }
 
-// checkSource lets a database of the same name continue the archive, after a gap. One that was left behind must not take it back.
+// findHead returns the newest batch, and starts the archive if it has none. The first call also tests the store.
+func (s *streamer) findHead(ctx context.Context, identity change.Identity) (*parquet.Batch, error) {
+	var probe errgroup.Group
+	if !s.probed {
+		probe.Go(func() error { return store.PrepareArchive(ctx, s.store) })
+	}
+	head, readErr := readHead(ctx, s.store, 0)
+	if err := probe.Wait(); err != nil {
+		return nil, err
+	}
+	s.probed = true
+
+	if readErr != nil {
+		return nil, readErr
+	}
+	if head == nil {
+		return s.startArchive(ctx, identity)
+	}
+	return head, nil
+}
+
+// checkSource refuses a database that may not continue the archive. One of the same name on another server may,
+// after a gap, unless the archive has already moved away from that server.
 func (s *streamer) checkSource(head *parquet.Batch, identity change.Identity) error {
 	switch {
 	case head.Source.Same(identity):
+		return nil
 	case head.Source.Kind != identity.Kind || head.Source.Name != identity.Name:
 		return problem.Newf("give this database an archive of its own, or correct --source",
 			"the archive at %s belongs to another database: %s %q (%s), not %q (%s)",
@@ -177,14 +195,12 @@ func (s *streamer) checkSource(head *parquet.Batch, identity change.Identity) er
 		return problem.Newf(
 			"correct --source, and run `waltrail teardown` on this server; to move back to it, use `waltrail handover`",
 			"the archive at %s has moved on from this server (%s) to another (%s)",
-			s.store.Location(""),
-			identity.ID,
-			head.Source.ID,
-		)
+			s.store.Location(""), identity.ID, head.Source.ID)
 	}
 	return nil
 }
 
+// serve implements Archive.Serve. A request that cannot be read or deleted does not hold up the others.
 func (s *streamer) serve(ctx context.Context, take func(request.Request) error) error {
 	pending, failed := request.Pending(ctx, s.store)
 	for _, r := range pending {

@@ -24,18 +24,20 @@ type uploader struct {
 
 	// Two buffers take turns: one is being sent while the other is being filled.
 	buffers [2]bytes.Buffer
-	queue   chan queuedBatch
+	// queue has no capacity, so a send succeeds only once the batch before has been committed.
+	queue chan queuedBatch
 	// stopped is closed when the goroutine has ended, and cause says why.
 	stopped chan struct{}
 	cause   error
 	cancel  context.CancelFunc
 
-	durable   atomic.Int64
+	durable atomic.Int64
+	// committed means that this uploader has committed at least one batch.
 	committed atomic.Bool
 	progress  chan struct{}
 }
 
-// queuedBatch with no file only proves that the batch before it is done.
+// queuedBatch is an encoded batch on its way to the store. One with no file is skipped: drain sends it only to wait.
 type queuedBatch struct {
 	footer parquet.BatchFooter
 	file   []byte
@@ -45,8 +47,12 @@ type queuedBatch struct {
 func startUploader(ctx context.Context, s store.Store, durable int64, options Options) *uploader {
 	ctx, cancel := context.WithCancel(ctx)
 	u := &uploader{
-		store: s, options: options, cancel: cancel,
-		queue: make(chan queuedBatch), stopped: make(chan struct{}), progress: make(chan struct{}, 1),
+		store:    s,
+		options:  options,
+		cancel:   cancel,
+		queue:    make(chan queuedBatch),
+		stopped:  make(chan struct{}),
+		progress: make(chan struct{}, 1),
 	}
 	u.durable.Store(durable)
 	go func() {
@@ -65,21 +71,24 @@ func (u *uploader) Committed() <-chan struct{} { return u.progress }
 // Failed is closed when no more batches can be committed. Flush then says why.
 func (u *uploader) Failed() <-chan struct{} { return u.stopped }
 
+// upload has encode write a batch into the free buffer, and queues it.
 func (u *uploader) upload(
 	footer parquet.BatchFooter,
 	rows map[vitals.RowKind]int64,
 	encode func(*bytes.Buffer) error,
 ) error {
 	file := &u.buffers[footer.Number%2]
+	// A buffer that one huge value has grown is not kept.
 	if int64(file.Cap()) > 2*u.options.BatchSize+1<<20 {
 		*file = bytes.Buffer{}
 	}
 	if err := encode(file); err != nil {
 		return fmt.Errorf("encode batch %d: %w", footer.Number, err)
 	}
-	return u.enqueue(queuedBatch{footer, file.Bytes(), rows})
+	return u.enqueue(queuedBatch{footer: footer, file: file.Bytes(), rows: rows})
 }
 
+// drain waits until every queued batch is committed.
 func (u *uploader) drain() error { return u.enqueue(queuedBatch{}) }
 
 func (u *uploader) enqueue(batch queuedBatch) error {
@@ -122,45 +131,52 @@ func (u *uploader) run(ctx context.Context) error {
 	}
 }
 
+// commit retries until the batch is stored, another writer has taken its number, or the failure is permanent.
 func (u *uploader) commit(ctx context.Context, batch queuedBatch) error {
-	var patience time.Duration
+	var patience time.Duration // zero means no limit
 	if u.options.Once {
 		patience = oncePatience
 	}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+	try := func() (struct{}, error) {
 		err := commitBatch(ctx, u.store, batch.footer, batch.file)
 		if errors.Is(err, store.ErrConflict) || problem.IsPermanent(err) {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
-	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(patience), backoff.WithNotify(func(err error, wait time.Duration) {
+	}
+	report := func(err error, wait time.Duration) {
 		u.options.Vitals.UploadFailed(err)
-		u.options.Logger.Warn(
-			"upload failed",
-			"batch",
-			batch.footer.Number,
-			"error",
-			err,
-			"retry_in",
-			wait.Round(time.Millisecond),
-		)
-	}))
+		u.options.Logger.Warn("upload failed",
+			"batch", batch.footer.Number, "error", err, "retry_in", wait.Round(time.Millisecond))
+	}
+	_, err := backoff.Retry(ctx, try,
+		backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(patience), backoff.WithNotify(report))
 	return err
 }
 
+// commitBatch creates a batch's object. Repeating it is safe; if another writer got there first, it returns
+// store.ErrConflict.
 func commitBatch(ctx context.Context, s store.Store, footer parquet.BatchFooter, file []byte) error {
 	key := store.Batches.Key(footer.Number)
-	err := store.Commit(ctx, s, key, bytes.NewReader(file), map[string]string{
+	metadata := map[string]string{
 		"start-lsn": strconv.FormatInt(footer.StartLSN, 10),
 		"end-lsn":   strconv.FormatInt(footer.EndLSN, 10),
-	})
-	if err != nil || footer.Number == 1 {
+	}
+	if err := store.Commit(ctx, s, key, bytes.NewReader(file), metadata); err != nil {
 		return err
 	}
-	// Batches expire oldest first. If the one before is gone, this number may have been used and expired while we slept.
+	if footer.Number == 1 {
+		return nil
+	}
+
+	// Batches expire oldest first. If the one before is gone, this process may have been paused for so long
+	// that another writer used this number, and that batch expired too.
 	exists, err := s.Exists(ctx, store.Batches.Key(footer.Number-1))
-	if err == nil && !exists {
+	if err != nil {
+		return err
+	}
+	if !exists {
 		return fmt.Errorf("%s follows an expired batch: %w", key, store.ErrConflict)
 	}
-	return err
+	return nil
 }

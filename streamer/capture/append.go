@@ -1,15 +1,17 @@
 package capture
 
 import (
+	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
-// LSN is just behind the last whole transaction.
+// LSN returns the stream's position: every transaction before it has been received.
 func (s *Session) LSN() int64 { return s.lsn }
 
-// Time is that of the latest commit, in microseconds.
+// Time returns that of the latest commit, in microseconds since 1970.
 func (s *Session) Time() int64 { return s.time }
 
 // Begin starts a transaction, or goes on with the one that the log ends in.
@@ -31,7 +33,7 @@ func (s *Session) Commit() {
 // Advance notes that every transaction before an LSN has been received.
 func (s *Session) Advance(lsn int64) { s.lsn = max(s.lsn, lsn) }
 
-// Hurry has the place stored within the flush interval.
+// Hurry has the follower's position stored within the flush interval, even if nothing was appended.
 func (s *Session) Hurry() { s.log.Hurry() }
 
 // next returns the session's one change, cleared and stamped with the stream's position.
@@ -48,39 +50,76 @@ func (s *Session) next(op change.Op, table *change.Table) *change.Change {
 	return c
 }
 
+// emit appends a marker at the stream's position.
 func (s *Session) emit(op change.Op, table *change.Table, marker change.Marker) {
 	c := s.next(op, table)
 	c.Details = marker.Details()
 	s.log.Append(c)
 }
 
-// Message appends a message.
+// Row appends a change to a table, unless the table's rules filter it out.
+// The rows have the columns of the table's layout, and may be overwritten.
+func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source ...change.Pair) error {
+	if !t.current {
+		if err := s.record(t, change.Marker{}); err != nil {
+			return err
+		}
+	}
+
+	c := s.next(op, t.Described)
+	c.Before = t.arrange(c.Before, before)
+	c.After = t.arrange(c.After, after)
+	if len(source) > 0 {
+		c.Source = slices.Concat(c.Source, source)
+	}
+	if !t.guard.Screen(c) {
+		// The diff command sees this change in the source's log, and waits for a batch that ends after it.
+		s.log.Hurry()
+		return nil
+	}
+	if err := scaffold.CheckValueSizes(s.MaxValueSize, c); err != nil {
+		return err
+	}
+
+	s.log.Append(c)
+	t.noteChange(c)
+	if t.Described.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
+		t.Churned = c.CommitTime
+		s.save(t)
+	}
+	return nil
+}
+
+// Message appends a message, which belongs to no table.
 func (s *Session) Message(prefix, content string) {
 	c := s.next(change.Message, nil)
 	c.Details = []change.Pair{{Key: "prefix", Value: prefix}, {Key: "content", Value: content}}
 	s.log.Append(c)
 }
 
-// Gap records that changes were lost, and that the stream goes on from an LSN.
+// Gap records that changes were lost, and that the stream goes on from an LSN. Every table turns stale.
 func (s *Session) Gap(reason string, lsn int64, at time.Time) error {
 	if s.StopAtGap {
-		return StopAtGap(reason)
+		return scaffold.GapError(reason)
 	}
 	s.Logger.Error("GAP: changes were lost, so every table is stale until it is copied again", "reason", reason)
+
 	marker := change.Marker{What: "gap", Stale: reason, SinceLSN: s.lsn, SinceTime: time.UnixMicro(s.time)}
 	s.lsn = lsn
 	s.time = at.UnixMicro()
 	s.Open = false
 	s.emit(change.Gap, nil, marker)
+
 	for _, t := range s.Captured() {
-		s.owe(t, true)
+		s.requireCopy(t, true)
 	}
 	for _, t := range s.tables {
 		t.Born = false
 		s.save(t)
 	}
+	// LSNs from before the gap do not compare with the new ones.
 	clear(s.touched)
-	s.Touch(change.Name{})
+	s.Touch(anyTable)
 	s.log.Complete()
 	return nil
 }

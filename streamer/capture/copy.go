@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -17,190 +16,185 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
+// A table with a key is copied with no snapshot, in short ranges of keys, while the stream goes on. Each range is at
+// least as new as the chunk's from_seq, and replaying the changes from there on puts it right. Until the stream has
+// passed every read, though, the state may show rows from the future. So if the table changed meanwhile, an empty
+// last chunk marks the point from which the state is exact.
+//
+// Replaying cannot put a table with no key right, since its rows are counted. See copyExactly.
+
 const (
+	// rangeBytes is the size that a range aims for.
 	rangeBytes = 4 << 20
 	// firstRangeRows is a guess, and later ranges go by the rows' size.
 	firstRangeRows = 1000
-	// copyPatience is how long a run that must end retries tables that keep changing or stay locked.
-	copyPatience = 2 * time.Minute
 )
 
-// progress lets a copy go on after a restart. It is stored in the batches that hold the rows.
-type progress struct {
-	// Every row up to the split After has been copied.
-	After request.Key `json:"after,omitempty"`
-	// PieceID is the newest piece. While it lacks its end marker, Open has the marker so far.
-	PieceID int64          `json:"piece_id,omitempty"`
-	Open    *change.Marker `json:"open,omitempty"`
-	// Again is the marker that must follow the copy, for a doubt that came up meanwhile.
-	Again *change.Marker `json:"again,omitempty"`
-}
-
-// keepCopying copies every table that is owed a copy. With Once it returns when none is left.
+// keepCopying copies every table that needs it. With Once it returns when none is left.
 func (s *Session) keepCopying(ctx context.Context, archive streamer.Archive) error {
 	if err := s.sync(ctx); err != nil {
 		return err
 	}
 	s.serve(ctx, archive)
-	pause := backoff.NewExponentialBackOff()
+
 	began := time.Now()
-	pause.InitialInterval = 50 * time.Millisecond
-	for lastProgress := began; ; {
-		c := &copier{Session: s, throttle: pace.NewThrottle(s.CopyRate)}
-		settled, err := c.plan(ctx, began)
-		switch {
-		case err != nil:
-			return err
-		case len(c.jobs) > 0:
-			err = c.run(ctx)
-		case !settled && s.Once && time.Since(lastProgress) < copyPatience:
-			err = streamer.ErrOutdated
-		case s.Once:
-			return errCaughtUp
-		default:
+	retrier := scaffold.CopyRetrier{
+		Once:   s.Once,
+		Logger: s.Logger,
+		Copy: func(ctx context.Context, retry bool) (scaffold.Round, error) {
+			return s.copyRound(ctx, began, retry)
+		},
+		Wait: func(ctx context.Context) {
 			s.Vitals.Copied()
 			select {
 			case <-s.wantCopy:
-			case <-time.After(time.Minute):
+			case <-time.After(time.Minute): // some table's NotBefore may have passed
 			case <-ctx.Done():
 			}
-		}
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err == nil || c.advanced:
-			pause.Reset()
-			lastProgress = time.Now()
-			continue
-		case s.Once && problem.IsPermanent(err):
-			return err
-		case s.Once && time.Since(lastProgress) > copyPatience:
-			return problem.New("run again when the table is left alone for long enough to copy it", err)
-		case problem.IsPermanent(err):
-			s.Logger.Error("a table stays stale because it cannot be copied", "error", err)
-		case len(c.jobs) > 0:
-			s.Logger.Info("a copy was interrupted", "reason", err)
-		}
-		if err := cmp.Or(pace.Sleep(ctx, pause.NextBackOff()), s.sync(ctx)); err != nil {
-			return err
-		}
+		},
 	}
+	return retrier.Run(ctx)
 }
 
-// copier reads tables with a key in short ranges, with no snapshot. A range may be newer than its piece's from_seq says,
-// which the changes from there on put right. So a last, empty piece marks where the stream has passed every read.
+// copyRound copies the tables that are due. A retry first reads the catalog, whose change may have caused the failure.
+func (s *Session) copyRound(ctx context.Context, began time.Time, retry bool) (scaffold.Round, error) {
+	if retry {
+		if err := s.sync(ctx); err != nil {
+			return scaffold.Round{}, err
+		}
+	}
+	c := &copier{Session: s, throttle: pace.NewThrottle(s.CopyRate)}
+	settled, err := c.plan(ctx, began)
+	if err != nil {
+		return scaffold.Round{}, err
+	}
+	if len(c.jobs) == 0 {
+		return scaffold.Round{Idle: true, Unsettled: !settled}, nil
+	}
+	failure := c.run(ctx)
+	return scaffold.Round{Advanced: c.advanced, Failure: failure}, nil
+}
+
+// copier makes one round of copies: one chunk of each table that is due.
 type copier struct {
 	*Session
 	throttle pace.Throttle
-	jobs     []*job
-	// from is the stream's LSN when the pieces began.
+	jobs     []*copyJob
+	// from is the stream's LSN when the chunks began.
 	from int64
-	// Only the loop touches these.
+
+	// While the jobs run, only the loop touches these. Done and total are in bytes.
 	done, total int64
 	advanced    bool
 }
 
-// job is one table's piece. Only the loop touches the fields from id on.
-type job struct {
+// copyJob is one table's chunk.
+type copyJob struct {
 	table    *Table
 	layout   Layout
-	progress *progress
-	start    request.Key
-	bytes    int64
-	// guarded rows are appended only once the stream has shown that they are of this table's columns.
+	progress *scaffold.CopyProgress
+	// start is the key after which the chunk begins, or nil.
+	start request.Key
+	bytes int64
+	// guarded means that rows are appended only once the stream has passed their read. Otherwise a rename that
+	// the stream has yet to show could put a hidden column's values under another name.
 	guarded bool
-	// rowBytes is 0 until a range has been read.
+	// rowBytes is the mean size of a row, or 0 until some have been read.
 	rowBytes atomic.Int64
 	failure  atomic.Pointer[error]
 
-	id, passed int64
-	marker     change.Marker
-	// early has the upper ends of the finished ranges that wait for range next.
-	early map[int]request.Key
+	// Only the loop touches the rest.
+
+	// id is the seq of the chunk's first marker, or 0 until that is appended. Marker is its end marker so far.
+	id     int64
+	marker change.Marker
+	// reported is how many of the table's bytes count as done.
+	reported int64
+	// next is the index of the first unfinished range, and early has the upper keys of later ones that are finished.
 	next  int
+	early map[int]request.Key
 }
 
 // valid is false once the table has changed so that the copy is of no use.
-func (j *job) valid() bool { return j.table.Copy == j.progress }
+func (j *copyJob) valid() bool { return j.table.Copy == j.progress }
 
-func (j *job) fail(err error) {
+// fail records the job's first error. It ignores nil.
+func (j *copyJob) fail(err error) {
 	if err != nil {
 		j.failure.CompareAndSwap(nil, new(fmt.Errorf("copy table %s: %w", j.layout.Name, err)))
 	}
 }
 
-// plan starts a piece of each table that is due, and reports whether the catalog has been applied to all.
+// plan makes a job of each table that is due, smallest first. It reports whether the catalog has been applied to
+// every table. Began is when the session began to copy.
 func (c *copier) plan(ctx context.Context, began time.Time) (settled bool, err error) {
 	c.wantCopy.Take()
-	err = c.call(ctx, func() error {
+	err = c.loop.Do(ctx, func() {
 		settled = len(c.touched) == 0
 		c.from = c.lsn
 		for _, t := range c.Captured() {
+			// A run with Once cannot wait for NotBefore, but it skips that only for the table's first copy.
 			due := time.Now().After(t.NotBefore) || c.Once && t.Copied.Before(began)
-			if t.Owed && due && t.current && c.touched[t.Layout.Name] == 0 && c.touched[change.Name{}] == 0 {
+			layoutIsKnown := t.current && c.touched[t.Layout.Name] == 0 && c.touched[anyTable] == 0
+			if t.NeedsCopy && due && layoutIsKnown {
 				c.jobs = append(c.jobs, c.prepare(t))
-				c.total = c.total + c.sizes[t.Layout.Name]
+				c.total += c.sizes[t.Layout.Name]
 			}
 		}
-		slices.SortStableFunc(c.jobs, func(a, b *job) int { return cmp.Compare(a.bytes, b.bytes) })
-		return nil
+		slices.SortStableFunc(c.jobs, func(a, b *copyJob) int { return cmp.Compare(a.bytes, b.bytes) })
 	})
 	return settled, err
 }
 
-func (c *copier) prepare(t *Table) *job {
-	j := &job{
-		table:   t,
-		layout:  t.Layout,
-		bytes:   c.sizes[t.Layout.Name],
-		guarded: c.book.HidesValues(),
-		early:   map[int]request.Key{},
-	}
-	if t.Copy == nil || t.Copy.After == nil {
-		t.Copy = &progress{}
-	} else {
+// prepare returns the job for a table. If that continues an interrupted copy, it ends the chunk that was left open.
+func (c *copier) prepare(t *Table) *copyJob {
+	if t.Copy.Resumable() {
 		c.Logger.Info("a copy goes on where it stopped", "table", t.Layout.Name.String())
+	} else {
+		t.Copy = &scaffold.CopyProgress{}
 	}
-	if p := t.Copy; p.Open != nil {
-		c.mark(change.CopyEnd, t, p.PieceID, *p.Open)
-		p.Open = nil
+	if t.Copy.OpenChunk != nil {
+		c.appendMarker(change.CopyEnd, t, t.Copy.ChunkID, *t.Copy.OpenChunk)
+		t.Copy.OpenChunk = nil
 	}
 	c.save(t)
-	j.progress = t.Copy
-	j.start = t.Copy.After
-	j.marker = change.Marker{FromSeq: c.log.Seq() + 1, Follows: t.Copy.PieceID}
-	return j
+
+	return &copyJob{
+		table:    t,
+		layout:   t.Layout,
+		progress: t.Copy,
+		start:    t.Copy.After,
+		bytes:    c.sizes[t.Layout.Name],
+		guarded:  c.book.HidesValues(),
+		marker:   change.Marker{FromSeq: c.log.Seq() + 1, Follows: t.Copy.ChunkID},
+		early:    map[int]request.Key{},
+	}
 }
 
-func (c *copier) mark(op change.Op, t *Table, id int64, marker change.Marker) {
+func (c *copier) appendMarker(op change.Op, t *Table, id int64, marker change.Marker) {
 	next := c.next(op, t.Described)
 	next.CopyID = id
 	next.Details = marker.Details()
 	c.log.Append(next)
 }
 
-// run returns the weightiest reason why a table failed.
-func (c *copier) run(ctx context.Context) (err error) {
+// run does the jobs. It returns why one failed, and prefers a permanent reason.
+func (c *copier) run(ctx context.Context) error {
 	c.Logger.Info("copying", "tables", len(c.jobs), "bytes", c.total)
 	if c.CopyProgress != nil {
 		c.CopyProgress(0, c.total)
 	}
-	// The log can show a transaction before reads do.
-	for {
-		horizon, err := c.Database.Horizon(ctx)
-		if err == nil && horizon.Visible >= c.from {
-			break
-		}
-		if err = cmp.Or(err, pace.Sleep(ctx, 10*time.Millisecond)); err != nil {
-			return err
-		}
+	if err := c.awaitVisibility(ctx); err != nil {
+		return err
 	}
+
 	var workers errgroup.Group
 	var readers, finisher sync.WaitGroup
 	workers.SetLimit(c.CopyWorkers)
-	read := make(chan *job, len(c.jobs))
+	read := make(chan *copyJob, len(c.jobs))
 	finisher.Go(func() { c.finishAll(ctx, read) })
 	for _, j := range c.jobs {
 		ranges := c.dispatch(ctx, j, &workers)
@@ -212,9 +206,11 @@ func (c *copier) run(ctx context.Context) (err error) {
 	readers.Wait()
 	close(read)
 	finisher.Wait()
+
 	if c.CopyProgress != nil && c.done < c.total {
 		c.CopyProgress(c.total, c.total)
 	}
+	var err error
 	for _, j := range c.jobs {
 		if failure := j.failure.Load(); failure != nil && !problem.IsPermanent(err) {
 			err = *failure
@@ -223,7 +219,25 @@ func (c *copier) run(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *copier) dispatch(ctx context.Context, j *job, workers *errgroup.Group) *sync.WaitGroup {
+// awaitVisibility waits until reads see all that the stream had when the chunks began.
+// The source's log can show a transaction before reads do.
+func (c *copier) awaitVisibility(ctx context.Context) error {
+	for {
+		window, err := c.Database.Horizon(ctx)
+		if err != nil {
+			return err
+		}
+		if window.Visible >= c.from {
+			return nil
+		}
+		if err := pace.Sleep(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// dispatch splits a table into ranges, and gives each to a worker. The group that it returns waits for those reads.
+func (c *copier) dispatch(ctx context.Context, j *copyJob, workers *errgroup.Group) *sync.WaitGroup {
 	var ranges sync.WaitGroup
 	start := func(read func() error) {
 		ranges.Add(1)
@@ -237,90 +251,107 @@ func (c *copier) dispatch(ctx context.Context, j *job, workers *errgroup.Group) 
 		start(func() error { return c.copyExactly(ctx, j) })
 		return &ranges
 	}
-	for index, lower := 0, j.start; j.failure.Load() == nil; index++ {
+
+	lower := j.start
+	for index := 0; j.failure.Load() == nil; index++ {
 		rows := int64(firstRangeRows)
 		if size := j.rowBytes.Load(); size > 0 {
 			rows = max(1, rangeBytes/size)
 		}
 		upper, err := c.Database.Split(ctx, &j.layout, lower, rows)
-		j.fail(err)
 		if err != nil {
+			j.fail(err)
 			break
 		}
 		from := lower
 		start(func() error { return c.copyRange(ctx, j, index, from, upper) })
-		lower = upper
 		if upper == nil {
 			break
 		}
+		lower = upper
 	}
 	return &ranges
 }
 
-// finishAll waits for the stream once for all the tables that have been read by then.
-func (c *copier) finishAll(ctx context.Context, read chan *job) {
+// finishAll ends each job that has been read, once the stream has passed its reads.
+// Jobs that are ready together share one wait.
+func (c *copier) finishAll(ctx context.Context, read chan *copyJob) {
 	for first := range read {
-		jobs := []*job{first}
+		jobs := []*copyJob{first}
 		for len(read) > 0 {
 			jobs = append(jobs, <-read)
 		}
+
 		err := c.catchUp(ctx)
 		for _, j := range jobs {
 			j.fail(err)
-			if j.failure.Load() == nil {
-				j.fail(c.step(ctx, j, func() error { c.finish(j); return nil }))
+			if j.failure.Load() != nil {
+				continue
 			}
+			j.fail(c.callIfValid(ctx, j, func() error {
+				c.finish(j)
+				return nil
+			}))
 		}
 	}
 }
 
-// step runs an action on the loop while the job is valid. Its error is the job's alone.
-func (c *copier) step(ctx context.Context, j *job, action func() error) error {
-	failed := streamer.ErrOutdated
-	err := c.call(ctx, func() error {
+// callIfValid runs an action on the loop, or returns streamer.ErrOutdated if the job is no longer valid.
+// The action's error does not end the session.
+func (c *copier) callIfValid(ctx context.Context, j *copyJob, action func() error) error {
+	failure := streamer.ErrOutdated
+	err := c.loop.Do(ctx, func() {
 		if j.valid() {
-			failed = action()
+			failure = action()
 		}
-		return nil
 	})
-	return cmp.Or(err, failed)
+	if err != nil {
+		return err
+	}
+	return failure
 }
 
-func (c *copier) begin(j *job) {
+// begin appends the chunk's first marker, unless it has one.
+func (c *copier) begin(j *copyJob) {
 	if j.id == 0 {
 		j.id = c.log.Seq() + 1
-		c.mark(change.CopyBegin, j.table, j.id, change.Marker{})
+		c.appendMarker(change.CopyBegin, j.table, j.id, change.Marker{})
 	}
 }
 
-func (c *copier) finish(j *job) {
+// finish appends the markers that end a copy, which heals the table.
+func (c *copier) finish(j *copyJob) {
 	t := j.table
-	marker := j.marker
 	c.begin(j)
-	marker.More = len(j.layout.Key) > 0 && t.lastSeq >= marker.FromSeq
-	c.mark(change.CopyEnd, t, j.id, marker)
+	marker := j.marker
+	changedMeanwhile := t.lastSeq >= marker.FromSeq
+	marker.More = len(j.layout.Key) > 0 && changedMeanwhile
+	c.appendMarker(change.CopyEnd, t, j.id, marker)
 	if marker.More {
 		id := c.log.Seq() + 1
-		c.mark(change.CopyBegin, t, id, change.Marker{})
-		c.mark(change.CopyEnd, t, id, change.Marker{FromSeq: id, Follows: j.id})
+		c.appendMarker(change.CopyBegin, t, id, change.Marker{})
+		c.appendMarker(change.CopyEnd, t, id, change.Marker{FromSeq: id, Follows: j.id})
 	}
-	t.Owed = false
+
+	t.NeedsCopy = false
 	t.Stale = false
 	t.Copy = nil
 	t.Copied = time.Now().UTC()
 	c.advanced = true
-	if again := j.progress.Again; again != nil {
-		c.stale(t, *again)
+	if again := j.progress.StaleAgain; again != nil {
+		c.markStale(t, *again)
 		t.NotBefore = t.Copied.Add(recopyPause)
 	}
 	c.save(t)
-	c.credit(j, j.bytes)
+
+	c.reportProgress(j, j.bytes)
 	c.Logger.Info("table copied", "table", t.Layout.Name.String(), "rows", marker.Rows)
 }
 
-func (c *copier) credit(j *job, bytes int64) {
-	bytes = min(bytes, j.bytes-j.passed)
-	j.passed += bytes
+// reportProgress counts more bytes as done, up to the table's estimated size.
+func (c *copier) reportProgress(j *copyJob, bytes int64) {
+	bytes = min(bytes, j.bytes-j.reported)
+	j.reported += bytes
 	c.done += bytes
 	c.Vitals.Copying(c.done, c.total)
 	if c.CopyProgress != nil && bytes > 0 {

@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -9,162 +8,205 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
-// freeTries is how many snapshots a table with no key gets before its writers are made to wait for one.
-const freeTries = 10
+const (
+	// unlockedTries is how many snapshots a table with no key gets before its writers are made to wait for one.
+	unlockedTries = 10
+	// bytesPerCall bounds the rows that one call appends, so that the stream gets its turns and batches their size.
+	bytesPerCall = 256 << 10
+)
 
-// chunk gathers rows, so that a query does not wait for the loop while it is small.
-type chunk struct {
+// rowBuffer gathers a job's rows, so that a query of the usual size never waits for the loop.
+type rowBuffer struct {
 	*copier
-	job     *job
+	job     *copyJob
 	rows    int64
 	encoded []byte
 }
 
-func (k *chunk) add(ctx context.Context, row change.Row) error {
-	k.rows, k.encoded = k.rows+1, change.AppendRow(k.encoded, row)
-	if len(k.encoded) < 2*rangeBytes {
+func (b *rowBuffer) add(ctx context.Context, row change.Row) error {
+	b.rows++
+	b.encoded = change.AppendRow(b.encoded, row)
+	if len(b.encoded) < 2*rangeBytes {
 		return nil
 	}
-	return k.pass(ctx)
+	return b.flush(ctx)
 }
 
-func (k *chunk) pass(ctx context.Context) error {
-	j := k.job
-	rows := k.rows
-	rest := k.encoded
-	k.rows = 0
-	k.encoded = k.encoded[:0]
-	if rows == 0 {
+// flush has the loop append the gathered rows to the log.
+func (b *rowBuffer) flush(ctx context.Context) error {
+	if b.rows == 0 {
 		return nil
 	}
+	rest := b.encoded
 	size := len(rest)
-	j.rowBytes.Store(int64(size)/rows + 1)
-	err := k.throttle.Take(ctx, size)
-	if err == nil && j.guarded {
-		err = k.catchUp(ctx)
-	}
-	var row change.Row
-	for err == nil && len(rest) > 0 {
-		err = k.step(ctx, j, func() error {
-			k.begin(j)
-			t := j.table
-			now := time.Now().UnixMicro()
-			stop := len(rest) - (256 << 10)
-			for len(rest) > max(stop, 0) {
-				row, rest = change.ReadRow(rest, row)
-				c := k.next(change.Copied, t.Described)
-				c.CopyID, c.CommitTime, c.After = j.id, now, t.place(c.After, row)
-				if !t.guard.Pass(c.After) {
-					continue
-				}
-				if err := CheckSize(k.MaxValueSize, c); err != nil {
-					j.table.Copy = nil
-					return err
-				}
-				k.log.Append(c)
-				j.marker.Rows++
-			}
-			open := j.marker
-			open.More = true
-			j.progress.PieceID = j.id
-			j.progress.Open = &open
-			k.save(t)
-			if len(rest) == 0 {
-				k.credit(j, int64(size))
-			}
-			return nil
-		})
-	}
-	return err
-}
+	b.job.rowBytes.Store(int64(size)/b.rows + 1)
+	b.rows = 0
+	b.encoded = b.encoded[:0]
 
-func (c *copier) copyRange(ctx context.Context, j *job, index int, from, to request.Key) error {
-	k := chunk{copier: c, job: j}
-	err := c.Database.Read(ctx, &j.layout, from, to, func(row change.Row) error { return k.add(ctx, row) })
-	if err == nil {
-		err = k.pass(ctx)
-	}
-	if err != nil || to == nil {
+	if err := b.throttle.Take(ctx, size); err != nil {
 		return err
 	}
-	return c.step(ctx, j, func() error {
-		table := j.table.Described
-		// A key that is hidden, or of a row that is, must not be stored.
-		storable := len(table.Filter) == 0 && table.Apply == change.Keyed &&
-			!slices.ContainsFunc(table.Key, func(id int32) bool { return table.Columns[table.Position(id)].Mask != "" })
-		for j.early[index] = to; j.early[j.next] != nil; j.next++ {
-			if storable && j.progress.Open != nil {
-				j.progress.After = j.early[j.next]
-				c.advanced = true
-			}
-			delete(j.early, j.next)
+	if b.job.guarded {
+		if err := b.catchUp(ctx); err != nil {
+			return err
 		}
-		c.save(j.table)
+	}
+
+	appendSome := func() error {
+		var err error
+		rest, err = b.appendRows(b.job, rest)
+		if err == nil && len(rest) == 0 {
+			b.reportProgress(b.job, int64(size))
+		}
+		return err
+	}
+	for len(rest) > 0 {
+		if err := b.callIfValid(ctx, b.job, appendSome); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// appendRows appends about bytesPerCall of the encoded rows, and returns the others. It runs on the loop.
+func (c *copier) appendRows(j *copyJob, encoded []byte) ([]byte, error) {
+	c.begin(j)
+	t := j.table
+	now := time.Now().UnixMicro()
+	leave := max(len(encoded)-bytesPerCall, 0)
+
+	var row change.Row
+	for len(encoded) > leave {
+		row, encoded = change.ReadRow(encoded, row)
+		copied := c.next(change.Copied, t.Described)
+		copied.CopyID = j.id
+		copied.CommitTime = now
+		copied.After = t.arrange(copied.After, row)
+		if !t.guard.Pass(copied.After) {
+			continue
+		}
+		if err := scaffold.CheckValueSizes(c.MaxValueSize, copied); err != nil {
+			t.Copy = nil
+			return nil, err
+		}
+		c.log.Append(copied)
+		j.marker.Rows++
+	}
+
+	j.progress.NoteChunk(j.id, j.marker)
+	c.save(t)
+	return encoded, nil
+}
+
+// copyRange copies the index-th range of a table. The last has no upper key.
+func (c *copier) copyRange(ctx context.Context, j *copyJob, index int, from, to request.Key) error {
+	buffer := rowBuffer{copier: c, job: j}
+	add := func(row change.Row) error { return buffer.add(ctx, row) }
+	if err := c.Database.Read(ctx, &j.layout, from, to, add); err != nil {
+		return err
+	}
+	if err := buffer.flush(ctx); err != nil {
+		return err
+	}
+	if to == nil {
+		return nil
+	}
+	return c.callIfValid(ctx, j, func() error {
+		c.completeRange(j, index, to)
 		return nil
 	})
 }
 
-// copyExactly reads a table with no key, whose rows are counted, from a snapshot that has an exact place among its changes.
-func (c *copier) copyExactly(ctx context.Context, j *job) error {
-	for try := 0; try <= freeTries; try++ {
-		var still *Layout
-		if try == freeTries {
-			still = &j.layout
+// completeRange notes a finished range. Ranges finish in any order, and the stored key moves only past those
+// with no unfinished one before them.
+func (c *copier) completeRange(j *copyJob, index int, upper request.Key) {
+	mayStore := scaffold.MayStoreKeys(j.table.Described) && j.progress.OpenChunk != nil
+	j.early[index] = upper
+	for j.early[j.next] != nil {
+		if mayStore {
+			j.progress.After = j.early[j.next]
+			c.advanced = true
 		}
-		view, err := c.freeze(ctx, j, still)
-		if view == nil && err == nil {
-			continue
-		} else if err != nil {
+		delete(j.early, j.next)
+		j.next++
+	}
+	c.save(j.table)
+}
+
+// copyExactly copies a table with no key. That takes a snapshot of which it is known, for each of the table's
+// changes, whether the snapshot has it.
+func (c *copier) copyExactly(ctx context.Context, j *copyJob) error {
+	for try := 0; try <= unlockedTries; try++ {
+		var locked *Layout
+		if try == unlockedTries {
+			locked = &j.layout
+		}
+		view, err := c.freeze(ctx, j, locked)
+		if err != nil {
 			return err
 		}
-		k := chunk{copier: c, job: j}
-		err = view.Read(ctx, &j.layout, 1, func(row change.Row) error { return k.add(ctx, row) })
+		if view == nil {
+			continue
+		}
+
+		buffer := rowBuffer{copier: c, job: j}
+		err = view.Read(ctx, &j.layout, 1, func(row change.Row) error { return buffer.add(ctx, row) })
 		view.Close()
 		if err != nil {
 			return err
 		}
-		return k.pass(ctx)
+		return buffer.flush(ctx)
 	}
 	return streamer.ErrOutdated
 }
 
-// freeze returns no view if the table changed while the snapshot was being taken.
-func (c *copier) freeze(ctx context.Context, j *job, still *Layout) (View, error) {
-	var marks []mark
-	var since int64
-	if err := c.step(ctx, j, func() error {
-		j.table.watched = &marks
-		since = c.lsn
+// freeze takes a snapshot, and sets the job's from_seq to the first change that it lacks.
+// It returns no view if the table may have had a commit within the snapshot's visibility window.
+func (c *copier) freeze(ctx context.Context, j *copyJob, locked *Layout) (View, error) {
+	var starts []transactionStart
+	var watchedSince int64
+	err := c.callIfValid(ctx, j, func() error {
+		j.table.watched = &starts
+		watchedSince = c.lsn
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	view, err := c.Database.Freeze(ctx, still)
+
+	view, err := c.Database.Freeze(ctx, locked)
 	if err == nil {
 		err = c.await(ctx, view.Horizon().End)
 	}
-	exact := false
+
 	// This runs whatever has happened, to end the watch.
-	stopped := c.call(ctx, func() error {
+	exact := false
+	stopped := c.loop.Do(ctx, func() {
 		j.table.watched = nil
 		if err != nil {
-			return nil
+			return
 		}
-		first := slices.IndexFunc(marks, func(m mark) bool { return m.lsn >= view.Horizon().Visible })
-		exact = since <= view.Horizon().Visible && (first < 0 || marks[first].lsn >= view.Horizon().End)
+		window := view.Horizon()
+		exact = watchedSince <= window.Visible
 		j.marker.FromSeq = c.log.Seq() + 1
+		first := slices.IndexFunc(starts, func(start transactionStart) bool { return start.lsn >= window.Visible })
 		if first >= 0 {
-			j.marker.FromSeq = marks[first].seq
+			exact = exact && starts[first].lsn >= window.End
+			j.marker.FromSeq = starts[first].seq
 		}
-		return nil
 	})
-	if err = cmp.Or(err, stopped); err != nil || !exact {
-		if view != nil {
-			view.Close()
-		}
-		return nil, err
+	if err == nil {
+		err = stopped
 	}
-	return view, nil
+
+	if err == nil && exact {
+		return view, nil
+	}
+	if view != nil {
+		view.Close()
+	}
+	return nil, err
 }

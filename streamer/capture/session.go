@@ -1,10 +1,8 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -16,54 +14,77 @@ import (
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/privacy"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // queueBytes bounds the steps that wait for the loop.
-const queueBytes = 8 << 20
+const (
+	// queueBytes and queueLength bound the actions that wait for the loop.
+	queueBytes  = 8 << 20
+	queueLength = 256
+)
 
-// Session is one connection's worth of streaming. Its loop owns the log and the tables: Push and Once are the only members to use elsewhere.
+// anyTable is the name under which a statement is noted that may be about any table.
+var anyTable change.Name
+
+// Session is one connection's worth of streaming. Its loop owns the log and the tables, so its methods may be called
+// only in Source.Resume and in actions. Other goroutines may use only Push and Once.
 type Session struct {
 	*Source
 	// Once means that the source returns when it has caught up.
 	Once   bool
 	Vitals *vitals.Stream
 
-	checkpoint
+	savedPosition
 	log      *streamer.Log
+	loop     *scaffold.Loop
 	book     *privacy.Book
 	tables   map[change.Name]*Table
 	follower Follower
 
-	steps chan step
-	queue *semaphore.Weighted
-	calls chan func() error
+	// actions wait for the loop, and queue counts their bytes.
+	actions chan action
+	queue   *semaphore.Weighted
 
 	// lsn and time are where the last whole transaction ended.
 	lsn, time int64
 	tx        Transaction
-	change    change.Change
-	// touched has the LSN of the last statement about each name. That under the zero name may be about any.
+	// change is reused for everything that is appended.
+	change change.Change
+
+	// touched has the LSN of the last statement about each name, until a catalog that shows its effect is applied.
 	touched map[change.Name]int64
-	// present has the names in the catalog, unless a statement has come since that was read.
+	// present has the names in the catalog. It is nil until needed, and again after each statement.
 	present map[change.Name]bool
-	sizes   map[change.Name]int64
-	// changed means that the vitals and the children are out of date.
-	changed  bool
+	// sizes has each table's bytes, as the catalog last gave them.
+	sizes map[change.Name]int64
+	// changed means that a table has changed since refreshDerived last ran.
+	changed bool
+	// children has the tables that each table's changes can cascade to.
 	children map[change.Name][]*Table
 
+	// wantSync and wantCopy wake the goroutines that read the catalog and copy tables.
 	wantSync, wantCopy pace.Signal
-	syncing, serving   sync.Mutex
+	syncing            sync.Mutex
 }
 
-type checkpoint struct {
-	Place json.RawMessage `json:"place"`
+// savedPosition is the session's part of a batch's footer.
+type savedPosition struct {
+	// Follower is the protocol's own position.
+	Follower json.RawMessage `json:"place"`
 	// Open means that the log ends inside a transaction.
-	Open         bool  `json:"open,omitempty"`
+	Open bool `json:"open,omitempty"`
+	// LastTableID and LastSchemaID are the highest ids given out so far.
 	LastTableID  int64 `json:"last_table_id,omitempty"`
 	LastSchemaID int64 `json:"last_schema_id,omitempty"`
 }
 
-// Transaction stamps its changes. Its LSN is its id too.
+func (p savedPosition) encode() json.RawMessage {
+	encoded, _ := json.Marshal(p) // it holds nothing that JSON cannot encode
+	return encoded
+}
+
+// Transaction has what all changes of one transaction are stamped with. Its LSN is its id too.
 type Transaction struct {
 	// Time is in microseconds since 1970.
 	LSN, Time int64
@@ -71,136 +92,147 @@ type Transaction struct {
 	Source    []change.Pair
 }
 
-type step struct {
+// action is a function that the follower has pushed, and the bytes that it keeps in memory until it has run.
+type action struct {
 	size int64
 	do   func() error
 }
 
-var errCaughtUp = errors.New("caught up")
-
 func (source *Source) newSession() *Session {
 	return &Session{
-		Source:  source,
-		book:    privacy.NewBook(source.Tables, source.Keys),
-		tables:  map[change.Name]*Table{},
-		touched: map[change.Name]int64{},
-		changed: true,
-		steps: make(
-			chan step,
-			256,
-		),
+		Source:   source,
+		book:     privacy.NewBook(source.Tables, source.Keys),
+		tables:   map[change.Name]*Table{},
+		touched:  map[change.Name]int64{},
+		changed:  true,
+		actions:  make(chan action, queueLength),
 		queue:    semaphore.NewWeighted(queueBytes),
-		calls:    make(chan func() error),
 		wantSync: pace.NewSignal(),
 		wantCopy: pace.NewSignal(),
 	}
 }
 
 // Stream implements streamer.Source.
-func (source *Source) Stream(ctx context.Context, archive streamer.Archive) (err error) {
-	s := source.newSession()
-	if s.log, err = archive.Open(ctx); err != nil {
+func (source *Source) Stream(ctx context.Context, archive streamer.Archive) error {
+	log, err := archive.Open(ctx)
+	if err != nil {
 		return err
 	}
+	s := source.newSession()
 	s.Once = archive.Once
 	s.Vitals = archive.Vitals
+	s.log = log
+	s.loop = scaffold.NewLoop(log, scaffold.Stream{
+		LSN:                 s.LSN,
+		Position:            s.position,
+		BetweenTransactions: func() bool { return !s.Open },
+	})
+
 	if err := s.load(ctx); err != nil {
 		return err
 	}
-	if s.follower, err = source.Resume(ctx, s, s.Place); err != nil {
+	s.follower, err = source.Resume(ctx, s, s.savedPosition.Follower)
+	if err != nil {
 		return err
 	}
 	s.Logger.Info("streaming", "seq", s.log.Seq())
+	return s.run(ctx, archive)
+}
 
+// run starts the session's goroutines, and runs the loop until ctx ends or one of them stops it.
+func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	running, stop := context.WithCancelCause(ctx)
-	var helpers sync.WaitGroup
-	helpers.Go(func() {
-		if s.Database == nil {
-			s.serve(running, archive)
-		}
-		// The error waits its turn, behind what was read before it.
-		cause := cmp.Or(s.follower.Follow(running), errCaughtUp)
-		_ = s.Push(running, 0, func() error { stop(cause); return nil })
-	})
+	var goroutines sync.WaitGroup
+	goroutines.Go(func() { s.follow(running, archive, stop) })
 	if s.Database != nil {
-		helpers.Go(func() { stop(s.keepSyncing(running)) })
-		helpers.Go(func() { stop(s.keepCopying(running, archive)) })
+		goroutines.Go(func() { stop(s.keepSyncing(running)) })
+		goroutines.Go(func() { stop(s.keepCopying(running, archive)) })
 	}
-	helpers.Go(func() {
+	goroutines.Go(func() {
 		for pace.Sleep(running, archive.RequestInterval) == nil {
 			s.serve(running, archive)
 		}
 	})
-	err = s.loop(running)
+
+	err := scaffold.Run(running, s.loop, scaffold.Input[action]{
+		Items: s.actions,
+		Handle: func(a action) error {
+			defer s.queue.Release(a.size)
+			return a.do()
+		},
+	})
 	stop(nil)
-	helpers.Wait()
-	if cause := context.Cause(running); err == nil && ctx.Err() == nil && !errors.Is(cause, errCaughtUp) {
-		return cause
-	}
-	return err
+	goroutines.Wait()
+	return scaffold.Outcome(ctx, running, err)
 }
 
+// follow runs the follower, and stops the session when that ends.
+func (s *Session) follow(ctx context.Context, archive streamer.Archive, stop context.CancelCauseFunc) {
+	// With a Database, keepCopying serves the requests that were waiting at the start.
+	if s.Database == nil {
+		s.serve(ctx, archive)
+	}
+	cause := s.follower.Follow(ctx)
+	if cause == nil {
+		cause = scaffold.ErrCaughtUp
+	}
+	// The stop is queued, so that what was read before it is still archived. Push fails only if ctx has ended anyway.
+	_ = s.Push(ctx, 0, func() error {
+		stop(cause)
+		return nil
+	})
+}
+
+// load restores the position, the tables and the rules from the log.
 func (s *Session) load(ctx context.Context) error {
 	at := s.log.Position()
-	if err := json.Unmarshal(at.Checkpoint, &s.checkpoint); err != nil {
+	if err := json.Unmarshal(at.Checkpoint, &s.savedPosition); err != nil {
 		return fmt.Errorf("read the checkpoint: %w", err)
 	}
 	s.lsn = at.LSN
 	s.time = at.Time.UnixMicro()
-	for key, value := range s.log.State() {
-		if t := new(Table); !privacy.Owns(key) {
-			if err := json.Unmarshal(value, t); err != nil {
-				return fmt.Errorf("read the stored state of table %s: %w", key, err)
-			}
-			s.tables[t.Layout.Name] = t
-		}
+
+	tables, err := scaffold.LoadTables[Table](s.log.State())
+	if err != nil {
+		return err
 	}
-	err := s.book.Load(s.log.State(), s.log.SetState)
-	if err == nil {
-		err = s.book.Unlock(ctx)
+	for _, t := range tables {
+		s.tables[t.Layout.Name] = t
 	}
-	if err == nil {
-		err = s.review(ctx)
+
+	if err := s.book.Load(s.log.State(), s.log.SetState); err != nil {
+		return err
 	}
-	return err
+	if err := s.book.Unlock(ctx); err != nil {
+		return err
+	}
+	return s.review(ctx)
 }
 
-// Push has the loop run a step, which holds so many bytes. A batch may end between any two steps.
+// Push queues an action for the loop, and waits while the queue is full. Size is the bytes that the action keeps
+// in memory. A batch may end between any two actions, and an error from one ends the session.
 func (s *Session) Push(ctx context.Context, size int, do func() error) error {
 	weight := min(int64(size), queueBytes)
 	if err := s.queue.Acquire(ctx, weight); err != nil {
 		return err
 	}
 	select {
-	case s.steps <- step{weight, do}:
+	case s.actions <- action{size: weight, do: do}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// call runs an action on the loop, between transactions, and waits for it. An error of its own ends the session.
-func (s *Session) call(ctx context.Context, action func() error) (err error) {
-	done := make(chan struct{})
-	select {
-	case s.calls <- func() error {
-		defer close(done)
-		err = action()
-		s.log.Complete()
-		return err
-	}:
-		<-done
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // await returns once the stream has every transaction before an LSN.
 func (s *Session) await(ctx context.Context, lsn int64) error {
-	for reached := false; ; {
-		if err := s.call(ctx, func() error { reached = s.lsn >= lsn; return nil }); err != nil || reached {
+	for {
+		var reached bool
+		if err := s.loop.Do(ctx, func() { reached = s.lsn >= lsn }); err != nil {
 			return err
+		}
+		if reached {
+			return nil
 		}
 		if err := pace.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
@@ -208,55 +240,18 @@ func (s *Session) await(ctx context.Context, lsn int64) error {
 	}
 }
 
-// catchUp returns once the stream has all that a read so far may have seen.
+// catchUp returns once the stream has every transaction that any read so far may have seen.
 func (s *Session) catchUp(ctx context.Context) error {
-	horizon, err := s.Database.Horizon(ctx)
+	window, err := s.Database.Horizon(ctx)
 	if err != nil {
 		return err
 	}
-	return s.await(ctx, horizon.End)
+	return s.await(ctx, window.End)
 }
 
-// loop flushes the log whenever it ends between two steps.
-func (s *Session) loop(ctx context.Context) (err error) {
-	timer := time.NewTimer(time.Hour)
-	armed := time.Time{}
-	defer timer.Stop()
-	for err == nil && ctx.Err() == nil {
-		if deadline := s.log.Deadline(s.lsn); !deadline.Equal(armed) {
-			timer.Reset(time.Until(deadline))
-			armed = deadline
-		}
-		calls := s.calls
-		if s.Open {
-			calls = nil
-		}
-		select {
-		case step := <-s.steps:
-			err = step.do()
-			s.queue.Release(step.size)
-		case call := <-calls:
-			err = call()
-		case <-timer.C:
-			armed = time.Time{}
-			err = s.log.Cut(s.position())
-		case <-s.log.Failed():
-			return s.log.Flush(s.position())
-		case <-ctx.Done():
-		}
-		if err == nil && s.log.Full() {
-			err = s.log.Cut(s.position())
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return s.log.Flush(s.position())
-}
-
+// position returns what a batch must store if it is cut now. It also brings the vitals up to date for that batch.
 func (s *Session) position() streamer.Position {
-	s.refresh()
-	s.Place = s.follower.Place()
-	stored, _ := json.Marshal(s.checkpoint) // as in Source.Begin
-	return streamer.Position{LSN: s.lsn, Time: time.UnixMicro(s.time), Checkpoint: stored}
+	s.refreshDerived()
+	s.savedPosition.Follower = s.follower.Place()
+	return streamer.Position{LSN: s.lsn, Time: time.UnixMicro(s.time), Checkpoint: s.savedPosition.encode()}
 }

@@ -2,7 +2,6 @@ package capture
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,15 +16,20 @@ import (
 )
 
 // silence is how long an archive may lack changes and not grow, before its streamer counts as absent.
-const silence = 20 * time.Second
+const (
+	// silence is how long an archive may lack changes and not grow, before its streamer counts as absent.
+	silence = 20 * time.Second
+	// throttleBytes is how much a comparison reads between two waits for its throttle.
+	throttleBytes = 64 << 10
+)
 
-// Comparison implements streamer.Snapshot.
+// Comparison is a View as a streamer.Snapshot, for the diff command.
 type Comparison struct {
 	source  *Source
 	view    View
 	tables  []*change.Table
 	layouts map[*change.Table]*Layout
-	// end is the archive's checkpoint, as it has been since moved.
+	// end is the archive's checkpoint as Reached last saw it, and moved is when that changed.
 	end      json.RawMessage
 	moved    time.Time
 	throttle pace.Throttle
@@ -50,56 +54,69 @@ func (source *Source) Snapshot(ctx context.Context) (streamer.Snapshot, error) {
 		close:    sync.OnceFunc(view.Close),
 	}
 	for _, layout := range catalog.Tables {
-		table := source.plain(&layout, func(name string) int32 { return int32(layout.Position(name)) + 1 })
+		table := source.plainSchema(&layout, func(name string) int32 { return int32(layout.Position(name)) + 1 })
 		c.tables = append(c.tables, table)
 		c.layouts[table] = &layout
 	}
 	return c, nil
 }
 
-// LSN implements streamer.Snapshot, as do the methods below.
-func (c *Comparison) LSN() int64              { return c.view.Horizon().End }
-func (c *Comparison) SinceLSN() int64         { return c.view.Horizon().Visible }
-func (c *Comparison) Tables() []*change.Table { return c.tables }
-func (c *Comparison) Close()                  { c.close() }
+// LSN implements streamer.Snapshot.
+func (c *Comparison) LSN() int64 { return c.view.Horizon().End }
 
+// SinceLSN implements streamer.Snapshot.
+func (c *Comparison) SinceLSN() int64 { return c.view.Horizon().Visible }
+
+// Tables implements streamer.Snapshot.
+func (c *Comparison) Tables() []*change.Table { return c.tables }
+
+// Close implements streamer.Snapshot.
+func (c *Comparison) Close() { c.close() }
+
+// Read implements streamer.Snapshot.
 func (c *Comparison) Read(ctx context.Context, table *change.Table, share float64, visit func(change.Row) error) error {
 	layout := *c.layouts[table]
-	unpaid := 0
 	layout.Columns = table.Columns
-	return c.view.Read(ctx, &layout, share, func(row change.Row) (err error) {
+	unthrottled := 0
+	return c.view.Read(ctx, &layout, share, func(row change.Row) error {
 		for _, value := range row {
-			unpaid += len(value.Text) + 1
+			unthrottled += len(value.Text) + 1
 		}
-		if unpaid >= 64<<10 {
-			err = c.throttle.Take(ctx, unpaid)
-			unpaid = 0
+		if unthrottled >= throttleBytes {
+			if err := c.throttle.Take(ctx, unthrottled); err != nil {
+				return err
+			}
+			unthrottled = 0
 		}
-		return cmp.Or(err, visit(row))
+		return visit(row)
 	})
 }
 
+// Reached implements streamer.Snapshot.
 func (c *Comparison) Reached(ctx context.Context, end streamer.Position) (bool, error) {
-	var stored checkpoint
+	var stored savedPosition
 	if err := json.Unmarshal(end.Checkpoint, &stored); err != nil {
 		return false, fmt.Errorf("read the checkpoint: %w", err)
 	}
+
 	if !bytes.Equal(c.end, end.Checkpoint) {
 		c.end = end.Checkpoint
 		c.moved = time.Now()
-		// An idle streamer seldom writes a batch. This also fails if the log does not continue the archive.
-		quiet, err := c.source.Database.Quiet(ctx, stored.Place, c.LSN())
-		// Nothing may be left of a transaction that the snapshot has, and yet it counts only once the archive says that it ended.
-		if quiet = quiet && (!end.Unfinished || end.LSN >= c.LSN()); err != nil || quiet {
+		// An idle streamer seldom writes a batch, so the source is asked whether anything is left to archive.
+		// That also fails if its log does not continue the archive.
+		quiet, err := c.source.Database.Quiet(ctx, stored.Follower, c.LSN())
+		// Even with all its changes archived, a transaction counts only once a batch says that it has ended.
+		awaitsCommit := end.Unfinished && end.LSN < c.LSN()
+		reached := quiet && !awaitsCommit
+		if err != nil || reached {
 			c.end = nil
-			return quiet, err
+			return reached, err
 		}
 	}
+
 	if time.Since(c.moved) > silence {
-		return false, problem.Temporary(
-			"start the streamer, or run `waltrail stream --once` first",
-			errors.New("the database has changes that are not archived"),
-		)
+		return false, problem.Temporary("start the streamer, or run `waltrail stream --once` first",
+			errors.New("the database has changes that are not archived"))
 	}
 	return false, nil
 }

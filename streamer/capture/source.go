@@ -1,15 +1,16 @@
 // Package capture is the part of a source that does not depend on its protocol: the order of things in the log,
-// tables that go by their names, rules, copies and requests. PostgreSQL, whose tables have ids, has its own.
+// tables that are known by name, privacy rules, copies and requests. The packages mysql, mongodb and kafka use it.
+// PostgreSQL, whose tables have ids, does not.
+//
+// A protocol fills in a Source. For each connection that makes a Session, the main type, and the protocol's Follower
+// pushes actions to it, which call the session's methods to append rows and to report statements.
 package capture
 
 import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
@@ -18,125 +19,61 @@ import (
 	"github.com/waltrail/waltrail/streamer"
 )
 
-// Source is what a protocol gives a session.
+// Source is a protocol's settings, and its ways to read the database.
 type Source struct {
 	streamer.SourceOptions
 	Filter  tablefilter.Filter
 	Dialect change.Dialect
-	// Database is nil for a source that cannot be asked for its tables.
+	// Database is nil for a source that cannot be asked for its tables, such as Kafka.
 	Database Database
-	// Resume returns the reader of the changes behind a place.
-	Resume func(ctx context.Context, s *Session, place json.RawMessage) (Follower, error)
+	// Resume returns a reader of the changes after a position, as given to Begin or returned by an earlier Follower.
+	Resume func(ctx context.Context, s *Session, position json.RawMessage) (Follower, error)
 }
 
 // Follower reads a source's log.
 type Follower interface {
-	// Follow pushes steps to the session. It returns nil only if it has caught up, and was to run once.
+	// Follow pushes actions to the session. It returns nil only if it has caught up, and was to run once.
 	Follow(ctx context.Context) error
-	// Place is where the steps have got to. It is called between them.
+	// Place returns how far the actions that have run have got, in the protocol's own encoding.
+	// It is called on the session's loop, between actions.
 	Place() json.RawMessage
 }
 
-// Database can be asked for its tables and rows.
+// Database is a source that can be asked for its tables and rows.
 type Database interface {
+	// Catalog returns the wanted tables as they are now.
 	Catalog(ctx context.Context) (Catalog, error)
+	// Horizon returns what a read that started now would see.
 	Horizon(ctx context.Context) (Horizon, error)
-	// Split returns the key that is so many rows behind another, or behind none. It returns nil if there is no such key to go by.
+	// Split returns the key that is so many rows after another, or after the table's start if that is nil.
+	// It returns nil if there is no such key, and the rest of the table must be read as one range.
 	Split(ctx context.Context, table *Layout, after request.Key, rows int64) (request.Key, error)
-	// Read visits the rows between two splits, as they are at any moment from the call on.
+	// Read visits the rows between two keys from Split, as they are at any moment from the call on.
 	Read(ctx context.Context, table *Layout, from, to request.Key, visit func(change.Row) error) error
-	// Freeze takes a snapshot. If still is set, no write to that table is under way at that moment.
-	Freeze(ctx context.Context, still *Layout) (View, error)
-	// Quiet reports whether the log has nothing about the captured tables from a place up to an LSN.
-	Quiet(ctx context.Context, place json.RawMessage, before int64) (bool, error)
+	// Freeze takes a snapshot. If locked is set, no write to that table is under way at that moment.
+	Freeze(ctx context.Context, locked *Layout) (View, error)
+	// Quiet reports whether the log has nothing about the captured tables from a position up to an LSN.
+	Quiet(ctx context.Context, position json.RawMessage, before int64) (bool, error)
 }
 
-// Horizon brackets what a read sees: every transaction before the LSN Visible, and none from End on.
+// Horizon says what a read sees: every transaction before the LSN Visible, and none from End on.
+// Of those in between, it is unknown.
 type Horizon struct{ Visible, End int64 }
 
-// View is a snapshot.
+// View is a snapshot of a Database.
 type View interface {
+	// Horizon returns what the snapshot sees.
 	Horizon() Horizon
 	// Read visits about a share of a table's rows, from 0 to 1.
 	Read(ctx context.Context, table *Layout, share float64, visit func(change.Row) error) error
 	Close()
 }
 
-// Catalog has the tables that are wanted.
+// Catalog has the source's tables that the table patterns take.
 type Catalog struct {
 	Tables []Layout
-	// Uncaptured names those that cannot be had, each with the reason.
+	// Uncaptured names those that cannot be captured, each with the reason.
 	Uncaptured []string
-}
-
-// Layout is a table as the source has it, before any rule.
-type Layout struct {
-	change.Name
-	// Alias is another name that rules apply by.
-	Alias change.Name `json:"alias,omitzero"`
-	// Columns have no ids.
-	Columns []change.Column `json:"columns"`
-	Key     []string        `json:"key,omitempty"`
-	// Version differs between two tables that have had one name, if the source can tell.
-	Version string `json:"version,omitempty"`
-	// FullBefore, Upsert and Cells are as in change.Table.
-	FullBefore bool `json:"full_before,omitempty"`
-	Upsert     bool `json:"upsert,omitempty"`
-	Cells      bool `json:"cells,omitempty"`
-	// FilterFix, if set, means that deletes may carry only the key, and says what a row filter needs.
-	FilterFix string `json:"filter_fix,omitempty"`
-	// Accumulates means that the table keeps the columns of its earlier layouts.
-	Accumulates bool      `json:"accumulates,omitempty"`
-	Cascades    []Cascade `json:"cascades,omitempty"`
-	// Unsure has the columns that the catalog no longer knows.
-	Unsure []string `json:"unsure,omitempty"`
-	Bytes  int64    `json:"-"`
-}
-
-// Cascade is a foreign key through which another table's changes alter rows, and leave nothing in the log.
-type Cascade struct {
-	Parent   change.Name `json:"parent"`
-	OnDelete bool        `json:"on_delete,omitempty"`
-	// OnUpdate has the parent's columns.
-	OnUpdate []string `json:"on_update,omitempty"`
-}
-
-// Position returns where a column stands, or -1.
-func (l *Layout) Position(name string) int {
-	return slices.IndexFunc(l.Columns, func(c change.Column) bool { return c.Name == name })
-}
-
-// StopAtGap is the error of a streamer that may not record one.
-func StopAtGap(reason string) error {
-	return problem.Newf(
-		"find out why; then run once with --on-gap copy, which records the gap and copies every table again",
-		"changes may have been lost, because %s",
-		reason,
-	)
-}
-
-// CheckSize refuses a change with a value over the limit.
-func CheckSize(limit int64, c *change.Change) error {
-	for _, row := range [...]change.Row{c.Before, c.After} {
-		for i, value := range row {
-			if int64(len(value.Text)) > limit {
-				return TooLarge(limit, c.Table.Name, c.Table.Columns[i].Name, len(value.Text))
-			}
-		}
-	}
-	return nil
-}
-
-// TooLarge is the error for a value over the limit.
-func TooLarge(limit int64, table change.Name, column string, size int) error {
-	return problem.Newf(
-		"raise --max-value-size, with memory for six times the value, or leave the table out with --exclude",
-		"column %s of %s has a value of %s, over the limit of %s",
-		column,
-		table,
-		humanize.IBytes(uint64(size)),
-		humanize.IBytes(uint64(limit)),
-	)
 }
 
 // Begin returns the position at which a new archive starts. It refuses rules that do not fit today's tables.
@@ -144,41 +81,41 @@ func (source *Source) Begin(
 	ctx context.Context,
 	lsn int64,
 	at time.Time,
-	place json.RawMessage,
+	position json.RawMessage,
 ) (streamer.Position, error) {
+	start := streamer.Position{LSN: lsn, Time: at, Checkpoint: savedPosition{Follower: position}.encode()}
 	s := source.newSession()
-	err := s.book.Unlock(ctx)
-	if err == nil {
-		err = s.review(ctx)
+	if err := s.book.Unlock(ctx); err != nil {
+		return start, err
 	}
-	stored, _ := json.Marshal(checkpoint{Place: place}) // a checkpoint holds nothing that JSON cannot
-	return streamer.Position{LSN: lsn, Time: at, Checkpoint: stored}, err
+	return start, s.review(ctx)
 }
 
-// Examine returns what doctor says of any source's tables.
+// Examine returns what the doctor command says of the source's tables and their rules.
 func (source *Source) Examine(ctx context.Context) []problem.Finding {
-	s := source.newSession()
-	catalog, err := source.Database.Catalog(ctx)
-	facts := s.factsOf(catalog)
-	if err == nil {
-		err = s.book.Review(facts, s.Logger)
-	}
-	if err != nil {
+	failed := func(err error) []problem.Finding {
 		return []problem.Finding{problem.Found("tables", err, "check the user's privileges")}
 	}
+	s := source.newSession()
+	catalog, err := source.Database.Catalog(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	facts := s.factsOf(catalog)
+	if err := s.book.Review(facts, s.Logger); err != nil {
+		return failed(err)
+	}
+
 	findings := []problem.Finding{
 		{Check: "tables", Severity: problem.Fine, Detail: fmt.Sprintf("%d can be captured", len(facts))},
 	}
 	for _, reason := range catalog.Uncaptured {
-		findings = append(
-			findings,
-			problem.Finding{
-				Check:    "tables",
-				Severity: problem.Failure,
-				Detail:   reason,
-				Fix:      "leave it out with --exclude",
-			},
-		)
+		findings = append(findings, problem.Finding{
+			Check:    "tables",
+			Severity: problem.Failure,
+			Detail:   reason,
+			Fix:      "leave it out with --exclude",
+		})
 	}
 	return append(findings, s.book.Unclassified(facts)...)
 }

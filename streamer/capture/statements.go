@@ -5,19 +5,17 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-const (
-	// recopyPause keeps a cause that recurs from having a table copied without end.
-	recopyPause = 15 * time.Minute
-	// maxDDL is in bytes.
-	maxDDL = 8 << 10
-)
+// Tables are known by name, so the statements in the source's log that create, rename, alter and drop them must be
+// followed. A protocol parses each one, and reports its effect through the methods in this file.
 
-// Touch notes a statement about a name, after which the catalog is read again.
+// maxDDL is the most bytes of a statement that a marker quotes.
+const maxDDL = 8 << 10
+
+// Touch notes a statement about a name, or about any table if the name is zero. The catalog is then read again.
 func (s *Session) Touch(name change.Name) {
 	s.touched[name] = s.lsn
 	s.present = nil
@@ -28,8 +26,9 @@ func (s *Session) Touch(name change.Name) {
 	s.wantSync.Raise()
 }
 
-// text returns what may be archived of a statement, whose constants may be hidden values.
-func (s *Session) text(ddl string) string {
+// archivableDDL returns what a marker may quote of a statement. That is nothing if any rule hides values,
+// since the statement's constants may be such values.
+func (s *Session) archivableDDL(ddl string) string {
 	switch {
 	case s.book.HidesValues():
 		return ""
@@ -47,7 +46,7 @@ func (s *Session) Create(name change.Name, ddl string) {
 	s.Touch(name)
 	t := s.entry(name)
 	t.Born = true
-	t.DDL = s.text(ddl)
+	t.DDL = s.archivableDDL(ddl)
 	s.save(t)
 }
 
@@ -59,35 +58,30 @@ func (s *Session) Drop(name change.Name, ddl string) {
 	}
 }
 
-// DropSchema ends each table in one.
+// DropSchema ends every table in a schema.
 func (s *Session) DropSchema(schema, ddl string) {
-	s.Touch(change.Name{})
-	for _, name := range slices.SortedFunc(maps.Keys(s.tables), func(a, b change.Name) int { return strings.Compare(a.Name, b.Name) }) {
+	s.Touch(anyTable)
+	byName := func(a, b change.Name) int { return strings.Compare(a.Name, b.Name) }
+	for _, name := range slices.SortedFunc(maps.Keys(s.tables), byName) {
 		if name.Schema == schema {
 			s.Drop(name, ddl)
 		}
 	}
 }
 
-// remove ends a table's capture. One that only left keeps its id and its rules, in case it comes back.
+// remove ends a table's capture. How is change.Dropped or change.Left.
+// A table that only left keeps its id and its rules, in case it comes back.
 func (s *Session) remove(t *Table, how, ddl string) {
 	s.book.Bequeath(uint32(t.ID), t.Layout.Name)
 	if t.captured() {
-		s.emit(
-			change.Schema,
-			t.Described,
-			change.Marker{
-				What: map[string]string{change.Dropped: "drop table", change.Left: "stop capturing table"}[how],
-				Gone: how,
-				DDL:  s.text(ddl),
-			},
-		)
+		marker := change.Marker{What: "stop capturing table", Gone: how, DDL: s.archivableDDL(ddl)}
+		if how == change.Dropped {
+			marker.What = "drop table"
+		}
+		s.emit(change.Schema, t.Described, marker)
 	}
-	t.Left = true
-	t.Born = false
-	t.Owed = false
-	t.Stale = false
-	t.Copy = nil
+
+	t.stopCapturing()
 	if how == change.Dropped {
 		delete(s.tables, t.Layout.Name)
 		s.book.Forget(uint32(t.ID))
@@ -95,7 +89,7 @@ func (s *Session) remove(t *Table, how, ddl string) {
 	s.save(t)
 }
 
-// Rename moves a table to a name that is wanted, or not, and replaces any that has it.
+// Rename gives a table a new name, and drops any table that has it. Wanted says whether the new name is captured.
 func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 	t := s.tables[from]
 	s.Touch(from)
@@ -106,43 +100,63 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 	if t == nil {
 		return nil
 	}
+
 	s.book.Bequeath(uint32(t.ID), from)
 	if !wanted {
 		s.remove(t, change.Left, ddl)
 	}
 	delete(s.tables, from)
-	t.Layout.Name, s.tables[to] = to, t
-	for _, child := range s.tables {
-		if slices.ContainsFunc(child.Layout.Cascades, func(c Cascade) bool { return c.Parent == from }) {
-			child.Layout.Cascades = slices.Clone(child.Layout.Cascades)
-			for i := range child.Layout.Cascades {
-				if child.Layout.Cascades[i].Parent == from {
-					child.Layout.Cascades[i].Parent = to
-				}
-			}
-			s.save(child)
-		}
-	}
+	t.Layout.Name = to
+	s.tables[to] = t
+	s.renameParent(from, to)
 	s.save(t)
+
 	if !t.captured() {
 		return nil
 	}
-	return s.record(t, change.Marker{DDL: s.text(ddl)})
+	return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
+}
+
+// renameParent makes the foreign keys that refer to a table follow its new name.
+func (s *Session) renameParent(from, to change.Name) {
+	for _, child := range s.tables {
+		if !slices.ContainsFunc(child.Layout.Cascades, func(c Cascade) bool { return c.Parent == from }) {
+			continue
+		}
+		// The slice may be shared with the protocol's own layout.
+		cascades := slices.Clone(child.Layout.Cascades)
+		for i := range cascades {
+			if cascades[i].Parent == from {
+				cascades[i].Parent = to
+			}
+		}
+		child.Layout.Cascades = cascades
+		s.save(child)
+	}
 }
 
 // Alteration is what one statement does to a table. Column names are in any letter case.
 type Alteration struct {
-	// Renamed has the new names by the old ones in lowercase. Added columns are NULL in the old rows.
-	Renamed        map[string]string
+	// Renamed has the new names by the old ones in lowercase.
+	Renamed map[string]string
+	// Added columns are NULL in the old rows.
 	Added, Dropped []string
 	// Computed columns have a new expression.
 	Computed []string
-	// Stale says how it may have changed rows.
+	// Stale says how the statement may have changed rows, or is empty if it cannot have.
 	Stale string
 	DDL   string
 }
 
-// Alter follows a statement. New columns and types are described once a row or the catalog shows them.
+// newName returns what a column is called after the statement, or "" if it is dropped.
+func (a *Alteration) newName(column string) string {
+	if containsFold(a.Dropped, column) {
+		return ""
+	}
+	return cmp.Or(a.Renamed[strings.ToLower(column)], column)
+}
+
+// Alter follows a statement. New columns and types enter the table schema once a row or the catalog shows them.
 func (s *Session) Alter(name change.Name, a Alteration) error {
 	s.Touch(name)
 	t := s.tables[name]
@@ -150,108 +164,56 @@ func (s *Session) Alter(name change.Name, a Alteration) error {
 		return nil
 	}
 	defer s.save(t)
-	// Rows that may have come into an empty table are not in the log.
-	t.Born = t.Born && a.Stale == ""
-	renamed := func(name string) string {
-		if slices.ContainsFunc(a.Dropped, func(dropped string) bool { return strings.EqualFold(dropped, name) }) {
-			return ""
-		}
-		return cmp.Or(a.Renamed[strings.ToLower(name)], name)
+
+	if a.Stale != "" {
+		// The statement may have put rows into the empty table, and those are not in the log.
+		t.Born = false
 	}
-	layout := t.Layout
-	ids := map[string]int32{}
-	layout.Columns = nil
-	layout.Key = nil
-	for _, column := range t.Layout.Columns {
-		id := t.ColumnIDs[column.Name]
-		delete(t.ColumnIDs, column.Name)
-		if renamed(column.Name) != "" {
-			column.Name = renamed(column.Name)
-			layout.Columns = append(layout.Columns, column)
-			ids[column.Name] = id
-		}
-	}
-	for _, name := range t.Layout.Key {
-		layout.Key = append(layout.Key, renamed(name))
-	}
-	if slices.Contains(layout.Key, "") {
-		layout.Key = nil
+	t.alterColumns(&a)
+	if slices.Contains(t.Layout.Key, "") {
+		t.Layout.Key = nil
 		a.Stale = "its key has changed"
 	}
-	// The review has numbered today's columns, which may be yet to come.
-	for name, id := range t.ColumnIDs {
-		ids[name] = cmp.Or(ids[name], id)
-	}
-	for i, name := range t.Computed {
-		t.Computed[i] = renamed(name)
-	}
-	t.Computed = append(t.Computed, a.Computed...)
-	t.Layout = layout
-	t.ColumnIDs = ids
-	t.Added = append(t.Added, a.Added...)
 	if !t.captured() {
 		return nil
 	}
-	err := s.record(t, change.Marker{Stale: a.Stale, DDL: s.text(a.DDL)})
+
+	err := s.record(t, change.Marker{Stale: a.Stale, DDL: s.archivableDDL(a.DDL)})
 	if len(a.Added) > 0 {
-		t.DDL = s.text(a.DDL)
+		t.DDL = s.archivableDDL(a.DDL)
 	}
 	return err
 }
 
-// Doubt makes a table stale for a cause that may recur, so that its copies are paced and none is cut short.
-func (s *Session) Doubt(name change.Name, reason string) {
-	t := s.tables[name]
-	switch {
-	case t == nil:
-	case !t.captured():
-		t.Born = false
-		s.save(t)
-	case !t.Stale:
-		s.Logger.Warn("a table is stale until it is copied again", "table", name.String(), "reason", reason)
-		s.stale(t, change.Marker{Stale: reason})
-		t.NotBefore = t.Copied.Add(recopyPause)
-		s.save(t)
-	case t.Copy != nil && t.Copy.Again == nil:
-		t.Copy.Again = &change.Marker{Stale: reason, SinceLSN: s.lsn - 1, SinceTime: time.UnixMicro(s.time)}
-		s.save(t)
-	}
-}
-
-// DoubtAll is Doubt for every table.
-func (s *Session) DoubtAll(reason string) {
-	s.Touch(change.Name{})
-	for _, t := range slices.SortedFunc(maps.Values(s.tables), func(a, b *Table) int { return cmp.Compare(a.ID, b.ID) }) {
-		s.Doubt(t.Layout.Name, reason)
-	}
-}
-
-// HasChildren reports whether a table's changes can cascade.
-func (s *Session) HasChildren(parent change.Name) bool {
-	s.refresh()
-	return len(s.children[parent]) > 0
-}
-
-// Cascade doubts the tables that a change may have reached. Changes reports whether it has changed a column, and is nil for a delete.
-func (s *Session) Cascade(parent change.Name, changes func(column string) bool) {
-	s.refresh()
-	reached := []*Table{}
-	for _, child := range s.children[parent] {
-		if slices.ContainsFunc(child.Layout.Cascades, func(c Cascade) bool {
-			return c.Parent == parent &&
-				(changes == nil && c.OnDelete || changes != nil && slices.ContainsFunc(c.OnUpdate, changes))
-		}) {
-			reached = append(reached, child)
+// alterColumns renames and drops columns, which keep their ids. A dropped column of the key leaves "" there.
+func (t *Table) alterColumns(a *Alteration) {
+	var columns []change.Column
+	ids := map[string]int32{}
+	for _, column := range t.Layout.Columns {
+		id := t.ColumnIDs[column.Name]
+		delete(t.ColumnIDs, column.Name)
+		column.Name = a.newName(column.Name)
+		if column.Name != "" {
+			columns = append(columns, column)
+			ids[column.Name] = id
 		}
 	}
-	for i := 0; i < len(reached); i++ {
-		for _, next := range s.children[reached[i].Layout.Name] {
-			if !slices.Contains(reached, next) {
-				reached = append(reached, next)
-			}
-		}
+	// The ids that are left were given by review to today's columns, which the stream may be yet to reach.
+	for name, id := range t.ColumnIDs {
+		ids[name] = cmp.Or(ids[name], id)
 	}
-	for _, t := range reached {
-		s.Doubt(t.Layout.Name, "a change of "+parent.String()+" may have cascaded to it, which the log does not show")
+	t.Layout.Columns = columns
+	t.ColumnIDs = ids
+
+	var key []string
+	for _, name := range t.Layout.Key {
+		key = append(key, a.newName(name))
 	}
+	t.Layout.Key = key
+
+	for i, name := range t.Computed {
+		t.Computed[i] = a.newName(name)
+	}
+	t.Computed = append(t.Computed, a.Computed...)
+	t.Added = append(t.Added, a.Added...)
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/waltrail/waltrail/internal/pace"
 )
 
+// The catalog shows the tables as they are now, while the stream may be far behind. So a catalog is applied only once
+// the stream has passed the moment at which it was read, and only to tables that no later statement has touched.
+
 // syncInterval is how often the catalog is read when no statement asks for that.
 const syncInterval = 5 * time.Minute
 
@@ -22,6 +25,7 @@ func namesOf(catalog Catalog) map[change.Name]bool {
 	return names
 }
 
+// keepSyncing applies the catalog after statements, at most ten times a second, until ctx ends or that fails.
 func (s *Session) keepSyncing(ctx context.Context) error {
 	for {
 		select {
@@ -39,54 +43,66 @@ func (s *Session) keepSyncing(ctx context.Context) error {
 	}
 }
 
-// sync applies the catalog once the stream has reached it, except to the tables that a statement has touched since.
+// sync reads the catalog, and applies it once the stream has caught up with it.
 func (s *Session) sync(ctx context.Context) error {
 	s.syncing.Lock()
 	defer s.syncing.Unlock()
-	before, err := s.Database.Horizon(ctx)
+
+	window, err := s.Database.Horizon(ctx)
 	if err != nil {
 		return err
 	}
 	catalog, err := s.Database.Catalog(ctx)
-	if err == nil {
-		err = s.catchUp(ctx)
-	}
 	if err != nil {
 		return err
 	}
+	if err := s.catchUp(ctx); err != nil {
+		return err
+	}
+
 	s.Vitals.CannotCapture(strings.Join(catalog.Uncaptured, "; "))
-	return s.call(ctx, func() error {
-		maps.DeleteFunc(s.touched, func(_ change.Name, lsn int64) bool {
-			return lsn < before.Visible || lsn >= s.lsn && lsn <= before.Visible
-		})
-		if len(s.touched) > 0 {
-			s.wantSync.Raise()
-		}
-		if _, anyTable := s.touched[change.Name{}]; anyTable {
-			return nil
-		}
-		if slices.ContainsFunc(s.Captured(), func(t *Table) bool { return t.Owed }) {
-			s.wantCopy.Raise()
-		}
-		s.sizes = map[change.Name]int64{}
-		for _, layout := range catalog.Tables {
-			s.sizes[layout.Name] = layout.Bytes
-			if s.touched[layout.Name] != 0 {
-				continue
-			}
-			s.entry(layout.Name).Computed = nil
-			if _, err := s.Describe(ctx, layout); err != nil {
-				return err
-			}
-		}
-		present := namesOf(catalog)
-		for _, t := range s.Captured() {
-			if name := t.Layout.Name; !s.Filter.Takes(name) {
-				s.remove(t, change.Left, "")
-			} else if !present[name] && s.touched[name] == 0 {
-				s.remove(t, change.Dropped, "")
-			}
-		}
-		return nil
+	return s.loop.Call(ctx, func() error { return s.applyCatalog(ctx, catalog, window.Visible) })
+}
+
+// applyCatalog applies a catalog that shows the effect of every transaction before the LSN visible.
+func (s *Session) applyCatalog(ctx context.Context, catalog Catalog, visible int64) error {
+	maps.DeleteFunc(s.touched, func(_ change.Name, lsn int64) bool {
+		seenByCatalog := lsn < visible
+		// A touch outside a transaction has the stream's LSN, which on an idle source never falls below visible.
+		nothingSince := lsn >= s.lsn && lsn <= visible
+		return seenByCatalog || nothingSince
 	})
+	if len(s.touched) > 0 {
+		s.wantSync.Raise()
+	}
+	if _, allTouched := s.touched[anyTable]; allTouched {
+		return nil
+	}
+	if slices.ContainsFunc(s.Captured(), func(t *Table) bool { return t.NeedsCopy }) {
+		s.wantCopy.Raise()
+	}
+
+	s.sizes = map[change.Name]int64{}
+	for _, layout := range catalog.Tables {
+		s.sizes[layout.Name] = layout.Bytes
+		if s.touched[layout.Name] != 0 {
+			continue
+		}
+		s.entry(layout.Name).Computed = nil
+		if _, err := s.Describe(ctx, layout); err != nil {
+			return err
+		}
+	}
+
+	present := namesOf(catalog)
+	for _, t := range s.Captured() {
+		name := t.Layout.Name
+		switch {
+		case !s.Filter.Takes(name):
+			s.remove(t, change.Left, "")
+		case !present[name] && s.touched[name] == 0:
+			s.remove(t, change.Dropped, "")
+		}
+	}
+	return nil
 }

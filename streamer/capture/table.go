@@ -2,61 +2,84 @@ package capture
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
-)
-
-// Reasons why a table is stale.
-const (
-	StaleDiffers = "diff found rows that differ"
-	StaleRules   = "its rules changed"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // Table is what the streamer remembers of a table. It is stored with the batches.
 type Table struct {
 	ID     int64  `json:"id"`
 	Layout Layout `json:"layout"`
-	// Described is nil while only the table's name is known. Born then means that it was created empty, with the statement DDL.
-	Described  *change.Table    `json:"described,omitempty"`
-	Born       bool             `json:"born,omitempty"`
-	DDL        string           `json:"ddl,omitempty"`
-	Left       bool             `json:"left,omitempty"`
+	// Described is the current table schema. It is nil while only the table's name is known.
+	Described *change.Table `json:"described,omitempty"`
+	// Born means that the stream has shown the table being created empty, so that it needs no copy.
+	Born bool `json:"born,omitempty"`
+	// DDL is the statement that the marker of the next table schema will quote.
+	DDL string `json:"ddl,omitempty"`
+	// Left means that the table is no longer captured.
+	Left bool `json:"left,omitempty"`
+	// ColumnIDs has the columns' ids by name, and LastColumn is the highest id given out so far.
 	ColumnIDs  map[string]int32 `json:"column_ids,omitempty"`
 	LastColumn int32            `json:"last_column,omitempty"`
 	// Added has the columns that a statement has added with no value for the old rows, until a layout shows them.
 	Added []string `json:"added,omitempty"`
-
-	// Computed has those that a statement has given an expression, until the stream has reached the catalog that shows it.
+	// Computed has the columns that a statement has given an expression, until a catalog that shows it is applied.
 	Computed []string `json:"computed,omitempty"`
 
-	// Owed means that a copy must follow, though not before NotBefore, and Stale that the rows are wrong until then.
-	Owed      bool      `json:"owed,omitempty"`
+	// NeedsCopy means that a copy must follow, though not before NotBefore.
+	NeedsCopy bool `json:"owed,omitempty"`
+	// Stale means that the archived rows may be wrong until that copy is done.
 	Stale     bool      `json:"stale,omitempty"`
 	NotBefore time.Time `json:"not_before,omitzero"`
-	Copied    time.Time `json:"copied,omitzero"`
-	Copy      *progress `json:"copy,omitempty"`
-	// Churned is when a table with a retention first had a row updated or deleted since its last copy for that.
+	// Copied is when the last copy ended, and Copy how far the present one has got.
+	Copied time.Time              `json:"copied,omitzero"`
+	Copy   *scaffold.CopyProgress `json:"copy,omitempty"`
+	// Churned is as in scaffold.BaseIsDue.
 	Churned int64 `json:"churned,omitempty"`
 
-	// current means that Described has this session's rules. Positions has each of the layout's columns in it, or -1.
-	current   bool
+	// current means that the table schema reflects this session's rules, and that positions and guard are set.
+	current bool
+	// positions has the index in the table schema of each of the layout's columns, or -1 if a rule drops it.
 	positions []int
 	guard     *rowfilter.Guard
-	// lastSeq is its newest change. While watched is set, it gets each transaction's first.
+	// lastSeq is the seq of the table's newest change in this session.
 	lastSeq int64
-	watched *[]mark
+	// watched, while it is set, collects the table's first change in each transaction.
+	watched *[]transactionStart
 }
 
-type mark struct{ lsn, seq int64 }
+// transactionStart is a transaction's LSN, and the seq of its first change to some table.
+type transactionStart struct{ lsn, seq int64 }
+
+// noteChange remembers an appended change, so that a copy can tell whether the table changed while it was read.
+func (t *Table) noteChange(c *change.Change) {
+	t.lastSeq = c.Seq
+	if t.watched == nil {
+		return
+	}
+	starts := *t.watched
+	if len(starts) == 0 || starts[len(starts)-1].lsn != c.LSN {
+		*t.watched = append(starts, transactionStart{lsn: c.LSN, seq: c.Seq})
+	}
+}
+
+// stopCapturing forgets everything that was pending for a table whose changes are no longer archived.
+func (t *Table) stopCapturing() {
+	t.Left = true
+	t.Born = false
+	t.NeedsCopy = false
+	t.Stale = false
+	t.Copy = nil
+}
 
 func (t *Table) captured() bool { return t != nil && t.Described != nil && !t.Left }
 
+// columnID returns a column's id, and gives it one if it has none.
 func (t *Table) columnID(name string) int32 {
 	if t.ColumnIDs[name] == 0 {
 		t.LastColumn++
@@ -73,20 +96,22 @@ func (s *Session) Table(name change.Name) *Table {
 	return nil
 }
 
-// Exists reports whether a table is captured, or has been created and awaits its description.
+// Exists reports whether a table is captured, or has been created and awaits its first table schema.
 func (s *Session) Exists(name change.Name) bool {
 	t := s.tables[name]
 	return t.captured() || t != nil && t.Born
 }
 
-// Captured returns those tables by id.
+// Captured returns the captured tables, in the order of their ids.
 func (s *Session) Captured() []*Table {
-	return slices.DeleteFunc(
-		slices.SortedFunc(maps.Values(s.tables), func(a, b *Table) int { return cmp.Compare(a.ID, b.ID) }),
-		func(t *Table) bool { return !t.captured() },
-	)
+	return slices.DeleteFunc(s.tablesByID(), func(t *Table) bool { return !t.captured() })
 }
 
+func (s *Session) tablesByID() []*Table {
+	return slices.SortedFunc(maps.Values(s.tables), func(a, b *Table) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// entry returns the table of a name, and starts one with a new id if there is none.
 func (s *Session) entry(name change.Name) *Table {
 	if s.tables[name] == nil {
 		s.LastTableID++
@@ -99,23 +124,28 @@ func (s *Session) entry(name change.Name) *Table {
 	return t
 }
 
+// save stores a table with the next batch, or removes it from the stored state if the session no longer has it.
 func (s *Session) save(t *Table) {
-	var value json.RawMessage
 	s.changed = true
-	if s.tables[t.Layout.Name] == t {
-		value, _ = json.Marshal(t) // a table holds nothing that JSON cannot
-	}
-	if s.log != nil {
-		s.log.SetState(strconv.FormatInt(t.ID, 10), value)
+	switch {
+	case s.log == nil:
+		// Source.Begin and Source.Examine only look at the tables.
+	case s.tables[t.Layout.Name] == t:
+		scaffold.SaveTable(s.log, t.ID, t)
+	default:
+		scaffold.SaveTable[Table](s.log, t.ID, nil)
 	}
 }
 
-func (s *Session) refresh() {
+// refreshDerived works out the children and the vitals' list of stale tables anew, if any table has changed.
+func (s *Session) refreshDerived() {
 	if !s.changed {
 		return
 	}
+	s.changed = false
+	s.children = map[change.Name][]*Table{}
+
 	var stale []change.Name
-	s.changed, s.children = false, map[change.Name][]*Table{}
 	for _, t := range s.Captured() {
 		if t.Stale || t.Described.Incomplete != "" {
 			stale = append(stale, t.Layout.Name)
@@ -127,56 +157,8 @@ func (s *Session) refresh() {
 	s.Vitals.Tables(stale, nil)
 }
 
-// owe notes that a table needs a copy that starts after this point.
-func (s *Session) owe(t *Table, stale bool) {
-	t.Owed = true
-	t.Stale = t.Stale || stale
-	t.Copy = nil
-	t.NotBefore = time.Time{}
-	s.save(t)
-	s.wantCopy.Raise()
-}
-
-func (s *Session) stale(t *Table, marker change.Marker) {
-	marker.What = cmp.Or(marker.What, marker.Stale)
-	s.emit(change.Schema, t.Described, marker)
-	s.owe(t, true)
-}
-
-// Row appends a change, whose rows have the layout's columns and may be overwritten.
-func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source ...change.Pair) error {
-	if !t.current {
-		if err := s.record(t, change.Marker{}); err != nil {
-			return err
-		}
-	}
-	c := s.next(op, t.Described)
-	c.Before, c.After = t.place(c.Before, before), t.place(c.After, after)
-	if len(source) > 0 {
-		c.Source = slices.Concat(c.Source, source)
-	}
-	if !t.guard.Screen(c) {
-		// Diff waits for a batch behind this change.
-		s.log.Hurry()
-		return nil
-	}
-	if err := CheckSize(s.MaxValueSize, c); err != nil {
-		return err
-	}
-	s.log.Append(c)
-	t.lastSeq = c.Seq
-	if t.watched != nil && (len(*t.watched) == 0 || (*t.watched)[len(*t.watched)-1].lsn != c.LSN) {
-		*t.watched = append(*t.watched, mark{c.LSN, c.Seq})
-	}
-	if t.Described.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
-		t.Churned = c.CommitTime
-		s.save(t)
-	}
-	return nil
-}
-
-// place returns a row of the layout's as one of the description's.
-func (t *Table) place(into, row change.Row) change.Row {
+// arrange moves a row's values from the layout's order into the table schema's, reusing into.
+func (t *Table) arrange(into, row change.Row) change.Row {
 	if len(row) == 0 {
 		return into[:0]
 	}

@@ -12,22 +12,22 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-const readFix = "GRANT it SELECT (or pg_read_all_data), and BYPASSRLS where row-level security applies, or leave the table out with --exclude"
+// readFix is the next step for a role that cannot read a whole table.
+const readFix = "GRANT it SELECT (or pg_read_all_data), and BYPASSRLS where row-level security applies, " +
+	"or leave the table out with --exclude"
 
-// checkTableCount bounds the memory that the tables' descriptions take.
+// checkTableCount refuses more tables than MaxTables, which bounds the memory that their schemas take.
 func (s *Source) checkTableCount(ctx context.Context) error {
 	var count int
-	if err := s.pool.QueryRow(ctx, "SELECT count(*) FROM ("+s.sql.wanted+") t").
-		Scan(&count); err != nil ||
-		count <= s.options.MaxTables {
+	if err := s.pool.QueryRow(ctx, "SELECT count(*) FROM ("+s.sql.wanted+") t").Scan(&count); err != nil {
 		return err
 	}
-	return problem.Newf(
-		"capture fewer with --include or --exclude, or raise --max-tables and give the steps more memory",
-		"the database has %d tables and partitions to capture, over the limit of %d",
-		count,
-		s.options.MaxTables,
-	)
+	if count > s.options.MaxTables {
+		return problem.Newf(
+			"capture fewer with --include or --exclude, or raise --max-tables and give the steps more memory",
+			"the database has %d tables and partitions to capture, over the limit of %d", count, s.options.MaxTables)
+	}
+	return nil
 }
 
 // checkReadable refuses tables of which a copy would not get every row.
@@ -42,16 +42,22 @@ func (s *Source) checkReadable(ctx context.Context) error {
 			wanted = append(wanted, table.OID)
 		}
 	}
-	for _, check := range []struct{ condition, message string }{
-		{"NOT (has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'))", "role %q lacks permission to read %s"},
-		{"row_security_active(c.oid)", "row-level security would hide rows from role %q in %s"},
-	} {
-		rows, _ := s.pool.Query(
-			ctx,
-			`SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-			WHERE c.oid = ANY ($1) AND `+check.condition+` ORDER BY 1, 2`,
-			wanted,
-		)
+
+	checks := []struct{ condition, message string }{
+		{
+			condition: "NOT (has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'))",
+			message:   "role %q lacks permission to read %s",
+		},
+		{
+			condition: "row_security_active(c.oid)",
+			message:   "row-level security would hide rows from role %q in %s",
+		},
+	}
+	for _, check := range checks {
+		query := `
+			SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+			WHERE c.oid = ANY ($1) AND ` + check.condition + ` ORDER BY 1, 2`
+		rows, _ := s.pool.Query(ctx, query, wanted) // CollectRows returns its error
 		names, err := pgx.CollectRows(rows, pgx.RowToStructByPos[change.Name])
 		if err != nil {
 			return err
@@ -63,39 +69,31 @@ func (s *Source) checkReadable(ctx context.Context) error {
 	return nil
 }
 
-// warnAbout names what will not be archived although the user may expect it.
-func (s *Source) warnAbout(ctx context.Context, catalog *catalog) {
+// warnAbout logs what the user may not expect: tables or changes that are not archived, and commits that may wait.
+func (s *Source) warnAbout(ctx context.Context, catalog *sourceCatalog) {
 	for _, pattern := range slices.Concat(s.filter.Include, s.filter.Exclude) {
-		if !slices.ContainsFunc(
-			catalog.Tables,
-			func(t *tableFacts) bool { return slices.ContainsFunc(t.names(), pattern.Matches) },
-		) {
+		matches := func(t *tableFacts) bool { return slices.ContainsFunc(t.names(), pattern.Matches) }
+		if !slices.ContainsFunc(catalog.Tables, matches) {
 			s.logger.Warn("a table pattern matches no table", "pattern", pattern.String())
 		}
 	}
+
 	for _, table := range catalog.Tables {
 		switch {
 		case !s.filter.Takes(table.names()...):
 		case table.Unlogged:
-			s.logger.Warn(
-				"an unlogged table is not archived",
-				"table",
-				table.Name.String(),
-				"fix",
-				"ALTER TABLE "+pgconnect.Table(table.Name)+" SET LOGGED",
-			)
+			s.logger.Warn("an unlogged table is not archived",
+				"table", table.Name.String(), "fix", "ALTER TABLE "+pgconnect.Table(table.Name)+" SET LOGGED")
 		case table.insertOnly() && table.InsertFeed != "":
 			s.warnInsertOnly(table)
 		}
 	}
+
 	var standbys string
-	if s.pool.QueryRow(ctx, "SHOW synchronous_standby_names").Scan(&standbys) == nil &&
-		strings.Contains(standbys, "*") {
-		s.logger.Warn(
-			"synchronous_standby_names has *, so commits may wait for waltrail's next batch",
-			"fix",
-			"list the standbys by name",
-		)
+	err := s.pool.QueryRow(ctx, "SHOW synchronous_standby_names").Scan(&standbys)
+	if err == nil && strings.Contains(standbys, "*") {
+		s.logger.Warn("synchronous_standby_names has *, so commits may wait for waltrail's next batch",
+			"fix", "list the standbys by name")
 	}
 }
 
@@ -104,15 +102,14 @@ func (s *Source) warnInsertOnly(table *tableFacts) {
 		"table", table.Name.String(), "fix", identityFix(table))
 }
 
+// identityFix returns how to give an insert-only table a replica identity that can be used.
 func identityFix(table *tableFacts) string {
-	fix := "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY FULL"
+	alter := "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY "
 	switch {
 	case table.Full:
-		fix = "give it a primary key of ordinary columns, then ALTER TABLE " + pgconnect.Table(
-			table.Name,
-		) + " REPLICA IDENTITY DEFAULT"
+		return "give it a primary key of ordinary columns, then " + alter + "DEFAULT"
 	case len(table.PrimaryKey) > 0 && !table.Deferrable && len(table.Identity) == 0:
-		fix = "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY DEFAULT"
+		return alter + "DEFAULT"
 	}
-	return fix
+	return alter + "FULL"
 }

@@ -8,74 +8,65 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
-// copyPatience is how long a run that must end retries tables that keep changing or stay locked.
-const copyPatience = 2 * time.Minute
+// A round of copying takes one snapshot, learns the seq at which the stream passes it, and reads the tables in
+// ranges on several connections. The loop appends the rows between live transactions, so the slot keeps moving.
+//
+// A table is read by pages unless it is large and has a suitable key. Then it is read in key order, and its progress
+// is stored, so that a later round can add the next chunk from a newer snapshot.
 
-// keepCopying copies every stale table, now and whenever another turns stale. With once it returns when none is left.
+// keepCopying copies every table that needs it, now and later. With once it returns when none is left.
 func (s *session) keepCopying(ctx context.Context, once bool) error {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval = 50 * time.Millisecond
-	for lastProgress, first := time.Now(), true; ; {
-		refused, err := s.refresh(ctx, true)
-		var stale []uint32
-		if err == nil {
-			s.tracker.wantCopy.Take()
-			err = s.call(ctx, func() {
-				if once && first {
-					s.tracker.renewBases()
-				}
-				first = false
-				stale = s.tracker.owed()
-			})
-		}
-		if err != nil {
-			return err
-		}
-
-		advanced := false
-		switch {
-		case len(stale) > 0:
-			advanced, err = s.copyTables(ctx, stale)
-		case once && refused == nil:
-			return errCaughtUp
-		case once:
-			err = refused
-		default:
+	// A run with once may end before keepPolling has had a turn to ask for these.
+	renewBases := once
+	retrier := scaffold.CopyRetrier{
+		Once:   once,
+		Logger: s.logger,
+		Copy: func(ctx context.Context, _ bool) (scaffold.Round, error) {
+			round, err := s.copyRound(ctx, renewBases)
+			renewBases = false
+			return round, err
+		},
+		Wait: func(ctx context.Context) {
 			s.vitals.Copied()
 			select {
 			case <-s.tracker.wantCopy:
 			case <-ctx.Done():
 			}
-		}
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err == nil || advanced:
-			pause.Reset()
-			lastProgress = time.Now()
-			continue
-		case once && problem.IsPermanent(err):
-			return err
-		case once && time.Since(lastProgress) > copyPatience:
-			return problem.New("run again when the table is left alone for long enough to copy it", err)
-		case problem.IsPermanent(err):
-			// The stream goes on, since stopping it would make the server keep its WAL.
-			s.logger.Error("a table stays stale because it cannot be copied", "error", err)
-		default:
-			s.logger.Info("a copy was interrupted", "reason", err)
-		}
-		if err := pace.Sleep(ctx, pause.NextBackOff()); err != nil {
-			return err
-		}
+		},
 	}
+	return retrier.Run(ctx)
+}
+
+// copyRound catches up with the database, and then copies the tables that need it.
+func (s *session) copyRound(ctx context.Context, renewBases bool) (scaffold.Round, error) {
+	refused, err := s.refresh(ctx, true)
+	if err != nil {
+		return scaffold.Round{}, err
+	}
+	s.tracker.wantCopy.Take()
+	var oids []uint32
+	err = s.loop.Do(ctx, func() {
+		if renewBases {
+			s.tracker.renewBases()
+		}
+		oids = s.tracker.tablesToCopy()
+	})
+	if err != nil {
+		return scaffold.Round{}, err
+	}
+
+	if len(oids) == 0 {
+		return scaffold.Round{Idle: true, Failure: refused}, nil
+	}
+	advanced, failure := s.copyTables(ctx, oids)
+	return scaffold.Round{Advanced: advanced, Failure: failure}, nil
 }
 
 // copier copies some tables from one snapshot.
@@ -83,24 +74,30 @@ type copier struct {
 	*session
 	view     sharedSnapshot
 	throttle pace.Throttle
-	renewAt  time.Time
+	// renewAt is when the snapshot has held vacuum back for long enough.
+	renewAt time.Time
 	// stop gives the snapshot up.
 	stop context.CancelCauseFunc
-	// Only the loop touches these.
+
+	// While workers run, only the loop touches these. Done and total are in bytes, and dispatched counts ranges.
 	done, total int64
 	dispatched  int
 	advanced    bool
 }
 
-// copyTables reports whether it got any further, and the weightiest reason why a table failed.
+// copyTables reports whether it got any further, and why a table failed. It prefers a permanent reason.
 func (s *session) copyTables(ctx context.Context, oids []uint32) (advanced bool, err error) {
 	c := &copier{session: s, throttle: pace.NewThrottle(s.options.CopyRate)}
 	defer c.view.close()
 	ctx, c.stop = context.WithCancelCause(ctx)
 	defer c.stop(nil)
+
 	copies, err := c.plan(ctx, oids)
 	if err != nil {
-		return false, cmp.Or(context.Cause(ctx), err)
+		if cause := context.Cause(ctx); cause != nil {
+			return false, cause
+		}
+		return false, err
 	}
 	s.logger.Info("copying", "tables", len(copies), "bytes", c.total)
 	defer func() {
@@ -121,6 +118,7 @@ func (s *session) copyTables(ctx context.Context, oids []uint32) (advanced bool,
 	return c.advanced, err
 }
 
+// report counts more bytes as done.
 func (c *copier) report(bytes int64) {
 	c.done += bytes
 	c.vitals.Copying(c.done, c.total)
@@ -130,17 +128,18 @@ func (c *copier) report(bytes int64) {
 }
 
 // plan takes the snapshot, and returns its copies, smallest first.
-func (c *copier) plan(ctx context.Context, oids []uint32) (copies []*tableCopy, err error) {
+func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) {
 	prepared := map[uint32]*tableCopy{}
-	err = c.call(ctx, func() {
+	err := c.loop.Do(ctx, func() {
 		for _, oid := range oids {
 			prepared[oid] = c.prepare(oid)
 		}
 	})
-	if err == nil {
-		err = c.takeSnapshot(ctx, &c.view, c.stop)
-	}
 	if err != nil {
+		return nil, err
+	}
+
+	if err := c.takeSnapshot(ctx, &c.view, c.stop); err != nil {
 		return nil, err
 	}
 	c.renewAt = time.Now().Add(c.options.SnapshotAge)
@@ -152,39 +151,50 @@ func (c *copier) plan(ctx context.Context, oids []uint32) (copies []*tableCopy, 
 	if err != nil {
 		return nil, err
 	}
+
+	var copies []*tableCopy
 	for _, facts := range catalog.Tables {
-		if job := prepared[facts.OID]; job != nil {
-			job.facts = facts
-			if !job.repair {
-				job.tableSize = sizes[facts.OID]
-			}
-			copies = append(copies, job)
-			c.total += job.bytes
+		job := prepared[facts.OID]
+		if job == nil {
+			continue
 		}
+		job.facts = facts
+		if !job.repair {
+			job.tableSize = sizes[facts.OID]
+		}
+		copies = append(copies, job)
+		c.total += job.bytes
 	}
 	if len(copies) == 0 {
 		return nil, fmt.Errorf("copy a table: %w", streamer.ErrOutdated)
 	}
 	slices.SortStableFunc(copies, func(a, b *tableCopy) int { return cmp.Compare(a.bytes, b.bytes) })
-	return copies, c.call(ctx, func() {
+
+	err = c.loop.Do(ctx, func() {
 		c.report(0)
 		for _, job := range copies {
-			c.settle(job, catalog.Watch)
+			c.chooseMethod(job, catalog.Watch)
 		}
 	})
+	return copies, err
 }
 
-// agreedDescription returns a table's description if facts from a snapshot at fromSeq bear it out, or else nil.
-func (t *tracker) agreedDescription(facts *tableFacts, watch string, fromSeq int64) *change.Table {
+// agreedSchema returns a table's schema if the facts from a snapshot at fromSeq agree with it, and the table has
+// not turned stale since. Otherwise it returns nil, and asks for a poll.
+func (t *tracker) agreedSchema(facts *tableFacts, watch string, fromSeq int64) *change.Table {
 	e := t.entries[facts.OID]
-	if !e.captured() || e.Facts == nil || e.StaleSeq >= fromSeq || t.describeAs(e, facts, e.Watch != "") != e.Table ||
-		silentChange(e.Facts, facts, watch != "" && watch == e.Watch) != "" {
-		t.wantPoll.Raise()
-		return nil
+	known := e.captured() && e.Facts != nil && e.StaleSeq < fromSeq
+	if known && t.describeAs(e, facts, e.Watch != "") == e.Table {
+		watched := watch != "" && watch == e.Watch
+		if silentChange(e.Facts, facts, watched) == "" {
+			return e.Table
+		}
 	}
-	return e.Table
+	t.wantPoll.Raise()
+	return nil
 }
 
+// work reads the copies with one worker for each of the snapshot's connections. It fails if the snapshot is lost.
 func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 	ranges := make(chan *copyRange)
 	var workers sync.WaitGroup
@@ -198,36 +208,52 @@ func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 			}
 		})
 	}
+
 	for _, job := range copies {
-		r := &copyRange{tableCopy: job, lower: job.start}
-		for ; c.admits(ctx, r); r = (&copyRange{tableCopy: job, index: r.index + 1, lower: r.upper}) {
-			r.bounded.Add(1)
-			ranges <- r
-			// A table of one range need not hold up the next.
-			if job.order == nil && job.ranges() == 1 {
-				break
-			}
-			r.bounded.Wait()
-			if r.last {
-				break
-			}
-		}
+		c.dispatch(ctx, job, ranges)
 	}
 	close(ranges)
 	workers.Wait()
 	return context.Cause(ctx)
 }
 
-// admits sizes a range, and reports whether to read it. An old snapshot only finishes what could not go on in a new one.
-func (c *copier) admits(ctx context.Context, r *copyRange) (admitted bool) {
-	return ctx.Err() == nil && c.call(ctx, func() {
+// dispatch sends a table's ranges to the workers, each as soon as the end of the one before is known.
+func (c *copier) dispatch(ctx context.Context, job *tableCopy, ranges chan<- *copyRange) {
+	r := &copyRange{tableCopy: job, lower: job.start}
+	for c.admits(ctx, r) {
+		r.bounded.Add(1)
+		ranges <- r
+		// A table of one range need not hold up the next.
+		if job.order == nil && job.ranges() == 1 {
+			return
+		}
+		r.bounded.Wait()
+		if r.last {
+			return
+		}
+		r = &copyRange{tableCopy: job, index: r.index + 1, lower: r.upper}
+	}
+}
+
+// admits reports whether to read a range, and sets its limit. A snapshot that is due for renewal only finishes
+// the copies that could not go on in a new one.
+func (c *copier) admits(ctx context.Context, r *copyRange) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	admitted := false
+	err := c.loop.Do(ctx, func() {
 		if r.err == nil && r.index > 0 && c.overtaken(r.tableCopy) {
 			r.err = streamer.ErrOutdated
 		}
-		renew := c.dispatched > 0 && time.Now().After(c.renewAt) && (r.index == 0 || c.resumable(r.tableCopy))
-		if admitted = r.err == nil && !renew; admitted {
-			c.dispatched++
-			r.limit = r.rowsPerRange()
+		snapshotIsOld := c.dispatched > 0 && time.Now().After(c.renewAt)
+		canWait := r.index == 0 || c.resumable(r.tableCopy)
+		if r.err != nil || snapshotIsOld && canWait {
+			return
 		}
-	}) == nil && admitted
+		admitted = true
+		c.dispatched++
+		r.limit = r.rowsPerRange()
+	})
+	return err == nil && admitted
 }

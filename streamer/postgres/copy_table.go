@@ -1,27 +1,31 @@
 package postgres
 
 import (
+	"bytes"
+
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 const (
-	// A table is copied by key ranges if it is larger than a few of them.
-	rangeBytes   = 4 << 20
+	// rangeBytes is the size that a range of keys aims for.
+	rangeBytes = 4 << 20
+	// keyRangeFrom is the size above which a table is copied in key order.
 	keyRangeFrom = 2 * rangeBytes
 	// firstRangeRows is a guess, and later ranges go by the rows' size.
 	firstRangeRows = 500
 )
 
-// tableCopy is what one snapshot contributes to a table: a copy, a piece of one, or a repair.
-// Only the loop touches the fields from progress on.
+// tableCopy is what one snapshot contributes to a table: a whole copy, a chunk of one, or a repair.
 type tableCopy struct {
 	facts *tableFacts
 	table *change.Table
 	tableSize
-	// order is nil for a copy by pages. Otherwise it starts with keys, and unless it is a repair goes on behind start.
+	// order is nil for a copy by pages. Otherwise the rows with these keys are read first, and then, unless this is
+	// a repair, all the rows after start.
 	order  keyOrder
 	keys   []request.Key
 	start  request.Key
@@ -29,82 +33,118 @@ type tableCopy struct {
 	source []change.Pair
 	guard  *rowfilter.Guard
 
-	// progress counts only while the table's entry has it too.
-	progress *copyProgress
-	id       int64
-	marker   change.Marker
+	// Only the loop touches the rest.
+
+	// progress counts only while the table's entry has it too. See copier.resumable.
+	progress *scaffold.CopyProgress
+	// id is the seq of the chunk's first marker, or 0 until that is appended. Marker is its end marker so far.
+	id     int64
+	marker change.Marker
 	// passed is the bytes appended, and reported how much of the table's size counts as done.
 	passed, reported int64
-	// early has the finished ranges that wait for range next.
-	early map[int64]*copyRange
+	// next is the index of the first unfinished range, and early has later ones that are finished.
 	next  int64
+	early map[int64]*copyRange
 	err   error
 }
 
-// prepare comes before the snapshot. It ends the piece that an interrupted copy left open.
+// prepare returns what a table needs, or nil. It runs before the snapshot is taken, so that keys which move from
+// then on are noted. It also ends the chunk that an interrupted copy left open.
 func (c *copier) prepare(oid uint32) *tableCopy {
 	e := c.tracker.entries[oid]
 	switch {
-	case e == nil || !e.owed():
+	case e == nil || !e.needsCopy():
 		return nil
 	case e.StaleSeq == 0:
 		return &tableCopy{repair: true, keys: e.Repair}
-	case !e.Copy.begun():
-		e.Copy = &copyProgress{}
+	case !e.Copy.Resumable():
+		e.Copy = &scaffold.CopyProgress{}
 		e.Repair = nil
-	case e.Copy.Open != nil:
+	case e.Copy.OpenChunk != nil:
 		end := c.next(change.CopyEnd, e.Table)
-		end.CopyID, end.Details, end.Source = e.Copy.PieceID, e.Copy.Open.Details(), partitionSource(e.Table)
+		end.CopyID = e.Copy.ChunkID
+		end.Details = e.Copy.OpenChunk.Details()
+		end.Source = partitionSource(e.Table)
 		c.log.Append(end)
-		e.Copy.Open = nil
+		e.Copy.OpenChunk = nil
 		c.tracker.save(oid)
 	}
 	return &tableCopy{progress: e.Copy}
 }
 
-// settle comes after the snapshot. It decides how the table is read, unless the stream and the snapshot describe it differently.
-func (c *copier) settle(job *tableCopy, watch string) {
-	if job.table = c.tracker.agreedDescription(job.facts, watch, c.view.fromSeq); job.table == nil {
+// chooseMethod decides how a table is read, once the snapshot is taken.
+// It fails the job if the stream and the snapshot disagree about the table's schema.
+func (c *copier) chooseMethod(job *tableCopy, watch string) {
+	job.table = c.tracker.agreedSchema(job.facts, watch, c.view.fromSeq)
+	if job.table == nil {
 		job.err = streamer.ErrOutdated
 		return
 	}
+	job.marker = change.Marker{FromSeq: c.view.fromSeq, Repair: job.repair}
+	job.early = map[int64]*copyRange{}
+	job.source = partitionSource(job.table)
+	job.guard = rowfilter.NewGuard(job.table, c.options.Keys)
+
 	e := c.tracker.entries[job.facts.OID]
 	order := newKeyOrder(job.facts, job.table)
-	job.marker, job.early, job.source = change.Marker{
-		FromSeq: c.view.fromSeq,
-		Repair:  job.repair,
-	}, map[int64]*copyRange{}, partitionSource(
-		job.table,
-	)
-	job.guard = rowfilter.NewGuard(job.table, c.options.Keys)
-	switch p := job.progress; {
+	inKeyOrder := order != nil && c.resumable(job)
+	progress := job.progress
+	switch {
 	case job.repair && (order == nil || e.StaleSeq != 0 || len(e.Repair) < len(job.keys)):
+		// The table has changed so that a repair is no longer enough.
 		job.err = streamer.ErrOutdated
-		c.tracker.owe(e)
+		c.tracker.requireCopy(e)
 		c.tracker.save(job.facts.OID)
 	case job.repair:
 		job.order = order
-	case c.resumable(job) && p.begun() && order != nil && p.Order == order.String():
+	case inKeyOrder && progress.Resumable() && progress.Order == order.String():
 		job.order = order
-		job.keys = p.Moved
-		job.start = p.After
-		job.marker.Follows = p.PieceID
-		c.credit(job, p.Bytes)
+		job.keys = progress.Moved
+		job.start = progress.After
+		job.marker.Follows = progress.ChunkID
+		c.creditBytes(job, progress.Bytes)
 		c.logger.Info("a copy goes on where it stopped", "table", job.facts.Name.String())
-	case c.resumable(job) && order != nil && job.bytes > keyRangeFrom:
+	case inKeyOrder && job.bytes > keyRangeFrom:
 		job.order = order
-		*p = copyProgress{Order: order.String(), Moved: p.Moved}
+		*progress = scaffold.CopyProgress{Order: order.String(), Moved: progress.Moved}
 	default:
+		// A copy by pages must end in this snapshot.
 		e.Copy = nil
 	}
 }
 
+// resumable reports whether a copy can go on from a later snapshot. The tracker rules that out by dropping its
+// progress from the table's entry.
 func (c *copier) resumable(job *tableCopy) bool {
 	e := c.tracker.entries[job.facts.OID]
 	return e != nil && e.Copy != nil && e.Copy == job.progress
 }
 
-// overtaken reports whether finishing the copy would leave the table no better off.
+// noteMove looks at an update with an old key, during a copy. If it changed the key and left a TOAST value unsent,
+// the new key is noted for later chunks. If it cannot be noted, the copy must end in the snapshot that it has.
+func (t *tracker) noteMove(oid uint32, c *change.Change) {
+	moved := false
+	var key request.Key
+	for _, id := range c.Table.Key {
+		i := c.Table.Position(id)
+		key = append(key, append([]byte{}, c.After[i].Text...))
+		moved = moved || !bytes.Equal(c.After[i].Text, c.Before[i].Text)
+	}
+	if !moved || !lacksToastValues(c) {
+		return
+	}
+
+	e := t.entries[oid]
+	if scaffold.MayStoreKeys(c.Table) && len(e.Copy.Moved) < request.MaxKeys {
+		e.Copy.Moved = append(e.Copy.Moved, key)
+	} else {
+		e.Copy = nil
+	}
+	t.save(oid)
+}
+
+// overtaken reports whether finishing the copy would leave the table no better off, because it is gone,
+// has been emptied, or has turned stale again since the snapshot.
 func (c *copier) overtaken(job *tableCopy) bool {
 	e := c.tracker.entries[job.facts.OID]
 	return !e.captured() || e.StaleSeq == 0 || e.StaleSeq >= c.view.fromSeq
@@ -117,7 +157,8 @@ func (job *tableCopy) rowsPerRange() int64 {
 	return max(1, rangeBytes*job.marker.Rows/job.passed)
 }
 
-// nextOfCopy returns a change of the piece. It first appends the piece's first marker, whose seq is its id, if that is missing.
+// nextOfCopy returns a change that belongs to the job's chunk. It first appends the chunk's first marker, whose seq
+// is the chunk's id, if that is missing.
 func (c *copier) nextOfCopy(op change.Op, job *tableCopy) *change.Change {
 	if job.id == 0 {
 		job.id = c.log.Seq() + 1
@@ -132,43 +173,46 @@ func (c *copier) nextOfCopy(op change.Op, job *tableCopy) *change.Change {
 
 func (c *copier) saveProgress(job *tableCopy) {
 	if c.resumable(job) && job.id != 0 {
-		open := job.marker
-		open.More = true
-		job.progress.PieceID = job.id
-		job.progress.Open = &open
+		job.progress.NoteChunk(job.id, job.marker)
 		job.progress.Bytes = job.reported
 		c.tracker.save(job.facts.OID)
 	}
 }
 
-func (c *copier) credit(job *tableCopy, bytes int64) {
+// creditBytes counts more of a table's bytes as done, up to its estimated size.
+func (c *copier) creditBytes(job *tableCopy, bytes int64) {
 	bytes = min(bytes, job.bytes-job.reported)
 	job.reported += bytes
 	c.report(bytes)
 }
 
-// complete takes a range whose rows are all appended.
+// complete takes a range whose rows are all appended. Ranges finish in any order, and the copy moves only past those
+// with no unfinished one before them.
 func (c *copier) complete(r *copyRange) {
 	job := r.tableCopy
 	if job.order == nil {
 		r.size = job.bytes / job.ranges()
 	}
-	c.credit(job, r.size)
-	for job.early[r.index] = r; job.early[job.next] != nil; job.next++ {
-		r = job.early[job.next]
+	c.creditBytes(job, r.size)
+
+	job.early[r.index] = r
+	for job.early[job.next] != nil {
+		finished := job.early[job.next]
 		delete(job.early, job.next)
-		if r.last {
+		if finished.last {
 			c.finish(job)
 			return
 		}
 		if c.resumable(job) {
-			job.progress.After = r.upper
+			job.progress.After = finished.upper
 			c.advanced = true
 		}
+		job.next++
 	}
 	c.saveProgress(job)
 }
 
+// finish appends the end marker. That heals the table, unless it has turned stale again since the snapshot.
 func (c *copier) finish(job *tableCopy) {
 	end := c.nextOfCopy(change.CopyEnd, job)
 	end.Details = job.marker.Details()
@@ -182,7 +226,7 @@ func (c *copier) finish(job *tableCopy) {
 		}
 		c.tracker.save(job.facts.OID)
 	}
-	c.credit(job, job.bytes)
+	c.creditBytes(job, job.bytes)
 	c.advanced = true
 	if job.repair {
 		c.logger.Info("table repaired", "table", job.facts.Name.String(), "keys", len(job.keys))

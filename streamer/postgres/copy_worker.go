@@ -17,56 +17,49 @@ import (
 type copyRange struct {
 	*tableCopy
 	index int64
-	// A range of keys is the limit rows behind lower, of which the last has the key upper.
+	// A range of keys is the limit rows after lower, of which the last has the key upper.
 	lower, upper request.Key
 	limit        int64
-	last         bool
+	// last means that the table ends in this range.
+	last bool
 	// bounded is done once upper and last are known.
 	bounded sync.WaitGroup
-	// size is the bytes that were passed on.
+	// size is the bytes that were passed to the loop.
 	size int64
 }
 
 // copyWorker reads ranges on one of the snapshot's connections.
 type copyWorker struct {
 	*copier
-	conn  *pgx.Conn
-	chunk []byte
+	conn *pgx.Conn
+	// buffer has the rows that are read and not yet passed to the loop, as TupleData.
+	buffer []byte
 }
 
-// copyRange fails only if the snapshot is lost. What concerns just the table goes into its tableCopy.
+// copyRange fails only if the snapshot is lost. A failure that concerns just the table goes into its tableCopy.
 func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 	reader := w.newTableReader(w.conn, r.facts, r.table)
 	bounded := sync.OnceFunc(r.bounded.Done)
 	defer bounded()
-	w.chunk = emptied(w.chunk)
+	w.buffer = recycled(w.buffer)
 	r.last = true
+
 	failed, err := reader.locked(ctx, func() error {
 		clause, err := w.bound(ctx, reader, r)
 		bounded()
-		for i := 0; err == nil && r.index == 0 && i < len(r.keys); i++ {
-			err = w.readKey(ctx, reader, r, r.keys[i])
-		}
-		if err == nil && !r.repair {
-			err = reader.read(
-				ctx,
-				reader.columns,
-				clause,
-				r.lower,
-				func(values [][]byte) error { return w.pass(ctx, reader, r, values) },
-			)
-		}
 		if err != nil {
 			return err
 		}
-		return w.passChunk(ctx, reader, r)
+		return w.readRange(ctx, reader, r, clause)
 	})
 	if err != nil {
 		return err
 	}
-	return w.call(ctx, func() {
-		if e := w.tracker.entries[r.facts.OID]; errors.Is(failed, errBadKey) && e != nil {
-			w.tracker.owe(e)
+
+	return w.loop.Do(ctx, func() {
+		// A stored or requested key that the server refuses would fail every time, so the table is copied anew.
+		if e := w.tracker.entries[r.facts.OID]; e != nil && errors.Is(failed, errBadKey) {
+			w.tracker.requireCopy(e)
 			w.tracker.save(r.facts.OID)
 		}
 		if failed == nil {
@@ -77,54 +70,70 @@ func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 	})
 }
 
+// readRange copies the rows that a clause selects. The first range also copies the job's single keys.
+func (w *copyWorker) readRange(ctx context.Context, reader *tableReader, r *copyRange, clause string) error {
+	if r.index == 0 {
+		for _, key := range r.keys {
+			if err := w.readKey(ctx, reader, r, key); err != nil {
+				return err
+			}
+		}
+	}
+	if !r.repair {
+		add := func(values [][]byte) error { return w.add(ctx, reader, r, values) }
+		if err := reader.read(ctx, reader.columns, clause, r.lower, add); err != nil {
+			return err
+		}
+	}
+	return w.flush(ctx, reader, r)
+}
+
 // bound finds where a range ends, so that the next can start, and returns the clause that selects it.
 func (w *copyWorker) bound(ctx context.Context, reader *tableReader, r *copyRange) (string, error) {
 	if r.order == nil {
 		r.last = r.index+1 == r.ranges()
 		return r.pageRange(r.index), nil
 	}
-	if err := r.order.checkUnaltered(ctx, w.upstream, r.facts.OID); err != nil || r.repair {
+	if err := r.order.checkUnaltered(ctx, w.upstream, r.facts.OID); err != nil {
 		return "", err
 	}
-	return r.order.after(
-			r.lower,
-			0,
-			r.limit,
-		), reader.read(
-			ctx,
-			r.order,
-			r.order.after(r.lower, r.limit-1, 1),
-			r.lower,
-			func(values [][]byte) error {
-				for _, value := range values {
-					r.upper = append(r.upper, append([]byte{}, value...))
-				}
-				r.last = false
-				return nil
-			},
-		)
+	if r.repair {
+		return "", nil
+	}
+
+	lastRow := r.order.after(r.lower, r.limit-1, 1)
+	err := reader.read(ctx, r.order, lastRow, r.lower, func(values [][]byte) error {
+		for _, value := range values {
+			r.upper = append(r.upper, append([]byte{}, value...))
+		}
+		r.last = false
+		return nil
+	})
+	return r.order.after(r.lower, 0, r.limit), err
 }
 
-// readKey copies the row with a key. A repair also records that there is none.
+// readKey copies the row with a key. If there is none, a repair appends a delete.
 func (w *copyWorker) readKey(ctx context.Context, reader *tableReader, r *copyRange, key request.Key) error {
 	found := false
 	err := reader.read(ctx, reader.columns, r.order.where("="), key, func(values [][]byte) error {
 		// Keys that are equal can be spelt differently, and the archive goes by their text.
 		found = slices.EqualFunc(r.order, key, func(column columnFacts, text []byte) bool {
-			return bytes.Equal(
-				text,
-				values[slices.IndexFunc(reader.columns, func(c columnFacts) bool { return c.Num == column.Num })],
-			)
+			i := slices.IndexFunc(reader.columns, func(c columnFacts) bool { return c.Num == column.Num })
+			return bytes.Equal(text, values[i])
 		})
 		if !found {
 			return nil
 		}
-		return w.pass(ctx, reader, r, values)
+		return w.add(ctx, reader, r, values)
 	})
-	if err != nil || found || !r.repair {
+	if err != nil {
 		return err
 	}
-	return w.call(ctx, func() {
+	if found || !r.repair {
+		return nil
+	}
+
+	return w.loop.Do(ctx, func() {
 		c := w.nextOfCopy(change.Delete, r.tableCopy)
 		c.Before = c.Before.Blank(len(r.table.Columns))
 		for i, id := range r.table.Key {
@@ -135,22 +144,27 @@ func (w *copyWorker) readKey(ctx context.Context, reader *tableReader, r *copyRa
 	})
 }
 
-func (w *copyWorker) pass(ctx context.Context, reader *tableReader, r *copyRange, values [][]byte) error {
-	if w.chunk = appendTuple(w.chunk, values); len(w.chunk) < chunkSize {
+// add buffers a row, and flushes a full buffer.
+func (w *copyWorker) add(ctx context.Context, reader *tableReader, r *copyRange, values [][]byte) error {
+	w.buffer = appendTuple(w.buffer, values)
+	if len(w.buffer) < bufferSize {
 		return nil
 	}
-	return w.passChunk(ctx, reader, r)
+	return w.flush(ctx, reader, r)
 }
 
-func (w *copyWorker) passChunk(ctx context.Context, reader *tableReader, r *copyRange) error {
-	if len(w.chunk) == 0 {
+// flush has the loop append the buffered rows to the log.
+func (w *copyWorker) flush(ctx context.Context, reader *tableReader, r *copyRange) error {
+	if len(w.buffer) == 0 {
 		return nil
 	}
-	if err := w.throttle.Take(ctx, len(w.chunk)); err != nil {
+	if err := w.throttle.Take(ctx, len(w.buffer)); err != nil {
 		return err
 	}
-	err := w.call(ctx, func() {
-		for rows := (wire{rest: w.chunk}); len(rows.rest) > 0; {
+
+	err := w.loop.Do(ctx, func() {
+		rows := wire{rest: w.buffer}
+		for len(rows.rest) > 0 {
 			c := w.nextOfCopy(change.Copied, r.tableCopy)
 			c.After = c.After.Blank(len(r.table.Columns))
 			rows.tuple(c.After, reader.positions)
@@ -159,10 +173,10 @@ func (w *copyWorker) passChunk(ctx context.Context, reader *tableReader, r *copy
 				r.marker.Rows++
 			}
 		}
-		r.size += int64(len(w.chunk))
-		r.passed += int64(len(w.chunk))
+		r.size += int64(len(w.buffer))
+		r.passed += int64(len(w.buffer))
 		w.saveProgress(r.tableCopy)
 	})
-	w.chunk = emptied(w.chunk)
+	w.buffer = recycled(w.buffer)
 	return err
 }

@@ -8,35 +8,35 @@ import (
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
+// The event trigger reports the client's whole query, which may have many statements. A marker should quote only the
+// DDL, so this file has just enough of an SQL lexer to split a query and to blank its constants.
+
+// maxDDL is the most bytes of DDL that a marker quotes.
 const maxDDL = 16 << 10
 
-// extractDDL returns the statements of a query that can be the command with this tag on a table, or else just the tag.
-// The rest of the query is left out because it may hold row values or passwords.
+// extractDDL returns those of a query's statements that can be the command with this tag on a table, or else just
+// the tag. The others are left out because they may hold row values or passwords.
 func extractDDL(query []string, tag, table string) string {
-	tagWords := strings.Fields(tag)
 	var kept []string
 	for _, statement := range query {
-		words := strings.Fields(strings.ToUpper(statement[:min(len(statement), 60)]))
-		// The second word of the tag may come after UNLOGGED or the like.
-		if len(tagWords) > 1 && len(words) > 1 && words[0] == tagWords[0] &&
-			slices.Contains(words[1:min(len(words), 3)], tagWords[1]) {
+		if matchesTag(statement, tag) {
 			kept = append(kept, statement)
 		}
 	}
 	if len(kept) == 0 {
 		return tag
 	}
+
 	if len(kept) > 1 {
-		named := privacy.Mention(table)
-		if naming := slices.DeleteFunc(
-			slices.Clone(kept),
-			func(statement string) bool { return !named.MatchString(statement) },
-		); len(
-			naming,
-		) > 0 {
+		name := privacy.Mention(table)
+		naming := slices.DeleteFunc(slices.Clone(kept), func(statement string) bool {
+			return !name.MatchString(statement)
+		})
+		if len(naming) > 0 {
 			kept = naming
 		}
 	}
+
 	ddl := strings.Join(kept, ";\n")
 	if len(ddl) > maxDDL {
 		return strings.ToValidUTF8(ddl[:maxDDL], "") + "…"
@@ -44,21 +44,33 @@ func extractDDL(query []string, tag, table string) string {
 	return ddl
 }
 
-// blankValues takes the strings, numbers and comments out of a query.
+// matchesTag reports whether a statement starts as a command with this tag, such as "CREATE TABLE", does.
+func matchesTag(statement, tag string) bool {
+	tagWords := strings.Fields(tag)
+	words := strings.Fields(strings.ToUpper(statement[:min(len(statement), 60)]))
+	if len(tagWords) < 2 || len(words) < 2 || words[0] != tagWords[0] {
+		return false
+	}
+	// The second word of the tag may come after UNLOGGED or the like.
+	return slices.Contains(words[1:min(len(words), 3)], tagWords[1])
+}
+
+// blankValues replaces a query's strings and numbers with "?", and its comments with a space.
 func blankValues(query string) string {
-	// Where such a string ends depends on a setting of the session.
+	// Whether \' ends a string depends on standard_conforming_strings, so nothing of such a query is safe to keep.
 	if strings.Contains(query, `\'`) {
 		return ""
 	}
+
 	var blanked strings.Builder
 	for query != "" {
 		length, blank := token(query)
-		switch text := query[:length]; {
-		case blank && length > 1:
+		text := query[:length]
+		isComment := blank && length > 1
+		switch {
+		case isComment:
 			blanked.WriteByte(' ')
-		case text[0] == '\'',
-			text[0] >= '0' && text[0] <= '9',
-			length > 1 && (text[0] == '$' || text[0] != '"' && text[1] == '\''):
+		case isConstant(text):
 			blanked.WriteByte('?')
 		default:
 			blanked.WriteString(text)
@@ -68,12 +80,22 @@ func blankValues(query string) string {
 	return blanked.String()
 }
 
+// isConstant reports whether a token is a number or any kind of string.
+func isConstant(text string) bool {
+	first := text[0]
+	isNumber := first >= '0' && first <= '9'
+	isDollarQuoted := len(text) > 1 && first == '$'
+	isEscaped := len(text) > 1 && first != '"' && text[1] == '\''
+	return first == '\'' || isNumber || isDollarQuoted || isEscaped
+}
+
 var (
 	dollarTag = regexp.MustCompile(`^\$(?:[\pL_][\pL\pN_]*)?\$`)
 	word      = regexp.MustCompile(`^[\pL\pN_][\pL\pN_$]*`)
 )
 
-// splitStatements cuts a query at semicolons outside quotes and comments, and drops each statement's leading comments.
+// splitStatements cuts a query at the semicolons outside quotes and comments.
+// It drops each statement's leading comments.
 func splitStatements(query string) []string {
 	var statements []string
 	start := 0
@@ -121,6 +143,7 @@ func token(text string) (length int, blank bool) {
 	return max(1, len(word.FindString(text))), false
 }
 
+// blockComment returns the length of the comment that text starts with. Such comments nest.
 func blockComment(text string) int {
 	depth := 0
 	for i := 0; i+1 < len(text); i++ {
@@ -129,7 +152,7 @@ func blockComment(text string) int {
 			depth++
 			i++
 		case "*/":
-			depth = depth - 1
+			depth--
 			i++
 			if depth == 0 {
 				return i + 1
@@ -139,6 +162,7 @@ func blockComment(text string) int {
 	return len(text)
 }
 
+// escapedString returns the length of the E'…' string that text starts with.
 func escapedString(text string) int {
 	for i := 2; i < len(text); i++ {
 		switch {

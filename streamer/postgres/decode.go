@@ -9,7 +9,25 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/scaffold"
+)
+
+// This file turns pgoutput's messages into changes. PostgreSQL's manual has their fields, under "Streaming
+// Replication Protocol" and "Logical Replication Message Formats".
+
+// The sizes of fields that are skipped.
+const (
+	// xlogHeaderSize is that of the two LSNs and the time before each of pgoutput's messages.
+	xlogHeaderSize = 24
+	// flagsAndLSNSize is that of the first two fields of a Commit or a logical message.
+	flagsAndLSNSize = 9
+)
+
+// The bytes that announce a tuple.
+const (
+	oldKeyImage = 'K'
+	oldRowImage = 'O'
+	newRowImage = 'N'
 )
 
 // openTransaction is the transaction being received.
@@ -19,9 +37,33 @@ type openTransaction struct {
 	id int64
 	// messages counts its changes so far, and the archive has the first skip of them.
 	messages, skip int64
-	archived       bool
-	// context is what the application last claimed, and session what the trigger last saw.
+	// archived means that the archive has all of it.
+	archived bool
+	// context is who the application last said is acting, and session who the session trigger last saw.
 	context, session []change.Pair
+}
+
+// handleBuffer handles the messages in a buffer from the receiver. At the first chance it also runs one waiting
+// call, so that a busy stream, whose buffers mostly end inside a transaction, does not starve a copy.
+func (s *session) handleBuffer(ctx context.Context, buffer []byte) error {
+	// A stop must not cut a message short by cancelling a look-up in the catalog.
+	ctx = context.WithoutCancel(ctx)
+	offered := false
+	for message := range frames(buffer) {
+		if err := s.handle(ctx, message); err != nil {
+			return err
+		}
+		if err := s.loop.CutIfFull(); err != nil {
+			return err
+		}
+		if !offered && s.betweenTransactions() {
+			offered = true
+			if err := s.loop.RunWaitingCall(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // handle acts on one message of the replication protocol.
@@ -30,19 +72,10 @@ func (s *session) handle(ctx context.Context, message []byte) error {
 	var err error
 	switch w.byte() {
 	case pglogrepl.XLogDataByteID:
-		w.take(24)
+		w.take(xlogHeaderSize)
 		err = s.decode(ctx, &w)
 	case pglogrepl.PrimaryKeepaliveMessageByteID:
-		lsn := w.int64()
-		_ = w.time()
-		replyWanted := w.byte() != 0
-		if !w.bad && !s.inTransaction {
-			err = s.advance(lsn)
-		}
-		// A server that is shutting down waits until everything is confirmed.
-		if err == nil && replyWanted {
-			err = s.log.Cut(s.position())
-		}
+		err = s.readKeepalive(&w)
 	}
 	if w.bad {
 		return errMalformed
@@ -50,25 +83,41 @@ func (s *session) handle(ctx context.Context, message []byte) error {
 	return err
 }
 
+func (s *session) readKeepalive(w *wire) error {
+	lsn := w.int64()
+	w.time()
+	replyWanted := w.byte() != 0
+	if !w.bad && !s.inTransaction {
+		if err := s.advance(lsn); err != nil {
+			return err
+		}
+	}
+	// A server that is shutting down waits until everything is confirmed.
+	if replyWanted {
+		return s.loop.Cut()
+	}
+	return nil
+}
+
+// decode acts on one of pgoutput's messages.
 func (s *session) decode(ctx context.Context, w *wire) error {
 	switch kind := pglogrepl.MessageType(w.byte()); kind {
 	case pglogrepl.MessageTypeBegin:
-		s.tx = openTransaction{transaction: transaction{LSN: w.int64(), Time: w.time(), XID: w.uint32()}}
-		s.recentXID += int64(int32(s.tx.XID - uint32(s.recentXID)))
-		s.tx.id = s.recentXID
-		s.inTransaction = true
+		s.readBegin(w)
 	case pglogrepl.MessageTypeCommit:
-		w.take(9)
-		if end := w.int64(); !w.bad {
+		w.take(flagsAndLSNSize)
+		end := w.int64()
+		if !w.bad {
 			return s.commit(end)
 		}
 	case pglogrepl.MessageTypeRelation:
 		return s.readRelation(w.rest)
 	case pglogrepl.MessageTypeMessage:
-		if transactional := w.byte()&1 != 0; !transactional {
+		transactional := w.byte()&1 != 0
+		if !transactional {
 			return s.readLoneMessage(w)
 		}
-		fallthrough
+		return s.readChange(ctx, kind, w)
 	case pglogrepl.MessageTypeInsert,
 		pglogrepl.MessageTypeUpdate,
 		pglogrepl.MessageTypeDelete,
@@ -79,6 +128,19 @@ func (s *session) decode(ctx context.Context, w *wire) error {
 		w.bad = true
 	}
 	return nil
+}
+
+func (s *session) readBegin(w *wire) {
+	s.tx = openTransaction{}
+	s.tx.LSN = w.int64()
+	s.tx.Time = w.time()
+	s.tx.XID = w.uint32()
+	s.inTransaction = true
+
+	// The stream has only the low 32 bits of an xid. The whole one is that nearest to a recent one.
+	distance := int32(s.tx.XID - uint32(s.recentXID))
+	s.recentXID += int64(distance)
+	s.tx.id = s.recentXID
 }
 
 func (s *session) readRelation(body []byte) error {
@@ -97,6 +159,7 @@ func (s *session) readRelation(body []byte) error {
 	return nil
 }
 
+// readChange reads a message that counts as one of the open transaction's changes, unless the archive has it.
 func (s *session) readChange(ctx context.Context, kind pglogrepl.MessageType, w *wire) error {
 	if !s.inTransaction {
 		return errMalformed
@@ -106,32 +169,43 @@ func (s *session) readChange(ctx context.Context, kind pglogrepl.MessageType, w 
 			return err
 		}
 	}
-	// A transaction that is resumed halfway needs these too.
 	s.tx.messages++
-	if kind == pglogrepl.MessageTypeMessage && s.readWho(*w) || s.tx.archived || s.tx.messages <= s.tx.skip {
+
+	// An attribution is read even if it is skipped, since it applies to the changes after the resumption too.
+	if kind == pglogrepl.MessageTypeMessage && s.readAttribution(*w) {
 		return nil
 	}
+	if s.tx.archived || s.tx.messages <= s.tx.skip {
+		return nil
+	}
+
 	switch kind {
 	case pglogrepl.MessageTypeMessage:
-		w.int64()
+		w.int64() // the message's LSN
 		return s.readMessage(w)
 	case pglogrepl.MessageTypeTruncate:
-		count := w.uint32()
-		_ = w.byte()
-		for ; count > 0 && !w.bad; count-- {
-			if err := s.readRow(ctx, change.Truncate, w); err != nil {
-				return err
-			}
-		}
-		return nil
+		return s.readTruncate(ctx, w)
 	case pglogrepl.MessageTypeInsert:
 		return s.readRow(ctx, change.Insert, w)
 	case pglogrepl.MessageTypeUpdate:
 		return s.readRow(ctx, change.Update, w)
+	default:
+		return s.readRow(ctx, change.Delete, w)
 	}
-	return s.readRow(ctx, change.Delete, w)
 }
 
+func (s *session) readTruncate(ctx context.Context, w *wire) error {
+	tables := w.uint32()
+	w.byte() // CASCADE and RESTART IDENTITY
+	for ; tables > 0 && !w.bad; tables-- {
+		if err := s.readRow(ctx, change.Truncate, w); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readRow reads a table's OID and any tuples after it, and appends the change unless the rules filter it out.
 func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	r := s.relations[w.uint32()]
 	if r == nil {
@@ -145,9 +219,10 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	if r.ignored {
 		return nil
 	}
+
 	c := s.next(op, r.table)
-	size := int64(len(w.rest))
 	c.Source = s.sourceOf(r.source)
+	messageSize := int64(len(w.rest))
 	if op != change.Truncate {
 		r.readImages(w, c)
 	} else if r.entry.Unlisted != nil {
@@ -158,11 +233,12 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	if w.bad || !r.guard.Screen(c) {
 		return nil
 	}
-	if size > s.options.MaxValueSize {
-		if err := capture.CheckSize(s.options.MaxValueSize, c); err != nil {
+	if messageSize > s.options.MaxValueSize {
+		if err := scaffold.CheckValueSizes(s.options.MaxValueSize, c); err != nil {
 			return err
 		}
 	}
+
 	if r.entry.Copy != nil && c.Op == change.Update && len(c.Before) > 0 {
 		s.tracker.noteMove(r.RelationID, c)
 	}
@@ -171,8 +247,9 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 		s.tracker.save(r.RelationID)
 	}
 	s.log.Append(c)
+	// The guard turns an update into an insert when it brings a row into the table's filter.
 	if op == change.Update && c.Op == change.Insert {
-		s.noteEntry(r, c)
+		s.noteFilterEntry(r, c)
 	}
 	return nil
 }
@@ -180,24 +257,22 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 // readImages reads the old row, if there is one, and then the new.
 func (r *relation) readImages(w *wire, c *change.Change) {
 	image := w.byte()
-	if image == 'K' || image == 'O' {
+	if image == oldKeyImage || image == oldRowImage {
 		c.Before = c.Before.Blank(len(r.table.Columns))
 		w.tuple(c.Before, r.positions)
-		// In a key image the other columns come as NULL, which only means "not sent".
-		for i := 0; image == 'K' && i < len(r.positions); i++ {
-			if r.Columns[i].Flags&keyFlag == 0 && r.positions[i] >= 0 {
-				c.Before[r.positions[i]] = change.Value{}
-			}
+		if image == oldKeyImage {
+			r.keepOnlyKey(c.Before)
 		}
 		if c.Op == change.Delete {
 			return
 		}
 		image = w.byte()
 	}
-	w.bad = w.bad || image != 'N'
+
+	w.bad = w.bad || image != newRowImage
 	c.After = c.After.Blank(len(r.table.Columns))
 	w.tuple(c.After, r.positions)
-	// An untouched large value is not sent again, but the old row may have it.
+	// An unchanged TOAST value is not sent again, but the old row may have it.
 	for i, old := range c.Before {
 		if c.After[i].Presence == change.Absent {
 			c.After[i] = old
@@ -205,31 +280,49 @@ func (r *relation) readImages(w *wire, c *change.Change) {
 	}
 }
 
-// readLoneMessage reads a message that belongs to no transaction.
+// keepOnlyKey makes the other columns of a key image absent. They come as NULL, which there only means "not sent".
+func (r *relation) keepOnlyKey(row change.Row) {
+	for i, position := range r.positions {
+		if r.Columns[i].Flags&keyFlag == 0 && position >= 0 {
+			row[position] = change.Value{}
+		}
+	}
+}
+
+// readLoneMessage reads a logical message that belongs to no transaction, unless the archive has it.
 func (s *session) readLoneMessage(w *wire) error {
 	end := w.int64()
 	if s.overlap != nil && end <= s.overlap.end {
 		return nil
 	}
-	if err := s.advance(end); err != nil || s.overlap != nil {
+	if err := s.advance(end); err != nil {
 		return err
+	}
+	if s.overlap != nil {
+		return nil
 	}
 	err := s.readMessage(w)
 	s.log.Complete()
 	return err
 }
 
+// readMessage reads the prefix and content of a logical message. An application's is archived.
+// One of waltrail's own is a report from the event trigger, or a watermark.
 func (s *session) readMessage(w *wire) error {
 	prefix := w.string()
-	content := w.take(int(w.uint32()))
+	content := w.frame()
 	token, internal := bytes.CutPrefix(prefix, []byte(internalPrefix))
 	switch {
 	case w.bad:
+		return nil
 	case !internal:
 		c := s.next(change.Message, nil)
 		c.Details = []change.Pair{{Key: "prefix", Value: string(prefix)}, {Key: "content", Value: string(content)}}
 		s.log.Append(c)
+		return nil
 	case !s.inTransaction:
+		// waltrail sends none like this.
+		return nil
 	case s.isSecret(token):
 		var r report
 		if err := json.Unmarshal(content, &r); err != nil {
@@ -238,9 +331,8 @@ func (s *session) readMessage(w *wire) error {
 		}
 		return s.tracker.applyReport(&r, s.tx.id)
 	default:
-		return s.reachMarker(string(token))
+		return s.reachWatermark(string(token))
 	}
-	return nil
 }
 
 // next returns the session's one change, cleared and stamped with the stream's position.
@@ -256,6 +348,7 @@ func (s *session) next(op change.Op, table *change.Table) *change.Change {
 	return c
 }
 
+// emit appends a marker at the stream's position.
 func (s *session) emit(op change.Op, table *change.Table, marker change.Marker) {
 	c := s.next(op, table)
 	c.Details = marker.Details()

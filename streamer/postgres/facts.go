@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -13,45 +14,55 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// catalog is the result of the "describe" query.
-type catalog struct {
+// sourceCatalog is the result of the "describe" query, which both the poller and the event trigger run.
+type sourceCatalog struct {
 	Snapshot snapshot `json:"snapshot"`
-	// Watch is empty unless the event triggers are on. Between two equal values they never were off.
+	// Watch is empty unless the event triggers are on. It changes whenever they are altered, so between two
+	// readings with the same value they were never off.
 	Watch string `json:"watch"`
 	// Tables has roots before their partitions.
 	Tables []*tableFacts `json:"tables"`
 }
 
-// tableFacts is what the catalog says about a table. Column lists hold attribute numbers.
+// tableFacts is what the source's catalog says about a table. Lists of columns hold attribute numbers.
 type tableFacts struct {
 	OID uint32 `json:"oid"`
 	change.Name
-	Root        *rootFacts    `json:"root,omitempty"`
-	Partitioned bool          `json:"partitioned,omitempty"`
-	Unlogged    bool          `json:"unlogged,omitempty"`
-	Filenode    uint32        `json:"filenode"`
-	LastNum     int32         `json:"last_num"`
-	Columns     []columnFacts `json:"columns"`
-	// Full and Identity are the replica identity.
+	// Root is set for a partition.
+	Root        *rootFacts `json:"root,omitempty"`
+	Partitioned bool       `json:"partitioned,omitempty"`
+	Unlogged    bool       `json:"unlogged,omitempty"`
+	// Filenode names the table's file, which every rewrite replaces.
+	Filenode uint32 `json:"filenode"`
+	// LastNum is the highest attribute number that the table has used, even for a column that is dropped.
+	LastNum int32 `json:"last_num"`
+	// Columns are in the order of their numbers.
+	Columns []columnFacts `json:"columns"`
+	// Full means REPLICA IDENTITY FULL, and Identity has the columns of any other replica identity.
 	Full       bool    `json:"full,omitempty"`
 	Identity   []int32 `json:"identity,omitempty"`
 	PrimaryKey []int32 `json:"primary_key,omitempty"`
 	Deferrable bool    `json:"deferrable,omitempty"`
-	// A feed is empty outside its publication. Between two equal values the table never left it.
+	// InsertFeed and UpdateFeed identify the table's membership of the two publications, and are empty while it is
+	// no member. Between two readings with the same value, the table never left that publication.
 	InsertFeed string `json:"insert_feed,omitempty"`
 	UpdateFeed string `json:"update_feed,omitempty"`
 }
 
+// rootFacts names the table at the top of a partition's tree.
 type rootFacts struct {
 	OID uint32 `json:"oid"`
 	change.Name
 }
 
+// columnFacts is what the source's catalog says about a column.
 type columnFacts struct {
+	// Num is the attribute number.
 	Num int32 `json:"num"`
 	// ID is Num, or in a partition the Num of the root's column.
-	ID      int32  `json:"id"`
-	Name    string `json:"name"`
+	ID   int32  `json:"id"`
+	Name string `json:"name"`
+	// Xmin is that of its row in pg_attribute, and so changes whenever the column is altered.
 	Xmin    string `json:"xmin"`
 	NotNull bool   `json:"not_null,omitempty"`
 
@@ -70,14 +81,17 @@ type columnFacts struct {
 	// Missing is an array of one element: the value of rows older than the column.
 	Missing string `json:"missing,omitempty"`
 	// Default is the OID of its default, which any change of type replaces.
-	Default   uint32 `json:"default,omitempty"`
+	Default uint32 `json:"default,omitempty"`
+	// Generated is a generated column's expression, and Virtual means that its values are not stored.
 	Generated string `json:"generated,omitempty"`
 	Virtual   bool   `json:"virtual,omitempty"`
-	Unsent    bool   `json:"unsent,omitempty"`
-	// Unsure means that the stream's column may be another than this one.
+	// Unsent means that pgoutput leaves the column out.
+	Unsent bool `json:"unsent,omitempty"`
+	// Unsure means that the column was inferred from the stream, and may have been matched with the wrong one.
 	Unsure bool `json:"unsure,omitempty"`
 }
 
+// names returns the names by which a table pattern can take the table: its own, and its root's.
 func (t *tableFacts) names() []change.Name {
 	if t.Root != nil {
 		return []change.Name{t.Name, t.Root.Name}
@@ -92,17 +106,18 @@ func (t *tableFacts) rootOID() uint32 {
 	return t.Root.OID
 }
 
+// insertOnly reports whether the table's updates and deletes are not published.
 func (t *tableFacts) insertOnly() bool { return !t.Partitioned && t.UpdateFeed == "" }
 
+// column returns the column with an attribute number, or nil.
 func (t *tableFacts) column(num int32) *columnFacts {
-	if i, found := slices.BinarySearchFunc(
-		t.Columns,
-		num,
-		func(c columnFacts, num int32) int { return int(c.Num - num) },
-	); found {
-		return &t.Columns[i]
+	i, found := slices.BinarySearchFunc(t.Columns, num, func(c columnFacts, num int32) int {
+		return cmp.Compare(c.Num, num)
+	})
+	if !found {
+		return nil
 	}
-	return nil
+	return &t.Columns[i]
 }
 
 // streamed returns the columns that pgoutput sends.
@@ -110,19 +125,20 @@ func (t *tableFacts) streamed() []columnFacts {
 	return slices.DeleteFunc(slices.Clone(t.Columns), func(c columnFacts) bool { return c.Unsent })
 }
 
+// rowQuerier is a pool or a connection.
 type rowQuerier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// describe reads the catalog for the given tables, or for all if there are none.
-func (s *Source) describe(ctx context.Context, db rowQuerier, tables []uint32) (*catalog, error) {
+// describe reads the catalog for the given tables, or for all if that is nil.
+func (s *Source) describe(ctx context.Context, db rowQuerier, tables []uint32) (*sourceCatalog, error) {
 	var row pgx.Row
 	if tables == nil {
 		row = db.QueryRow(ctx, s.sql.describeAll)
 	} else {
 		row = db.QueryRow(ctx, s.sql.describeSome, tables)
 	}
-	var result catalog
+	var result sourceCatalog
 	if err := row.Scan(&result); err != nil {
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
@@ -157,4 +173,5 @@ func (s *snapshot) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// sees reports whether a transaction had ended when the snapshot was taken.
 func (s snapshot) sees(xid int64) bool { return xid < s.xmax && !slices.Contains(s.running, xid) }

@@ -1,97 +1,22 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
-// relation is a Relation message, bound to the description that its rows belong to.
-type relation struct {
-	*pglogrepl.RelationMessage
-	// table is nil until the first row arrives, and stays nil if ignored.
-	table   *change.Table
-	entry   *entry
-	ignored bool
-	// positions has, for each column in the stream, its place in the description, or -1.
-	positions []int
-	source    []change.Pair
-	guard     *rowfilter.Guard
-	// enteredIn is the last transaction that made the table stale by way of its filter.
-	enteredIn int64
-}
+// A Relation message has its columns' names and types, but not their numbers, so it cannot tell a renamed column from
+// a new one. When one fits no known table schema, the table's facts at that point of the stream lie between two that
+// are known: base, the last that the tracker has, and live, those in today's catalog. The columns are matched against
+// both, and any doubt makes the table stale.
 
-const (
-	identityFull = 'f'
-	keyFlag      = 1
-)
-
-// bind finds the description for a relation's rows. Normally the tracker has it already.
-// If not, the table changed unwatched, and today's catalog helps to work out what it was at this point of the stream.
-func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
-	oid := r.RelationID
-	if e := t.entries[oid]; !e.captured() || !r.fits(e.layout()) {
-		if err := t.infer(ctx, r, xid); err != nil {
-			return err
-		}
-	}
-	e := t.entries[oid]
-	if e.captured() && !t.source.filter.Takes(e.layout().names()...) {
-		t.remove(oid, change.Left, t.late())
-	}
-	if r.ignored = !e.captured(); r.ignored {
-		return nil
-	}
-	// The backlog comes before the first poll, and must already get today's rules.
-	if watched := e.Inferred == nil && e.Watch != ""; t.rules.InUse() {
-		if words, _ := privacy.Changes(e.Table, t.describeAs(e, e.layout(), watched)); len(words) > 0 {
-			if err := t.record(e, e.layout(), watched, change.Marker{}); err != nil {
-				return err
-			}
-		}
-	}
-	r.entry, r.table, r.positions, r.source = e, e.Table, placesOf(
-		e.Table,
-		e.layout().streamed(),
-	), partitionSource(
-		e.Table,
-	)
-	r.guard = rowfilter.NewGuard(e.Table, t.source.options.Keys)
-	return nil
-}
-
-// outdated reports whether the relation must be bound before its next row.
-func (r *relation) outdated(t *tracker) bool {
-	if r.ignored {
-		return t.entries[r.RelationID].captured()
-	}
-	return !r.entry.captured() || r.entry.Table != r.table
-}
-
-// partitionSource names the partition, since a row's table name is that of the root.
-func partitionSource(table *change.Table) []change.Pair {
-	if table.Root == nil {
-		return nil
-	}
-	return []change.Pair{{Key: change.PartitionKey, Value: table.Name.String()}}
-}
-
-func (r *relation) name() change.Name { return change.Name{Schema: r.Namespace, Name: r.RelationName} }
-
-func (r *relation) fits(facts *tableFacts) bool {
-	full := r.ReplicaIdentity == identityFull
-	return facts.Name == r.name() && facts.Full == full &&
-		slices.EqualFunc(r.Columns, facts.streamed(), func(sent *pglogrepl.RelationMessageColumn, c columnFacts) bool {
-			return sent.Name == c.Name && sent.DataType == c.Type && sent.TypeModifier == c.Typmod &&
-				(full || (sent.Flags&keyFlag != 0) == slices.Contains(facts.Identity, c.Num))
-		})
-}
-
+// infer works out and records the table schema for a relation that fits none.
 func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	today, err := t.source.describe(ctx, t.source.pool, []uint32{r.RelationID})
 	if err != nil {
@@ -115,20 +40,21 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 
 	facts, stale := inferFacts(r, base, live, born)
 	if !t.source.filter.Takes(facts.names()...) {
-		t.remove(r.RelationID, change.Left, t.late())
+		t.remove(r.RelationID, change.Left, t.noticedLate())
 		return nil
 	}
-	if facts.Columns, err = t.source.nameTypes(ctx, facts.Columns); err != nil {
+	if err := t.source.nameTypes(ctx, facts.Columns); err != nil {
 		return err
 	}
 	if err := t.source.borrowRootIDs(ctx, facts); err != nil {
 		return err
 	}
-	// It may have been a partition of a table with rules, which nothing tells any more.
+	// An unknown table that is gone may have been a partition of a table with rules, which nothing tells any more.
 	if e == nil && !born && live.OID == 0 && t.rules.HidesValues() {
 		t.rules.WithholdNew(r.RelationID)
 	}
-	marker := t.late()
+
+	marker := t.noticedLate()
 	marker.What = "start capturing table"
 	marker.Stale = stale
 	switch {
@@ -145,8 +71,8 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	return t.record(e, facts, false, marker)
 }
 
-// inferFacts works out a table's facts at the time of a Relation message, which lies between base and live.
-// Live is blank if the table is gone.
+// inferFacts returns a table's facts at the time of a Relation message, and why it is stale, if it is.
+// Live is blank if the table is gone. Born means that the table is being created.
 func inferFacts(r *relation, base, live *tableFacts, born bool) (_ *tableFacts, stale string) {
 	facts := *base
 	facts.Name.Name = r.RelationName
@@ -160,15 +86,18 @@ func inferFacts(r *relation, base, live *tableFacts, born bool) (_ *tableFacts, 
 		stale = staleAmbiguous
 	}
 
-	streamed := base.streamed()
+	// The message says nothing of unsent columns, so they stay, unless the numbers are in doubt.
 	facts.Identity = nil
-	facts.Columns = slices.DeleteFunc(
-		slices.Clone(base.Columns),
-		func(c columnFacts) bool { return !c.Unsent || !certain },
-	)
+	facts.Columns = slices.DeleteFunc(slices.Clone(base.Columns), func(c columnFacts) bool {
+		return !c.Unsent || !certain
+	})
+	streamed := base.streamed()
 	for i, sent := range r.Columns {
 		c := inferColumn(sent, nums[i], base, live)
-		c.Unsure = c.Unsure || !certain && (i >= len(streamed) || streamed[i].Name != sent.Name)
+		sameNameHere := i < len(streamed) && streamed[i].Name == sent.Name
+		if !certain && !sameNameHere {
+			c.Unsure = true
+		}
 		if before := base.column(c.Num); before != nil && stale == "" {
 			stale = changedText(*before, c)
 		}
@@ -180,18 +109,21 @@ func inferFacts(r *relation, base, live *tableFacts, born bool) (_ *tableFacts, 
 		facts.Columns = append(facts.Columns, c)
 		facts.LastNum = max(facts.LastNum, c.Num)
 	}
-	slices.SortFunc(facts.Columns, func(a, b columnFacts) int { return int(a.Num - b.Num) })
+	slices.SortFunc(facts.Columns, func(a, b columnFacts) int { return cmp.Compare(a.Num, b.Num) })
+	// The message has the key's columns in the table's order, which need not be the index's.
 	if slices.Equal(facts.Identity, slices.Sorted(slices.Values(base.Identity))) {
 		facts.Identity = base.Identity
 	}
+
 	sameColumn := func(a, b columnFacts) bool { return a.Num == b.Num && a.Type == b.Type && a.Typmod == b.Typmod }
-	if stale == "" && !born && live.OID != 0 && live.Filenode != base.Filenode &&
-		!slices.EqualFunc(facts.Columns, base.Columns, sameColumn) {
+	fileReplaced := !born && live.OID != 0 && live.Filenode != base.Filenode
+	if stale == "" && fileReplaced && !slices.EqualFunc(facts.Columns, base.Columns, sameColumn) {
 		stale = staleRewritten
 	}
 	return &facts, stale
 }
 
+// inferColumn returns the facts of a column in the stream, filled in from base or live if either has it with that type.
 func inferColumn(sent *pglogrepl.RelationMessageColumn, num int32, base, live *tableFacts) columnFacts {
 	c := columnFacts{
 		Num:        num,
@@ -226,40 +158,65 @@ func inferColumn(sent *pglogrepl.RelationMessageColumn, num int32, base, live *t
 	return c
 }
 
-// matchColumns returns the attribute number of each column in the stream, in rising order, and whether they are beyond doubt.
+// matchColumns returns the attribute number of each column in the stream, in rising order,
+// and whether they are beyond doubt.
 func matchColumns(r *relation, base, live *tableFacts, born bool) (nums []int32, certain bool) {
-	var all, kept, added []int32
+	// Of the columns that base streams, old has all, and kept those that live still has.
+	var old, kept []int32
 	for _, c := range base.streamed() {
-		all = append(all, c.Num)
+		old = append(old, c.Num)
 		if live.column(c.Num) != nil {
 			kept = append(kept, c.Num)
 		}
 	}
-	fleeting := false
-	for num := base.LastNum + 1; num <= live.LastNum || born && int(num) <= len(r.Columns); num++ {
-		if c := live.column(num); born || c == nil || !c.Unsent {
+
+	// Numbers are never reused, so the columns added since base have those after its last.
+	var added []int32
+	addedAndDropped := false
+	lastNum := live.LastNum
+	if born {
+		lastNum = max(lastNum, int32(len(r.Columns)))
+	}
+	for num := base.LastNum + 1; num <= lastNum; num++ {
+		c := live.column(num)
+		if born || c == nil || !c.Unsent {
 			added = append(added, num)
-			fleeting = fleeting || c == nil && !born
+		}
+		if c == nil && !born {
+			addedAndDropped = true
 		}
 	}
-	extra := len(r.Columns) - len(all)
-	nothingDropped := len(kept) == len(all) && !fleeting
+
+	extra := len(r.Columns) - len(old)
+	exists := live.OID != 0
+	onlyAdded := len(kept) == len(old) && !addedAndDropped && extra >= 0 && extra <= len(added)
+	beforeAnyDrop := exists && extra == 0 && len(added) == 0
 	switch {
-	case extra >= 0 && extra <= len(added) && nothingDropped, extra == 0 && len(added) == 0 && live.OID != 0:
-		return append(all, added[:extra]...), true
-	case len(r.Columns) == len(kept) && live.OID != 0:
+	case onlyAdded, beforeAnyDrop:
+		return append(old, added[:extra]...), true
+	case exists && len(r.Columns) == len(kept):
 		return kept, true
 	}
 
-	// Columns came and went, so only their names can tell.
+	nums, certain = matchByName(r, base, live, slices.Concat(old, added))
+	missesKept := slices.ContainsFunc(kept, func(num int32) bool { return !slices.Contains(nums, num) })
+	return nums, certain && !missesKept
+}
+
+// matchByName is for a table whose columns came and went, so that only their names can tell.
+// It is certain if each name fits exactly one of the candidates, and in order.
+func matchByName(r *relation, base, live *tableFacts, candidates []int32) (nums []int32, certain bool) {
 	certain = true
 	var last int32
 	for _, sent := range r.Columns {
-		matches := slices.DeleteFunc(slices.Concat(all, added), func(num int32) bool {
-			before := base.column(num)
-			now := live.column(num)
-			return (before == nil || before.Name != sent.Name) && (now == nil || now.Name != sent.Name)
-		})
+		hasName := func(c *columnFacts) bool { return c != nil && c.Name == sent.Name }
+		var matches []int32
+		for _, num := range candidates {
+			if hasName(base.column(num)) || hasName(live.column(num)) {
+				matches = append(matches, num)
+			}
+		}
+
 		certain = certain && len(matches) == 1 && matches[0] > last
 		if i := slices.IndexFunc(matches, func(num int32) bool { return num > last }); i >= 0 {
 			last = matches[i]
@@ -268,39 +225,47 @@ func matchColumns(r *relation, base, live *tableFacts, born bool) (nums []int32,
 		}
 		nums = append(nums, last)
 	}
-	return nums, certain && !slices.ContainsFunc(kept, func(num int32) bool { return !slices.Contains(nums, num) })
+	return nums, certain
 }
 
-// borrowRootIDs replaces the guessed ids of a partition that is gone with those of its root's columns of the same name and type.
+// borrowRootIDs replaces the guessed column ids of a partition that is gone with those of its root's columns
+// of the same name and type.
 func (s *Source) borrowRootIDs(ctx context.Context, facts *tableFacts) error {
-	if !slices.ContainsFunc(facts.Columns, func(c columnFacts) bool { return c.ID > privacy.GuessedIDs }) {
+	isGuessed := func(c columnFacts) bool { return c.ID > privacy.GuessedIDs }
+	if !slices.ContainsFunc(facts.Columns, isGuessed) {
 		return nil
 	}
 	roots, err := s.describe(ctx, s.pool, []uint32{facts.rootOID()})
-	if err != nil || len(roots.Tables) == 0 {
+	if err != nil {
 		return err
 	}
+	if len(roots.Tables) == 0 {
+		return nil
+	}
+
 	for _, root := range roots.Tables[0].Columns {
 		i := slices.IndexFunc(facts.Columns, func(c columnFacts) bool {
-			return c.ID > privacy.GuessedIDs && c.Name == root.Name && c.Type == root.Type
+			return isGuessed(c) && c.Name == root.Name && c.Type == root.Type
 		})
-		if i >= 0 && !slices.ContainsFunc(facts.Columns, func(c columnFacts) bool { return c.ID == root.ID }) {
+		idIsTaken := slices.ContainsFunc(facts.Columns, func(c columnFacts) bool { return c.ID == root.ID })
+		if i >= 0 && !idIsTaken {
 			facts.Columns[i].ID = root.ID
 		}
 	}
 	return nil
 }
 
-// nameTypes fills in the type of each column that neither the past nor the present catalog describes.
-func (s *Source) nameTypes(ctx context.Context, columns []columnFacts) ([]columnFacts, error) {
+// nameTypes fills in the type's name for each column that neither base nor live has with that type.
+func (s *Source) nameTypes(ctx context.Context, columns []columnFacts) error {
 	for i := range columns {
-		if c := &columns[i]; c.TypeName == "" {
-			if err := s.pool.QueryRow(ctx, "SELECT format_type($1, $2)", c.Type, c.Typmod).
-				Scan(&c.TypeName); err != nil {
-				return nil, err
-			}
-			c.BaseName = c.TypeName
+		c := &columns[i]
+		if c.TypeName != "" {
+			continue
 		}
+		if err := s.pool.QueryRow(ctx, "SELECT format_type($1, $2)", c.Type, c.Typmod).Scan(&c.TypeName); err != nil {
+			return err
+		}
+		c.BaseName = c.TypeName
 	}
-	return columns, nil
+	return nil
 }

@@ -7,45 +7,54 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
+// The tracker learns of schema changes in two ways, each at a definite point in the stream: from the event trigger's
+// reports, which are written to the WAL with the statement, and from polls, which are applied at a watermark.
+
 // report is a message from the event trigger.
 type report struct {
-	Catalog   *catalog `json:"catalog"`
-	Dropped   []uint32 `json:"dropped"`
-	Rewritten uint32   `json:"rewritten"`
+	// Catalog has the tables that the statement touched.
+	Catalog *sourceCatalog `json:"catalog"`
+	Dropped []uint32       `json:"dropped"`
+	// Rewritten is the OID of a table whose rows are being rewritten.
+	Rewritten uint32 `json:"rewritten"`
 	// Missed means that the trigger failed.
-	Missed bool   `json:"missed"`
-	Tag    string `json:"tag"`
+	Missed bool `json:"missed"`
+	// Tag is the command's, such as "ALTER TABLE".
+	Tag string `json:"tag"`
 	// Query comes with the first report of each query only.
 	Query string `json:"query"`
 	// Locked has more on the tables that nobody else could touch at the time.
 	Locked map[uint32]lockedTable `json:"locked"`
 }
 
+// lockedTable is what the trigger can say of a table's rows while its transaction has the table to itself.
 type lockedTable struct {
-	Empty   bool   `json:"empty"`
-	Created bool   `json:"created"`
-	Writes  *int64 `json:"writes"`
+	Empty   bool `json:"empty"`
+	Created bool `json:"created"`
+	// Writes is as in writeCount.
+	Writes *int64 `json:"writes"`
 }
 
 // poll is a reading of the whole catalog, begun at lsn and time.
 type poll struct {
-	catalog *catalog
+	catalog *sourceCatalog
 	lsn     int64
 	time    time.Time
 }
 
-// sighting is how a table's facts came to be known.
-type sighting struct {
-	catalog *catalog
+// observation is how a table's facts came to be known.
+type observation struct {
+	catalog *sourceCatalog
 	// xid is the reporting transaction, or 0 for a poll.
 	xid    int64
 	ddl    string
 	locked lockedTable
 }
 
+// applyReport follows the statement that transaction xid has reported.
 func (t *tracker) applyReport(r *report, xid int64) error {
 	if r.Missed {
-		t.distrust()
+		t.distrustTrigger()
 	}
 	if e := t.entries[r.Rewritten]; e != nil {
 		e.Rewritten = true
@@ -54,6 +63,7 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 	if r.Catalog == nil {
 		return nil
 	}
+
 	if r.Query != "" || t.queryXID != xid {
 		if t.rules.HidesValues() {
 			r.Query = blankValues(r.Query)
@@ -61,25 +71,30 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 		t.query = splitStatements(r.Query)
 		t.queryXID = xid
 	}
+
 	for _, oid := range r.Dropped {
+		var marker change.Marker
 		if e := t.entries[oid]; e != nil && e.Table != nil {
-			t.remove(oid, change.Dropped, change.Marker{DDL: extractDDL(t.query, r.Tag, e.Table.Name.Name)})
-		} else {
-			t.remove(oid, change.Dropped, change.Marker{})
+			marker.DDL = extractDDL(t.query, r.Tag, e.Table.Name.Name)
 		}
+		t.remove(oid, change.Dropped, marker)
 		t.droppedBy[oid] = xid
 	}
 	for _, facts := range r.Catalog.Tables {
-		if err := t.observe(
-			facts,
-			sighting{r.Catalog, xid, extractDDL(t.query, r.Tag, facts.Name.Name), r.Locked[facts.OID]},
-		); err != nil {
+		by := observation{
+			catalog: r.Catalog,
+			xid:     xid,
+			ddl:     extractDDL(t.query, r.Tag, facts.Name.Name),
+			locked:  r.Locked[facts.OID],
+		}
+		if err := t.observe(facts, by); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// applyPoll brings every table up to date with a poll, except those that have changed since its snapshot.
 func (t *tracker) applyPoll(p *poll) error {
 	seen := map[uint32]bool{}
 	for _, facts := range p.catalog.Tables {
@@ -92,11 +107,11 @@ func (t *tracker) applyPoll(p *poll) error {
 		case !p.catalog.Snapshot.sees(t.entries[oid].XID):
 			complete = false
 		case !seen[oid]:
-			t.remove(oid, change.Dropped, t.late())
+			t.remove(oid, change.Dropped, t.noticedLate())
 		}
 	}
 	for _, facts := range p.catalog.Tables {
-		if err := t.observe(facts, sighting{catalog: p.catalog}); err != nil {
+		if err := t.observe(facts, observation{catalog: p.catalog}); err != nil {
 			return err
 		}
 	}
@@ -112,13 +127,13 @@ func (t *tracker) applyPoll(p *poll) error {
 }
 
 // observe brings one table up to date with facts from the catalog.
-func (t *tracker) observe(facts *tableFacts, by sighting) error {
+func (t *tracker) observe(facts *tableFacts, by observation) error {
 	e := t.entries[facts.OID]
-	last := t.droppedBy[facts.OID]
+	lastXID := t.droppedBy[facts.OID]
 	if e != nil {
-		last = e.XID
+		lastXID = e.XID
 	}
-	if last != by.xid && !by.catalog.Snapshot.sees(last) {
+	if lastXID != by.xid && !by.catalog.Snapshot.sees(lastXID) {
 		// These facts are older than what is known, and a statement that they report goes unaccounted for.
 		if e != nil && by.xid != 0 {
 			e.Watch = ""
@@ -127,28 +142,18 @@ func (t *tracker) observe(facts *tableFacts, by sighting) error {
 		t.wantPoll.Raise()
 		return nil
 	}
-	if !t.source.filter.Takes(facts.names()...) || facts.InsertFeed == "" && !facts.Partitioned {
-		if e != nil {
-			e.XID = max(e.XID, by.xid)
-		}
-		if facts.Root != nil && !facts.Unlogged && t.source.filter.Takes(facts.names()...) {
-			t.miss(facts)
-			return nil
-		}
-		marker := change.Marker{DDL: by.ddl}
-		if by.xid == 0 {
-			marker = t.late()
-		}
-		if e := t.entries[facts.OID]; e.captured() && e.layout().Root != nil {
-			marker.Detached = facts.Root == nil || facts.Root.OID != e.layout().Root.OID
-		}
-		t.remove(facts.OID, change.Left, marker)
+
+	published := facts.InsertFeed != "" || facts.Partitioned
+	if !published || !t.source.filter.Takes(facts.names()...) {
+		t.observeUncaptured(facts, by)
 		return nil
 	}
 
 	e = t.entryFor(facts.OID)
 	marker := t.assess(e, facts, by)
-	if facts.insertOnly() && t.CheckedLSN != 0 && (e.Facts == nil || !e.Facts.insertOnly()) {
+	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
+	// At an archive's first poll, warnAbout has named them all.
+	if turnedInsertOnly && t.CheckedLSN != 0 {
 		t.source.warnInsertOnly(facts)
 	}
 	e.Facts = facts
@@ -159,8 +164,29 @@ func (t *tracker) observe(facts *tableFacts, by sighting) error {
 	return t.record(e, facts, by.catalog.Watch != "", marker)
 }
 
-// assess decides what new facts mean for the table's rows.
-func (t *tracker) assess(e *entry, facts *tableFacts, by sighting) change.Marker {
+// observeUncaptured is observe for a table that is not wanted, or not published.
+func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
+	e := t.entries[facts.OID]
+	if e != nil {
+		e.XID = max(e.XID, by.xid)
+	}
+	if facts.Root != nil && !facts.Unlogged && t.source.filter.Takes(facts.names()...) {
+		t.recordMissingPartition(facts)
+		return
+	}
+
+	marker := change.Marker{DDL: by.ddl}
+	if by.xid == 0 {
+		marker = t.noticedLate()
+	}
+	if e.captured() && e.layout().Root != nil {
+		marker.Detached = facts.Root == nil || facts.Root.OID != e.layout().Root.OID
+	}
+	t.remove(facts.OID, change.Left, marker)
+}
+
+// assess returns the marker that says what new facts mean for the table's rows. It also keeps e.Unlisted up to date.
+func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Marker {
 	watched := by.catalog.Watch != "" && e.Watch == by.catalog.Watch
 	var count *writeCount
 	if by.locked.Writes != nil {
@@ -179,7 +205,9 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by sighting) change.Marker
 		stale = staleRewritten
 	default:
 		stale = silentChange(e.Facts, facts, watched)
-		if stale == staleIdentity && count != nil && e.Unlisted != nil && *count == *e.Unlisted {
+		// A transaction that replaces a table's key, and writes no row in between, leaves nothing out.
+		missedNoWrite := count != nil && e.Unlisted != nil && *count == *e.Unlisted
+		if stale == staleIdentity && missedNoWrite {
 			stale = ""
 		}
 	}
@@ -190,11 +218,13 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by sighting) change.Marker
 	}
 
 	var marker change.Marker
-	if stale == staleUnlisted || stale != staleIdentity && (by.xid == 0 || known && !watched) {
-		marker = t.late()
+	timeIsUnknown := by.xid == 0 || known && !watched
+	if stale == staleUnlisted || stale != staleIdentity && timeIsUnknown {
+		marker = t.noticedLate()
 	}
 	marker.Stale = stale
 	marker.DDL = by.ddl
+	// An empty table needs no copy.
 	marker.Empty = by.locked.Empty && !facts.Partitioned && (stale != "" || e.StaleSeq != 0)
 	marker.What = "start capturing table"
 	if by.locked.Created {

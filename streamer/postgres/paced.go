@@ -15,7 +15,7 @@ type pacedConn struct {
 	// pause follows each read that drained the socket.
 	pause   time.Duration
 	drained bool
-	// since is when the read under way began, or 0.
+	// since is when the read under way began, in Unix nanoseconds, or 0.
 	since atomic.Int64
 }
 
@@ -25,22 +25,28 @@ func (f readFunc) Read(into []byte) (int, error) { return f(into) }
 
 func newPacedConn(conn net.Conn) *pacedConn {
 	p := &pacedConn{Conn: conn}
-	p.buffered = bufio.NewReaderSize(readFunc(p.fill), chunkSize)
+	p.buffered = bufio.NewReaderSize(readFunc(p.fill), bufferSize)
 	return p
 }
 
-// pace ends the exchange of requests and replies. On one machine the walsender pays for both ends of every packet, which doubles
-// its work, so there a small window makes its messages queue up into large packets. Over a network that would limit the rate.
+// pace starts the pauses, once the connection has gone from requests and replies to streaming.
+//
+// On one machine the walsender pays for both ends of every packet, which doubles its work. So there a small receive
+// window makes its messages queue up into large packets. Over a network that would limit the rate.
 func (p *pacedConn) pace() {
 	p.pause = time.Millisecond
-	if tcp, ok := p.Conn.(socket).Conn.(*net.TCPConn); ok && tcp.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() &&
-		tcp.SetReadBuffer(64<<10) == nil {
+	tcp, isTCP := p.Conn.(socket).Conn.(*net.TCPConn)
+	if !isTCP || !tcp.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+		return
+	}
+	if err := tcp.SetReadBuffer(64 << 10); err == nil {
 		p.pause = 20 * time.Millisecond
 	}
 }
 
 func (p *pacedConn) Read(into []byte) (int, error) { return p.buffered.Read(into) }
 
+// fill reads from the socket. A short read shows that it is drained.
 func (p *pacedConn) fill(into []byte) (int, error) {
 	if p.drained {
 		time.Sleep(p.pause)

@@ -81,7 +81,7 @@ func TestOverlapTellsARestoredServer(t *testing.T) {
 		"the last one never comes": {[]transaction{{LSN: 90}, {LSN: 120}}, diverged},
 		"one that was never seen":  {[]transaction{last, {LSN: 105}}, diverged},
 	} {
-		o := newOverlap(checkpoint{Last: last}, 110, 80)
+		o := newOverlap(resumePoint{Last: last}, 110, 80)
 		got := archived
 		for _, tx := range test.stream {
 			if got != archived {

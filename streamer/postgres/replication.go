@@ -24,15 +24,16 @@ type replication struct {
 	paced   *pacedConn
 	writing sync.Mutex
 
-	// Chunks of framed messages go round between these two. chunks is closed when the connection ends, and err says why.
-	chunks, spent chan []byte
-	err           error
+	// Buffers of framed messages go to the loop through received, and come back through spent.
+	// Received is closed when the connection ends, and err then says why.
+	received, spent chan []byte
+	err             error
 }
 
-const chunksInFlight = 4
+// buffersInFlight bounds how far the receiver gets ahead of the loop.
+const buffersInFlight = 4
 
 func (s *server) connectReplication(ctx context.Context) (*replication, error) {
-	r := &replication{}
 	config := s.config.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -42,20 +43,20 @@ func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 		}
 		return newPacedConn(conn), nil
 	}
-	err := s.prepare(ctx, config, s.address.Load())
-	if err != nil {
+	if err := s.prepare(ctx, config, s.address.Load()); err != nil {
 		return nil, err
 	}
-	r.conn, err = pgconn.ConnectConfig(ctx, config)
+
+	conn, err := pgconn.ConnectConfig(ctx, config)
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		role := pgconnect.Identifier(s.config.User)
-		return nil, problem.Newf(
-			fmt.Sprintf("ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %s)", role, role),
-			"role %q lacks the permission to start replication",
-			s.config.User,
-		)
+		fix := fmt.Sprintf("ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %s)", role, role)
+		return nil, problem.Newf(fix, "role %q lacks the permission to start replication", s.config.User)
 	}
-	return r, s.explain(err)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return &replication{conn: conn}, nil
 }
 
 func (r *replication) close() {
@@ -64,6 +65,7 @@ func (r *replication) close() {
 	_ = r.conn.Close(ctx)
 }
 
+// identifySystem returns the cluster's system id, which its physical copies share.
 func (s *server) identifySystem(ctx context.Context) (string, error) {
 	r, err := s.connectReplication(ctx)
 	if err != nil {
@@ -75,84 +77,99 @@ func (s *server) identifySystem(ctx context.Context) (string, error) {
 }
 
 // acquireSlot starts streaming from the slot's own position, so that any overlap with the archive can be checked.
-func (s *Source) acquireSlot(ctx context.Context) (r *replication, err error) {
-	err = s.whileSlotIsBusy(ctx, func() error {
-		if r, err = s.upstream.connectReplication(ctx); err != nil {
+func (s *Source) acquireSlot(ctx context.Context) (*replication, error) {
+	var r *replication
+	err := s.whileSlotIsBusy(ctx, func() error {
+		var err error
+		r, err = s.upstream.connectReplication(ctx)
+		if err != nil {
 			return err
 		}
-		// A walsender that has lost us keeps the slot until it times out.
-		err = r.conn.Exec(ctx, "SELECT set_config(name, '60s', false) FROM pg_settings WHERE name = 'wal_sender_timeout' AND setting::int NOT BETWEEN 1 AND 60000").
-			Close()
-		if err == nil {
-			err = pglogrepl.StartReplication(
-				ctx,
-				r.conn,
-				s.options.Slot,
-				0,
-				pglogrepl.StartReplicationOptions{PluginArgs: []string{
-					"proto_version '1'",
-					"messages 'true'",
-					fmt.Sprintf("publication_names '%s,%s'", s.sql.inserts, s.sql.updates),
-				}},
-			)
-		}
-		if err != nil {
+		if err := s.startReplication(ctx, r.conn); err != nil {
 			r.close()
+			return err
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
+	r.startReceiving()
+	return r, nil
+}
+
+func (s *Source) startReplication(ctx context.Context, conn *pgconn.PgConn) error {
+	// A walsender that has lost its client keeps the slot until it times out, so the timeout is a minute at most.
+	const limitTimeout = `SELECT set_config(name, '60s', false) FROM pg_settings
+		WHERE name = 'wal_sender_timeout' AND setting::int NOT BETWEEN 1 AND 60000`
+	if err := conn.Exec(ctx, limitTimeout).Close(); err != nil {
+		return err
+	}
+	options := pglogrepl.StartReplicationOptions{PluginArgs: []string{
+		"proto_version '1'",
+		"messages 'true'",
+		fmt.Sprintf("publication_names '%s,%s'", s.sql.inserts, s.sql.updates),
+	}}
+	return pglogrepl.StartReplication(ctx, conn, s.options.Slot, 0, options)
+}
+
+func (r *replication) startReceiving() {
 	socket := r.conn.Conn()
 	if secured, ok := socket.(*tls.Conn); ok {
 		socket = secured.NetConn()
 	}
 	r.paced = socket.(*pacedConn)
 	r.paced.pace()
-	r.chunks = make(chan []byte, chunksInFlight)
-	r.spent = make(chan []byte, chunksInFlight)
-	for range chunksInFlight {
+
+	r.received = make(chan []byte, buffersInFlight)
+	r.spent = make(chan []byte, buffersInFlight)
+	for range buffersInFlight {
 		r.spent <- nil
 	}
 	go r.receive()
-	return r, nil
 }
 
+// receive gathers messages until the connection ends. It passes a buffer on when that is full or no more has arrived.
 func (r *replication) receive() {
-	defer close(r.chunks)
+	defer close(r.received)
 	frontend := r.conn.Frontend()
-	var rows tie
-	var held []byte
-	for chunk := <-r.spent; r.err == nil; {
+	var rows sameLSNRows
+	var heldBack []byte
+	buffer := <-r.spent
+
+	for r.err == nil {
 		message, err := frontend.Receive()
 		switch message := message.(type) {
 		case nil:
 			r.err = fmt.Errorf("receive changes: %w", err)
 		case *pgproto3.CopyData:
-			chunk = rows.add(chunk, message.Data)
+			buffer = rows.add(buffer, message.Data)
 		case *pgproto3.ErrorResponse:
 			r.err = explainDecoding(pgconn.ErrorResponseToPgError(message))
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			r.err = errors.New("the server is shutting down")
 		}
-		drained := frontend.ReadBufferLen()+r.paced.buffered.Buffered() == 0
-		if ready := rows.held(chunk); ready >= chunkSize || ready > 0 && (drained || r.err != nil) {
-			held = append(held[:0], chunk[ready:]...)
-			r.chunks <- chunk[:ready]
-			chunk = append(<-r.spent, held...)
+
+		ready := rows.readyBytes(buffer)
+		nothingMore := r.err != nil || frontend.ReadBufferLen()+r.paced.buffered.Buffered() == 0
+		if ready >= bufferSize || ready > 0 && nothingMore {
+			heldBack = append(heldBack[:0], buffer[ready:]...)
+			r.received <- buffer[:ready]
+			buffer = append(<-r.spent, heldBack...)
 			rows.start = 0
 		}
 	}
 }
 
-// explainDecoding names the errors that the server would raise again on every attempt.
+// explainDecoding makes permanent the errors that the server would raise again on every attempt.
 func explainDecoding(err *pgconn.PgError) error {
-	const skip = "to go on without the changes from here to now, run `waltrail teardown` and start again: the archive records a gap and copies the tables anew"
+	const skip = "to go on without the changes from here to now, run `waltrail teardown` and start again: " +
+		"the archive records a gap and copies the tables anew"
+	allocationTooLarge := err.Code == pgerrcode.InternalError && err.File == "mcxt.c"
 	switch {
 	case err.Code == pgerrcode.UntranslatableCharacter, err.Code == pgerrcode.CharacterNotInRepertoire:
 		return problem.Newf("correct the row; "+skip, "a value has no UTF-8 form (%s)", err.Code)
-	case err.Code == pgerrcode.ProgramLimitExceeded, err.Code == pgerrcode.InternalError && err.File == "mcxt.c":
+	case err.Code == pgerrcode.ProgramLimitExceeded, allocationTooLarge:
 		return problem.Newf(skip, "a row is larger than the 1 GB of text that PostgreSQL can send: %w", err)
 	case err.Code == pgerrcode.UndefinedObject:
 		return problem.New(skip, err)
@@ -160,18 +177,15 @@ func explainDecoding(err *pgconn.PgError) error {
 	return fmt.Errorf("receive changes: %w", err)
 }
 
-// confirm tells the server that it may forget everything before lsn.
+// confirm tells the server that it may forget everything before lsn. If the server is silent, it asks for a reply.
 func (r *replication) confirm(lsn int64) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
-	return pglogrepl.SendStandbyStatusUpdate(
-		context.Background(),
-		r.conn,
-		pglogrepl.StandbyStatusUpdate{
-			WALWritePosition: pglogrepl.LSN(lsn),
-			ReplyRequested:   r.paced.silence() > time.Second,
-		},
-	)
+	update := pglogrepl.StandbyStatusUpdate{
+		WALWritePosition: pglogrepl.LSN(lsn),
+		ReplyRequested:   r.paced.silence() > time.Second,
+	}
+	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn, update)
 }
 
 // release ends the stream, and waits until the server has read the last confirmation and freed the slot.
@@ -179,11 +193,13 @@ func (r *replication) release() {
 	socket := r.conn.Conn()
 	defer socket.Close()
 	_ = socket.SetDeadline(time.Now().Add(2 * time.Second))
+
 	goodbye, _ := (&pgproto3.Terminate{}).Encode(nil)
 	r.writing.Lock()
 	_, _ = socket.Write(goodbye)
 	r.writing.Unlock()
-	for chunk := range r.chunks {
-		r.spent <- emptied(chunk)
+
+	for buffer := range r.received {
+		r.spent <- recycled(buffer)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
-	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // hurryToken, sent through the WAL, makes the streamer look at its requests and the catalog, and cut a batch.
@@ -19,15 +19,15 @@ const hurryToken = "hurry"
 const hurryPause = 500 * time.Millisecond
 
 // Hurry makes a streamer that runs elsewhere look at its requests now.
-func (s *Source) Hurry(ctx context.Context) error { return s.emitToken(ctx, hurryToken) }
+func (s *Source) Hurry(ctx context.Context) error { return s.sendWatermark(ctx, hurryToken) }
 
+// keepServing takes requests at their interval, and at once when someone calls Hurry.
 func (s *session) keepServing(ctx context.Context, archive streamer.Archive) {
 	for pace.Sleep(ctx, hurryPause) == nil {
 		select {
 		case <-s.wantHurry:
 			if _, err := s.refresh(ctx, true); err == nil {
-				// The loop learns of a failure from the log.
-				_ = s.call(ctx, func() { _ = s.log.Cut(s.position()) })
+				_ = s.loop.Call(ctx, s.loop.Cut) // a failure ends the loop, which reports it
 			}
 		case <-time.After(archive.RequestInterval):
 		case <-ctx.Done():
@@ -38,64 +38,62 @@ func (s *session) keepServing(ctx context.Context, archive streamer.Archive) {
 }
 
 func (s *session) serveRequests(ctx context.Context, archive streamer.Archive) {
-	s.serving.Lock()
-	defer s.serving.Unlock()
-	err := archive.Serve(ctx, func(r request.Request) (err error) {
-		if stopped := s.call(ctx, func() {
-			s.tracker.accept(r.Copies)
-			s.log.Complete()
-			s.log.Rebase()
-			err = s.log.Flush(s.position())
-		}); stopped != nil {
-			return stopped
-		}
-		return err
-	})
-	if err != nil && ctx.Err() == nil {
-		s.logger.Warn("a request for a copy could not be taken", "error", err)
-	}
+	s.loop.ServeRequests(ctx, archive, s.logger, s.tracker.accept)
 }
 
-// accept notes the copies as owed. A table stays usable meanwhile, unless all of it is in doubt.
+// accept notes that tables need a copy or a repair. A table stays usable meanwhile, unless it is known to differ
+// and a repair is not enough.
 func (t *tracker) accept(copies []request.Copy) {
 	oids := map[int64]uint32{}
 	for oid, e := range t.entries {
 		oids[e.ID] = oid
 	}
-	for _, wish := range copies {
-		e := t.entries[oids[wish.Table]]
+
+	for _, wanted := range copies {
+		oid := oids[wanted.Table]
+		e := t.entries[oid]
 		if !e.captured() || e.Table.Partitioned {
-			t.source.logger.Warn("a copy was requested of a table that is not captured", "table_id", wish.Table)
+			t.source.logger.Warn("a copy was requested of a table that is not captured", "table_id", wanted.Table)
 			continue
 		}
-		byKey := len(wish.Keys) > 0 && len(e.Repair)+len(wish.Keys) <= request.MaxKeys && e.Facts != nil && newKeyOrder(e.Facts, e.Table) != nil &&
-			slices.Equal(wish.KeyColumns, e.Table.Key) &&
-			!slices.ContainsFunc(wish.Keys, func(key request.Key) bool { return len(key) != len(e.Table.Key) })
-		if byKey {
+
+		if e.canRepair(wanted) {
 			t.emit(change.Schema, e.Table, change.Marker{What: "repair requested", Requested: true})
-			e.Repair = append(slices.Clip(e.Repair), wish.Keys...)
+			e.Repair = append(slices.Clip(e.Repair), wanted.Keys...)
 			t.wantCopy.Raise()
 		} else {
 			marker := change.Marker{What: "copy requested", Requested: true}
-			if wish.Differs {
-				marker.Stale = capture.StaleDiffers
+			if wanted.Differs {
+				marker.Stale = scaffold.StaleDiffers
 			}
 			t.emit(change.Schema, e.Table, marker)
-			t.owe(e)
+			t.requireCopy(e)
 		}
-		t.save(oids[wish.Table])
+		t.save(oid)
 	}
 }
 
-// renewBases asks for the copies behind which a table's past can expire.
+// canRepair reports whether copying only the request's keys will do.
+func (e *entry) canRepair(wanted request.Copy) bool {
+	if len(wanted.Keys) == 0 || len(e.Repair)+len(wanted.Keys) > request.MaxKeys {
+		return false
+	}
+	if e.Facts == nil || newKeyOrder(e.Facts, e.Table) == nil || !slices.Equal(wanted.KeyColumns, e.Table.Key) {
+		return false
+	}
+	wrongLength := func(key request.Key) bool { return len(key) != len(e.Table.Key) }
+	return !slices.ContainsFunc(wanted.Keys, wrongLength)
+}
+
+// renewBases asks for a new copy of each table whose older changes cannot expire without one.
 func (t *tracker) renewBases() {
 	for _, oid := range t.oids() {
 		e := t.entries[oid]
-		if !e.captured() || e.owed() || !capture.BaseIsDue(e.Table, e.Churned) {
+		if !e.captured() || e.needsCopy() || !scaffold.BaseIsDue(e.Table, e.Churned) {
 			continue
 		}
 		t.emit(change.Schema, e.Table, change.Marker{What: "copy for retention", Requested: true})
-		t.owe(e)
+		t.requireCopy(e)
 		e.Churned = 0
 		t.save(oid)
 	}

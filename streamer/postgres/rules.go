@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,16 +12,15 @@ import (
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
+// forRules returns what the privacy rules need to know of the table.
 func (t *tableFacts) forRules() *privacy.Facts {
+	const fullFix = "ALTER TABLE %s REPLICA IDENTITY FULL, or USING INDEX one that has the column"
 	facts := &privacy.Facts{
 		ID:       t.OID,
 		Name:     t.Name,
 		Full:     t.Full,
-		Describe: func() *change.Table { return description(t, nil, nil, false) },
-		FullFix: fmt.Sprintf(
-			"ALTER TABLE %s REPLICA IDENTITY FULL, or USING INDEX one that has the column",
-			pgconnect.Table(t.Name),
-		),
+		FullFix:  fmt.Sprintf(fullFix, pgconnect.Table(t.Name)),
+		Describe: func() *change.Table { return tableSchema(t, nil, nil, false) },
 	}
 	if t.Root != nil {
 		facts.RootID = t.Root.OID
@@ -39,13 +37,22 @@ func (t *tableFacts) forRules() *privacy.Facts {
 			Unsure:    c.Unsure,
 		})
 	}
-	for i := 0; i < len(t.Identity) && !t.Partitioned; i++ {
-		facts.Identity = append(facts.Identity, cmp.Or(t.column(t.Identity[i]), &columnFacts{}).Name)
+	if t.Partitioned {
+		return facts
+	}
+
+	for _, num := range t.Identity {
+		var name string
+		if column := t.column(num); column != nil {
+			name = column.Name
+		}
+		facts.Identity = append(facts.Identity, name)
 	}
 	return facts
 }
 
-func (s *Source) taken(c *catalog) (tables []*privacy.Facts) {
+// wantedTables returns forRules of each table that the table patterns take.
+func (s *Source) wantedTables(c *sourceCatalog) (tables []*privacy.Facts) {
 	for _, table := range c.Tables {
 		if s.filter.Takes(table.names()...) {
 			tables = append(tables, table.forRules())
@@ -54,7 +61,7 @@ func (s *Source) taken(c *catalog) (tables []*privacy.Facts) {
 	return tables
 }
 
-// reviewRules reads the catalog only if there are rules.
+// reviewRules checks the rules, if there are any, against today's tables, and applies those that are new.
 func (s *Source) reviewRules(ctx context.Context, book *privacy.Book) error {
 	if !book.InUse() {
 		return nil
@@ -63,7 +70,7 @@ func (s *Source) reviewRules(ctx context.Context, book *privacy.Book) error {
 	if err != nil {
 		return err
 	}
-	return book.Review(s.taken(catalog), s.logger)
+	return book.Review(s.wantedTables(catalog), s.logger)
 }
 
 // checkRules refuses rules that a new archive would refuse, before a slot is made for it.
@@ -73,18 +80,6 @@ func (s *Source) checkRules(ctx context.Context) error {
 		return err
 	}
 	return s.reviewRules(ctx, book)
-}
-
-func (e *examination) checkPersonalData(ctx context.Context) error {
-	book := privacy.NewBook(e.options.Tables, e.options.Keys)
-	catalog, err := e.describe(ctx, e.pool, nil)
-	if err == nil {
-		err = book.Review(e.taken(catalog), e.logger)
-	}
-	if err == nil {
-		e.findings = append(e.findings, book.Unclassified(e.taken(catalog))...)
-	}
-	return err
 }
 
 // scrubbed returns facts that may be stored: without the defaults of the columns that a rule hides.
@@ -102,29 +97,19 @@ func (t *tracker) scrubbed(oid uint32, facts *tableFacts) *tableFacts {
 	return &clean
 }
 
-// placesOf returns where a description has each of the source's columns, or -1 for one that it leaves out.
-func placesOf(table *change.Table, columns []columnFacts) (positions []int) {
-	byName := map[string]int{}
-	for i, column := range table.Columns {
-		byName[column.Name] = i + 1
-	}
-	for _, column := range columns {
-		positions = append(positions, byName[column.Name]-1)
-	}
-	return positions
-}
-
-// noteEntry asks for a copy, once in a transaction, if a row came into the filter without its large values.
-func (s *session) noteEntry(r *relation, c *change.Change) {
-	if r.enteredIn != s.tx.id && lacksValues(c) {
+// noteFilterEntry makes a table stale, once in a transaction, if an update brought a row into its filter without
+// the row's TOAST values. The archive has no earlier version to fill them in from.
+func (s *session) noteFilterEntry(r *relation, c *change.Change) {
+	if r.enteredIn != s.tx.id && lacksToastValues(c) {
 		r.enteredIn = s.tx.id
 		s.emit(change.Schema, r.table, change.Marker{What: staleEntered, Stale: staleEntered})
-		s.tracker.owe(r.entry)
+		s.tracker.requireCopy(r.entry)
 		s.tracker.save(r.RelationID)
 	}
 }
 
-func lacksValues(c *change.Change) bool {
+// lacksToastValues reports whether a change's new row has an unchanged TOAST value that was not sent.
+func lacksToastValues(c *change.Change) bool {
 	for i, value := range c.After {
 		if value.Presence == change.Absent && !c.Table.Columns[i].Unsent {
 			return true

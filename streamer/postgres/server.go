@@ -24,11 +24,13 @@ import (
 const (
 	// connectionLife is short because a smart shutdown waits for every connection, and shows only by refusing new ones.
 	connectionLife = 20 * time.Second
-	loginLife      = 5 * time.Minute
+	// loginLife is how long a user and password from Options.Login are used before it is asked again.
+	loginLife = 5 * time.Minute
 )
 
 // server is the primary or the standby, among the hosts of a connection string.
 type server struct {
+	// flag is the one that gave the connection string, for messages.
 	flag      string
 	isStandby bool
 	config    *pgx.ConnConfig
@@ -39,9 +41,11 @@ type server struct {
 
 	askLogin func(ctx context.Context, address, user string) (name, password string, err error)
 	login    atomic.Pointer[login]
-	sockets  sync.Map
+	// sockets has every open net.Conn as a key, for closeAll.
+	sockets sync.Map
 }
 
+// login is an answer of askLogin.
 type login struct {
 	address, name, password string
 	until                   time.Time
@@ -49,12 +53,15 @@ type login struct {
 
 func newServer(url, flag string, options Options) (*server, error) {
 	config, err := pgconnect.Parse(url, flag)
-	if err == nil && options.RootCA != nil {
-		err = pgconnect.Trust(config, options.RootCA)
-	}
 	if err != nil {
 		return nil, err
 	}
+	if options.RootCA != nil {
+		if err := pgconnect.Trust(config, options.RootCA); err != nil {
+			return nil, err
+		}
+	}
+
 	s := &server{flag: flag, isStandby: flag == standbyFlag, config: config, askLogin: options.Login}
 	dial := config.DialFunc
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -63,29 +70,33 @@ func newServer(url, flag string, options Options) (*server, error) {
 			return nil, err
 		}
 		s.sockets.Store(conn, nil)
-		return socket{conn, s}, nil
+		return socket{Conn: conn, owner: s}, nil
 	}
-
-	pool, err := pgxpool.ParseConfig(config.ConnString())
-	if err != nil {
-		return nil, err
-	}
-	pool.ConnConfig = config
-	pool.MaxConns = 4
-	pool.MaxConnLifetime = connectionLife
-	pool.HealthCheckPeriod = connectionLife / 4
-	pool.BeforeConnect = func(ctx context.Context, config *pgx.ConnConfig) error {
-		return s.prepare(ctx, &config.Config, s.address.Load())
-	}
-	pool.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		// Markers must reach the WAL at once, and must not wait for a standby.
-		_, err := conn.Exec(ctx, "SET synchronous_commit = local; SET lock_timeout = '5s'")
-		return err
-	}
-	s.pool, err = pgxpool.NewWithConfig(context.Background(), pool)
+	s.pool, err = s.newPool()
 	return s, err
 }
 
+func (s *server) newPool() (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(s.config.ConnString())
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig = s.config
+	config.MaxConns = 4
+	config.MaxConnLifetime = connectionLife
+	config.HealthCheckPeriod = connectionLife / 4
+	config.BeforeConnect = func(ctx context.Context, config *pgx.ConnConfig) error {
+		return s.prepare(ctx, &config.Config, s.address.Load())
+	}
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		// Watermarks must reach the WAL at once, and must not wait for a standby.
+		_, err := conn.Exec(ctx, "SET synchronous_commit = local; SET lock_timeout = '5s'")
+		return err
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// socket is a connection that its server knows of until it is closed.
 type socket struct {
 	net.Conn
 	owner *server
@@ -96,24 +107,24 @@ func (s socket) Close() error {
 	return s.Conn.Close()
 }
 
-// sever closes every connection, whoever is waiting on it.
-func (s *server) sever() {
+// closeAll closes every connection, whoever is waiting on it.
+func (s *server) closeAll() {
 	for conn := range s.sockets.Range {
-		_ = socket{conn.(net.Conn), s}.Close()
+		_ = socket{Conn: conn.(net.Conn), owner: s}.Close()
 	}
 }
 
+// attempts lists every combination of host and TLS setting that pgx would try, in order.
 func attempts(config *pgconn.Config) []*pgconn.FallbackConfig {
-	return append(
-		[]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}},
-		config.Fallbacks...)
+	first := &pgconn.FallbackConfig{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}
+	return append([]*pgconn.FallbackConfig{first}, config.Fallbacks...)
 }
 
 func addressOf(host string, port uint16) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
-// addresses has the chosen host first.
+// addresses returns the hosts of the connection string, with the chosen one first.
 func (s *server) addresses() (addresses []string) {
 	if last := s.address.Load(); last != nil {
 		addresses = append(addresses, *last)
@@ -133,7 +144,8 @@ func (s *server) locate(ctx context.Context) error {
 	return s.search(ctx)
 }
 
-// locateOnce is for those who only look on, and must not move a session's connections.
+// locateOnce is locate for callers that only read, such as monitoring. It must not move a session's connections,
+// so it keeps a host that has been chosen.
 func (s *server) locateOnce(ctx context.Context) error {
 	s.locating.Lock()
 	defer s.locating.Unlock()
@@ -143,6 +155,7 @@ func (s *server) locateOnce(ctx context.Context) error {
 	return s.search(ctx)
 }
 
+// search tries each host in turn, and keeps the first that has the right role.
 func (s *server) search(ctx context.Context) (err error) {
 	addresses := s.addresses()
 	s.login.Store(nil)
@@ -164,64 +177,73 @@ func (s *server) search(ctx context.Context) (err error) {
 	return err
 }
 
-// rivalPatience is what a host that does not answer adds to a connection.
+// rivalPatience is what a host that does not answer adds to the time that connecting takes.
 const rivalPatience = 3 * time.Second
 
-// preferPromoted leaves a primary that has come back for the one that replaced it, whose timeline is later.
+// preferPromoted chooses the host with the latest timeline. An old primary that has come back after a failover
+// is a primary too, but the one that replaced it has a later timeline.
 func (s *server) preferPromoted(ctx context.Context, rivals []string) error {
-	// This fails on a standby.
-	const query = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 	if s.isStandby || len(rivals) == 0 {
 		return nil
 	}
 	var latest string
-	if err := s.pool.QueryRow(ctx, query).Scan(&latest); err != nil {
+	if err := s.pool.QueryRow(ctx, timelineQuery).Scan(&latest); err != nil {
 		return s.explain(err)
 	}
 	for _, address := range rivals {
-		asking, cancel := context.WithTimeout(ctx, rivalPatience)
-		if conn, err := s.connectAt(asking, &address); err == nil {
-			var timeline string
-			if conn.QueryRow(asking, query).Scan(&timeline) == nil && timeline > latest {
-				latest = timeline
-				s.address.Store(&address)
-				s.pool.Reset()
-			}
-			_ = conn.Close(asking)
+		timeline, err := s.timelineAt(ctx, address)
+		if err == nil && timeline > latest {
+			latest = timeline
+			s.address.Store(&address)
+			s.pool.Reset()
 		}
-		cancel()
 	}
 	return nil
 }
 
+// timelineQuery returns a primary's timeline as eight hexadecimal digits. It fails on a standby.
+const timelineQuery = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+
+func (s *server) timelineAt(ctx context.Context, address string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, rivalPatience)
+	defer cancel()
+	conn, err := s.connectAt(ctx, &address)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close(ctx)
+
+	var timeline string
+	err = conn.QueryRow(ctx, timelineQuery).Scan(&timeline)
+	return timeline, err
+}
+
+// checkRole fails if the chosen host is a standby and should be the primary, or the other way round.
 func (s *server) checkRole(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*s.config.ConnectTimeout)
 	defer cancel()
 	var recovering bool
-	switch err := s.pool.QueryRow(ctx, "SELECT pg_is_in_recovery()").Scan(&recovering); {
-	case err != nil:
+	if err := s.pool.QueryRow(ctx, "SELECT pg_is_in_recovery()").Scan(&recovering); err != nil {
 		return s.explain(err)
+	}
+
+	switch {
 	case recovering && !s.isStandby:
-		return problem.Temporary(
-			"point --source at the primary; to stream from a standby, give that as --standby",
-			fmt.Errorf("%s is a standby", address),
-		)
+		return problem.Temporary("point --source at the primary; to stream from a standby, give that as --standby",
+			fmt.Errorf("%s is a standby", address))
 	case !recovering && s.isStandby:
-		return problem.Temporary(
-			"if it was promoted, give it as --source and leave --standby out",
-			fmt.Errorf("%s is no standby", address),
-		)
+		return problem.Temporary("if it was promoted, give it as --source and leave --standby out",
+			fmt.Errorf("%s is no standby", address))
 	}
 	return nil
 }
 
-// prepare points a connection at one host, unless that is nil, and signs it in.
-func (s *server) prepare(ctx context.Context, config *pgconn.Config, address *string) (err error) {
+// prepare points a connection's configuration at one host, unless that is nil, and gives it the current login.
+func (s *server) prepare(ctx context.Context, config *pgconn.Config, address *string) error {
 	if address != nil {
-		chosen := slices.DeleteFunc(
-			attempts(config),
-			func(a *pgconn.FallbackConfig) bool { return addressOf(a.Host, a.Port) != *address },
-		)
+		chosen := slices.DeleteFunc(attempts(config), func(a *pgconn.FallbackConfig) bool {
+			return addressOf(a.Host, a.Port) != *address
+		})
 		config.Host = chosen[0].Host
 		config.Port = chosen[0].Port
 		config.TLSConfig = chosen[0].TLSConfig
@@ -230,13 +252,16 @@ func (s *server) prepare(ctx context.Context, config *pgconn.Config, address *st
 	if s.askLogin == nil {
 		return nil
 	}
+
 	known := s.login.Load()
 	host := addressOf(config.Host, config.Port)
 	if known == nil || known.address != host || time.Now().After(known.until) {
-		known = &login{address: host, until: time.Now().Add(loginLife)}
-		if known.name, known.password, err = s.askLogin(ctx, host, config.User); err != nil {
+		until := time.Now().Add(loginLife)
+		name, password, err := s.askLogin(ctx, host, config.User)
+		if err != nil {
 			return err
 		}
+		known = &login{address: host, name: name, password: password, until: until}
 		s.login.Store(known)
 	}
 	config.User = known.name
@@ -261,14 +286,16 @@ func (s *server) connectAt(ctx context.Context, address *string) (*pgx.Conn, err
 // explain adds the next step to a failure to connect, and forgets a login that was refused.
 func (s *server) explain(err error) error {
 	var refusal *pgconn.PgError
-	// A rotation changes the database first and the secret a moment later. RDS checks a token through PAM, which has the code of pg_hba.conf.
-	if s.askLogin != nil && errors.As(err, &refusal) &&
-		(refusal.Code == pgerrcode.InvalidPassword || strings.Contains(refusal.Message, "PAM ")) {
-		s.login.Store(nil)
-		return problem.Temporary(
-			"check the secret in --source-secret, or with --source-iam that the role has rds_iam",
-			fmt.Errorf("sign in: %w", refusal),
-		)
+	if s.askLogin == nil || !errors.As(err, &refusal) {
+		return pgconnect.Explain(err, s.flag)
 	}
-	return pgconnect.Explain(err, s.flag)
+	// RDS checks an IAM token through PAM, whose refusal has the same code as one by pg_hba.conf.
+	if refusal.Code != pgerrcode.InvalidPassword && !strings.Contains(refusal.Message, "PAM ") {
+		return pgconnect.Explain(err, s.flag)
+	}
+
+	// This is temporary, since a rotation changes the database first and the secret a moment later.
+	s.login.Store(nil)
+	return problem.Temporary("check the secret in --source-secret, or with --source-iam that the role has rds_iam",
+		fmt.Errorf("sign in: %w", refusal))
 }

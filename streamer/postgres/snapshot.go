@@ -16,7 +16,7 @@ import (
 	"github.com/waltrail/waltrail/internal/pace"
 )
 
-// sharedSnapshot is one view of the database, open on several connections, and its place in the stream.
+// sharedSnapshot is one view of the database, open on several connections, and its position in the stream.
 type sharedSnapshot struct {
 	conns []*pgx.Conn
 	lsn   int64
@@ -33,25 +33,28 @@ func (v *sharedSnapshot) close() {
 	}
 }
 
-// takeSnapshot exports a snapshot from a temporary slot, the only kind that matches an exact position in the WAL.
-// It calls giveWay when someone waits for the snapshot, until ctx ends.
+// takeSnapshot opens a snapshot for a copy, and waits until the stream has passed it, to learn its fromSeq.
+// Until ctx ends, it calls giveWay if another session waits for one of the snapshot's locks.
 func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot, giveWay context.CancelCauseFunc) error {
-	if err := s.call(ctx, func() { s.passage = &passage{} }); err != nil {
+	if err := s.loop.Do(ctx, func() { s.locator = &snapshotLocator{} }); err != nil {
 		return err
 	}
-	err := s.exportSnapshot(ctx, view, s.options.CopyWorkers)
-	if err != nil {
-		return errors.Join(err, s.call(ctx, func() { s.passage = nil }))
+	if err := s.exportSnapshot(ctx, view, s.options.CopyWorkers); err != nil {
+		stopped := s.loop.Do(ctx, func() { s.locator = nil })
+		return errors.Join(err, stopped)
 	}
 	go func() { giveWay(view.watchForWaiters(ctx, s.upstream)) }()
-	if err := s.call(ctx, func() { s.passage.snapshot = view.lsn }); err != nil {
+
+	if err := s.loop.Do(ctx, func() { s.locator.snapshot = view.lsn }); err != nil {
 		return err
 	}
-	err = s.passMarker(ctx, nil)
-	if err := errors.Join(err, s.call(ctx, func() {
-		view.fromSeq = s.passage.seq()
-		s.passage = nil
-	})); err != nil {
+	// The watermark commits after the snapshot, so the locator sees at least one transaction that the snapshot lacks.
+	failed := s.awaitWatermark(ctx, nil)
+	stopped := s.loop.Do(ctx, func() {
+		view.fromSeq = s.locator.seq()
+		s.locator = nil
+	})
+	if err := errors.Join(failed, stopped); err != nil {
 		return err
 	}
 	if view.fromSeq == 0 {
@@ -60,44 +63,44 @@ func (s *session) takeSnapshot(ctx context.Context, view *sharedSnapshot, giveWa
 	return nil
 }
 
+// exportSnapshot opens a snapshot on so many connections. It comes from a temporary slot, since no other kind
+// matches an exact position in the WAL. The caller must close the view, even after an error.
 func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, connections int) error {
 	exporter, err := s.upstream.connectReplication(ctx)
 	if err != nil {
 		return err
 	}
 	defer exporter.close()
-	defer s.reportWait("a snapshot is waiting for the database's open transactions to end")()
+	done := s.reportWait("a snapshot is waiting for the database's open transactions to end")
+	defer done()
+
 	var slot pglogrepl.CreateReplicationSlotResult
 	err = s.createSlot(ctx, func() (err error) {
-		slot, err = pglogrepl.CreateReplicationSlot(
-			ctx,
-			exporter.conn,
-			"waltrail_copy_"+strings.ToLower(rand.Text()),
-			"pgoutput",
-			pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT"},
-		)
+		name := "waltrail_copy_" + strings.ToLower(rand.Text())
+		options := pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT"}
+		slot, err = pglogrepl.CreateReplicationSlot(ctx, exporter.conn, name, "pgoutput", options)
 		return err
 	})
 	if err != nil {
 		return s.explainSetUp("take a snapshot", err)
 	}
+
+	// tableReader.locked returns to the savepoint.
+	importSnapshot := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; " +
+		"SET TRANSACTION SNAPSHOT " + pgconnect.Literal(slot.SnapshotName) + "; " +
+		"SET lock_timeout = '2s'; SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; " +
+		"SAVEPOINT unlocked"
 	for range connections {
 		conn, err := s.upstream.connect(ctx)
 		if err != nil {
 			return err
 		}
 		view.conns = append(view.conns, conn)
-		_, err = conn.Exec(
-			ctx,
-			"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT "+pgconnect.Literal(
-				slot.SnapshotName,
-			)+
-				"; SET lock_timeout = '2s'; SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; SAVEPOINT unlocked",
-		)
-		if err != nil {
+		if _, err := conn.Exec(ctx, importSnapshot); err != nil {
 			return fmt.Errorf("import the snapshot: %w", err)
 		}
 	}
+
 	if err := view.conns[0].QueryRow(ctx, "SELECT now()").Scan(&view.time); err != nil {
 		return err
 	}
@@ -106,59 +109,72 @@ func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, conne
 	return err
 }
 
+// errGaveWay is why a snapshot was given up, so as not to keep the application waiting.
 var errGaveWay = errors.New("it gave way to a statement that waited for it")
 
-// watchForWaiters returns as soon as another session waits for one of the snapshot's connections.
+// watchForWaiters returns errGaveWay as soon as another session waits for one of the snapshot's connections.
 func (v *sharedSnapshot) watchForWaiters(ctx context.Context, at *server) error {
 	var pids []int32
 	for _, conn := range v.conns {
 		pids = append(pids, int32(conn.PgConn().PID()))
 	}
-	for waited := false; !waited; {
+
+	const query = `SELECT EXISTS (SELECT FROM pg_locks
+		WHERE CASE WHEN NOT granted THEN pg_blocking_pids(pid) && $1 END)`
+	for {
 		if err := pace.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
+		var waiting bool
 		// Cancelling a query would cost the pool its connection.
-		err := at.pool.QueryRow(context.WithoutCancel(ctx), "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_blocking_pids(pid) && $1 END)", pids).
-			Scan(&waited)
-		if err != nil {
+		if err := at.pool.QueryRow(context.WithoutCancel(ctx), query, pids).Scan(&waiting); err != nil {
 			return at.explain(err)
 		}
+		if waiting {
+			return errGaveWay
+		}
 	}
-	return errGaveWay
 }
 
-// passage remembers where recent transactions start in the archive, because the stream
-// may pass a snapshot before the server has told us the snapshot's LSN.
-type passage struct {
+// snapshotLocator turns a snapshot's LSN into a seq. It remembers where recent transactions start in the archive,
+// because the stream may pass the snapshot before the server has returned its LSN.
+type snapshotLocator struct {
 	starts []transactionStart
 	// forgotten is the LSN of the last transaction that starts no longer has.
 	forgotten int64
-	snapshot  int64
+	// snapshot is the snapshot's LSN, or 0 until that is known.
+	snapshot int64
 }
 
+// transactionStart is a transaction's commit LSN, and the seq of its first change.
 type transactionStart struct {
 	lsn, seq int64
 }
 
+// maxStarts bounds a locator's memory. When it is reached, the older half is forgotten.
 const maxStarts = 1 << 18
 
-func (p *passage) note(lsn, seq int64) {
-	if p == nil || p.snapshot != 0 && len(p.starts) > 0 && p.starts[len(p.starts)-1].lsn >= p.snapshot {
+// note remembers a transaction, unless the answer is known already. L may be nil.
+func (l *snapshotLocator) note(lsn, seq int64) {
+	if l == nil {
 		return
 	}
-	if len(p.starts) == maxStarts {
-		p.forgotten = p.starts[maxStarts/2-1].lsn
-		p.starts = slices.Delete(p.starts, 0, maxStarts/2)
+	passed := l.snapshot != 0 && len(l.starts) > 0 && l.starts[len(l.starts)-1].lsn >= l.snapshot
+	if passed {
+		return
 	}
-	p.starts = append(p.starts, transactionStart{lsn, seq})
+	if len(l.starts) == maxStarts {
+		l.forgotten = l.starts[maxStarts/2-1].lsn
+		l.starts = slices.Delete(l.starts, 0, maxStarts/2)
+	}
+	l.starts = append(l.starts, transactionStart{lsn: lsn, seq: seq})
 }
 
 // seq returns where the first transaction that the snapshot does not see starts, or 0 if that is not known.
-func (p *passage) seq() int64 {
-	i := slices.IndexFunc(p.starts, func(start transactionStart) bool { return start.lsn >= p.snapshot })
-	if i < 0 || p.forgotten >= p.snapshot {
+func (l *snapshotLocator) seq() int64 {
+	i := slices.IndexFunc(l.starts, func(start transactionStart) bool { return start.lsn >= l.snapshot })
+	if i < 0 || l.forgotten >= l.snapshot {
 		return 0
 	}
-	return p.starts[i].seq
+	return l.starts[i].seq
 }

@@ -1,5 +1,8 @@
 // Package postgres streams a PostgreSQL database, version 14 or later, through logical replication.
-// docs/design.md explains how it resumes, follows schema changes and copies tables.
+//
+// Its main type is Source, which the commands pass to streamer.Run, or use to set up, examine and compare a database.
+// For each connection there is a session. It decodes the stream (decode.go), checks that the stream continues the
+// archive (resume.go), has a tracker follow schema changes (tracker.go), and copies stale tables (copy.go).
 package postgres
 
 import (
@@ -50,8 +53,9 @@ type Options struct {
 type Source struct {
 	options Options
 	filter  tablefilter.Filter
-	// The server is the primary. Upstream has the slot, and is the same unless there is a standby.
+	// server is the primary.
 	*server
+	// upstream has the slot and serves the copies. It is the primary too, unless there is a standby.
 	upstream *server
 	sql      statements
 	logger   *slog.Logger
@@ -59,6 +63,7 @@ type Source struct {
 
 // The longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
 var (
+	// A slot's name with the longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
 	validSlot     = regexp.MustCompile(`^[a-z][a-z0-9_]{0,54}$`)
 	notSlotLetter = regexp.MustCompile(`[^a-z0-9_]`)
 )
@@ -67,43 +72,40 @@ var (
 func New(options Options) (*Source, error) {
 	options.SourceOptions = options.WithDefaults()
 	primary, err := newServer(options.URL, sourceFlag, options)
-	upstream := primary
-	if err == nil && options.Standby != "" {
-		upstream, err = newServer(options.Standby, standbyFlag, options)
-	}
 	if err != nil {
 		return nil, err
 	}
-	config := primary.config
-	options.Slot = cmp.Or(strings.ToLower(options.Slot), defaultSlot(cmp.Or(config.Database, config.User)))
-	if !validSlot.MatchString(options.Slot) {
-		return nil, problem.Newf(
-			"use at most 55 letters, digits and underscores, starting with a letter",
-			"%q cannot name a slot",
-			options.Slot,
-		)
+	upstream := primary
+	if options.Standby != "" {
+		upstream, err = newServer(options.Standby, standbyFlag, options)
+		if err != nil {
+			return nil, err
+		}
 	}
+
+	database := cmp.Or(primary.config.Database, primary.config.User)
+	options.Slot = cmp.Or(strings.ToLower(options.Slot), defaultSlot(database))
 	options.PollInterval = cmp.Or(options.PollInterval, DefaultPollInterval)
 	options.SnapshotAge = cmp.Or(options.SnapshotAge, DefaultSnapshotAge)
+	if !validSlot.MatchString(options.Slot) {
+		return nil, problem.Newf("use at most 55 letters, digits and underscores, starting with a letter",
+			"%q cannot name a slot", options.Slot)
+	}
 	if options.SessionTrigger && options.NoEventTrigger {
 		return nil, problem.Newf("leave one of the two flags out", "--session-trigger needs the event trigger")
 	}
+
 	s := &Source{options: options, server: primary, upstream: upstream, logger: options.Logger}
-	if s.filter, err = tablefilter.New(options.Include, options.Exclude); err != nil {
+	s.filter, err = tablefilter.New(options.Include, options.Exclude)
+	if err != nil {
 		return nil, err
 	}
-	s.sql, err = newStatements(
-		options.Slot,
-		config.User,
-		s.filter,
-		!options.NoEventTrigger,
-		options.SessionTrigger,
-		upstream.isStandby,
-	)
+	s.sql, err = newStatements(options, primary.config.User, s.filter)
 	return s, err
 }
 
-// defaultSlot differs by database, because a server's databases share one set of slot names.
+// defaultSlot names the slot after the database, because a server's databases share one set of slot names.
+// A name that had to be changed gets a hash, to keep it apart from others.
 func defaultSlot(database string) string {
 	name := notSlotLetter.ReplaceAllString(strings.ToLower(database), "_")
 	if name != database || len(name) > 40 {
@@ -120,37 +122,36 @@ func (s *Source) Close() {
 
 // Identify implements streamer.Source. It also refuses a server or role that cannot stream.
 func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
-	var (
-		identity = change.Identity{Kind: sourceKind}
-		version  int
-		walLevel string
-	)
+	identity := change.Identity{Kind: sourceKind}
 	if err := s.locate(ctx); err != nil {
 		return identity, err
 	}
-	err := s.pool.QueryRow(ctx, `SELECT current_database(), current_setting('server_version_num')::int, current_setting('wal_level'),
-		(SELECT oid::text FROM pg_database WHERE datname = current_database())`).
-		Scan(&identity.Name, &version, &walLevel, &identity.ID)
-	switch {
-	case err != nil:
+
+	const query = `
+		SELECT current_database(), current_setting('server_version_num')::int, current_setting('wal_level'),
+			(SELECT oid::text FROM pg_database WHERE datname = current_database())`
+	var version int
+	var walLevel, databaseOID string
+	if err := s.pool.QueryRow(ctx, query).Scan(&identity.Name, &version, &walLevel, &databaseOID); err != nil {
 		return identity, s.explain(err)
-	case version < 140000:
-		return identity, problem.Newf(
-			"upgrade the server",
-			"PostgreSQL %d is too old: waltrail needs 14 or later",
-			version/10000,
-		)
-	case walLevel != "logical":
+	}
+	if version < 140000 {
+		return identity, problem.Newf("upgrade the server",
+			"PostgreSQL %d is too old: waltrail needs 14 or later", version/10000)
+	}
+	if walLevel != "logical" {
 		return identity, problem.Newf(
 			"run ALTER SYSTEM SET wal_level = logical (on RDS, set rds.logical_replication = 1) and restart the server",
-			"wal_level is %q, not \"logical\"",
-			walLevel,
-		)
+			"wal_level is %q, not \"logical\"", walLevel)
 	}
+
 	system, err := s.identifySystem(ctx)
-	identity.ID = system + "/" + identity.ID
-	if err == nil && s.upstream.isStandby {
-		err = s.checkStandby(ctx, system, identity.Name)
+	if err != nil {
+		return identity, err
 	}
-	return identity, err
+	identity.ID = system + "/" + databaseOID
+	if s.upstream.isStandby {
+		return identity, s.checkStandby(ctx, system, identity.Name)
+	}
+	return identity, nil
 }

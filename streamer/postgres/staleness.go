@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-// Why a table needs a copy.
+// Reasons why a table is stale. They are stored in markers.
 const (
 	staleJoined    = "the table had rows before it was captured"
 	staleUnlisted  = "the table was outside the publication for a time"
@@ -19,70 +19,96 @@ const (
 	staleAmbiguous = "its columns changed in a way that only the event trigger could have told apart"
 )
 
-// silentChange says why the rows may have changed, with no row events, between two sets of facts. It returns "" if they cannot have.
-// When watched, the event trigger has seen every statement between the two, and reports rewrites itself.
+// silentChange says why a table's rows may have changed between two sets of facts in a way that the stream does not
+// show. It returns "" if they cannot have. Watched means that the event trigger has seen every statement between
+// the two, and has reported any rewrite itself.
 func silentChange(old, facts *tableFacts, watched bool) string {
+	leftInserts := old.InsertFeed != facts.InsertFeed
+	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly()
 	switch {
 	case facts.Partitioned:
-		return ""
+		return "" // its rows are its partitions'
 	case old.rootOID() != facts.rootOID():
 		return staleAttached
-	case old.InsertFeed != facts.InsertFeed,
-		old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly():
+	case leftInserts, leftUpdates:
 		return staleUnlisted
 	}
 
+	for _, c := range facts.Columns {
+		if reason := silentColumnChange(old.column(c.Num), c); reason != "" {
+			return reason
+		}
+	}
+	if !watched {
+		if reason := unwatchedChange(old, facts); reason != "" {
+			return reason
+		}
+	}
+	if old.insertOnly() && !facts.insertOnly() {
+		return staleIdentity
+	}
+	return ""
+}
+
+// silentColumnChange is silentChange for one column. Before is nil if the column is new.
+func silentColumnChange(before *columnFacts, c columnFacts) string {
+	switch {
+	case before == nil && strings.ContainsRune(c.Missing, utf8.RuneError):
+		return "the default of column " + c.Name + " is not UTF-8"
+	case before == nil:
+		return ""
+	case before.ID != c.ID:
+		return "the partition was detached and attached again"
+	}
+	return changedText(*before, c)
+}
+
+// unwatchedChange looks for the traces of statements that the event trigger would have reported.
+func unwatchedChange(old, facts *tableFacts) string {
 	var added, dropped []columnFacts
-	touched := false
+	altered := false
 	for _, c := range facts.Columns {
 		before := old.column(c.Num)
 		if before == nil {
 			added = append(added, c)
-			if strings.ContainsRune(c.Missing, utf8.RuneError) {
-				return "the default of column " + c.Name + " is not UTF-8"
-			}
 			continue
 		}
-		if before.ID != c.ID {
-			return "the partition was detached and attached again"
-		}
-		if reason := changedText(*before, c); reason != "" {
-			return reason
-		}
-		// VACUUM FULL writes the missing value into the rows, and so touches the column too.
+		// VACUUM FULL writes the missing value into the rows, and so changes the column's Xmin too.
 		filledIn := before.Missing != "" && c.Missing == "" && c.Default != 0 && c.Default == before.Default
-		touched = touched || before.Xmin != c.Xmin && !filledIn
+		if before.Xmin != c.Xmin && !filledIn {
+			altered = true
+		}
 	}
 	for _, c := range old.Columns {
 		if facts.column(c.Num) == nil {
 			dropped = append(dropped, c)
 		}
 	}
-	fleeting := int(facts.LastNum-old.LastNum) > len(added)
-	// A column that takes the place of a dropped one of its type looks the same in the stream.
-	replaced := slices.ContainsFunc(dropped, func(d columnFacts) bool {
-		return fleeting || slices.ContainsFunc(added, func(a columnFacts) bool { return a.Type == d.Type })
-	})
+	addedAndDropped := int(facts.LastNum-old.LastNum) > len(added)
 
-	switch {
-	case !watched && replaced:
-		return staleAmbiguous
+	// A column that takes the place of a dropped one of its type looks the same in the stream.
+	for _, gone := range dropped {
+		if addedAndDropped || slices.ContainsFunc(added, func(c columnFacts) bool { return c.Type == gone.Type }) {
+			return staleAmbiguous
+		}
+	}
 	// VACUUM FULL and TRUNCATE replace the file too, but leave the columns alone.
-	case !watched && old.Filenode != facts.Filenode && (touched || fleeting || len(added)+len(dropped) > 0):
+	columnsChanged := altered || addedAndDropped || len(added)+len(dropped) > 0
+	if old.Filenode != facts.Filenode && columnsChanged {
 		return staleRewritten
-	case old.insertOnly() && !facts.insertOnly():
-		return staleIdentity
 	}
 	return ""
 }
 
-// changedText says why a column's stored values read differently now, even if nothing rewrote them.
+// changedText says why a column's stored values read differently now, even if nothing rewrote them, or returns "".
 func changedText(before, c columnFacts) string {
 	isText := func(oid uint32) bool { return oid == pgtype.TextOID || oid == pgtype.VarcharOID }
+	printsAlike := before.Base == c.Base || isText(before.Base) && isText(c.Base)
+	isLost := func(entry string) bool { return !slices.Contains(c.Shape, entry) }
 	switch {
-	case before.Arrays != c.Arrays, before.Base != c.Base && (!isText(before.Base) || !isText(c.Base)):
+	case before.Arrays != c.Arrays, !printsAlike:
 		return "column " + c.Name + " changed its type"
-	case slices.ContainsFunc(before.Shape, func(entry string) bool { return !slices.Contains(c.Shape, entry) }):
+	case slices.ContainsFunc(before.Shape, isLost):
 		return "the type of column " + c.Name + " had an enum label renamed or its fields changed"
 	case before.Unsent && !c.Unsent:
 		return "column " + c.Name + " is no longer generated"

@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	// This is text/template without method calls. Those make the linker keep every unused method, a quarter of the streamer.
+	// This is text/template without method calls. With those the linker keeps every unused method,
+	// which would be a quarter of the streamer's size.
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
 
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
@@ -26,18 +27,25 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 // internalPrefix starts the prefix of every logical message that waltrail writes. None of them is archived.
 const internalPrefix = "waltrail.internal:"
 
+// everyTable is an SQL expression for the OIDs of all tables, partitioned or not.
 const everyTable = "ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p'))"
 
-// statements holds the SQL for one slot and one choice of tables.
+// statements holds the SQL for one slot and one choice of tables. The templates in sql/ explain each.
 type statements struct {
+	// inserts and updates are the names of the two publications.
 	inserts, updates string
 
-	publications, trigger, triggerBody, slot, script, teardown                 string
-	sessionFunction, addSessionTriggers, dropSessionTriggers, dropEventTrigger string
-	wanted                                                                     string
-	membership, watch, fingerprint, describeAll, describeSome                  string
+	// These set capture up, and script does all of it.
+	publications, trigger, triggerBody, sessionFunction, slot, script string
+	// These remove it.
+	dropEventTrigger, teardown string
+	// These queries return statements, for Source.fixTables.
+	membership, addSessionTriggers, dropSessionTriggers string
+	// These read the catalog. Watch is an expression, and describeSome takes an array of OIDs.
+	wanted, watch, fingerprint, describeAll, describeSome string
 }
 
+// templateData is what the templates in sql/ can refer to.
 type templateData struct {
 	Slot, Inserts, Updates, Prefix, Role string
 	Include, Exclude                     string
@@ -47,14 +55,10 @@ type templateData struct {
 	Settings                             []pgconnect.Setting
 }
 
-func newStatements(
-	slot, role string,
-	filter tablefilter.Filter,
-	withTrigger, withSession, onStandby bool,
-) (statements, error) {
-	s := statements{inserts: slot + "_inserts", updates: slot + "_updates"}
+func newStatements(options Options, role string, filter tablefilter.Filter) (statements, error) {
+	s := statements{inserts: options.Slot + "_inserts", updates: options.Slot + "_updates"}
 	data := templateData{
-		Slot:          slot,
+		Slot:          options.Slot,
 		Inserts:       s.inserts,
 		Updates:       s.updates,
 		Prefix:        internalPrefix,
@@ -62,37 +66,40 @@ func newStatements(
 		Include:       filter.Include.Expression(),
 		Exclude:       filter.Exclude.Expression(),
 		Settings:      pgconnect.TextSettings,
-		OnStandby:     onStandby,
-		Session:       withSession,
+		OnStandby:     options.Standby != "",
+		Session:       options.SessionTrigger,
 		SessionPrefix: sessionPrefix,
 	}
 	var err error
+	// tables is the SQL expression for the OIDs that the template is to look at.
 	render := func(name, tables string) string {
 		var text strings.Builder
 		data.Tables = tables
 		err = errors.Join(err, templates.ExecuteTemplate(&text, name, data))
 		return text.String()
 	}
-	if withTrigger {
+
+	// Later templates quote the trigger's body and the listing.
+	if !options.NoEventTrigger {
 		data.TriggerBody = render("trigger body", "targets")
-		s.triggerBody, s.trigger = data.TriggerBody, render("trigger", "")
+		s.triggerBody = data.TriggerBody
+		s.trigger = render("trigger", "")
 	}
 	data.Listing = render("listing", everyTable)
-	s.publications, s.slot = render("publications", ""), render("slot", "")
-	s.script, s.teardown = render("script", ""), render("teardown", "")
-	s.membership, s.watch, s.fingerprint = render(
-		"membership",
-		everyTable,
-	), render(
-		"watch",
-		"",
-	), render(
-		"fingerprint",
-		"",
-	)
-	s.describeAll, s.describeSome = render("describe", everyTable), render("describe", "$1::oid[]")
-	s.sessionFunction, s.addSessionTriggers = render("session function", ""), render("add session triggers", everyTable)
-	s.dropSessionTriggers, s.dropEventTrigger = render("drop session triggers", ""), render("drop event trigger", "")
+
+	s.publications = render("publications", "")
+	s.slot = render("slot", "")
+	s.script = render("script", "")
+	s.teardown = render("teardown", "")
+	s.membership = render("membership", everyTable)
+	s.watch = render("watch", "")
+	s.fingerprint = render("fingerprint", "")
+	s.describeAll = render("describe", everyTable)
+	s.describeSome = render("describe", "$1::oid[]")
+	s.sessionFunction = render("session function", "")
+	s.addSessionTriggers = render("add session triggers", everyTable)
+	s.dropSessionTriggers = render("drop session triggers", "")
+	s.dropEventTrigger = render("drop event trigger", "")
 	s.wanted = render("wanted", everyTable)
 	return s, err
 }

@@ -16,15 +16,16 @@ import (
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
-	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // pagesPerRange is how much of a table is read under one lock.
 const pagesPerRange = 512
 
-// tableSize has the pages of a table's heap, and its bytes with the large values.
+// tableSize has the pages of a table's heap, and its bytes with the TOAST values.
 type tableSize struct{ pages, bytes int64 }
 
+// ranges returns how many runs of pages the table is read in.
 func (s tableSize) ranges() int64 { return max(1, (s.pages+pagesPerRange-1)/pagesPerRange) }
 
 // pageRange returns the condition for the index-th run of pages. The last has no end, so the size may be an estimate.
@@ -36,14 +37,18 @@ func (s tableSize) pageRange(index int64) string {
 	return where
 }
 
-// measure waits for no lock: a locked table's size comes from its statistics.
+// measure returns the tables' sizes. It waits for no lock: a locked table's size comes from its statistics.
 func (s *server) measure(ctx context.Context, oids []uint32) (map[uint32]tableSize, error) {
-	rows, _ := s.pool.Query(ctx, `
+	const query = `
 		SELECT oid, coalesce(CASE WHEN free THEN pg_relation_size(oid) / block END, relpages),
-			coalesce(CASE WHEN free THEN pg_relation_size(oid) + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) END, relpages * block)
+			coalesce(
+				CASE WHEN free THEN pg_relation_size(oid) + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) END,
+				relpages * block)
 		FROM pg_class, CAST(current_setting('block_size') AS int8) block,
-			LATERAL (SELECT oid NOT IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL)) is_(free)
-		WHERE oid = ANY ($1)`, oids)
+			LATERAL (SELECT oid NOT IN (
+				SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL)) is_(free)
+		WHERE oid = ANY ($1)`
+	rows, _ := s.pool.Query(ctx, query, oids) // ForEachRow returns its error
 	var oid uint32
 	var size tableSize
 	sizes := map[uint32]tableSize{}
@@ -59,15 +64,15 @@ type tableReader struct {
 	*Source
 	conn  *pgx.Conn
 	facts *tableFacts
-	// columns are those that are read, and positions their places in the description.
+	// columns are those that are read, and positions their indexes in the table schema.
 	columns   []columnFacts
 	positions []int
 }
 
-// newTableReader reads only the columns that the description has.
+// newTableReader returns a reader of the stored columns that the table schema has.
 func (s *Source) newTableReader(conn *pgx.Conn, facts *tableFacts, table *change.Table) *tableReader {
 	r := &tableReader{Source: s, conn: conn, facts: facts}
-	for i, position := range placesOf(table, facts.Columns) {
+	for i, position := range positionsOf(table, facts.Columns) {
 		if column := facts.Columns[i]; !column.Virtual && position >= 0 {
 			r.columns = append(r.columns, column)
 			r.positions = append(r.positions, position)
@@ -76,20 +81,11 @@ func (s *Source) newTableReader(conn *pgx.Conn, facts *tableFacts, table *change
 	return r
 }
 
-// locked runs an action under the table's lock. What concerns only the table is failed; err means that the snapshot is lost.
+// locked runs an action under the table's lock.
+// A failure that concerns only the table is returned as failed; err means that the snapshot is lost.
 func (r *tableReader) locked(ctx context.Context, action func() error) (failed, err error) {
-	name := pgconnect.Table(r.facts.Name)
-	// A table rewritten since the snapshot looks empty to it. Locking before the snapshot instead would hang the application.
-	results, failed := r.conn.PgConn().Exec(ctx, fmt.Sprintf(
-		"SET LOCAL enable_sort = off; LOCK TABLE ONLY %s IN ACCESS SHARE MODE; SELECT WHERE %s::regclass::oid = %d AND pg_relation_filenode(%[3]d) = %d",
-		name,
-		pgconnect.Literal(name),
-		r.facts.OID,
-		r.facts.Filenode,
-	)).ReadAll()
-	if failed == nil && len(results[2].Rows) == 0 {
-		failed = streamer.ErrOutdated
-	} else if failed == nil {
+	failed = r.lock(ctx)
+	if failed == nil {
 		failed = action()
 	}
 	// This frees the table's lock, and keeps the snapshot.
@@ -99,25 +95,37 @@ func (r *tableReader) locked(ctx context.Context, action func() error) (failed, 
 	return r.explainRead(failed), nil
 }
 
+// lock locks the table, and checks that its name and file are still the snapshot's. A table that was rewritten since
+// would look empty. Locking before the snapshot instead would hang the application.
+func (r *tableReader) lock(ctx context.Context) error {
+	const statements = "SET LOCAL enable_sort = off; LOCK TABLE ONLY %s IN ACCESS SHARE MODE; " +
+		"SELECT WHERE %s::regclass::oid = %d AND pg_relation_filenode(%[3]d) = %d"
+	name := pgconnect.Table(r.facts.Name)
+	query := fmt.Sprintf(statements, name, pgconnect.Literal(name), r.facts.OID, r.facts.Filenode)
+	results, err := r.conn.PgConn().Exec(ctx, query).ReadAll()
+	if err != nil {
+		return err
+	}
+	if check := results[len(results)-1]; len(check.Rows) == 0 {
+		return streamer.ErrOutdated
+	}
+	return nil
+}
+
+// explainRead tells the failures that a new snapshot will cure from those that need the user. No value is quoted.
 func (r *tableReader) explainRead(err error) error {
-	unreadable := func(name string) bool { return strings.ContainsRune(name, utf8.RuneError) }
 	switch code := pgconnect.Code(err); code {
 	case pgerrcode.InsufficientPrivilege:
 		return problem.Newf(readFix, "role %q cannot read all of it: %w", r.config.User, err)
 	case pgerrcode.UntranslatableCharacter, pgerrcode.CharacterNotInRepertoire:
-		return problem.Newf(
-			"correct the row, or leave the table out with --exclude",
-			"a value has no UTF-8 form (%s)",
-			code,
-		)
+		return problem.Newf("correct the row, or leave the table out with --exclude",
+			"a value has no UTF-8 form (%s)", code)
 	case pgerrcode.ProgramLimitExceeded, pgerrcode.InternalError, pgerrcode.DataCorrupted:
-		return problem.New(
-			"correct the row (PostgreSQL sends at most 1 GB of text for one), or leave the table out with --exclude",
-			err,
-		)
+		const fix = "correct the row (PostgreSQL sends at most 1 GB of text for one), " +
+			"or leave the table out with --exclude"
+		return problem.New(fix, err)
 	case pgerrcode.UndefinedTable, pgerrcode.UndefinedColumn, pgerrcode.InvalidSchemaName, pgerrcode.LockNotAvailable:
-		if unreadable(r.facts.Name.String()) ||
-			slices.ContainsFunc(r.facts.Columns, func(c columnFacts) bool { return unreadable(c.Name) }) {
+		if r.hasGarbledName() {
 			return problem.Newf("rename it, or leave the table out with --exclude", "a name in it is not UTF-8")
 		}
 		return streamer.ErrOutdated
@@ -131,6 +139,13 @@ func (r *tableReader) explainRead(err error) error {
 	return err
 }
 
+// hasGarbledName reports whether the table's name or a column's lost bytes on its way through JSON.
+func (r *tableReader) hasGarbledName() bool {
+	garbled := func(name string) bool { return strings.ContainsRune(name, utf8.RuneError) }
+	return garbled(r.facts.Name.String()) ||
+		slices.ContainsFunc(r.facts.Columns, func(c columnFacts) bool { return garbled(c.Name) })
+}
+
 var errBadKey = errors.New("a key does not fit its column")
 
 func columnList(columns []columnFacts) string {
@@ -141,44 +156,45 @@ func columnList(columns []columnFacts) string {
 	return strings.Join(names, ", ")
 }
 
-// read visits some columns of the rows that a clause selects. The values are valid during the visit.
+// read visits some columns of the rows that a clause selects. The values are valid only during the visit.
 func (r *tableReader) read(
 	ctx context.Context,
 	columns []columnFacts,
 	clause string,
 	params [][]byte,
 	visit func(values [][]byte) error,
-) (err error) {
-	result := r.conn.PgConn().
-		ExecParams(ctx, fmt.Sprintf("SELECT %s FROM ONLY %s %s", columnList(columns), pgconnect.Table(r.facts.Name), clause), params, nil, nil, nil)
-	for first := true; err == nil && result.NextRow(); first = false {
-		// The query reads today's catalog, in which a name may stand for another column.
-		if first &&
-			!slices.EqualFunc(
-				result.FieldDescriptions(),
-				columns,
-				func(field pgconn.FieldDescription, c columnFacts) bool {
-					return int32(field.TableAttributeNumber) == c.Num
-				},
-			) {
-			err = streamer.ErrOutdated
-			break
-		}
-		for i, value := range result.Values() {
-			if int64(len(value)) > r.options.MaxValueSize {
-				err = capture.TooLarge(r.options.MaxValueSize, r.facts.Name, columns[i].Name, len(value))
-			}
-		}
-		if err == nil {
-			err = visit(result.Values())
-		}
-	}
+) error {
+	query := fmt.Sprintf("SELECT %s FROM ONLY %s %s", columnList(columns), pgconnect.Table(r.facts.Name), clause)
+	result := r.conn.PgConn().ExecParams(ctx, query, params, nil, nil, nil)
+	err := r.visitRows(result, columns, visit)
 	if ctx.Err() != nil {
 		// Reading the rest would keep the lock from whoever waits for it.
 		_ = r.conn.PgConn().Conn().Close()
 	}
-	if _, closeErr := result.Close(); err == nil {
-		err = closeErr
+	_, closeErr := result.Close()
+	if err != nil {
+		return err
 	}
-	return err
+	return closeErr
+}
+
+func (r *tableReader) visitRows(result *pgconn.ResultReader, columns []columnFacts, visit func([][]byte) error) error {
+	// The query reads today's catalog, in which a name may stand for another column.
+	sameColumn := func(field pgconn.FieldDescription, c columnFacts) bool {
+		return int32(field.TableAttributeNumber) == c.Num
+	}
+	for first := true; result.NextRow(); first = false {
+		if first && !slices.EqualFunc(result.FieldDescriptions(), columns, sameColumn) {
+			return streamer.ErrOutdated
+		}
+		for i, value := range result.Values() {
+			if int64(len(value)) > r.options.MaxValueSize {
+				return scaffold.TooLargeError(r.options.MaxValueSize, r.facts.Name, columns[i].Name, len(value))
+			}
+		}
+		if err := visit(result.Values()); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -6,16 +6,16 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
 // pglogrepl allocates for every value that it parses, so the messages that come by the million are read here.
 
-var errMalformed = problem.Temporary(
-	"if this recurs, report it as a bug, with the server's version",
-	errors.New("malformed replication message"),
-)
+var errMalformed = problem.Temporary("if this recurs, report it as a bug, with the server's version",
+	errors.New("malformed replication message"))
 
 // wire reads a message's fields. Once one is missing, the rest are zero and bad is set.
 type wire struct {
@@ -23,6 +23,7 @@ type wire struct {
 	bad  bool
 }
 
+// take returns the next n bytes, which point into the message.
 func (w *wire) take(n int) []byte {
 	if n < 0 || n > len(w.rest) {
 		w.rest = nil
@@ -44,33 +45,42 @@ func (w *wire) fixed(size int) []byte {
 	return zeros[:]
 }
 
-func (w *wire) byte() byte     { return w.fixed(1)[0] }
+func (w *wire) byte() byte { return w.fixed(1)[0] }
+
 func (w *wire) uint32() uint32 { return binary.BigEndian.Uint32(w.fixed(4)) }
-func (w *wire) int64() int64   { return int64(binary.BigEndian.Uint64(w.fixed(8))) }
+
+func (w *wire) int64() int64 { return int64(binary.BigEndian.Uint64(w.fixed(8))) }
 
 // time returns microseconds since 1970. PostgreSQL counts from 2000.
 func (w *wire) time() int64 { return w.int64() + 946_684_800_000_000 }
 
+// string returns the text before the next zero byte.
 func (w *wire) string() []byte {
 	text := w.take(bytes.IndexByte(w.rest, 0))
 	w.take(1)
 	return text
 }
 
-// tuple reads TupleData into the given positions of row, and skips a value whose position is -1. The values point into the message.
+// frame returns bytes that come after their length.
+func (w *wire) frame() []byte { return w.take(int(w.uint32())) }
+
+// tuple reads TupleData into the given positions of row, and skips a value whose position is -1.
+// The values point into the message.
 func (w *wire) tuple(row change.Row, positions []int) {
-	if int(binary.BigEndian.Uint16(w.fixed(2))) != len(positions) {
+	columns := int(binary.BigEndian.Uint16(w.fixed(2)))
+	if columns != len(positions) {
 		w.bad = true
 		return
 	}
 	for _, position := range positions {
 		var value change.Value
 		switch w.byte() {
-		case 't':
+		case pglogrepl.TupleDataTypeText:
 			value = change.Text(w.take(int(w.uint32())))
-		case 'n':
+		case pglogrepl.TupleDataTypeNull:
 			value.Presence = change.Null
-		case 'u':
+		case pglogrepl.TupleDataTypeToast:
+			// An unchanged TOAST value stays absent.
 		default:
 			w.bad = true
 			return
@@ -86,14 +96,16 @@ func appendTuple(data []byte, values [][]byte) []byte {
 	data = binary.BigEndian.AppendUint16(data, uint16(len(values)))
 	for _, value := range values {
 		if value == nil {
-			data = append(data, 'n')
+			data = append(data, pglogrepl.TupleDataTypeNull)
 		} else {
-			data = appendFrame(append(data, 't'), value)
+			data = append(data, pglogrepl.TupleDataTypeText)
+			data = appendFrame(data, value)
 		}
 	}
 	return data
 }
 
+// appendFrame writes content after its length.
 func appendFrame(data, content []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(data, uint32(len(content))), content...)
 }
@@ -101,19 +113,22 @@ func appendFrame(data, content []byte) []byte {
 // frames reverses appendFrame.
 func frames(data []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for w := (wire{rest: data}); len(w.rest) > 0 && yield(w.take(int(w.uint32()))); {
-			continue
+		w := wire{rest: data}
+		for len(w.rest) > 0 {
+			if !yield(w.frame()) {
+				return
+			}
 		}
 	}
 }
 
-// chunkSize is how much is passed between goroutines at once.
-const chunkSize = 256 << 10
+// bufferSize is how much is passed between goroutines at once.
+const bufferSize = 256 << 10
 
-// emptied returns a chunk for reuse, unless a large value has blown it up.
-func emptied(chunk []byte) []byte {
-	if cap(chunk) > 4*chunkSize {
+// recycled returns a buffer emptied for reuse, or nil if a large value has grown it.
+func recycled(buffer []byte) []byte {
+	if cap(buffer) > 4*bufferSize {
 		return nil
 	}
-	return chunk[:0]
+	return buffer[:0]
 }

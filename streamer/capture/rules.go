@@ -1,0 +1,121 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer/privacy"
+)
+
+// facts returns what the privacy rules need to know of a table that has this layout.
+func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
+	facts := &privacy.Facts{
+		ID:       uint32(t.ID),
+		Name:     layout.Name,
+		Alias:    layout.Alias,
+		Full:     layout.FullBefore,
+		FullFix:  layout.FilterFix,
+		Describe: func() *change.Table { return s.plainSchema(layout, t.columnID) },
+	}
+	if layout.FilterFix != "" {
+		facts.Identity = layout.Key
+	}
+
+	for _, c := range layout.Columns {
+		id := t.columnID(c.Name)
+		column := privacy.Column{
+			Num:       id,
+			ID:        id,
+			Name:      c.Name,
+			Generated: c.Generated,
+			Type:      c.Type,
+			Unsure:    slices.Contains(layout.Unsure, c.Name),
+		}
+		if containsFold(t.Computed, c.Name) {
+			// Its expression is not known yet, and may read a hidden column.
+			column.Generated = cmp.Or(c.Generated, "?")
+			column.Unsure = true
+		}
+		facts.Columns = append(facts.Columns, column)
+	}
+	return facts
+}
+
+// factsOf returns the facts of every table in a catalog. Tables and columns that are new get their ids.
+func (s *Session) factsOf(catalog Catalog) (facts []*privacy.Facts) {
+	for _, layout := range catalog.Tables {
+		t := s.entry(layout.Name)
+		layout = withEarlierColumns(t, layout)
+		facts = append(facts, s.facts(t, &layout))
+		s.save(t)
+	}
+	return facts
+}
+
+// review checks the settings that are new to the archive against today's tables, and applies them.
+func (s *Session) review(ctx context.Context) error {
+	if s.Database == nil || !s.book.InUse() {
+		return nil
+	}
+	catalog, err := s.Database.Catalog(ctx)
+	if err != nil {
+		return err
+	}
+	today := s.factsOf(catalog)
+	if err := s.book.Review(today, s.Logger); err != nil {
+		return err
+	}
+	for _, facts := range today {
+		if t := s.Table(facts.Name); t != nil {
+			s.book.CoverRenames(s.facts(t, &t.Layout), facts)
+		}
+	}
+	return nil
+}
+
+// HidesValues reports whether any table may have values that must not be archived.
+func (s *Session) HidesValues() bool { return s.book.HidesValues() }
+
+// withholdSuspects keeps out the new columns of a table that has lost a hidden one, since that may have been renamed.
+func (s *Session) withholdSuspects(t *Table, layout *Layout) {
+	// A document's columns are the fields that the rules name.
+	if s.Dialect == change.MongoDB {
+		return
+	}
+	lostHidden := slices.ContainsFunc(t.Layout.Columns, func(c change.Column) bool {
+		return layout.Position(c.Name) < 0 && s.book.Hides(uint32(t.ID), t.ColumnIDs[c.Name])
+	})
+	if !lostHidden {
+		return
+	}
+
+	facts := s.facts(t, layout)
+	for _, c := range facts.Columns {
+		if t.Layout.Position(c.Name) < 0 {
+			s.book.Withhold(facts, c)
+		}
+	}
+}
+
+// lostHidingTable reports whether a table with hidden values has left the catalog, and no statement has said so.
+// A table that appears then may be that one under a new name.
+func (s *Session) lostHidingTable(ctx context.Context) (bool, error) {
+	if s.Database == nil || !s.book.HidesValues() {
+		return false, nil
+	}
+	if s.present == nil {
+		catalog, err := s.Database.Catalog(ctx)
+		if err != nil {
+			return false, err
+		}
+		s.present = namesOf(catalog)
+	}
+	for name, t := range s.tables {
+		if t.captured() && s.Filter.Takes(name) && !s.present[name] && s.book.HidesAny(uint32(t.ID)) {
+			return true, nil
+		}
+	}
+	return false, nil
+}

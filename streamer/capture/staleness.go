@@ -1,0 +1,96 @@
+package capture
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+// recopyPause is the least time between two copies of a table for a cause that may recur.
+const recopyPause = 15 * time.Minute
+
+// requireCopy notes that a table needs a copy that starts after this point. Any copy under way is given up.
+func (s *Session) requireCopy(t *Table, stale bool) {
+	t.NeedsCopy = true
+	t.Stale = t.Stale || stale
+	t.Copy = nil
+	t.NotBefore = time.Time{}
+	s.save(t)
+	s.wantCopy.Raise()
+}
+
+// markStale appends a marker that says why a table is stale, and asks for a copy.
+func (s *Session) markStale(t *Table, marker change.Marker) {
+	marker.What = cmp.Or(marker.What, marker.Stale)
+	s.emit(change.Schema, t.Described, marker)
+	s.requireCopy(t, true)
+}
+
+// Doubt makes a table stale for a cause that may recur. So that the table is not copied without end,
+// copies are recopyPause apart, and one that is under way is finished first.
+func (s *Session) Doubt(name change.Name, reason string) {
+	t := s.tables[name]
+	switch {
+	case t == nil:
+	case !t.captured():
+		t.Born = false
+		s.save(t)
+	case !t.Stale:
+		s.Logger.Warn("a table is stale until it is copied again", "table", name.String(), "reason", reason)
+		s.markStale(t, change.Marker{Stale: reason})
+		t.NotBefore = t.Copied.Add(recopyPause)
+		s.save(t)
+	case t.Copy != nil && t.Copy.StaleAgain == nil:
+		t.Copy.StaleAgain = &change.Marker{Stale: reason, SinceLSN: s.lsn - 1, SinceTime: time.UnixMicro(s.time)}
+		s.save(t)
+	}
+}
+
+// DoubtAll is Invalidate for every table.
+func (s *Session) DoubtAll(reason string) {
+	s.Touch(anyTable)
+	for _, t := range s.tablesByID() {
+		s.Doubt(t.Layout.Name, reason)
+	}
+}
+
+// HasChildren reports whether a table's changes can cascade to a captured table.
+func (s *Session) HasChildren(parent change.Name) bool {
+	s.refreshDerived()
+	return len(s.children[parent]) > 0
+}
+
+// Cascade makes the tables stale that a change to parent may have reached through foreign keys.
+// For an update, changed reports whether it has changed a column. For a delete it is nil.
+func (s *Session) Cascade(parent change.Name, changed func(column string) bool) {
+	s.refreshDerived()
+	fires := func(c Cascade) bool {
+		if c.Parent != parent {
+			return false
+		}
+		if changed == nil {
+			return c.OnDelete
+		}
+		return slices.ContainsFunc(c.OnUpdate, changed)
+	}
+	var reached []*Table
+	for _, child := range s.children[parent] {
+		if slices.ContainsFunc(child.Layout.Cascades, fires) {
+			reached = append(reached, child)
+		}
+	}
+
+	// What happened to a child is unknown, so all its descendants count. The list grows as it is walked.
+	for i := 0; i < len(reached); i++ {
+		for _, next := range s.children[reached[i].Layout.Name] {
+			if !slices.Contains(reached, next) {
+				reached = append(reached, next)
+			}
+		}
+	}
+	for _, t := range reached {
+		s.Doubt(t.Layout.Name, "a change of "+parent.String()+" may have cascaded to it, which the log does not show")
+	}
+}

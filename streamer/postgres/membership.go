@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/connect/pgconnect"
+	"github.com/waltrail/waltrail/internal/problem"
+)
+
+// There are two publications: one for inserts, with every captured table, and one for updates and deletes, with only
+// those that have a replica identity. Publishing the others' updates would make the application's statements fail.
+
+// updateMembership adds tables to the publications and removes them. Refused names those that it could not.
+func (s *Source) updateMembership(ctx context.Context) (refused, err error) {
+	denied, busy, err := s.fixTables(ctx, s.sql.membership)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(denied) > 0:
+		const fix = "make it their owner or a member of the owning role, leave them out with --exclude, or " + scriptFix
+		refused = problem.Newf(fix, "role %q may not publish %s", s.config.User, listNames(denied))
+	case len(busy) > 0:
+		refused = problem.Temporary("try again when that session is done",
+			fmt.Errorf("cannot publish %s while another session locks it", listNames(busy)))
+	}
+	return refused, nil
+}
+
+// publishAll is updateMembership for callers that cannot go on without every table.
+func (s *Source) publishAll(ctx context.Context) error {
+	refused, err := s.updateMembership(ctx)
+	if err != nil {
+		return err
+	}
+	return refused
+}
+
+// fixTables runs the statements that a query returns, one by one so that locks do not pile up.
+// It carries on past tables that the role may not change, or that are locked, and returns those.
+func (s *Source) fixTables(ctx context.Context, query string) (denied, busy []change.Name, err error) {
+	type fix struct {
+		OID uint32
+		change.Name
+		Statement string
+	}
+	rows, _ := s.pool.Query(ctx, query)
+	fixes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[fix])
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, fix := range fixes {
+		// A table that is being altered must not hold up the others.
+		_, err := s.pool.Exec(ctx, "SET LOCAL lock_timeout = '1s'; "+fix.Statement)
+		switch pgconnect.Code(err) {
+		case pgerrcode.InsufficientPrivilege:
+			denied = append(denied, fix.Name)
+		case pgerrcode.LockNotAvailable, pgerrcode.DeadlockDetected:
+			busy = append(busy, fix.Name)
+		case pgerrcode.UndefinedTable,
+			pgerrcode.InvalidSchemaName,
+			pgerrcode.UndefinedObject,
+			pgerrcode.DuplicateObject,
+			pgerrcode.UniqueViolation:
+			// Someone changed the catalog meanwhile, which the next poll notices.
+		default:
+			if err != nil {
+				return nil, nil, fmt.Errorf("set up table %s: %w", fix.Name, err)
+			}
+		}
+	}
+	return denied, busy, nil
+}
+
+// listNames names the first five tables, and counts the rest.
+func listNames(names []change.Name) string {
+	names = slices.Compact(names)
+	var texts []string
+	for _, name := range names[:min(len(names), 5)] {
+		texts = append(texts, name.String())
+	}
+	if len(names) > len(texts) {
+		texts = append(texts, fmt.Sprintf("%d more tables", len(names)-len(texts)))
+	}
+	return strings.Join(texts, ", ")
+}

@@ -1,0 +1,22 @@
+package scaffold
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer/privacy"
+)
+
+// Reasons why a table of any source is stale. They are stored in markers.
+const (
+	StaleDiffers = "diff found rows that differ"
+	StaleRules   = "its rules changed"
+)
+
+// SummarizeChange returns the What of the marker that takes a captured table from one schema to the next.
+// RuleChanges comes from privacy.RuleChanges, and stale is the marker's reason, if it has one.
+func SummarizeChange(old, table *change.Table, ruleChanges []string, stale string) string {
+	changes := append(privacy.Differences(old, table), ruleChanges...)
+	return cmp.Or(strings.Join(changes, "; "), stale, "alter table")
+}
