@@ -143,7 +143,15 @@ func (source *Source) Stream(ctx context.Context, archive streamer.Archive) erro
 func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	running, stop := context.WithCancelCause(ctx)
 	var goroutines sync.WaitGroup
-	goroutines.Go(func() { s.follow(running, archive, stop) })
+	// Requests that were waiting at the start come first. With a Database, keepCopying serves them.
+	// Inside a transaction they must wait, since only the follower can end it.
+	serveFirst := s.Database == nil && !s.Open
+	goroutines.Go(func() {
+		if serveFirst {
+			s.serve(running, archive)
+		}
+		s.follow(running, stop)
+	})
 	if s.Database != nil {
 		goroutines.Go(func() { stop(s.keepSyncing(running)) })
 		goroutines.Go(func() { stop(s.keepCopying(running, archive)) })
@@ -167,11 +175,7 @@ func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 }
 
 // follow runs the follower, and stops the session when that ends.
-func (s *Session) follow(ctx context.Context, archive streamer.Archive, stop context.CancelCauseFunc) {
-	// With a Database, keepCopying serves the requests that were waiting at the start.
-	if s.Database == nil {
-		s.serve(ctx, archive)
-	}
+func (s *Session) follow(ctx context.Context, stop context.CancelCauseFunc) {
 	cause := s.follower.Follow(ctx)
 	if cause == nil {
 		cause = scaffold.ErrCaughtUp

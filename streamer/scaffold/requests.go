@@ -26,7 +26,7 @@ func (l *Loop) ServeRequests(
 		return l.Call(ctx, func() error {
 			accept(r.Copies)
 			l.log.Complete()
-			// This also gives a request with no copies its effect: older batches are no longer needed.
+			// An erasure sends a request with no copies just for this, so that it can delete the older batches.
 			l.log.Rebase()
 			return l.Flush()
 		})
