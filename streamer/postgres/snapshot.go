@@ -110,7 +110,7 @@ func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, conne
 }
 
 // errGaveWay is why a snapshot was given up, so as not to keep the application waiting.
-var errGaveWay = errors.New("it gave way to a statement that waited for it")
+var errGaveWay = errors.New("the snapshot was given up because another session waited for one of its locks")
 
 // watchForWaiters returns errGaveWay as soon as another session waits for one of the snapshot's connections.
 func (v *sharedSnapshot) watchForWaiters(ctx context.Context, at *server) error {

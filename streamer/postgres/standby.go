@@ -30,7 +30,8 @@ func (s *Source) checkStandby(ctx context.Context, system, database string) erro
 
 	switch {
 	case own != system || name != database:
-		return problem.Newf("give the same database on a physical standby", "--standby is no copy of --source")
+		return problem.Newf("give the same database on a physical standby",
+			"--standby is not a replica of --source")
 	case version < 160000:
 		return problem.Newf("leave --standby out",
 			"PostgreSQL %d cannot decode on a standby: that takes 16 or later", version/10000)

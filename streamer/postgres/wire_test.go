@@ -19,7 +19,7 @@ func readTuple(data []byte) (row change.Row, length int, valid bool) {
 	return row, len(data) - len(w.rest), !w.bad
 }
 
-// referenceTuple is readTuple by pglogrepl, which is laxer: it takes unknown kinds of value, and panics on short input.
+// referenceTuple is readTuple by pglogrepl. It adds the checks that pglogrepl lacks: of lengths, and of kinds of value.
 func referenceTuple(data []byte) (row change.Row, length int, valid bool) {
 	if !bytes.HasPrefix(data, []byte{0, 3}) {
 		return nil, 0, false
