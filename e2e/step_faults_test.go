@@ -172,11 +172,11 @@ func TestAFaultyCompactorGetsNoSeal(t *testing.T) {
 		"nulls a value":        {row: func(c *change.Change) bool { c.After[1] = change.Value{Presence: change.Null}; return true }, want: differs},
 		"shifts the time":      {row: func(c *change.Change) bool { c.CommitTime++; return true }, want: differs},
 		"leaves out a file":    {manifest: func(m *manifests.Manifest) { m.Added = m.Added[:1] }, want: differs},
-		"hides an event":       {manifest: func(m *manifests.Manifest) { m.Events = m.Events[1:] }, want: "events and descriptions"},
+		"hides an event":       {manifest: func(m *manifests.Manifest) { m.Markers = m.Markers[1:] }, want: "events and descriptions"},
 		"misstates a range":    {manifest: func(m *manifests.Manifest) { m.Added[1].MaxTime-- }, want: "not those on record"},
-		"misdescribes":         {manifest: func(m *manifests.Manifest) { m.Descriptions[0].Key = []int32{2} }, want: "described differently"},
+		"misdescribes":         {manifest: func(m *manifests.Manifest) { m.TableSchemas[0].Key = []int32{2} }, want: "described differently"},
 		"misstates a batch":    {manifest: func(m *manifests.Manifest) { m.Batches[1].CompleteSeq-- }, want: "not the batch on record"},
-		"gives up new batches": {manifest: func(m *manifests.Manifest) { m.Floor = 2 }, want: "moves the floor"},
+		"gives up new batches": {manifest: func(m *manifests.Manifest) { m.OldestBatch = 2 }, want: "moves the floor"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := sample.clone(t)
@@ -221,10 +221,10 @@ func (s *site) rewrite(
 	body, err := store.NewScratch()
 	require.NoError(s.t, err)
 	defer body.Close()
-	writer, err := parquet.NewHistoryWriter(body, m.Footer(catalog.Tables[file.Table]), catalog.Descriptions)
+	writer, err := parquet.NewHistoryWriter(body, m.Footer(catalog.Tables[file.Table]), catalog.TableSchemas)
 	require.NoError(s.t, err)
 	faulty := manifests.File{Table: file.Table}
-	_, err = file.Scan(ctx, s.store(), catalog.Descriptions, func(c *change.Change) error {
+	_, err = file.Scan(ctx, s.store(), catalog.TableSchemas, func(c *change.Change) error {
 		if !alter(c) {
 			return nil
 		}

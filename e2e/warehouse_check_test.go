@@ -79,12 +79,12 @@ func (s *site) checkWarehouse() {
 		for _, field := range table.Fields(catalog) {
 			name := viewsql.Identifier(field.Name)
 			exact := "CASE _schema_id"
-			for id, d := range catalog.Descriptions {
-				if at := d.Position(field.Column); at >= 0 && d.Shown().ID == table.ID {
+			for id, d := range catalog.TableSchemas {
+				if at := d.ColumnIndex(field.Column); at >= 0 && d.RootTable().ID == table.ID {
 					exact += fmt.Sprintf(" WHEN %d THEN _exact[%s]", id, viewsql.Literal(d.Columns[at].Name))
 				}
 			}
-			column := table.Columns[table.Position(field.Column)]
+			column := table.Columns[table.ColumnIndex(field.Column)]
 			texts = append(texts,
 				asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))))
 			columns = append(columns, pgconnect.Identifier(column.Name))

@@ -95,7 +95,7 @@ func TestABigLoadIsStagedAndPublishedAtOnce(t *testing.T) {
 	rounds := 0
 	for done := false; !done; rounds++ {
 		// Each round has a loader of its own, as each invocation of a function would.
-		result, err := load.New(s.store(), load.Options{Piece: 1, Logger: quiet}).Round(t.Context())
+		result, err := load.New(s.store(), load.Options{StepDuration: 1, Logger: quiet}).RunOneStep(t.Context())
 		require.NoError(t, err)
 		if done = result.CaughtUp; !done {
 			files := s.pyIceberg(before, s.metadataOf("account"))

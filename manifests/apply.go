@@ -60,18 +60,18 @@ func (c *Catalog) applyPurges(m *Manifest) error {
 }
 
 func (c *Catalog) applyOldestBatch(m *Manifest) error {
-	if m.Floor == 0 {
+	if m.OldestBatch == 0 {
 		return nil
 	}
 	// To resume, the streamer needs every batch from StateBase on.
 	needed := c.Head.StateBase
-	if m.Floor < c.Floor || m.Floor > needed {
+	if m.OldestBatch < c.OldestBatch || m.OldestBatch > needed {
 		const message = "it moves the floor (the oldest batch kept) from batch %d to %d, but batch %d is needed"
-		return fmt.Errorf(message, c.Floor, m.Floor, needed)
+		return fmt.Errorf(message, c.OldestBatch, m.OldestBatch, needed)
 	}
-	c.Floor = m.Floor
-	c.FloorManifest = m.Number
-	c.Milestones = slices.DeleteFunc(c.Milestones, func(s Milestone) bool { return s.Batch < c.Floor })
+	c.OldestBatch = m.OldestBatch
+	c.OldestBatchManifest = m.Number
+	c.Milestones = slices.DeleteFunc(c.Milestones, func(s Milestone) bool { return s.Batch < c.OldestBatch })
 	return nil
 }
 
@@ -107,25 +107,25 @@ func (c *Catalog) applySchemas(m *Manifest) error {
 		}
 		c.Tables[table.ID] = table
 	}
-	for _, binding := range m.Descriptions {
-		if c.Descriptions[binding.SchemaID] != nil {
+	for _, binding := range m.TableSchemas {
+		if c.TableSchemas[binding.SchemaID] != nil {
 			return fmt.Errorf("it gives table schema %d a second time", binding.SchemaID)
 		}
-		c.Descriptions[binding.SchemaID] = binding
+		c.TableSchemas[binding.SchemaID] = binding
 	}
-	for _, event := range m.Events {
+	for _, event := range m.Markers {
 		event.DDL = ""
 		if !event.Is(change.CopyBegin) {
-			c.Events = append(c.Events, event)
+			c.Markers = append(c.Markers, event)
 		}
 	}
-	return errors.Join(c.checkBindings(m.Descriptions), c.checkEvents(m.Events))
+	return errors.Join(c.checkBindings(m.TableSchemas), c.checkEvents(m.Markers))
 }
 
 // checkBindings fails unless each table schema belongs to a known table, whose fields can store its columns.
 func (c *Catalog) checkBindings(bindings []*parquet.Binding) error {
 	for _, binding := range bindings {
-		table := c.Tables[binding.Shown().ID]
+		table := c.Tables[binding.RootTable().ID]
 		if table == nil {
 			return fmt.Errorf("%s has a table schema, but is not among the tables", binding.Name)
 		}
@@ -137,9 +137,9 @@ func (c *Catalog) checkBindings(bindings []*parquet.Binding) error {
 }
 
 // checkEvents fails unless each event, other than a gap or a handover, names a known table schema.
-func (c *Catalog) checkEvents(events []Event) error {
+func (c *Catalog) checkEvents(events []MarkerRecord) error {
 	for _, event := range events {
-		if c.Descriptions[event.SchemaID] == nil && !event.StartsEpoch() {
+		if c.TableSchemas[event.SchemaID] == nil && !event.StartsEpoch() {
 			return fmt.Errorf("event %d has no table schema", event.Seq)
 		}
 	}

@@ -36,31 +36,31 @@ type Catalog struct {
 	Head Batch `json:"head"`
 
 	Tables map[int64]*Table `json:"tables"`
-	// Descriptions has every table schema that the archive ever had.
-	Descriptions parquet.Bindings `json:"descriptions"`
-	// Events has the markers in order. To stay small, it leaves out their DDL, and those that begin a copy.
-	Events []Event `json:"events"`
+	// TableSchemas has every table schema that the archive ever had.
+	TableSchemas parquet.Bindings `json:"descriptions"`
+	// Markers has the markers in order. To stay small, it leaves out their DDL, and those that begin a copy.
+	Markers []MarkerRecord `json:"events"`
 	// Files has each table's files, in order of seq.
 	Files map[int64][]File `json:"files"`
 
 	// Removed has, by key, the files that are no longer part of history but may still be in the store.
 	Removed map[string]Removal `json:"removed"`
-	// Floor is the oldest batch that must be kept.
-	Floor int64 `json:"floor"`
-	// FloorManifest is the manifest that last moved the oldest batch.
-	FloorManifest int64 `json:"floor_manifest"`
+	// OldestBatch is the oldest batch that must be kept.
+	OldestBatch int64 `json:"floor"`
+	// OldestBatchManifest is the manifest that last moved the oldest batch.
+	OldestBatchManifest int64 `json:"floor_manifest"`
 	// Milestones has about one kept batch for each hour, so that the compactor can tell which batches are old enough to
 	// expire without reading any.
 	Milestones []Milestone `json:"milestones"`
 
 	// Erasures has every erasure in its latest stage, oldest first.
 	Erasures []Erasure `json:"erasures,omitempty"`
-	// Horizons has the latest retention cut-offs.
-	Horizons Horizons `json:"horizons,omitempty"`
+	// RetentionCutoffs has the latest retention cut-offs.
+	RetentionCutoffs RetentionCutoffs `json:"horizons,omitempty"`
 	// LeftOut counts all changes that erasure and retention have taken out of history.
 	LeftOut LeftOut `json:"left_out,omitzero"`
-	// ThinnedAt has, by table id, the last manifest that left out any of the table's changes.
-	ThinnedAt map[int64]int64 `json:"thinned_at,omitempty"`
+	// LeftOutAt has, by table id, the last manifest that left out any of the table's changes.
+	LeftOutAt map[int64]int64 `json:"thinned_at,omitempty"`
 }
 
 // Removal says which manifest took a file out of history, and when.
@@ -82,13 +82,13 @@ type Milestone struct {
 // NewCatalog returns the catalog of an archive with no manifest.
 func NewCatalog() *Catalog {
 	return &Catalog{
-		Tables:       map[int64]*Table{},
-		Descriptions: parquet.Bindings{},
-		Files:        map[int64][]File{},
-		Removed:      map[string]Removal{},
-		Floor:        1,
-		Horizons:     Horizons{},
-		ThinnedAt:    map[int64]int64{},
+		Tables:           map[int64]*Table{},
+		TableSchemas:     parquet.Bindings{},
+		Files:            map[int64][]File{},
+		Removed:          map[string]Removal{},
+		OldestBatch:      1,
+		RetentionCutoffs: RetentionCutoffs{},
+		LeftOutAt:        map[int64]int64{},
 	}
 }
 
@@ -107,7 +107,7 @@ func OpenAt(ctx context.Context, s store.Store, number int64) (*Catalog, error) 
 	read := func(ctx context.Context, n int64) (*Manifest, error) { return Read(ctx, s, n) }
 
 	c := NewCatalog()
-	for m, err := range store.Ahead(ctx, max(1, lastCheckpoint), number, readAhead, read) {
+	for m, err := range store.ReadAhead(ctx, max(1, lastCheckpoint), number, readAhead, read) {
 		if err != nil {
 			return nil, err
 		}
@@ -133,18 +133,18 @@ func decodeCheckpoint(text string) (*Catalog, error) {
 		return nil, errors.New("its checkpoint is incomplete")
 	}
 
-	bindings := slices.Collect(maps.Values(c.Descriptions))
+	bindings := slices.Collect(maps.Values(c.TableSchemas))
 	tables := slices.Collect(maps.Values(c.Tables))
 	if err := validate(bindings, tables); err != nil {
 		return nil, err
 	}
-	return c, errors.Join(c.checkBindings(bindings), c.checkEvents(c.Events))
+	return c, errors.Join(c.checkBindings(bindings), c.checkEvents(c.Markers))
 }
 
 // hasNilMap reports whether a JSON null has replaced one of the maps that Apply writes to.
 func (c *Catalog) hasNilMap() bool {
-	return c.Tables == nil || c.Descriptions == nil || c.Files == nil ||
-		c.Removed == nil || c.Horizons == nil || c.ThinnedAt == nil
+	return c.Tables == nil || c.TableSchemas == nil || c.Files == nil ||
+		c.Removed == nil || c.RetentionCutoffs == nil || c.LeftOutAt == nil
 }
 
 // Next starts the manifest that follows the catalog. It has a checkpoint if one is due, and no other content yet.

@@ -65,7 +65,7 @@ func (s *simulation) draft() *Manifest {
 	m.Archive = "a"
 	m.Batches = []Batch{{Number: number, Created: now, FirstSeq: number, LastSeq: number, StateBase: number}}
 	if len(s.catalog.Milestones) > 2 {
-		m.Floor = s.catalog.Milestones[0].Batch + 1
+		m.OldestBatch = s.catalog.Milestones[0].Batch + 1
 	}
 
 	tableID := 1 + number%simulatedTables
@@ -99,8 +99,8 @@ func (s *simulation) addColumn(m *Manifest, tableID int64) {
 
 	s.tables[tableID] = table
 	m.Tables = []*Table{table}
-	m.Descriptions = []*parquet.Binding{binding}
-	m.Events = []Event{{Seq: m.Number, Op: string(change.Schema), SchemaID: schema.SchemaID, Time: m.Created}}
+	m.TableSchemas = []*parquet.Binding{binding}
+	m.Markers = []MarkerRecord{{Seq: m.Number, Op: string(change.Schema), SchemaID: schema.SchemaID, Time: m.Created}}
 }
 
 // addFile adds a file with the manifest's change. If the table has enough files, the new one replaces them all.
@@ -140,8 +140,8 @@ func (s *simulation) runTo(number int64) *simulation {
 func (s *simulation) requireContent(got *Catalog) {
 	require.Equal(s.t, s.tables, got.Tables)
 	require.Equal(s.t, s.files, got.Files)
-	require.Len(s.t, got.Descriptions, s.schemas)
-	require.Len(s.t, got.Events, s.schemas)
+	require.Len(s.t, got.TableSchemas, s.schemas)
+	require.Len(s.t, got.Markers, s.schemas)
 	require.ElementsMatch(s.t, slices.Concat(s.toPurge, s.toClear), slices.Collect(maps.Keys(got.Removed)))
 
 	var rows int64
@@ -231,15 +231,15 @@ func TestManifestsThatBreakARuleAreRefused(t *testing.T) {
 		{want: "does not start where", spoil: func(m *Manifest, _ *Catalog) { m.Batches[0].Number++ }},
 		{want: "does not start where", spoil: func(m *Manifest, _ *Catalog) { m.Batches[0].FirstSeq-- }},
 		{want: "does not start where", spoil: func(m *Manifest, _ *Catalog) { m.Batches[0].StartLSN++ }},
-		{want: "batch 6 is needed", spoil: func(m *Manifest, _ *Catalog) { m.Floor = 7 }},
+		{want: "batch 6 is needed", spoil: func(m *Manifest, _ *Catalog) { m.OldestBatch = 7 }},
 		{want: "it purges", spoil: func(m *Manifest, c *Catalog) { m.Purge = []string{c.Files[2][0].Key} }},
 		{want: "history does not have", spoil: func(m *Manifest, _ *Catalog) { m.Removed = m.Added }},
 		{want: "wrong key or table", spoil: func(m *Manifest, _ *Catalog) { m.Added[0].Table = 1 }},
 		{want: "wrong key or table", spoil: func(m *Manifest, _ *Catalog) { m.Added[0].Table = 9 }},
 		{want: "overlap", spoil: func(m *Manifest, _ *Catalog) { m.Added[0].FirstSeq = 4 }},
-		{want: "has no table schema", spoil: func(m *Manifest, _ *Catalog) { m.Events = []Event{{Op: "s"}} }},
+		{want: "has no table schema", spoil: func(m *Manifest, _ *Catalog) { m.Markers = []MarkerRecord{{Op: "s"}} }},
 		{want: "a second time", spoil: func(m *Manifest, c *Catalog) {
-			m.Descriptions = []*parquet.Binding{c.Descriptions[1]}
+			m.TableSchemas = []*parquet.Binding{c.TableSchemas[1]}
 		}},
 		{want: "loses or changes field 100", spoil: func(m *Manifest, c *Catalog) {
 			withField(m, c, func(f *Field) { f.Type.Kind = change.Int32 })
@@ -248,7 +248,7 @@ func TestManifestsThatBreakARuleAreRefused(t *testing.T) {
 			withField(m, c, func(f *Field) { f.Column++ })
 		}},
 		{want: "cut-off of table 2 forward", spoil: func(m *Manifest, _ *Catalog) {
-			m.Horizons = Horizons{2: {2: {Manifest: m.Number}}}
+			m.RetentionCutoffs = RetentionCutoffs{2: {2: {Manifest: m.Number}}}
 		}},
 		{want: "before its batches are compacted", spoil: func(m *Manifest, _ *Catalog) {
 			m.Erasure = &Erasure{ID: "e", Batch: 8, Begun: m.Number}
@@ -295,7 +295,7 @@ func TestAnErasureFinishesOnlyOnceItsFilesAndBatchesAreGone(t *testing.T) {
 			require.Equal(t, int64(8), catalog.ErasedAt(1))
 			require.Zero(t, catalog.ErasedAt(2))
 
-			deletions := Manifest{Floor: c.oldestBatch}
+			deletions := Manifest{OldestBatch: c.oldestBatch}
 			if c.purged {
 				deletions.Purge = []string{file.Key}
 			}
@@ -307,7 +307,7 @@ func TestAnErasureFinishesOnlyOnceItsFilesAndBatchesAreGone(t *testing.T) {
 				return
 			}
 			require.NoError(t, err)
-			require.Nil(t, catalog.Erasing())
+			require.Nil(t, catalog.ErasureInProgress())
 			require.Equal(t, &erasure, catalog.Erasure("e"))
 		})
 	}
@@ -328,15 +328,15 @@ func TestMilestonesAreAnHourApartAndEndAtTheHead(t *testing.T) {
 
 func TestPinsProtectFilesThatWereRemovedLater(t *testing.T) {
 	s := storetest.NewMemory()
-	require.NoError(t, MoveHold(t.Context(), s, 1, 3, nil))
-	require.NoError(t, MoveHold(t.Context(), s, 1, 5, []int64{3, 5}))
+	require.NoError(t, MovePin(t.Context(), s, 1, 3, nil))
+	require.NoError(t, MovePin(t.Context(), s, 1, 5, []int64{3, 5}))
 	require.Equal(t, []string{"warehouse/.holds/1-000000000005"}, s.Keys(""))
 
-	pins, err := ReadHolds(t.Context(), s)
+	pins, err := ReadPins(t.Context(), s)
 	require.NoError(t, err)
-	require.True(t, pins.Keep(Removal{Table: 1, Manifest: 6}))
-	require.False(t, pins.Keep(Removal{Table: 1, Manifest: 5}))
-	require.False(t, pins.Keep(Removal{Table: 2, Manifest: 6}))
+	require.True(t, pins.Protects(Removal{Table: 1, Manifest: 6}))
+	require.False(t, pins.Protects(Removal{Table: 1, Manifest: 5}))
+	require.False(t, pins.Protects(Removal{Table: 2, Manifest: 6}))
 }
 
 // FuzzManifest checks that decoding and applying never panic, and that what they accept survives a checkpoint.

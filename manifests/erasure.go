@@ -39,9 +39,9 @@ func (e *Erasure) Covers(table int64) bool {
 	return covered
 }
 
-// Taints reports whether a removed file may have erased changes. It must then be deleted before the
+// MayRemainIn reports whether a removed file may have erased changes. It must then be deleted before the
 // erasure can finish.
-func (e *Erasure) Taints(r Removal) bool { return e.Covers(r.Table) && r.Manifest <= e.Removed }
+func (e *Erasure) MayRemainIn(r Removal) bool { return e.Covers(r.Table) && r.Manifest <= e.Removed }
 
 // Erasure returns a copy of the erasure with this id, or nil.
 func (c *Catalog) Erasure(id string) *Erasure {
@@ -53,8 +53,8 @@ func (c *Catalog) Erasure(id string) *Erasure {
 	return nil
 }
 
-// Erasing returns a copy of the erasure that has begun and not finished, or nil. There is at most one.
-func (c *Catalog) Erasing() *Erasure {
+// ErasureInProgress returns a copy of the erasure that has begun and not finished, or nil. There is at most one.
+func (c *Catalog) ErasureInProgress() *Erasure {
 	if len(c.Erasures) == 0 {
 		return nil
 	}
@@ -89,7 +89,7 @@ func (c *Catalog) applyErasure(m *Manifest) error {
 		return fmt.Errorf("it does not take erasure %s one stage further", expected.ID)
 	}
 
-	if c.Erasing() == nil {
+	if c.ErasureInProgress() == nil {
 		c.Erasures = append(c.Erasures, *expected)
 	} else {
 		c.Erasures[len(c.Erasures)-1] = *expected
@@ -100,7 +100,7 @@ func (c *Catalog) applyErasure(m *Manifest) error {
 // nextErasureStage returns the erasure in progress one stage further. If there is none, it returns the manifest's
 // erasure as just begun.
 func (c *Catalog) nextErasureStage(m *Manifest) (*Erasure, error) {
-	e := c.Erasing()
+	e := c.ErasureInProgress()
 	switch {
 	case e == nil:
 		e = new(*m.Erasure)
@@ -123,11 +123,11 @@ func (c *Catalog) nextErasureStage(m *Manifest) (*Erasure, error) {
 
 // storeMayHold reports whether a kept batch or a removed file may still have some of an erasure's changes.
 func (c *Catalog) storeMayHold(e *Erasure) bool {
-	if c.Floor <= e.Batch {
+	if c.OldestBatch <= e.Batch {
 		return true
 	}
 	for _, removal := range c.Removed {
-		if e.Taints(removal) {
+		if e.MayRemainIn(removal) {
 			return true
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Event is a manifest's record of a marker. With these, a reader knows of schema changes, copies and gaps without
+// MarkerRecord is a manifest's record of a marker. With these, a reader knows of schema changes, copies and gaps without
 // opening a history file.
-type Event struct {
+type MarkerRecord struct {
 	Seq int64  `json:"seq"`
 	Op  string `json:"op"`
 	// SchemaID is 0 for a gap or a handover.
@@ -20,20 +20,20 @@ type Event struct {
 }
 
 // Is reports whether the event has this operation.
-func (e Event) Is(op change.Op) bool { return e.Op == string(op) }
+func (e MarkerRecord) Is(op change.Op) bool { return e.Op == string(op) }
 
 // StartsEpoch reports whether the event is a gap or a handover.
-func (e Event) StartsEpoch() bool { return e.Is(change.Gap) || e.Is(change.Handover) }
+func (e MarkerRecord) StartsEpoch() bool { return e.Is(change.Gap) || e.Is(change.Handover) }
 
 // EventOf returns the record of a marker.
-func EventOf(c *change.Change) (Event, error) {
+func EventOf(c *change.Change) (MarkerRecord, error) {
 	marker, err := change.ParseMarker(c.Details)
 	// The event must equal itself after being stored as JSON. The history file of events keeps the original bytes.
 	marker.What = replaceInvalidUTF8(marker.What)
 	marker.DDL = replaceInvalidUTF8(marker.DDL)
 	marker.Stale = replaceInvalidUTF8(marker.Stale)
 
-	event := Event{
+	event := MarkerRecord{
 		Seq:    c.Seq,
 		Op:     string(c.Op),
 		CopyID: c.CopyID,

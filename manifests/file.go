@@ -97,7 +97,7 @@ func (e *Extent) count(c *change.Change) {
 // TableOf returns the id of the table in whose history a change is stored.
 func TableOf(c *change.Change) int64 {
 	if c.Op.IsRow() {
-		return c.Table.Shown().ID
+		return c.Table.RootTable().ID
 	}
 	return parquet.EventsTable
 }
@@ -138,7 +138,7 @@ func (f File) Scan(
 ) (parquet.HistoryFooter, error) {
 	body, err := store.Fetch(ctx, s, f.Key, f.SHA256)
 	if err != nil {
-		return parquet.HistoryFooter{}, store.Required(f.Key, err)
+		return parquet.HistoryFooter{}, store.ExplainMissing(f.Key, err)
 	}
 	defer body.Close()
 	history, err := parquet.OpenHistory(f.Key, body)

@@ -31,10 +31,10 @@ type Manifest struct {
 
 	// Batches are those whose changes this manifest moves into history.
 	Batches []Batch `json:"batches,omitempty"`
-	// Descriptions are the table schemas that first appear in those batches.
-	Descriptions []*parquet.Binding `json:"descriptions,omitempty"`
-	// Events are the markers in those batches.
-	Events []Event `json:"events,omitempty"`
+	// TableSchemas are the table schemas that first appear in those batches.
+	TableSchemas []*parquet.Binding `json:"descriptions,omitempty"`
+	// Markers are the markers in those batches.
+	Markers []MarkerRecord `json:"events,omitempty"`
 	// Tables has each table that is new or has changed, whole.
 	Tables []*Table `json:"tables,omitempty"`
 
@@ -47,13 +47,13 @@ type Manifest struct {
 
 	// Erasure, if set, is an erasure that this manifest takes one stage further.
 	Erasure *Erasure `json:"erasure,omitempty"`
-	// Horizons has the retention cut-offs that this manifest moves forward.
-	Horizons Horizons `json:"horizons,omitempty"`
+	// RetentionCutoffs has the retention cut-offs that this manifest moves forward.
+	RetentionCutoffs RetentionCutoffs `json:"horizons,omitempty"`
 
 	// Purge has the keys of removed files that may be deleted once this manifest is sealed.
 	Purge []string `json:"purge,omitempty"`
-	// Floor, if not 0, is the new oldest batch. Those before it may be deleted once this manifest is sealed.
-	Floor int64 `json:"floor,omitempty"`
+	// OldestBatch, if not 0, is the new oldest batch. Those before it may be deleted once this manifest is sealed.
+	OldestBatch int64 `json:"floor,omitempty"`
 	// Cleared is the manifest up to which every Purge has been carried out.
 	Cleared int64 `json:"cleared,omitempty"`
 
@@ -106,7 +106,7 @@ func Read(ctx context.Context, s store.Store, number int64) (*Manifest, error) {
 	key := store.Manifests.Key(number)
 	file, err := store.Read(ctx, s, key)
 	if err != nil {
-		return nil, store.Required(key, err)
+		return nil, store.ExplainMissing(key, err)
 	}
 	m, err := decode(file)
 	if err != nil {
@@ -131,7 +131,7 @@ func decode(file []byte) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m, validate(m.Descriptions, m.Tables)
+	return m, validate(m.TableSchemas, m.Tables)
 }
 
 // validate rejects the table schemas and tables that would make their users panic.

@@ -23,12 +23,12 @@ const (
 	pinKeyFormat = pinsFolder + "%d-%012d"
 )
 
-// Holds has the warehouse's pins: by table id, the manifests as of which it may still list that table's history files.
-type Holds map[int64][]int64
+// Pins has the warehouse's pins: by table id, the manifests as of which it may still list that table's history files.
+type Pins map[int64][]int64
 
-// ReadHolds lists the pins.
-func ReadHolds(ctx context.Context, s store.Store) (Holds, error) {
-	pins := Holds{}
+// ReadPins lists the pins.
+func ReadPins(ctx context.Context, s store.Store) (Pins, error) {
+	pins := Pins{}
 	for object, err := range store.Walk(ctx, s, pinsFolder, "") {
 		if err != nil {
 			return nil, err
@@ -41,13 +41,13 @@ func ReadHolds(ctx context.Context, s store.Store) (Holds, error) {
 	return pins, nil
 }
 
-// Keep reports whether a removed file must stay in the store, because its table has a pin from before the removal.
-func (p Holds) Keep(removal Removal) bool {
+// Protects reports whether a removed file must stay in the store, because its table has a pin from before the removal.
+func (p Pins) Protects(removal Removal) bool {
 	return slices.ContainsFunc(p[removal.Table], func(manifest int64) bool { return manifest < removal.Manifest })
 }
 
-// MoveHold pins a table's files as of a manifest, and then deletes those of the pins in old that are earlier.
-func MoveHold(ctx context.Context, s store.Store, table, manifest int64, old []int64) error {
+// MovePin pins a table's files as of a manifest, and then deletes those of the pins in old that are earlier.
+func MovePin(ctx context.Context, s store.Store, table, manifest int64, old []int64) error {
 	if err := store.Commit(ctx, s, pinKey(table, manifest), bytes.NewReader(store.Label()), nil); err != nil {
 		return err
 	}

@@ -58,8 +58,8 @@ type Report struct {
 	Until         time.Time       `json:"to,omitzero"`
 	Tables        []TableCoverage `json:"tables,omitempty"`
 	Epochs        []Epoch         `json:"epochs,omitempty"`
-	Gaps          []Event         `json:"gaps,omitempty"`
-	Handovers     []Event         `json:"handovers,omitempty"`
+	Gaps          []MarkerRecord  `json:"gaps,omitempty"`
+	Handovers     []MarkerRecord  `json:"handovers,omitempty"`
 	SchemaChanges []SchemaChange  `json:"schema_changes,omitempty"`
 	Expiries      []Expiry        `json:"expiries,omitempty"`
 	// Erasures and Expired are not limited to the period, since one of any time can take changes out of it.
@@ -100,15 +100,15 @@ type Epoch struct {
 // SchemaChange is an event with its table's name.
 type SchemaChange struct {
 	Table change.Name `json:"table"`
-	Event
+	MarkerRecord
 }
 
 // Expiry is a manifest that allowed deletions: of the batches before OldestBatch, or of a number of replaced Files.
 type Expiry struct {
-	Manifest int64     `json:"manifest"`
-	Time     time.Time `json:"time"`
-	Floor    int64     `json:"floor,omitempty"`
-	Files    int       `json:"files,omitempty"`
+	Manifest    int64     `json:"manifest"`
+	Time        time.Time `json:"time"`
+	OldestBatch int64     `json:"floor,omitempty"`
+	Files       int       `json:"files,omitempty"`
 }
 
 // Expired says that retention has removed the past of a table or partition, up to Before.

@@ -7,9 +7,9 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// Horizon says how much of a table or partition has expired: the changes before FromSeq, and the rows
+// RetentionCutoff says how much of a table or partition has expired: the changes before FromSeq, and the rows
 // of copies before CopyID.
-type Horizon struct {
+type RetentionCutoff struct {
 	// SinceSeq is where the history of the table or partition began.
 	SinceSeq int64 `json:"since_seq"`
 	FromSeq  int64 `json:"from_seq"`
@@ -21,26 +21,26 @@ type Horizon struct {
 	Manifest int64 `json:"manifest"`
 }
 
-// Horizons holds cut-offs by table id, and then by partition id. A table that is not partitioned has
+// RetentionCutoffs holds cut-offs by table id, and then by partition id. A table that is not partitioned has
 // its own id in both places.
-type Horizons map[int64]map[int64]Horizon
+type RetentionCutoffs map[int64]map[int64]RetentionCutoff
 
 // Set adds or replaces a cut-off.
-func (c Horizons) Set(table, partition int64, cutoff Horizon) {
+func (c RetentionCutoffs) Set(table, partition int64, cutoff RetentionCutoff) {
 	if c[table] == nil {
-		c[table] = map[int64]Horizon{}
+		c[table] = map[int64]RetentionCutoff{}
 	}
 	c[table][partition] = cutoff
 }
 
 func (c *Catalog) applyCutoffs(m *Manifest) error {
-	for table, partitions := range m.Horizons {
+	for table, partitions := range m.RetentionCutoffs {
 		for partition, cutoff := range partitions {
-			previous := c.Horizons[table][partition]
+			previous := c.RetentionCutoffs[table][partition]
 			if cutoff.Manifest != m.Number || cutoff.FromSeq <= previous.FromSeq {
 				return fmt.Errorf("it does not move the retention cut-off of table %d forward", partition)
 			}
-			c.Horizons.Set(table, partition, cutoff)
+			c.RetentionCutoffs.Set(table, partition, cutoff)
 		}
 	}
 	return nil
@@ -83,6 +83,6 @@ func addTo(counts *map[int64]int64, id, count int64) {
 func (c *Catalog) countLeftOut(m *Manifest) {
 	c.LeftOut.Add(m.LeftOut)
 	for table := range m.LeftOut.Tables {
-		c.ThinnedAt[table] = m.Number
+		c.LeftOutAt[table] = m.Number
 	}
 }

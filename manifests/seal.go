@@ -162,7 +162,7 @@ func ReadSeal(ctx context.Context, s store.Store, number int64) (*Seal, error) {
 	key := store.Seals.Key(number)
 	file, err := store.Read(ctx, s, key)
 	if err != nil {
-		return nil, store.Required(key, err)
+		return nil, store.ExplainMissing(key, err)
 	}
 	seal, err := ParseSeal(file)
 	if err != nil {

@@ -85,5 +85,5 @@ func (t *Table) checkBinding(binding *parquet.Binding) error {
 // canStore reports whether a field exists, belongs to this column, and is wide enough for values of this type.
 func (t *Table) canStore(fieldID, columnID int32, valueType change.Type) bool {
 	field := t.Field(fieldID)
-	return field != nil && field.Column == columnID && parquet.Holds(field.Type, valueType)
+	return field != nil && field.Column == columnID && parquet.CanStore(field.Type, valueType)
 }

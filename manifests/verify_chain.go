@@ -64,7 +64,7 @@ func (v *verifier) checkChain(ctx context.Context) error {
 		return l, nil
 	}
 	var lastPresent int64
-	for l := range store.Ahead(ctx, 1, max(v.Manifests, sealed), readAhead, read) {
+	for l := range store.ReadAhead(ctx, 1, max(v.Manifests, sealed), readAhead, read) {
 		missing := errors.Is(l.manifestErr, store.ErrNotFound) && l.seal == nil
 		if !missing {
 			lastPresent = l.number

@@ -67,24 +67,24 @@ func (v *verifier) epochFor(b Batch) *Epoch {
 // addToReport adds all that a manifest says to the report, except its batches.
 func (v *verifier) addToReport(m *Manifest) {
 	v.Source = m.Source
-	for _, binding := range m.Descriptions {
+	for _, binding := range m.TableSchemas {
 		v.schemas[binding.SchemaID] = binding
 	}
-	for _, event := range m.Events {
+	for _, event := range m.Markers {
 		v.reportEvent(event)
 	}
 	v.reportErasureAndRetention(m)
 	v.countNewChanges(m)
 
-	allowsDeletions := m.Floor > 0 || len(m.Purge) > 0
+	allowsDeletions := m.OldestBatch > 0 || len(m.Purge) > 0
 	if allowsDeletions && v.inPeriod(m.Created) {
-		expiry := Expiry{Manifest: m.Number, Time: m.Created, Floor: m.Floor, Files: len(m.Purge)}
+		expiry := Expiry{Manifest: m.Number, Time: m.Created, OldestBatch: m.OldestBatch, Files: len(m.Purge)}
 		v.Expiries = append(v.Expiries, expiry)
 	}
 }
 
-func (v *verifier) reportEvent(event Event) {
-	schema := v.schemas.Describe(event.SchemaID)
+func (v *verifier) reportEvent(event MarkerRecord) {
+	schema := v.schemas.TableSchema(event.SchemaID)
 	switch {
 	case event.Is(change.Schema) && schema != nil:
 		v.reportSchemaChange(schema, event)
@@ -96,16 +96,16 @@ func (v *verifier) reportEvent(event Event) {
 }
 
 // reportSchemaChange also follows the changes before the period, to know which tables existed when it began.
-func (v *verifier) reportSchemaChange(schema *change.Table, event Event) {
+func (v *verifier) reportSchemaChange(schema *change.Table, event MarkerRecord) {
 	if v.afterPeriod(event.Time) {
 		return
 	}
 	inPeriod := v.inPeriod(event.Time)
 	if inPeriod {
-		v.SchemaChanges = append(v.SchemaChanges, SchemaChange{Table: schema.Name, Event: event})
+		v.SchemaChanges = append(v.SchemaChanges, SchemaChange{Table: schema.Name, MarkerRecord: event})
 	}
 
-	root := schema.Shown()
+	root := schema.RootTable()
 	table := v.tables[root.ID]
 	if table == nil {
 		table = &TableCoverage{ID: root.ID}
@@ -137,7 +137,7 @@ func (v *verifier) reportErasureAndRetention(m *Manifest) {
 		v.Erasures = slices.DeleteFunc(v.Erasures, isEarlierStage)
 		v.Erasures = append(v.Erasures, *m.Erasure)
 	}
-	for _, partitions := range m.Horizons {
+	for _, partitions := range m.RetentionCutoffs {
 		for partition, cutoff := range partitions {
 			v.cutoffs[partition] = cutoff.Time
 		}

@@ -63,7 +63,7 @@ func (v *verifier) allowDeletions(m *Manifest) {
 		v.expected[key] = expectation{sha256: v.expected[key].sha256, purged: true}
 	}
 	// Only compacted batches can expire, whatever the manifest says.
-	newOldest := min(m.Floor, v.head.Number+1)
+	newOldest := min(m.OldestBatch, v.head.Number+1)
 	for v.oldestBatch < newOldest {
 		delete(v.expected, store.Batches.Key(v.oldestBatch))
 		v.oldestBatch++
@@ -168,7 +168,7 @@ func (v *verifier) checkHashes(ctx context.Context, keys []string) error {
 		sha256, size, err := store.HashObject(ctx, v.archive, keys[i])
 		return hashed{key: keys[i], sha256: sha256, size: size}, err
 	}
-	for object, err := range store.Ahead(ctx, 0, int64(len(keys)-1), readAhead, hash) {
+	for object, err := range store.ReadAhead(ctx, 0, int64(len(keys)-1), readAhead, hash) {
 		v.Objects++
 		v.Bytes += object.size
 		expected := v.expected[object.key]
@@ -308,7 +308,7 @@ func (v *verifier) readConcurrentWork(ctx context.Context) (concurrentWork, erro
 			}
 		}
 		if number <= sealed {
-			work.oldestBatch = max(work.oldestBatch, m.Floor)
+			work.oldestBatch = max(work.oldestBatch, m.OldestBatch)
 			for _, key := range m.Purge {
 				work.purged[key] = true
 			}

@@ -54,7 +54,7 @@ func (a *testArchive) compact(edit func(*Manifest)) *Manifest {
 	table, binding := bind(a.orders)
 	if m.Number == 1 {
 		m.Tables = []*Table{table}
-		m.Descriptions = []*parquet.Binding{binding}
+		m.TableSchemas = []*parquet.Binding{binding}
 	}
 
 	newest, err := store.Batches.Newest(ctx, a, 0)
@@ -69,7 +69,7 @@ func (a *testArchive) compact(edit func(*Manifest)) *Manifest {
 				return file.Add(c)
 			}
 			event, err := EventOf(c)
-			m.Events = append(m.Events, event)
+			m.Markers = append(m.Markers, event)
 			return err
 		}))
 	}
@@ -276,7 +276,7 @@ func TestOnlyASealedManifestAllowsDeletions(t *testing.T) {
 	a.seal(a.compact(func(m *Manifest) { m.Removed = []File{file} }))
 	allowing := a.compact(func(m *Manifest) {
 		m.Purge = []string{file.Key}
-		m.Floor = 2
+		m.OldestBatch = 2
 	})
 	a.remove(file.Key, store.Batches.Key(1))
 	requireFindings(t, findings{file.Key: Missing, store.Batches.Key(1): Missing}, a.verify(a.fullTrust()))
@@ -303,7 +303,7 @@ func TestWorkDuringVerificationIsNoFinding(t *testing.T) {
 	work := func() {
 		for range 2 {
 			a.insert()
-			a.seal(a.compact(func(m *Manifest) { m.Floor = 3 }))
+			a.seal(a.compact(func(m *Manifest) { m.OldestBatch = 3 }))
 		}
 		a.remove(store.Batches.Key(1), store.Batches.Key(2))
 	}

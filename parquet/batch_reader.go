@@ -34,7 +34,7 @@ func ReadBatch(ctx context.Context, s store.Store, number int64) (*Batch, error)
 	key := store.Batches.Key(number)
 	content, err := store.Read(ctx, s, key)
 	if err != nil {
-		return nil, store.Required(key, err)
+		return nil, store.ExplainMissing(key, err)
 	}
 	batch, err := OpenBatch(key, content)
 	if err != nil {
@@ -48,7 +48,7 @@ func ReadBatch(ctx context.Context, s store.Store, number int64) (*Batch, error)
 
 // ReadBatches yields the batches from first to last, and fetches a few ahead.
 func ReadBatches(ctx context.Context, s store.Store, first, last int64) iter.Seq2[*Batch, error] {
-	return store.Ahead(ctx, first, last, batchReadAhead, func(ctx context.Context, number int64) (*Batch, error) {
+	return store.ReadAhead(ctx, first, last, batchReadAhead, func(ctx context.Context, number int64) (*Batch, error) {
 		return ReadBatch(ctx, s, number)
 	})
 }

@@ -72,7 +72,7 @@ func (w *BatchWriter) appendTable(table *change.Table) {
 		w.tables[table.SchemaID] = table
 		w.last = table
 	}
-	root := table.Shown()
+	root := table.RootTable()
 	w.file.addString(batchSchemaName, root.Schema)
 	w.file.addString(batchTableName, root.Name.Name)
 	w.file.addOptionalInt(batchTableID, table.ID)

@@ -46,7 +46,7 @@ func compareBounds(kind change.Kind, a, b []byte) int {
 
 // groupBounds returns a field's bounds in one row group. They are known and nil if the group has no value there:
 // all are NULL, or the file lacks the field.
-func (t *Typed) groupBounds(group int, field int32) (bounds Bounds, known bool) {
+func (t *RowFile) groupBounds(group int, field int32) (bounds Bounds, known bool) {
 	leaf, found := t.leaves[field]
 	if !found {
 		return Bounds{}, true
@@ -61,7 +61,7 @@ func (t *Typed) groupBounds(group int, field int32) (bounds Bounds, known bool) 
 
 // Bounds returns the whole file's bounds by field id. It leaves out a field whose bounds are unknown or too long,
 // and one with no values.
-func (t *Typed) Bounds(fields []Field) map[int32]Bounds {
+func (t *RowFile) Bounds(fields []Field) map[int32]Bounds {
 	all := map[int32]Bounds{}
 	for _, field := range fields {
 		b, found := t.fileBounds(field)
@@ -73,7 +73,7 @@ func (t *Typed) Bounds(fields []Field) map[int32]Bounds {
 }
 
 // fileBounds merges a field's bounds over all row groups.
-func (t *Typed) fileBounds(field Field) (merged Bounds, found bool) {
+func (t *RowFile) fileBounds(field Field) (merged Bounds, found bool) {
 	if !hasComparableBounds(field.Type) {
 		return Bounds{}, false
 	}

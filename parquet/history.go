@@ -45,8 +45,8 @@ type Binding struct {
 // Bindings holds bindings by schema id.
 type Bindings map[int64]*Binding
 
-// Describe returns the table schema with this id, or nil.
-func (b Bindings) Describe(schemaID int64) *change.Table {
+// TableSchema returns the table schema with this id, or nil.
+func (b Bindings) TableSchema(schemaID int64) *change.Table {
 	if binding := b[schemaID]; binding != nil {
 		return binding.Table
 	}
@@ -111,11 +111,11 @@ var (
 	}
 )
 
-// HistoryFields returns the system fields of a table's history.
-func HistoryFields() []Field { return slices.Clone(systemFields) }
+// HistorySystemFields returns the system fields of a table's history.
+func HistorySystemFields() []Field { return slices.Clone(systemFields) }
 
-// RowFields returns the system fields of a row file. With keepDeleted, they include _deleted_at.
-func RowFields(keepDeleted bool) []Field {
+// RowSystemFields returns the system fields of a row file. With keepDeleted, they include _deleted_at.
+func RowSystemFields(keepDeleted bool) []Field {
 	if keepDeleted {
 		return []Field{tableIDField, schemaIDField, deletedAtField, exactField}
 	}
@@ -134,7 +134,7 @@ func IsReserved(name string) bool {
 // historySchema returns the Parquet schema of a history file with this footer.
 func (f HistoryFooter) historySchema() (*pq.Schema, error) {
 	if f.Table == EventsTable {
-		return f.schema(append(HistoryFields(), detailsField))
+		return f.schema(append(HistorySystemFields(), detailsField))
 	}
 	return f.schema(systemFields)
 }

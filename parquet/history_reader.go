@@ -115,7 +115,7 @@ func (d *historyDecoder) decodeHeader(system record) (err error) {
 	c.LSN = system.value(historyLSN).Int64()
 	c.TxID = system.value(historyTxID).Int64()
 	c.CommitTime = system.value(historyCommitTime).Int64()
-	c.Table = d.layouts.bindings.Describe(system.value(historySchemaID).Int64())
+	c.Table = d.layouts.bindings.TableSchema(system.value(historySchemaID).Int64())
 
 	fileHoldsRows := d.layouts.footer.Table != EventsTable
 	wrongFile := c.Op.IsRow() != fileHoldsRows

@@ -88,7 +88,7 @@ func TestLookingUpKeysInHistory(t *testing.T) {
 	file := roundTrip(t, footer, binding, changes)
 	s := storetest.NewMemory()
 	s.Put("key", file)
-	lookup, err := OpenLookup("key", store.NewRanged(t.Context(), s, "key", int64(len(file))))
+	lookup, err := OpenLookup("key", store.NewRangeReader(t.Context(), s, "key", int64(len(file))))
 	require.NoError(t, err)
 
 	cases := map[string]bool{

@@ -41,7 +41,7 @@ func (l *layouts) of(schemaID int64) (*layout, error) {
 		return known, nil
 	}
 	binding := l.bindings[schemaID]
-	if binding == nil || binding.Shown().ID != l.footer.Table {
+	if binding == nil || binding.RootTable().ID != l.footer.Table {
 		return nil, fmt.Errorf("table schema %d is not one of table %d", schemaID, l.footer.Table)
 	}
 	built, err := l.build(binding)
@@ -67,7 +67,7 @@ func (l *layouts) build(binding *Binding) (*layout, error) {
 			built.codecs = append(built.codecs, codec{})
 			continue
 		}
-		if !found || !Holds(l.footer.Fields[leaf].Type, StoredType(column)) {
+		if !found || !CanStore(l.footer.Fields[leaf].Type, StoredType(column)) {
 			return nil, fmt.Errorf("no field holds column %s of %s", column.Name, binding.Name)
 		}
 		delete(unusedLeaves, binding.FieldIDs[i])

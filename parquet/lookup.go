@@ -22,11 +22,11 @@ const (
 // worth reading. Pages are checked by their CRC. The file's SHA-256 is not, since that would take the whole file.
 type Lookup struct {
 	*History
-	body *store.Ranged
+	body *store.RangeReader
 }
 
 // OpenLookup reads the footer. Errors name the file by key.
-func OpenLookup(key string, body *store.Ranged) (*Lookup, error) {
+func OpenLookup(key string, body *store.RangeReader) (*Lookup, error) {
 	body.Window = lookupWindow
 	// Fetch the end of the file first, since OpenHistory would report a failed request as damage.
 	if _, err := body.ReadAt(make([]byte, 1), body.Size()-1); err != nil {

@@ -83,7 +83,7 @@ func (p *Probe) RulesOut(bounds map[int32]Bounds) bool {
 }
 
 // RulesOut reports whether a row group certainly has none of a probe's values.
-func (t *Typed) RulesOut(group int, p *Probe) bool {
+func (t *RowFile) RulesOut(group int, p *Probe) bool {
 	b, known := t.groupBounds(group, p.Field)
 	if p.matchesAll || !known {
 		return false

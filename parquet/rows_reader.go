@@ -14,18 +14,18 @@ import (
 // maxReadBuffer limits the buffer through which each column of a row file is read.
 const maxReadBuffer = 256 << 10
 
-// Typed is an open data file of a warehouse table. Another engine may have rewritten it, so its columns are found by
+// RowFile is an open data file of a warehouse table. Another engine may have rewritten it, so its columns are found by
 // field id, and it need not have waltrail's footer.
-type Typed struct {
+type RowFile struct {
 	key  string
 	file *pq.File
 	// leaves has the first leaf of each field, by field id.
 	leaves map[int32]int
 }
 
-// OpenTyped reads a file's footer. Errors name it by key.
-func OpenTyped(key string, body store.Body) (*Typed, error) {
-	t := &Typed{key: key, leaves: map[int32]int{}}
+// OpenRowFile reads a file's footer. Errors name it by key.
+func OpenRowFile(key string, body store.Body) (*RowFile, error) {
+	t := &RowFile{key: key, leaves: map[int32]int{}}
 	err := guard(func() (err error) {
 		t.file, err = pq.OpenFile(
 			body,
@@ -49,7 +49,7 @@ func OpenTyped(key string, body store.Body) (*Typed, error) {
 }
 
 // Groups returns the number of row groups.
-func (t *Typed) Groups() int { return len(t.file.RowGroups()) }
+func (t *RowFile) Groups() int { return len(t.file.RowGroups()) }
 
 // StoredRow is a row of a row file. It is valid only during its visit.
 type StoredRow struct {
@@ -64,7 +64,7 @@ type StoredRow struct {
 }
 
 // Scan visits the rows of a row group. Of the table's own fields, it reads only those that want accepts.
-func (t *Typed) Scan(group int, bindings Bindings, want func(field int32) bool, visit func(*StoredRow) error) error {
+func (t *RowFile) Scan(group int, bindings Bindings, want func(field int32) bool, visit func(*StoredRow) error) error {
 	d := rowDecoder{bindings: bindings, indexes: map[int32]int{}, plans: map[int64]*rowPlan{}}
 	var leaves []int
 	for id, leaf := range t.leaves {
@@ -102,7 +102,7 @@ func (t *Typed) Scan(group int, bindings Bindings, want func(field int32) bool, 
 	return rows.scanGroup(group, leaves)
 }
 
-func (t *Typed) unreadable(err error) error { return fmt.Errorf("read %s: %w", t.key, err) }
+func (t *RowFile) unreadable(err error) error { return fmt.Errorf("read %s: %w", t.key, err) }
 
 // rowDecoder turns the records of a row file into StoredRows.
 type rowDecoder struct {

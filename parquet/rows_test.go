@@ -10,10 +10,10 @@ import (
 )
 
 // writeRowFile stores three rows in two row groups. The second row is deleted, and its total is spelt unusually.
-func writeRowFile(t *testing.T, keepDeleted bool) (*Typed, HistoryFooter, *Binding) {
+func writeRowFile(t *testing.T, keepDeleted bool) (*RowFile, HistoryFooter, *Binding) {
 	footer, binding := typedTable(change.Type{Kind: change.Int64}, decimal(5, 2))
 	file := newScratch(t)
-	writer, err := NewRowWriter(file, footer, RowFields(keepDeleted), Bindings{1: binding})
+	writer, err := NewRowWriter(file, footer, RowSystemFields(keepDeleted), Bindings{1: binding})
 	require.NoError(t, err)
 	add := func(id, total string, deletedAt int64) {
 		row := change.Row{change.Text([]byte(id)), change.Text([]byte(total))}
@@ -25,7 +25,7 @@ func writeRowFile(t *testing.T, keepDeleted bool) (*Typed, HistoryFooter, *Bindi
 	add("-5", "0.01", 0)
 	require.NoError(t, writer.Close())
 
-	opened, err := OpenTyped("key", file)
+	opened, err := OpenRowFile("key", file)
 	require.NoError(t, err)
 	return opened, footer, binding
 }

@@ -37,9 +37,9 @@ func StoredType(column change.Column) change.Type {
 	return t
 }
 
-// Holds reports whether a field of type wide can store every value of type narrow: the types are equal, or Iceberg
+// CanStore reports whether a field of type wide can store every value of type narrow: the types are equal, or Iceberg
 // allows the promotion.
-func Holds(wide, narrow change.Type) bool {
+func CanStore(wide, narrow change.Type) bool {
 	switch {
 	case wide.List != narrow.List:
 		return false

@@ -28,7 +28,7 @@ func (r *rowCounts) endRun() {
 		if r.counts == nil {
 			r.counts = map[vitals.RowKind]int64{}
 		}
-		r.counts[vitals.RowKind{Table: r.table.Shown().Name, Op: r.op}] += r.run
+		r.counts[vitals.RowKind{Table: r.table.RootTable().Name, Op: r.op}] += r.run
 	}
 	r.run = 0
 }

@@ -43,7 +43,7 @@ func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (_ *audi
 		return nil, cli.Usage(err)
 	}
 	if f.sealCopies != "" {
-		if options.Copies, err = store.Open(ctx, f.sealCopies); err != nil {
+		if options.SealCopies, err = store.Open(ctx, f.sealCopies); err != nil {
 			return nil, cli.Usage(err)
 		}
 	}

@@ -175,7 +175,7 @@ func (f *eraseFlags) conditions() ([]string, error) {
 }
 
 // localFunctions returns compact, audit and load for the erasure to run, or nil if this process is not to run them.
-func (f *eraseFlags) localFunctions(ctx context.Context, a *cli.App, archive store.Store) (*erase.Steps, error) {
+func (f *eraseFlags) localFunctions(ctx context.Context, a *cli.App, archive store.Store) (*erase.Functions, error) {
 	if f.remote || f.dryRun {
 		return nil, nil
 	}
@@ -200,7 +200,7 @@ func (f *eraseFlags) localFunctions(ctx context.Context, a *cli.App, archive sto
 		}
 		return err
 	}
-	return &erase.Steps{Compact: compactor.Run, Audit: withoutResult(auditor.Run), Load: loadIfPresent}, nil
+	return &erase.Functions{Compact: compactor.Run, Audit: withoutResult(auditor.Run), Load: loadIfPresent}, nil
 }
 
 // eraseRows finishes the earlier erasures, and then finds and erases the subjects.

@@ -109,7 +109,7 @@ func tablesToHold(ctx context.Context, archive store.Store, patterns tablefilter
 	}
 	var ids []int64
 	for _, table := range tables {
-		ids = append(ids, rowhistory.Family(view, table.ID)...)
+		ids = append(ids, rowhistory.RelatedTables(view, table.ID)...)
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), nil

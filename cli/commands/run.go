@@ -95,15 +95,15 @@ func (f *runFlags) jobs(
 		return run.Options{}, err
 	}
 
-	lags := lag.NewSteps(archive)
+	lags := lag.NewMeter(archive)
 	f.streaming.Monitor.Steps = lags.Read
 	f.streaming.Monitor.StepsEvery = max(f.interval, time.Second)
 	f.streaming.Monitor.More = forwardcmd.Metrics(archive, sinks)
 
 	return run.Options{
 		Forward: forwardJob(archive, sinks, f.streaming.Stream.FlushInterval),
-		First:   run.Step{Name: "compact", Run: withoutResult(compactor.Run)},
-		Others: []run.Step{
+		First:   run.Job{Name: "compact", Run: withoutResult(compactor.Run)},
+		Others: []run.Job{
 			{Name: "audit", Run: withoutResult(auditor.Run)},
 			loadJob(loader, lags),
 		},
@@ -114,24 +114,24 @@ func (f *runFlags) jobs(
 }
 
 // loadJob loads for one round at a time, and tells lags whenever the warehouse has caught up.
-func loadJob(loader *load.Loader, lags *lag.Steps) run.Step {
+func loadJob(loader *load.Loader, lags *lag.Meter) run.Job {
 	round := func(ctx context.Context) error {
-		result, err := loader.Round(ctx)
+		result, err := loader.RunOneStep(ctx)
 		if err == nil && result.CaughtUp {
 			lags.Loaded(result.Manifest)
 		}
 		return err
 	}
-	return run.Step{Name: "load", Run: round, Finish: withoutResult(loader.Run)}
+	return run.Job{Name: "load", Run: round, Finish: withoutResult(loader.Run)}
 }
 
 // forwardJob follows the archive for every sink. It looks for new batches several times in each flush interval.
-func forwardJob(archive store.Store, sinks []forwardcmd.Sink, flushInterval time.Duration) run.Step {
+func forwardJob(archive store.Store, sinks []forwardcmd.Sink, flushInterval time.Duration) run.Job {
 	poll := min(max(flushInterval/5, 10*time.Millisecond), 500*time.Millisecond)
 	follow := func(forwarder *forward.Forwarder, ctx context.Context) (forward.Result, error) {
 		return forwarder.Follow(ctx, poll, true)
 	}
-	return run.Step{
+	return run.Job{
 		Name: "forward",
 		Run: func(ctx context.Context) error {
 			_, err := forwardcmd.Each(ctx, archive, sinks, follow)

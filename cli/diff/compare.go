@@ -100,7 +100,7 @@ func (c comparison) readArchive(
 ) error {
 	readers := map[*state.Part]*state.Reader{}
 	for _, part := range table.Parts {
-		readers[part] = state.NewReader(c.view.Descriptions.Describe, part.Table, part.Table)
+		readers[part] = state.NewReader(c.view.TableSchemas.TableSchema, part.Table, part.Table)
 	}
 	rows.OnMisfit = func(part *state.Part) {
 		diffs[part.ID].result.Problem = "some of its changes do not fit the rows before them"

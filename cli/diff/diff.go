@@ -121,7 +121,7 @@ type tableChoice struct {
 func (c tableChoice) includes(table *change.Table) bool {
 	included := len(c.patterns) == 0
 	for _, pattern := range c.patterns {
-		if pattern.Matches(table.Name) || pattern.Matches(table.Shown().Name) {
+		if pattern.Matches(table.Name) || pattern.Matches(table.RootTable().Name) {
 			c.matched[pattern.String()] = true
 			included = true
 		}

@@ -72,7 +72,7 @@ func (d *tableDiff) readSource(
 
 	d.result.repair = &request.Copy{Table: d.part.ID, Differs: true, KeyColumns: d.part.Key}
 	for _, id := range d.part.Key {
-		d.keyPositions = append(d.keyPositions, d.part.Position(id))
+		d.keyPositions = append(d.keyPositions, d.part.ColumnIndex(id))
 	}
 	for i, column := range d.part.Columns {
 		if !column.Unsent {
@@ -90,7 +90,7 @@ func (d *tableDiff) readSource(
 		for i, position := range sourcePositions {
 			row[i] = values[position]
 		}
-		if !guard.Pass(row) {
+		if !guard.FilterRow(row) {
 			return nil
 		}
 		d.result.Rows++
@@ -150,9 +150,9 @@ func (d *tableDiff) findUncertainKeys(ctx context.Context, view *history.View, v
 	if visibleSeq >= cutSeq {
 		return nil
 	}
-	reader := state.NewReader(view.Descriptions.Describe, d.part.Table, d.part.Table)
+	reader := state.NewReader(view.TableSchemas.TableSchema, d.part.Table, d.part.Table)
 	d.uncertainKeys = map[string]bool{}
-	return view.Scan(ctx, d.part.Shown().ID, visibleSeq+1, cutSeq, func(c *change.Change) error {
+	return view.Scan(ctx, d.part.RootTable().ID, visibleSeq+1, cutSeq, func(c *change.Change) error {
 		if c.Op == change.Truncate {
 			d.skipOutdated(streamer.ErrOutdated)
 		}
@@ -200,7 +200,7 @@ func (d *tableDiff) compareKey(match rowstore.Match, sampled bool) {
 	case surplus > 0 && !sampled:
 		d.result.Extra += surplus
 		d.listKey("extra", match.Key)
-	case !match.Alike:
+	case !match.SameDigest:
 		d.result.Different++
 		d.listKey("different", match.Key)
 	}

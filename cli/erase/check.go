@@ -30,13 +30,13 @@ func (s *search) checkAllowed(ctx context.Context, archive store.Store) error {
 func (s *search) checkNoCopyPending() error {
 	traced := map[int64]bool{}
 	for table := range s.found {
-		for _, relative := range rowhistory.Family(s.view, table) {
+		for _, relative := range rowhistory.RelatedTables(s.view, table) {
 			traced[relative] = true
 		}
 	}
 
 	// The streamer cannot copy a table that comes through Debezium, so that wait might never end.
-	copyPending := func(part *state.Part) bool { return part.Owed && part.Dialect != change.Debezium }
+	copyPending := func(part *state.Part) bool { return part.CopyPending && part.Dialect != change.Debezium }
 	for _, table := range state.Plan(s.view.Catalog, state.Cut{Seq: s.view.Head.LastSeq}) {
 		if traced[table.ID] && slices.ContainsFunc(table.Parts, copyPending) {
 			return problem.Newf("erase once the streamer has finished it; `waltrail status` shows that",
@@ -72,7 +72,7 @@ func (s *search) checkSinksCaughtUp(ctx context.Context, archive store.Store) er
 // erasesAfter reports whether the plan has a change with a later seq.
 func (s *search) erasesAfter(seq int64) bool {
 	for _, table := range s.plan.request.Tables {
-		if table.Seqs.Within(seq+1, math.MaxInt64) {
+		if table.Seqs.Overlaps(seq+1, math.MaxInt64) {
 			return true
 		}
 	}
@@ -85,7 +85,7 @@ func (s *search) checkNoLegalHold(ctx context.Context, archive store.Store) erro
 		return err
 	}
 	for _, table := range s.plan.Tables {
-		if hold := legalHolds.On(table.ID); hold != "" {
+		if hold := legalHolds.Covering(table.ID); hold != "" {
 			return problem.Newf("release it with `waltrail hold --release "+hold+"` once that is lawful",
 				"legal hold %s covers %s", hold, table.Name)
 		}

@@ -126,13 +126,13 @@ func TestSearchRefuses(t *testing.T) {
 }
 
 // sendErasure asks for ann's erasure, and returns functions that can carry it out.
-func sendErasure(t *testing.T, archive store.Store) *Steps {
+func sendErasure(t *testing.T, archive store.Store) *Functions {
 	plan, err := Search(t.Context(), archive, usersWhere(t, "name=ann"))
 	require.NoError(t, err)
 	require.NoError(t, plan.Send(t.Context(), archive))
 
 	auditor := audit.New(archive, audit.Options{Signer: audittest.NewSigner(t)})
-	return &Steps{
+	return &Functions{
 		Compact: compact.New(archive, compact.Options{}).Run,
 		Audit: func(ctx context.Context) error {
 			_, err := auditor.Run(ctx)

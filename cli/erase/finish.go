@@ -32,8 +32,8 @@ type Receipt struct {
 	Seal     string `json:"seal"`
 }
 
-// Steps runs, in this process, the functions that carry out an erasure.
-type Steps struct {
+// Functions runs, in this process, the functions that carry out an erasure.
+type Functions struct {
 	Compact func(context.Context) (compact.Result, error)
 	Audit   func(context.Context) error
 	Load    func(context.Context) error
@@ -41,7 +41,7 @@ type Steps struct {
 
 // Finish returns once every erasure that has been asked for is finished and sealed. If functions is nil, it waits for
 // those that run elsewhere. It may be stopped and called again, and with an error it returns the receipts so far.
-func Finish(ctx context.Context, archive store.Store, functions *Steps, logger *slog.Logger) ([]Receipt, error) {
+func Finish(ctx context.Context, archive store.Store, functions *Functions, logger *slog.Logger) ([]Receipt, error) {
 	receipts := []Receipt{}
 	ids, err := request.Erasures(ctx, archive)
 	if err != nil {
@@ -67,7 +67,7 @@ func Finish(ctx context.Context, archive store.Store, functions *Steps, logger *
 // finisher takes the erasure with one id to its end.
 type finisher struct {
 	archive   store.Store
-	functions *Steps
+	functions *Functions
 	logger    *slog.Logger
 	id        string
 }
@@ -196,7 +196,7 @@ func (f *finisher) checkNoLegalHold(ctx context.Context, asked *request.Erase) e
 		return err
 	}
 	tables := slices.Collect(maps.Keys(asked.Tables))
-	if hold := legalHolds.On(tables...); hold != "" {
+	if hold := legalHolds.Covering(tables...); hold != "" {
 		return problem.Newf("release it, or withdraw the erasure by deleting "+request.EraseKey(f.id),
 			"erasure %s waits for legal hold %s", f.id, hold)
 	}

@@ -120,7 +120,7 @@ func (s *search) hasConditionOn(table int64, column string) bool {
 }
 
 // followLinks passes the values of a parent's wanted rows to its links, and returns the children that got new ones.
-func (s *search) followLinks(ctx context.Context, parent int64, histories *rowhistory.Lives) ([]int64, error) {
+func (s *search) followLinks(ctx context.Context, parent int64, histories *rowhistory.Result) ([]int64, error) {
 	var children []int64
 	for _, l := range s.links {
 		if l.parent != parent {
@@ -138,17 +138,17 @@ func (s *search) followLinks(ctx context.Context, parent int64, histories *rowhi
 }
 
 // collectValues adds to a link every value that the parent's column has ever had in the wanted rows.
-func (s *search) collectValues(ctx context.Context, l *link, histories *rowhistory.Lives) error {
+func (s *search) collectValues(ctx context.Context, l *link, histories *rowhistory.Result) error {
 	// positions has the column's position in each table schema, by schema id.
 	positions := map[int64]int{}
-	for _, relative := range rowhistory.Family(s.view, l.parent) {
+	for _, relative := range rowhistory.RelatedTables(s.view, l.parent) {
 		// An error means only that this table of the family lacks the column.
 		own, _ := rowhistory.Positions(s.view, relative, l.parentColumn)
 		maps.Copy(positions, own)
 	}
 
 	var err error
-	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		position, known := positions[entry.Table.SchemaID]
 		if !row.Wanted || !known || position < 0 {
 			return
@@ -181,7 +181,7 @@ func (s *search) addValue(ctx context.Context, l *link, table *change.Table, col
 		l.plain[string(plain)] = true
 	default:
 		s.plan.note("column %q of %s is redacted, so its link to %s cannot be followed",
-			column.Name, table.Shown().Name, s.view.Tables[l.child].Source)
+			column.Name, table.RootTable().Name, s.view.Tables[l.child].Source)
 	}
 	return nil
 }

@@ -41,10 +41,10 @@ func (w *warningSigns) observe(c *change.Change, image change.Row, matched bool)
 }
 
 // splitsMove reports whether the wanted rows have only one of the delete and the insert of a possible move.
-func (w *warningSigns) splitsMove(histories *rowhistory.Lives) bool {
+func (w *warningSigns) splitsMove(histories *rowhistory.Result) bool {
 	// halves counts a move's wanted changes, by the seq of its insert.
 	halves := map[int64]int{}
-	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		if !row.Wanted {
 			return
 		}
@@ -59,7 +59,7 @@ func (w *warningSigns) splitsMove(histories *rowhistory.Lives) bool {
 
 // checkNothingMissed fails at the first sign that the trace of a table has missed changes.
 // With Force it adds a note for each sign instead.
-func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories *rowhistory.Lives) error {
+func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories *rowhistory.Result) error {
 	risks := []struct {
 		present bool
 		// cause is a format that takes the table's name.
@@ -98,14 +98,14 @@ func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories 
 
 // mayLoseRowsAtMaskChange reports whether rows were found in a named table whose key has had more than one mask.
 // One row is then stored under different keys, and only a condition on the key itself finds them all.
-func (s *search) mayLoseRowsAtMaskChange(table int64, histories *rowhistory.Lives) bool {
+func (s *search) mayLoseRowsAtMaskChange(table int64, histories *rowhistory.Result) bool {
 	column := s.keyColumnWithChangedMask(table)
 	if column == "" || !s.isNamed(table) || s.hasConditionOn(table, column) {
 		return false
 	}
 
 	anyWanted := false
-	histories.Each(func(row *rowhistory.Life, _ rowhistory.Step) {
+	histories.Each(func(row *rowhistory.Row, _ rowhistory.Entry) {
 		if row.Wanted {
 			anyWanted = true
 		}
@@ -120,7 +120,7 @@ func (s *search) keyColumnWithChangedMask(table int64) string {
 	changed := map[int32]bool{}
 	for _, schema := range s.view.BindingsOf(table) {
 		for _, id := range state.KeyColumns(schema.Table) {
-			column := schema.Columns[schema.Position(id)]
+			column := schema.Columns[schema.ColumnIndex(id)]
 			if previous, seen := lastMask[id]; seen && previous != column.Mask {
 				changed[id] = true
 			}

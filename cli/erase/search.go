@@ -145,21 +145,21 @@ func (s *search) traceAll(ctx context.Context) error {
 }
 
 // trace finds the histories of a table's rows that are to be erased, and records their changes in found.
-func (s *search) trace(ctx context.Context, table int64) (*rowhistory.Lives, error) {
+func (s *search) trace(ctx context.Context, table int64) (*rowhistory.Result, error) {
 	selectors, err := s.selectors(ctx, table)
 	if err != nil {
 		return nil, err
 	}
 	matches := func(c *change.Change, image change.Row) bool {
 		return slices.ContainsFunc(selectors, func(selector *rowhistory.Selector) bool {
-			return selector.Takes(c, image)
+			return selector.Matches(c, image)
 		})
 	}
 
 	signs := &warningSigns{selector: selectors[0], possibleMoves: map[int64]bool{}}
 	histories, err := rowhistory.Trace(ctx, s.view, rowhistory.Query{
-		Tables: rowhistory.Family(s.view, table),
-		Whole:  true,
+		Tables:      rowhistory.RelatedTables(s.view, table),
+		VerifyFiles: true,
 		Wants: func(c *change.Change, image change.Row) bool {
 			matched := matches(c, image)
 			signs.observe(c, image, matched)
@@ -209,13 +209,13 @@ func (s *search) selectors(ctx context.Context, table int64) ([]*rowhistory.Sele
 // collectChanges returns the changes of the wanted rows, by the table whose history has them.
 // It leaves out changes that also remove other rows, since those rows would come back without them.
 func (s *search) collectChanges(
-	histories *rowhistory.Lives,
+	histories *rowhistory.Result,
 	matches func(*change.Change, change.Row) bool,
 ) map[int64]*foundChanges {
 	byTable := map[int64]*foundChanges{}
 	// countedIn has the table in which each row was counted last.
-	countedIn := map[*rowhistory.Life]*foundChanges{}
-	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+	countedIn := map[*rowhistory.Row]*foundChanges{}
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		if !row.Wanted || entry.Op == change.Truncate {
 			return
 		}
@@ -227,7 +227,7 @@ func (s *search) collectChanges(
 			return
 		}
 
-		table := entry.Table.Shown().ID
+		table := entry.Table.RootTable().ID
 		if byTable[table] == nil {
 			byTable[table] = &foundChanges{}
 		}

@@ -52,7 +52,7 @@ func (f *WarehouseFlags) AddCatalog(flags *pflag.FlagSet) {
 		"the catalog's database for the schema public (default the source database's `name`)")
 	flags.StringVar(&f.Catalog.Token, "catalog-token", "", "a REST catalog's bearer `token`")
 	flags.StringVar(&f.Catalog.Credential, "catalog-credential", "", "a REST catalog's OAuth `client_id:secret`")
-	flags.StringVar(&f.Catalog.Name, "catalog-warehouse", "", "a REST catalog's `name` for the warehouse")
+	flags.StringVar(&f.Catalog.RESTWarehouse, "catalog-warehouse", "", "a REST catalog's `name` for the warehouse")
 }
 
 // Flags are those of a command that loads.
@@ -66,8 +66,8 @@ type Flags struct {
 // Add defines the flags.
 func (f *Flags) Add(flags *pflag.FlagSet) {
 	f.WarehouseFlags.Add(flags)
-	f.options.Piece = load.DefaultPiece
-	flags.Var((*config.Duration)(&f.options.Piece), "load-piece",
+	f.options.StepDuration = load.DefaultStepDuration
+	flags.Var((*config.Duration)(&f.options.StepDuration), "load-piece",
 		"how long a table is loaded before that is committed and the others get their turn")
 }
 

@@ -106,7 +106,7 @@ func TestDescribeLag(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	var s status.Status
-	s.Slot = &vitals.Slot{State: "active", HeldBytes: 5e6, SafeBytes: new(int64(-1))}
+	s.Slot = &vitals.Slot{State: "active", RetainedBytes: 5e6, SafeBytes: new(int64(-1))}
 	s.CopyDone = 1e6
 	s.CopyTotal = 4e6
 	s.Tables = []status.Table{{Name: orders, Stale: "rewritten", InsertOnly: true}}

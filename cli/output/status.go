@@ -57,7 +57,7 @@ func writeSlot(text *strings.Builder, s status.Status) {
 		limit += " (" + duration(*slot.SafeSeconds) + " without a streamer)"
 	}
 	fmt.Fprintf(text, "slot     %s at %s; holds %s of WAL, %s; catalog_xmin age %d\n",
-		slot.State, timestamp(s.SlotTime), byteSize(slot.HeldBytes), limit, slot.XminAge)
+		slot.State, timestamp(s.SlotTime), byteSize(slot.RetainedBytes), limit, slot.XminAge)
 }
 
 // writeTopics writes the counts of a Kafka source, and a line for each database node that feeds it.

@@ -87,7 +87,7 @@ func continuitySection(epochs []manifests.Epoch) *section {
 	return s
 }
 
-func gapSection(gaps []manifests.Event) *section {
+func gapSection(gaps []manifests.MarkerRecord) *section {
 	s := newSection("GAPS", "from", "to", "LSN", "cause")
 	for _, gap := range gaps {
 		s.addRow(timeOr(gap.SinceTime, "?"), timestamp(gap.Time), lsnRange(gap.SinceLSN, gap.LSN), gap.Stale)
@@ -95,7 +95,7 @@ func gapSection(gaps []manifests.Event) *section {
 	return s
 }
 
-func handoverSection(handovers []manifests.Event) *section {
+func handoverSection(handovers []manifests.MarkerRecord) *section {
 	s := newSection("HANDOVERS", "time", "LSN", "what was proved")
 	for _, handover := range handovers {
 		s.addRow(timestamp(handover.Time), lsnRange(handover.SinceLSN, handover.LSN), handover.What)
@@ -115,7 +115,7 @@ func expirySection(expiries []manifests.Expiry) *section {
 	const title = "EXPIRIES (history keeps every change of these)"
 	s := newSection(title, "time", "manifest", "batches up to", "merged files")
 	for _, expiry := range expiries {
-		lastExpiredBatch := max(0, expiry.Floor-1)
+		lastExpiredBatch := max(0, expiry.OldestBatch-1)
 		s.addRow(timestamp(expiry.Time), number(expiry.Manifest), number(lastExpiredBatch), strconv.Itoa(expiry.Files))
 	}
 	return s

@@ -34,7 +34,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 	fields := parquetFields(planned.Fields(b.view.Catalog))
 	// A view needs at least one column, and a table may have none.
 	if job.KeepDeleted || len(fields) == 0 {
-		for _, field := range parquet.RowFields(true) {
+		for _, field := range parquet.RowSystemFields(true) {
 			if field.ID == parquet.DeletedAtField {
 				fields = append(fields, field)
 			}

@@ -161,7 +161,7 @@ func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table, p
 	if err != nil {
 		return err
 	}
-	fields := append(parquetFields(table.Fields), parquet.HistoryFields()...)
+	fields := append(parquetFields(table.Fields), parquet.HistorySystemFields()...)
 	changes := readFields(paths, fields, "")
 	upToCut := fmt.Sprintf("SELECT %s FROM %s WHERE _seq <= %d", selectList(fields), changes, b.cut.Seq)
 	b.define(name.Schema, name.Name+"_history", upToCut)
@@ -182,7 +182,7 @@ func (b *viewBuilder) historyPaths(ctx context.Context, table *manifests.Table) 
 		if b.checksHashes {
 			hash, _, err := store.HashObject(ctx, files, file.Key)
 			if err != nil {
-				return nil, store.Required(file.Key, err)
+				return nil, store.ExplainMissing(file.Key, err)
 			}
 			if hash != file.SHA256 {
 				return nil, store.Damaged(file.Key, store.ErrAltered)
@@ -237,7 +237,7 @@ func (b *viewBuilder) defineChanges(ctx context.Context) error {
 
 	// A pattern would overlook a missing batch, and take in expired ones that are not deleted yet. A list does not.
 	var paths []string
-	for number := b.view.Floor; number <= b.view.Newest; number++ {
+	for number := b.view.OldestBatch; number <= b.view.Newest; number++ {
 		if b.checksHashes {
 			if _, err := parquet.ReadBatch(ctx, b.archive, number); err != nil {
 				return err

@@ -61,7 +61,7 @@ func (r *restorer) applyChanges(ctx context.Context, table state.Table, from pro
 	}
 	for _, part := range table.Parts {
 		a.parts[part.ID] = part
-		a.readers[part.ID] = state.NewReader(r.view.Descriptions.Describe, table.Table, part.Table)
+		a.readers[part.ID] = state.NewReader(r.view.TableSchemas.TableSchema, table.Table, part.Table)
 	}
 
 	count, err := a.applyAll(ctx, table, from)
@@ -123,7 +123,7 @@ func (a *applier) apply(ctx context.Context, c *change.Change) error {
 	}
 
 	source := a.target.source
-	if c.Op != change.Delete && !source.filter.Decides(newRow) {
+	if c.Op != change.Delete && !source.filter.CanDecide(newRow) {
 		return errNeedsRefill
 	}
 	keepsRow := c.Op != change.Delete && source.filter.Takes(newRow)

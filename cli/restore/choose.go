@@ -46,8 +46,8 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 }
 
 func noTablesError(view *history.View, cut state.Cut) error {
-	if len(view.Events) > 0 && view.Events[0].Seq > cut.Seq {
-		begins := view.Events[0].Time.Format(time.RFC3339Nano)
+	if len(view.Markers) > 0 && view.Markers[0].Seq > cut.Seq {
+		begins := view.Markers[0].Time.Format(time.RFC3339Nano)
 		return problem.Newf("give a later --at", "the archive has nothing at %s: it begins at %s", cut, begins)
 	}
 	return problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)

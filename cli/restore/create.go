@@ -101,7 +101,7 @@ func createStatement(table state.Table, typeNames []string) string {
 func primaryKeyClause(table *change.Table) string {
 	var names []string
 	for _, id := range table.PrimaryKey {
-		names = append(names, pgconnect.Identifier(table.Columns[table.Position(id)].Name))
+		names = append(names, pgconnect.Identifier(table.Columns[table.ColumnIndex(id)].Name))
 	}
 	clause := "PRIMARY KEY (" + strings.Join(names, ", ") + ")"
 	if table.Deferrable {
@@ -115,7 +115,7 @@ func primaryKeyClause(table *change.Table) string {
 // A partition may have an expression of its own.
 func isGeneratedThroughout(table state.Table, column change.Column) bool {
 	for _, part := range table.Parts {
-		position := part.Position(column.ID)
+		position := part.ColumnIndex(column.ID)
 		if position >= 0 && part.Columns[position].Generated != column.Generated {
 			return false
 		}

@@ -71,7 +71,7 @@ func (r *restorer) progressAtCut(table state.Table, targetOID uint32) progress {
 		p.FilterHash = store.Hash(fmt.Appendf(nil, "%q", r.Where))
 	}
 	for _, part := range table.Parts {
-		p.Bases[part.ID] = fmt.Sprintf("%d+%d", part.Base.FromSeq, len(part.Base.Pieces))
+		p.Bases[part.ID] = fmt.Sprintf("%d+%d", part.Base.FromSeq, len(part.Base.Chunks))
 	}
 	return p
 }
@@ -86,7 +86,7 @@ func (p progress) canAdvanceTo(next progress, table state.Table) bool {
 	}
 	for _, part := range table.Parts {
 		isNew := p.Bases[part.ID] == ""
-		beganEmptySince := len(part.Base.Pieces) == 0 && part.Base.FromSeq > p.Seq
+		beganEmptySince := len(part.Base.Chunks) == 0 && part.Base.FromSeq > p.Seq
 		if isNew && !beganEmptySince {
 			return false
 		}

@@ -50,7 +50,7 @@ func (r *restorer) bindFilter(ctx context.Context, table state.Table) (rowfilter
 		return nil, nil
 	}
 	for _, name := range r.Where.Columns() {
-		if len(table.Find(name)) == 0 {
+		if len(table.FindColumns(name)) == 0 {
 			return nil, problem.Newf(
 				"restore all of its rows with --whole, or leave it out with --table",
 				"table %s has no column %.70q to filter by", table.Name, name,

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Step is one of the functions: compact, audit, load or forward.
-type Step struct {
+// Job is one of the functions: compact, audit, load or forward.
+type Job struct {
 	Name string
 	// Run is called while the stream runs.
 	Run func(context.Context) error
@@ -26,10 +26,10 @@ type Options struct {
 	// Stream is the streamer.
 	Stream func(context.Context) error
 	// Forward runs for as long as Stream does. With Once it runs only in the last round, beside Others.
-	Forward Step
+	Forward Job
 	// A round runs First, and then Others side by side. Interval is the pause before each round.
-	First    Step
-	Others   []Step
+	First    Job
+	Others   []Job
 	Interval time.Duration
 	// Once means that Stream returns when it has caught up, after which there is one last round.
 	Once   bool
@@ -65,7 +65,7 @@ func (o Options) streamBesideJobs(ctx context.Context) error {
 
 // repeatRounds runs rounds until ctx ends.
 func (o Options) repeatRounds(ctx context.Context) {
-	runAndLog := func(job Step) error {
+	runAndLog := func(job Job) error {
 		err := job.Run(ctx)
 		if err != nil && ctx.Err() == nil {
 			o.Logger.Error("a step failed, and runs again later", "step", job.Name, "error", err)
@@ -84,7 +84,7 @@ func (o Options) repeatRounds(ctx context.Context) {
 
 // lastRound lets every job catch up, and returns the first failure. Being interrupted is not one.
 func (o Options) lastRound(ctx context.Context) error {
-	return round(o.First, append(o.Others, o.Forward), func(job Step) error {
+	return round(o.First, append(o.Others, o.Forward), func(job Job) error {
 		finish := job.Finish
 		if finish == nil {
 			finish = job.Run
@@ -98,7 +98,7 @@ func (o Options) lastRound(ctx context.Context) error {
 }
 
 // round calls do for first and, if that succeeds, for the others side by side.
-func round(first Step, others []Step, do func(Step) error) error {
+func round(first Job, others []Job, do func(Job) error) error {
 	if err := do(first); err != nil {
 		return err
 	}

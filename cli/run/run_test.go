@@ -22,8 +22,8 @@ type recorder struct {
 	calls []string
 }
 
-func (r *recorder) job(name string, err error) Step {
-	return Step{Name: name, Run: func(context.Context) error {
+func (r *recorder) job(name string, err error) Job {
+	return Job{Name: name, Run: func(context.Context) error {
 		r.lock.Lock()
 		defer r.lock.Unlock()
 		r.calls = append(r.calls, name)
@@ -40,7 +40,7 @@ func (r *recorder) options(streamFor time.Duration, streamErr error) Options {
 		},
 		Forward:  r.job("forward", nil),
 		First:    r.job("compact", nil),
-		Others:   []Step{r.job("load", nil)},
+		Others:   []Job{r.job("load", nil)},
 		Interval: time.Minute,
 		Logger:   slog.New(slog.DiscardHandler),
 	}

@@ -52,10 +52,10 @@ func (s *Status) checkStream(last vitals.Summary) {
 	}
 	s.checkStreamerRuns(slot, last.NextBy)
 
-	pastHalfOfLimit := slot.SafeBytes != nil && *slot.SafeBytes < slot.HeldBytes
-	if slot.HeldBytes > maxRetainedWAL || pastHalfOfLimit {
+	pastHalfOfLimit := slot.SafeBytes != nil && *slot.SafeBytes < slot.RetainedBytes
+	if slot.RetainedBytes > maxRetainedWAL || pastHalfOfLimit {
 		s.warn("WAL held",
-			fmt.Sprintf("the slot keeps %s of WAL on the server", humanize.Bytes(uint64(slot.HeldBytes))),
+			fmt.Sprintf("the slot keeps %s of WAL on the server", humanize.Bytes(uint64(slot.RetainedBytes))),
 			"get the streamer going, or end the oldest open transaction, which waltrail doctor --source URL names")
 	}
 	if last.Uncaptured != "" {
@@ -167,7 +167,7 @@ func (s *Status) checkTables() {
 }
 
 // checkGaps reports the newest gap, if it is recent.
-func (s *Status) checkGaps(events []manifests.Event) {
+func (s *Status) checkGaps(events []manifests.MarkerRecord) {
 	for _, event := range slices.Backward(events) {
 		if !event.Is(change.Gap) || time.Since(event.Time) >= gapReportedFor {
 			continue

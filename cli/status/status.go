@@ -52,9 +52,9 @@ type Status struct {
 	} `json:"lag"`
 
 	// Requests counts the requests that the streamer has not taken yet.
-	Requests int               `json:"requests"`
-	Sinks    []checkpoint.Sink `json:"sinks"`
-	Tables   []Table           `json:"tables"`
+	Requests int                     `json:"requests"`
+	Sinks    []checkpoint.SinkStatus `json:"sinks"`
+	Tables   []Table                 `json:"tables"`
 	// Findings are what needs attention.
 	Findings []problem.Finding `json:"findings"`
 }
@@ -70,7 +70,7 @@ type Options struct {
 // Read returns an archive's status. An error means that it could not look; what is amiss is in Findings.
 func Read(ctx context.Context, archive store.Store, options Options) (Status, error) {
 	// Empty lists are printed as [] in JSON, and not as null.
-	s := Status{Sinks: []checkpoint.Sink{}, Tables: []Table{}, Findings: []problem.Finding{}}
+	s := Status{Sinks: []checkpoint.SinkStatus{}, Tables: []Table{}, Findings: []problem.Finding{}}
 	err := s.read(ctx, archive, options)
 	return s, err
 }
@@ -110,7 +110,7 @@ func (s *Status) read(ctx context.Context, archive store.Store, options Options)
 	s.checkTopics()
 	s.checkFunctions()
 	s.checkTables()
-	s.checkGaps(view.Events)
+	s.checkGaps(view.Markers)
 
 	s.Sinks, err = checkpoint.MeasureAll(ctx, archive)
 	if err != nil {

@@ -87,9 +87,9 @@ func TestCheckStream(t *testing.T) {
 		{name: "an inactive slot", status: Status{Slot: &vitals.Slot{State: "inactive"}}, want: []string{"streamer silent!"}},
 		{name: "an overdue batch", last: vitals.Summary{NextBy: now.Add(-2 * time.Minute)}, want: []string{"streamer silent!"}},
 		{name: "old changes", last: vitals.Summary{LagSeconds: 301}, want: []string{"stream lag"}},
-		{name: "much WAL", status: Status{Slot: &vitals.Slot{HeldBytes: 11 << 30}}, want: []string{"WAL held"}},
-		{name: "little room for WAL", status: Status{Slot: &vitals.Slot{HeldBytes: 60, SafeBytes: new(int64(40))}}, want: []string{"WAL held"}},
-		{name: "enough room for WAL", status: Status{Slot: &vitals.Slot{HeldBytes: 40, SafeBytes: new(int64(60))}}},
+		{name: "much WAL", status: Status{Slot: &vitals.Slot{RetainedBytes: 11 << 30}}, want: []string{"WAL held"}},
+		{name: "little room for WAL", status: Status{Slot: &vitals.Slot{RetainedBytes: 60, SafeBytes: new(int64(40))}}, want: []string{"WAL held"}},
+		{name: "enough room for WAL", status: Status{Slot: &vitals.Slot{RetainedBytes: 40, SafeBytes: new(int64(60))}}},
 		{name: "an uncaptured table", last: vitals.Summary{Uncaptured: "public.users"}, want: []string{"stale table!"}},
 		{name: "waiting requests", status: Status{Requests: 2}, want: []string{"requests"}},
 	}
@@ -129,14 +129,14 @@ func TestCheckTablesListsAFew(t *testing.T) {
 }
 
 func TestCheckGapsReportsOnlyTheNewestRecentOne(t *testing.T) {
-	gap := func(daysAgo int, reason string) manifests.Event {
-		return manifests.Event{Op: "g", Time: time.Now().AddDate(0, 0, -daysAgo), Marker: change.Marker{Stale: reason}}
+	gap := func(daysAgo int, reason string) manifests.MarkerRecord {
+		return manifests.MarkerRecord{Op: "g", Time: time.Now().AddDate(0, 0, -daysAgo), Marker: change.Marker{Stale: reason}}
 	}
 	var s Status
-	s.checkGaps([]manifests.Event{gap(8, "old")})
+	s.checkGaps([]manifests.MarkerRecord{gap(8, "old")})
 	require.Empty(t, s.Findings)
 
-	s.checkGaps([]manifests.Event{gap(2, "earlier"), gap(1, "newest")})
+	s.checkGaps([]manifests.MarkerRecord{gap(2, "earlier"), gap(1, "newest")})
 	require.Len(t, s.Findings, 1)
 	require.Contains(t, s.Findings[0].Detail, "because newest")
 }
@@ -155,7 +155,7 @@ func TestCheckTopicsComparesNodesWithEachOther(t *testing.T) {
 }
 
 func TestCheckSinks(t *testing.T) {
-	s := Status{Sinks: []checkpoint.Sink{
+	s := Status{Sinks: []checkpoint.SinkStatus{
 		{Name: "fine", Lag: lag.Lag{Seconds: 1200}},
 		{Name: "slow", Lag: lag.Lag{Seconds: 1201}},
 		{Name: "picky", DeadLetters: 1},

@@ -20,16 +20,16 @@ func parseKey(table *change.Table, args []string) (rowfilter.Filter, error) {
 	}
 
 	if len(keyColumns) == 0 {
-		return nil, problem.Newf("choose rows with COLUMN=VALUE", "%s has no key", table.Shown().Name)
+		return nil, problem.Newf("choose rows with COLUMN=VALUE", "%s has no key", table.RootTable().Name)
 	}
 	var names []string
 	for _, id := range keyColumns {
-		names = append(names, table.Columns[table.Position(id)].Name)
+		names = append(names, table.Columns[table.ColumnIndex(id)].Name)
 	}
 	if len(args) != len(names) {
 		return nil, problem.Newf(
 			"give a value for each, or COLUMN=VALUE",
-			"the key of %s is %s", table.Shown().Name, strings.Join(names, ", "),
+			"the key of %s is %s", table.RootTable().Name, strings.Join(names, ", "),
 		)
 	}
 
@@ -47,7 +47,7 @@ func areConditions(table *change.Table, args []string, keyLength int) bool {
 	if !hasEquals {
 		return false
 	}
-	namesColumn := len(table.Find(rowfilter.Unquote(name, `"`))) > 0
+	namesColumn := len(table.FindColumns(rowfilter.Unquote(name, `"`))) > 0
 	onlyPadding := strings.Trim(value, "=") == ""
 	return namesColumn || !onlyPadding || len(args) != keyLength
 }

@@ -109,8 +109,8 @@ func Read(ctx context.Context, view *history.View, name string, key []string, ke
 		return Result{}, err
 	}
 	histories, err := rowhistory.Trace(ctx, view, rowhistory.Query{
-		Tables: rowhistory.Family(view, table.ID),
-		Wants:  selector.Takes,
+		Tables: rowhistory.RelatedTables(view, table.ID),
+		Wants:  selector.Matches,
 		Keys:   selector.Keys,
 	})
 	if err != nil {
@@ -131,11 +131,11 @@ func Read(ctx context.Context, view *history.View, name string, key []string, ke
 }
 
 // collectRows groups the changes of the wanted rows by row. The rows are in the order of their first change.
-func collectRows(ctx context.Context, histories *rowhistory.Lives, keys *mask.Keyring) ([]*Row, error) {
+func collectRows(ctx context.Context, histories *rowhistory.Result, keys *mask.Keyring) ([]*Row, error) {
 	var rows []*Row
 	var failure error
-	seen := map[*rowhistory.Life]*Row{}
-	histories.Each(func(traced *rowhistory.Life, step rowhistory.Step) {
+	seen := map[*rowhistory.Row]*Row{}
+	histories.Each(func(traced *rowhistory.Row, step rowhistory.Entry) {
 		if !traced.Wanted || failure != nil {
 			return
 		}
@@ -164,8 +164,8 @@ func collectRows(ctx context.Context, histories *rowhistory.Lives, keys *mask.Ke
 }
 
 // newEntry describes one change, with only the columns that it changed.
-func newEntry(ctx context.Context, step rowhistory.Step, keys *mask.Keyring) (Entry, error) {
-	decrypts := keys.Has(change.Encrypt) && mask.Masks(step.Table)
+func newEntry(ctx context.Context, step rowhistory.Entry, keys *mask.Keyring) (Entry, error) {
+	decrypts := keys.Has(change.Encrypt) && mask.HasMasks(step.Table)
 	if decrypts {
 		if err := decrypt(ctx, &step, keys); err != nil {
 			return Entry{}, err
@@ -205,7 +205,7 @@ func newEntry(ctx context.Context, step rowhistory.Step, keys *mask.Keyring) (En
 }
 
 // decrypt replaces a change's rows by copies that have the plain values of encrypted columns.
-func decrypt(ctx context.Context, step *rowhistory.Step, keys *mask.Keyring) error {
+func decrypt(ctx context.Context, step *rowhistory.Entry, keys *mask.Keyring) error {
 	if err := keys.UnlockTable(ctx, step.Table, change.Encrypt); err != nil {
 		return err
 	}

@@ -117,8 +117,8 @@ func (s *scanner) scan(ctx context.Context, rangeLength int64) ([]*Transaction, 
 // readRange counts the changes from seq first to seq last. It returns the highest seq before first that a file of
 // interest may have, so that the next range skips what lies between. That is 0 if there is no such file.
 func (s *scanner) readRange(ctx context.Context, first, last int64) (nextLast int64, err error) {
-	inRange := history.Sieve{
-		Headers: true,
+	inRange := history.Filter{
+		HeadersOnly: true,
 		File: func(file manifests.File) bool {
 			if !s.mayMatchIn(file) {
 				return false

@@ -18,9 +18,9 @@ import (
 
 // transactionFilter passes over the files and row groups that cannot have the transaction.
 // With headersOnly, the changes are read without their rows' values.
-func (u *undoer) transactionFilter(headersOnly bool) history.Sieve {
-	return history.Sieve{
-		Headers: headersOnly,
+func (u *undoer) transactionFilter(headersOnly bool) history.Filter {
+	return history.Filter{
+		HeadersOnly: headersOnly,
 		File: func(file manifests.File) bool {
 			return file.MinTxID <= u.ID && u.ID <= file.MaxTxID
 		},

@@ -36,7 +36,7 @@ func hidesValue(m change.Mask) bool {
 }
 
 // reverse works out the reversal of one change.
-func (u *undoer) reverse(ctx context.Context, entry rowhistory.Step) (reversal, error) {
+func (u *undoer) reverse(ctx context.Context, entry rowhistory.Entry) (reversal, error) {
 	entry, err := u.decrypt(ctx, entry)
 	if err != nil {
 		return reversal{}, err
@@ -57,7 +57,7 @@ func (u *undoer) reverse(ctx context.Context, entry rowhistory.Step) (reversal, 
 		u.noteHiddenColumn(&v, omitted.Name)
 	}
 	for _, omitted := range v.table.Omitted {
-		if entry.Table.Position(omitted.ID) >= 0 {
+		if entry.Table.ColumnIndex(omitted.ID) >= 0 {
 			u.noteHiddenColumn(&v, omitted.Name)
 		}
 	}
@@ -66,7 +66,7 @@ func (u *undoer) reverse(ctx context.Context, entry rowhistory.Step) (reversal, 
 	v.new = make(change.Row, len(v.table.Columns))
 	findsByKey := v.op != change.Delete && v.table.Apply == change.Keyed
 	for position, column := range v.table.Columns {
-		if archivedAt := entry.Table.Position(column.ID); archivedAt >= 0 {
+		if archivedAt := entry.Table.ColumnIndex(column.ID); archivedAt >= 0 {
 			u.reverseColumn(&v, position, entry, archivedAt)
 		}
 		if findsByKey && slices.Contains(v.table.Key, column.ID) && v.new[position].Presence == change.Absent {
@@ -77,8 +77,8 @@ func (u *undoer) reverse(ctx context.Context, entry rowhistory.Step) (reversal, 
 }
 
 // decrypt returns an entry whose rows have the plain values of encrypted columns.
-func (u *undoer) decrypt(ctx context.Context, entry rowhistory.Step) (rowhistory.Step, error) {
-	if !mask.Masks(entry.Table) {
+func (u *undoer) decrypt(ctx context.Context, entry rowhistory.Entry) (rowhistory.Entry, error) {
+	if !mask.HasMasks(entry.Table) {
 		return entry, nil
 	}
 	if err := u.Keys.UnlockTable(ctx, entry.Table, change.Encrypt); err != nil {
@@ -100,14 +100,14 @@ func (u *undoer) noteHiddenColumn(v *reversal, column string) {
 	if v.op == change.Delete || v.table.Apply != change.Keyed {
 		v.obstacle = fmt.Sprintf("a rule hides column %q", column)
 	} else if v.op == change.Update {
-		table := rowsql.Name(v.table.Shown().Name)
+		table := rowsql.Name(v.table.RootTable().Name)
 		u.note("A rule hides %s of %s: any change to it is not reversed.", rowsql.Identifier(column), table)
 	}
 }
 
 // reverseColumn fills in one column of a reversal. The column is at position in today's table, and at archivedAt in
 // the entry's.
-func (u *undoer) reverseColumn(v *reversal, position int, entry rowhistory.Step, archivedAt int) {
+func (u *undoer) reverseColumn(v *reversal, position int, entry rowhistory.Entry, archivedAt int) {
 	column := entry.Table.Columns[archivedAt]
 	if column.Mask == change.Redact {
 		u.noteHiddenColumn(v, column.Name)

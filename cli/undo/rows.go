@@ -17,9 +17,9 @@ import (
 // trackedRow is what the transaction did to one row, and what happened to the row afterwards.
 type trackedRow struct {
 	// entries are the transaction's own changes to the row, in order.
-	entries []rowhistory.Step
+	entries []rowhistory.Entry
 	// latest is the row's last change after the transaction, or nil if there is none.
-	latest *rowhistory.Step
+	latest *rowhistory.Entry
 	// changedSince has the ids of the columns that have changed after the transaction.
 	changedSince map[int32]bool
 	// live means that the source had the row at the archive's end.
@@ -32,19 +32,19 @@ type trackedRow struct {
 	irreversible bool
 }
 
-func (r *trackedRow) firstEntry() rowhistory.Step { return r.entries[0] }
+func (r *trackedRow) firstEntry() rowhistory.Entry { return r.entries[0] }
 
-func (r *trackedRow) lastEntry() rowhistory.Step { return r.entries[len(r.entries)-1] }
+func (r *trackedRow) lastEntry() rowhistory.Entry { return r.entries[len(r.entries)-1] }
 
 // addOwn records a change that the transaction made. Whatever came before it is not "later" any more.
-func (r *trackedRow) addOwn(entry rowhistory.Step) {
+func (r *trackedRow) addOwn(entry rowhistory.Entry) {
 	r.entries = append(r.entries, entry)
 	r.latest = nil
 	r.changedSince = nil
 }
 
 // addLater records a change from outside the transaction, unless it left every value as it was.
-func (r *trackedRow) addLater(entry rowhistory.Step) {
+func (r *trackedRow) addLater(entry rowhistory.Entry) {
 	for position, column := range entry.Table.Columns {
 		if !entry.Changed(position) || column.Unsent {
 			continue
@@ -103,21 +103,21 @@ func (u *undoer) reverseTable(ctx context.Context, table int64) error {
 // since. They are in the order of their first change.
 func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, error) {
 	isOwn := func(c *change.Change) bool {
-		return u.inTransaction(c) && c.Table.Shown().ID == table
+		return u.inTransaction(c) && c.Table.RootTable().ID == table
 	}
 	histories, err := rowhistory.Trace(ctx, u.view, rowhistory.Query{
-		Tables: rowhistory.Family(u.view, table),
-		First:  new(u.transactionFilter(false)),
-		Onward: true,
-		Wants:  func(c *change.Change, _ change.Row) bool { return isOwn(c) },
+		Tables:      rowhistory.RelatedTables(u.view, table),
+		FirstFilter: new(u.transactionFilter(false)),
+		SkipEarlier: true,
+		Wants:       func(c *change.Change, _ change.Row) bool { return isOwn(c) },
 	})
 	if err != nil {
 		return nil, err
 	}
 
 	var rows []*trackedRow
-	tracked := map[*rowhistory.Life]*trackedRow{}
-	histories.Each(func(row *rowhistory.Life, entry rowhistory.Step) {
+	tracked := map[*rowhistory.Row]*trackedRow{}
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		own := isOwn(entry.Change)
 		later := entry.Seq >= u.firstSeq && !u.inTransaction(entry.Change)
 		if !own && !later {
@@ -223,7 +223,7 @@ func (r *trackedRow) wouldOverwrite(v reversal) bool {
 }
 
 // author says where a change came from. One that only a copy has shown has no transaction.
-func author(entry *rowhistory.Step) string {
+func author(entry *rowhistory.Entry) string {
 	if entry.TxID == 0 {
 		return "outside the stream"
 	}

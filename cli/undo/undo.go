@@ -141,9 +141,9 @@ func newUndoer(view *history.View, options Options) *undoer {
 			u.currentParts[part.ID] = part
 		}
 	}
-	for _, event := range view.Events {
+	for _, event := range view.Markers {
 		if event.Is(change.Schema) && (event.Stale != "" || event.Empty) {
-			table := view.Descriptions.Describe(event.SchemaID)
+			table := view.TableSchemas.TableSchema(event.SchemaID)
 			u.rewrittenAt[table.ID] = event.Seq
 		}
 	}
@@ -161,11 +161,11 @@ func (u *undoer) note(format string, args ...any) {
 // noteSchemaChanges names the schema changes that the transaction made. The catalog keeps no transaction id for them,
 // so they are recognised by the commit's LSN and time.
 func (u *undoer) noteSchemaChanges() {
-	for _, event := range u.view.Events {
+	for _, event := range u.view.Markers {
 		sameCommit := event.LSN == u.LSN && event.Time.Equal(u.result.Time)
 		changedSchema := event.Is(change.Schema) && !event.Requested && event.What != ""
 		if sameCommit && changedSchema {
-			table := u.view.Descriptions.Describe(event.SchemaID)
+			table := u.view.TableSchemas.TableSchema(event.SchemaID)
 			u.note("Its schema change is not reversed: %s of %s.", rowsql.Text(event.What), rowsql.Name(table.Name))
 		}
 	}
@@ -181,7 +181,7 @@ func (u *undoer) noteIncompleteTables() {
 			u.note("%s is insert-only: any updates and deletes there are not archived, and not reversed.", name)
 		case len(table.Filter) > 0:
 			u.note("%s has a row filter: any changes to its other rows are not archived, and not reversed.", name)
-		case u.view.ThinnedAt[table.ID] != 0:
+		case u.view.LeftOutAt[table.ID] != 0:
 			u.note("Some changes of %s were erased or have expired: any of this transaction are not reversed.", name)
 		}
 	}

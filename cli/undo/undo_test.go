@@ -208,7 +208,7 @@ func TestAMoveBetweenPartitionsIsNotReversedByHalf(t *testing.T) {
 	root := &change.Root{ID: 1}
 	changed := func(op change.Op, partition, seq int64) *trackedRow {
 		c := &change.Change{Op: op, Seq: seq, TxID: 2, Table: &change.Table{ID: partition, Root: root}}
-		return &trackedRow{entries: []rowhistory.Step{{Change: c}}}
+		return &trackedRow{entries: []rowhistory.Entry{{Change: c}}}
 	}
 	left := changed(change.Delete, 2, 10)
 	arrived := changed(change.Insert, 3, 11)

@@ -40,7 +40,7 @@ func (f *function) NewHandler(_ context.Context, a *cli.App, archive store.Store
 
 		// The metrics are reported even after a failure, since they matter most when a sink is down.
 		// They are the worst lag of any sink, and the dead letters of all.
-		var overall checkpoint.Sink
+		var overall checkpoint.SinkStatus
 		for _, sink := range sinks {
 			measured, err := checkpoint.Measure(ctx, archive, sink.Name)
 			if err != nil {

@@ -26,9 +26,9 @@ type Options struct {
 	Signer manifests.Signer
 	// PreviousKeys holds the fingerprints of earlier signing keys, whose chain of seals may be continued.
 	PreviousKeys []string
-	// Copies, if not nil, is a store outside the archive that gets a copy of every seal.
-	Copies store.Store
-	Logger *slog.Logger
+	// SealCopies, if not nil, is a store outside the archive that gets a copy of every seal.
+	SealCopies store.Store
+	Logger     *slog.Logger
 }
 
 // Result says what a run did.
@@ -114,7 +114,7 @@ func (a *Auditor) resumeAfter(ctx context.Context, known int64) bool {
 // refresh brings the auditor's seal and catalog up to the archive's newest seal.
 func (a *Auditor) refresh(ctx context.Context) error {
 	// The copies are read first. In that order they can be ahead of the archive only if seals were removed from it.
-	if a.options.Copies != nil && a.copied == 0 {
+	if a.options.SealCopies != nil && a.copied == 0 {
 		if err := a.findNewestCopy(ctx); err != nil {
 			return err
 		}

@@ -120,7 +120,7 @@ func TestAnUntrueManifestGetsNoSeal(t *testing.T) {
 		},
 		{
 			name:  "hides a marker",
-			alter: func(m *manifests.Manifest) { m.Events = nil },
+			alter: func(m *manifests.Manifest) { m.Markers = nil },
 			want:  "are not those of its batches",
 		},
 		{
@@ -130,7 +130,7 @@ func TestAnUntrueManifestGetsNoSeal(t *testing.T) {
 		},
 		{
 			name:  "misstates a table schema",
-			alter: func(m *manifests.Manifest) { m.Descriptions[0].RetentionMillis = 1 },
+			alter: func(m *manifests.Manifest) { m.TableSchemas[0].RetentionMillis = 1 },
 			want:  "described differently",
 		},
 		{
@@ -141,7 +141,7 @@ func TestAnUntrueManifestGetsNoSeal(t *testing.T) {
 		{
 			name: "expires history that has no retention",
 			alter: func(m *manifests.Manifest) {
-				m.Horizons = manifests.Horizons{usersID: {usersID: {FromSeq: 3, Manifest: 1}}}
+				m.RetentionCutoffs = manifests.RetentionCutoffs{usersID: {usersID: {FromSeq: 3, Manifest: 1}}}
 			},
 			want: "no retention lets",
 		},
@@ -205,7 +205,7 @@ func TestAnErasureMustDoWhatWasAsked(t *testing.T) {
 		{
 			name: "claims the removal with no rewrite",
 			build: func(catalog *manifests.Catalog, b *history.Builder) {
-				b.Erasure = catalog.Erasing()
+				b.Erasure = catalog.ErasureInProgress()
 				b.Erasure.Removed = b.Number
 			},
 			want: "history still has changes",
@@ -255,7 +255,7 @@ func TestSealCopiesShowARemovedTail(t *testing.T) {
 	archive := newArchive(t)
 	copies := storetest.NewMemory()
 	options := newOptions(t)
-	options.Copies = copies
+	options.SealCopies = copies
 	_, err := New(archive, options).Run(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []string{store.Seals.Key(1), store.Seals.Key(2)}, sealsIn(copies))

@@ -118,7 +118,7 @@ func (p *proof) checkBalance() error {
 func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 	inputs := newSummer(p.salt)
 	var leftOut manifests.LeftOut
-	_, err := file.Scan(ctx, p.archive, p.catalog.Descriptions, func(c *change.Change) error {
+	_, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
 		if p.filter.LeavesOut(c) {
 			leftOut.Count(c)
 		} else {
@@ -140,7 +140,7 @@ func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 // readAdded checks an added file's footer, and subtracts its changes from the balance.
 func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
 	outputs := newSummer(p.salt)
-	footer, err := file.Scan(ctx, p.archive, p.catalog.Descriptions, func(c *change.Change) error {
+	footer, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
 		outputs.add(c)
 		return nil
 	})
@@ -161,7 +161,7 @@ func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
 // batches, their markers and their table schemas as they are.
 func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error {
 	inputs := newSummer(p.salt)
-	var events []manifests.Event
+	var events []manifests.MarkerRecord
 	visit := func(c *change.Change) error {
 		inputs.add(c)
 		if !c.Op.IsMarker() {
@@ -174,7 +174,7 @@ func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error
 
 	// unseenSchemas has the ids of the manifest's new table schemas that no batch has had so far.
 	unseenSchemas := map[int64]bool{}
-	for _, schema := range p.manifest.Descriptions {
+	for _, schema := range p.manifest.TableSchemas {
 		unseenSchemas[schema.SchemaID] = true
 	}
 
@@ -198,7 +198,7 @@ func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error
 		}
 		previous = record
 	}
-	if len(unseenSchemas) > 0 || !slices.EqualFunc(events, p.manifest.Events, manifests.SameJSON) {
+	if len(unseenSchemas) > 0 || !slices.EqualFunc(events, p.manifest.Markers, manifests.SameJSON) {
 		return compactorFault(errors.New("its events and descriptions are not those of its batches"))
 	}
 
@@ -227,7 +227,7 @@ func (p *proof) checkSchemas(batch *parquet.Batch, unseen map[int64]bool) error 
 	}
 	for _, schema := range schemas {
 		delete(unseen, schema.SchemaID)
-		if !manifests.SameJSON(schema, p.catalog.Descriptions.Describe(schema.SchemaID)) {
+		if !manifests.SameJSON(schema, p.catalog.TableSchemas.TableSchema(schema.SchemaID)) {
 			return compactorFault(fmt.Errorf("table %s is described differently from its batch", schema.Name))
 		}
 	}

@@ -21,12 +21,12 @@ const maxClockSkew = 5 * time.Minute
 // checkRetention fails unless each retention cut-off in m is the one that its table's retention allows.
 // The catalog is the one before m.
 func checkRetention(catalog *manifests.Catalog, m *manifests.Manifest) error {
-	if len(m.Horizons) == 0 {
+	if len(m.RetentionCutoffs) == 0 {
 		return nil
 	}
 	allowed := state.Horizons(catalog, m.Created)
 	datedInFuture := time.Until(m.Created) > maxClockSkew
-	for table, parts := range m.Horizons {
+	for table, parts := range m.RetentionCutoffs {
 		for part, cutoff := range parts {
 			// The allowed cut-offs name no manifest. Catalog.Apply checks that field.
 			cutoff.Manifest = 0

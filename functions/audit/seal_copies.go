@@ -16,7 +16,7 @@ import (
 
 // findNewestCopy learns how far the seals have been copied. It fails if the archive lacks the newest copied seal.
 func (a *Auditor) findNewestCopy(ctx context.Context) error {
-	copied, err := manifests.NewestSeal(ctx, a.options.Copies, 0)
+	copied, err := manifests.NewestSeal(ctx, a.options.SealCopies, 0)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (a *Auditor) findNewestCopy(ctx context.Context) error {
 	if missing || original.SHA256() != copied.SHA256() {
 		const fix = "give each archive a place of its own in --seal-copies; " +
 			"if it has one, its tail was removed: run `waltrail verify`"
-		location := a.options.Copies.Location(store.Seals.Key(copied.Manifest))
+		location := a.options.SealCopies.Location(store.Seals.Key(copied.Manifest))
 		return problem.Newf(fix, "the archive does not have the seal at %s", location)
 	}
 	a.copied = copied.Manifest
@@ -41,7 +41,7 @@ func (a *Auditor) findNewestCopy(ctx context.Context) error {
 
 // copySeals copies the seals that Options.SealCopies lacks, oldest first, while there is time.
 func (a *Auditor) copySeals(ctx context.Context) error {
-	if a.options.Copies == nil {
+	if a.options.SealCopies == nil {
 		return nil
 	}
 	pacer := pace.New(ctx)
@@ -60,5 +60,5 @@ func (a *Auditor) copySeal(ctx context.Context, manifest int64) error {
 	if err != nil {
 		return err
 	}
-	return commitSeal(ctx, a.options.Copies, seal)
+	return commitSeal(ctx, a.options.SealCopies, seal)
 }

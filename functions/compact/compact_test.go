@@ -86,7 +86,7 @@ func (f *fixture) names() []string {
 	catalog := f.catalog()
 	var names []string
 	for _, file := range catalog.Files[usersID] {
-		_, err := file.Scan(f.t.Context(), f.archive, catalog.Descriptions, func(c *change.Change) error {
+		_, err := file.Scan(f.t.Context(), f.archive, catalog.TableSchemas, func(c *change.Change) error {
 			names = append(names, batchtest.Texts(c.After)[1])
 			return nil
 		})
@@ -193,10 +193,10 @@ func TestMergedFilesAreDeletedOnlyWhenOldUnpinnedAndSealed(t *testing.T) {
 	require.Zero(t, f.compact().Manifests, "KeepMerged has not passed")
 
 	f.options.KeepMerged = time.Nanosecond
-	require.NoError(t, manifests.MoveHold(t.Context(), f.archive, usersID, 1, nil))
+	require.NoError(t, manifests.MovePin(t.Context(), f.archive, usersID, 1, nil))
 	require.Zero(t, f.compact().Manifests, "the warehouse has pinned the files")
 
-	require.NoError(t, manifests.MoveHold(t.Context(), f.archive, usersID, f.catalog().Number, []int64{1}))
+	require.NoError(t, manifests.MovePin(t.Context(), f.archive, usersID, f.catalog().Number, []int64{1}))
 	require.EqualValues(t, 1, f.compact().Manifests, "the purge is announced")
 	require.Zero(t, f.compact().FilesDeleted, "the purge is not sealed")
 	require.Len(t, f.storedFiles(), 9)

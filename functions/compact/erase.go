@@ -48,7 +48,7 @@ func (c *Compactor) advanceErasure(
 	m *manifests.Manifest,
 	filter removal.Filter,
 ) (waitsFor string, err error) {
-	erasure := c.catalog.Erasing()
+	erasure := c.catalog.ErasureInProgress()
 	if erasure == nil {
 		return c.beginErasure(ctx, m)
 	}
@@ -100,7 +100,7 @@ func (c *Compactor) readyRequest(ctx context.Context, id string) (asked *request
 	}
 
 	tables := slices.Collect(maps.Keys(asked.Tables))
-	if hold := legalHolds.On(tables...); hold != "" {
+	if hold := legalHolds.Covering(tables...); hold != "" {
 		return nil, "the release of legal hold " + hold
 	}
 	if asked.Batch > c.catalog.Head.Number || asked.Seq > c.catalog.Head.LastSeq {
@@ -148,7 +148,7 @@ func (c *Compactor) findErasedValues(ctx context.Context, erasure *manifests.Era
 	}
 
 	for _, replaced := range c.catalog.Removed {
-		if erasure.Taints(replaced) {
+		if erasure.MayRemainIn(replaced) {
 			return "audit and load to let go of the old history files", nil
 		}
 	}
@@ -159,7 +159,7 @@ func (c *Compactor) findErasedValues(ctx context.Context, erasure *manifests.Era
 	if err != nil {
 		return batchDeletion, err
 	}
-	if lastBatchExists || c.catalog.Floor <= erasure.Batch {
+	if lastBatchExists || c.catalog.OldestBatch <= erasure.Batch {
 		return batchDeletion, nil
 	}
 	return "", nil
@@ -171,13 +171,13 @@ func (c *Compactor) destroyOldVersions(ctx context.Context) error {
 	listed := c.listedFiles()
 	unwanted := func(key string) bool {
 		number, isBatch := store.Batches.Number(key)
-		isKeptBatch := isBatch && number >= c.catalog.Floor
+		isKeptBatch := isBatch && number >= c.catalog.OldestBatch
 		return !listed[key] && !isKeptBatch
 	}
 
 	folders := []string{store.Batches.Folder, manifests.HistoryFolder, manifests.WarehouseFolder, request.Root}
 	for _, folder := range folders {
-		if err := c.archive.Forget(ctx, folder, unwanted); err != nil {
+		if err := c.archive.PurgeDeleted(ctx, folder, unwanted); err != nil {
 			return err
 		}
 	}

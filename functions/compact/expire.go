@@ -31,24 +31,24 @@ func (c *Compactor) expire(ctx context.Context, m *manifests.Manifest, result *R
 	}
 
 	// The oldest batch moves again only after its last move is sealed.
-	if c.catalog.FloorManifest > c.sealed {
+	if c.catalog.OldestBatchManifest > c.sealed {
 		return nil
 	}
-	m.Floor = c.nextOldestBatch(m)
+	m.OldestBatch = c.nextOldestBatch(m)
 	return c.deleteBatches(ctx, result)
 }
 
 // announcePurge lists in m the replaced files that may go: those that have been kept for KeepMerged, and those that
 // an erasure needs gone. A file that the warehouse has pinned stays.
 func (c *Compactor) announcePurge(ctx context.Context, m *manifests.Manifest) error {
-	erasure := c.catalog.Erasing()
+	erasure := c.catalog.ErasureInProgress()
 	var keys []string
 	for key, replaced := range c.catalog.Removed {
 		if replaced.PurgedBy != 0 {
 			continue
 		}
 		keptLongEnough := m.Created.Sub(replaced.Time) >= c.options.KeepMerged
-		if keptLongEnough || erasure.Taints(replaced) {
+		if keptLongEnough || erasure.MayRemainIn(replaced) {
 			keys = append(keys, key)
 		}
 	}
@@ -56,11 +56,11 @@ func (c *Compactor) announcePurge(ctx context.Context, m *manifests.Manifest) er
 		return nil
 	}
 
-	pins, err := manifests.ReadHolds(ctx, c.archive)
+	pins, err := manifests.ReadPins(ctx, c.archive)
 	if err != nil {
 		return err
 	}
-	keys = slices.DeleteFunc(keys, func(key string) bool { return pins.Keep(c.catalog.Removed[key]) })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return pins.Protects(c.catalog.Removed[key]) })
 	slices.Sort(keys)
 	m.Purge = keys[:min(len(keys), maxPurgedFiles)]
 	return nil
@@ -95,17 +95,17 @@ func (c *Compactor) nextOldestBatch(m *manifests.Manifest) int64 {
 		candidate := min(milestone.Batch+1, neededFrom)
 		isSealed := milestone.Manifest <= c.sealed
 		keptLongEnough := m.Created.Sub(milestone.Created) >= c.options.KeepBatches
-		if candidate > c.catalog.Floor && isSealed && keptLongEnough {
+		if candidate > c.catalog.OldestBatch && isSealed && keptLongEnough {
 			oldest = candidate
 		}
 	}
 
 	// A batch cannot be rewritten, so an erasure expires all that it covers, however young.
-	erasure := c.catalog.Erasing()
+	erasure := c.catalog.ErasureInProgress()
 	if erasure == nil || erasure.Removed == 0 {
 		return oldest
 	}
-	if c.catalog.Floor <= erasure.Batch && neededFrom > erasure.Batch {
+	if c.catalog.OldestBatch <= erasure.Batch && neededFrom > erasure.Batch {
 		oldest = max(oldest, erasure.Batch+1)
 	}
 	return oldest
@@ -114,7 +114,7 @@ func (c *Compactor) nextOldestBatch(m *manifests.Manifest) int64 {
 // deleteBatches deletes the batches before the oldest one to keep. It must go oldest first: a streamer that was
 // paused checks that its previous batch still exists, to learn that its next number has not been used and deleted.
 func (c *Compactor) deleteBatches(ctx context.Context, result *Result) error {
-	if c.catalog.Floor == 1 {
+	if c.catalog.OldestBatch == 1 {
 		return nil
 	}
 
@@ -130,7 +130,7 @@ func (c *Compactor) deleteBatches(ctx context.Context, result *Result) error {
 		if !isBatch {
 			continue
 		}
-		if number >= c.catalog.Floor {
+		if number >= c.catalog.OldestBatch {
 			return nil
 		}
 

@@ -20,14 +20,14 @@ func (c *Compactor) advanceRetention(ctx context.Context, m *manifests.Manifest)
 		return err
 	}
 
-	m.Horizons = manifests.Horizons{}
+	m.RetentionCutoffs = manifests.RetentionCutoffs{}
 	for table, parts := range allowed {
 		for part, cutoff := range parts {
-			if legalHolds.On(table, part) != "" {
+			if legalHolds.Covering(table, part) != "" {
 				continue
 			}
 			cutoff.Manifest = m.Number
-			m.Horizons.Set(table, part, cutoff)
+			m.RetentionCutoffs.Set(table, part, cutoff)
 		}
 	}
 	return nil

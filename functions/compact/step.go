@@ -33,7 +33,7 @@ func (c *Compactor) step(ctx context.Context, pacer *pace.Pacer, newestBatch int
 		result.ErasureWaitsFor, erasureErr = c.advanceErasureInTime(ctx, pacer, m, filter)
 	}
 
-	if err := builder.Consume(ctx, newestBatch, pacer.Early); err != nil {
+	if err := builder.Consume(ctx, newestBatch, pacer.HasTimeForMore); err != nil {
 		return false, err
 	}
 
@@ -56,7 +56,7 @@ func (c *Compactor) step(ctx context.Context, pacer *pace.Pacer, newestBatch int
 
 	// An erasure's stage or a new retention cut-off makes work for the next step, and so may the files just added.
 	erasureGoesOn := erasureErr != nil || m.Erasure != nil || result.ErasureWaitsFor != ""
-	if !mergedAll || erasureGoesOn || len(m.Horizons) > 0 {
+	if !mergedAll || erasureGoesOn || len(m.RetentionCutoffs) > 0 {
 		return false, nil
 	}
 	return len(c.plannedMerges(filter)) == 0, nil
@@ -65,8 +65,8 @@ func (c *Compactor) step(ctx context.Context, pacer *pace.Pacer, newestBatch int
 // changesNothing reports whether a manifest is not worth committing.
 func changesNothing(m *manifests.Manifest) bool {
 	changesFiles := len(m.Batches) > 0 || len(m.Removed) > 0
-	recordsDeletions := len(m.Purge) > 0 || m.Floor != 0 || m.Cleared != 0
-	removesChanges := len(m.Horizons) > 0 || m.Erasure != nil
+	recordsDeletions := len(m.Purge) > 0 || m.OldestBatch != 0 || m.Cleared != 0
+	removesChanges := len(m.RetentionCutoffs) > 0 || m.Erasure != nil
 	return !changesFiles && !recordsDeletions && !removesChanges
 }
 

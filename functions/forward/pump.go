@@ -146,7 +146,7 @@ func (f *Forwarder) deadLetter(event events.Event) checkpoint.Letter {
 		Reason:   event.Rejected,
 	}
 	if event.Table != nil {
-		letter.Table = event.Table.Shown().Name.String()
+		letter.Table = event.Table.RootTable().Name.String()
 	}
 	return letter
 }

@@ -55,7 +55,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 		return finished, err
 	}
 	content := &warehouse.Content{
-		Columns:  columnsOf(r.captured[table.ID].Fields(r.view.Catalog), parquet.RowFields(options.KeepDeleted)),
+		Columns:  columnsOf(r.captured[table.ID].Fields(r.view.Catalog), parquet.RowSystemFields(options.KeepDeleted)),
 		Files:    rows.Files,
 		Seq:      r.cut.Seq,
 		Progress: progress,
@@ -120,7 +120,7 @@ func (r *round) applyChanges(
 		if began.IsZero() {
 			began = time.Now()
 		}
-		return time.Since(began) > r.options.Piece || !r.pacer.Early()
+		return time.Since(began) > r.options.StepDuration || !r.pacer.HasTimeForMore()
 	}
 	work := rowfiles.Job{
 		View:    r.view,

@@ -42,7 +42,7 @@ func (r *round) loadHistory(ctx context.Context, table *manifests.Table, options
 		return postponed, nil
 	}
 
-	columns := columnsOf(table.Fields, parquet.HistoryFields())
+	columns := columnsOf(table.Fields, parquet.HistorySystemFields())
 	dataFiles, err := r.dataFiles(ctx, target, published, files, columns)
 	if err != nil {
 		return finished, err
@@ -51,7 +51,7 @@ func (r *round) loadHistory(ctx context.Context, table *manifests.Table, options
 	// The first pin must be stored before a snapshot lists any file.
 	if len(r.pins[table.ID]) == 0 {
 		oldest := target.OldestManifest(r.view.Number)
-		if err := manifests.MoveHold(ctx, r.archive, table.ID, oldest, nil); err != nil {
+		if err := manifests.MovePin(ctx, r.archive, table.ID, oldest, nil); err != nil {
 			return finished, err
 		}
 	}
@@ -98,7 +98,7 @@ func (r *round) dataFiles(
 	}
 
 	var dataFiles []rowfiles.File
-	for file, err := range store.Ahead(ctx, 0, int64(len(files)-1), parallelFooterReads, read) {
+	for file, err := range store.ReadAhead(ctx, 0, int64(len(files)-1), parallelFooterReads, read) {
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +108,7 @@ func (r *round) dataFiles(
 }
 
 func (r *round) readDataFile(ctx context.Context, file manifests.File, fields []parquet.Field) (rowfiles.File, error) {
-	opened, err := parquet.OpenTyped(file.Key, store.NewRanged(ctx, r.archive, file.Key, file.Size))
+	opened, err := parquet.OpenRowFile(file.Key, store.NewRangeReader(ctx, r.archive, file.Key, file.Size))
 	if err != nil {
 		return rowfiles.File{}, err
 	}
@@ -126,8 +126,8 @@ func (r *round) readDataFile(ctx context.Context, file manifests.File, fields []
 func (r *round) advancePin(ctx context.Context, table, oldestManifest int64) error {
 	for _, replaced := range r.view.Removed {
 		noLongerListed := replaced.Table == table && replaced.Manifest <= oldestManifest
-		if noLongerListed && r.pins.Keep(replaced) {
-			return manifests.MoveHold(ctx, r.archive, table, oldestManifest, r.pins[table])
+		if noLongerListed && r.pins.Protects(replaced) {
+			return manifests.MovePin(ctx, r.archive, table, oldestManifest, r.pins[table])
 		}
 	}
 	return nil

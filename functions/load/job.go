@@ -89,7 +89,7 @@ func (r *round) stepEach(ctx context.Context, jobs []job) (remaining []job, fail
 }
 
 func (r *round) stepWithRetries(ctx context.Context, j job) (result outcome, err error) {
-	if !r.pacer.Early() {
+	if !r.pacer.HasTimeForMore() {
 		return unfinished, nil
 	}
 	for range maxAttempts {

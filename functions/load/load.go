@@ -52,7 +52,7 @@ type Loader struct {
 
 // New returns a loader. Any number of them may work on an archive at once.
 func New(archive store.Store, options Options) *Loader {
-	options.Piece = cmp.Or(options.Piece, DefaultPiece)
+	options.StepDuration = cmp.Or(options.StepDuration, DefaultStepDuration)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	if options.Tables == nil {
 		options.Tables = func(change.Name) TableOptions { return TableOptions{} }
@@ -64,8 +64,8 @@ func New(archive store.Store, options Options) *Loader {
 // near. A table that fails does not hold up the others.
 func (l *Loader) Run(ctx context.Context) (Result, error) { return l.run(ctx, untilCaughtUp) }
 
-// Round is like Run, but gives each table only one load step, so that a long load does not hold up the caller.
-func (l *Loader) Round(ctx context.Context) (Result, error) { return l.run(ctx, oneStep) }
+// RunOneStep is like Run, but gives each table only one load step, so that a long load does not hold up the caller.
+func (l *Loader) RunOneStep(ctx context.Context) (Result, error) { return l.run(ctx, oneStep) }
 
 func (l *Loader) run(ctx context.Context, limit stepLimit) (Result, error) {
 	r, err := l.newRound(ctx)

@@ -116,10 +116,10 @@ func (f *fixture) rows() []string {
 			return nil
 		}
 
-		opened, err := parquet.OpenTyped(file.Key, bytes.NewReader(f.read(file.Key)))
+		opened, err := parquet.OpenRowFile(file.Key, bytes.NewReader(f.read(file.Key)))
 		require.NoError(f.t, err)
 		for group := range opened.Groups() {
-			require.NoError(f.t, opened.Scan(group, catalog.Descriptions, func(int32) bool { return true }, visit))
+			require.NoError(f.t, opened.Scan(group, catalog.TableSchemas, func(int32) bool { return true }, visit))
 		}
 	}
 	slices.Sort(rows)
@@ -216,7 +216,7 @@ func TestALongLoadIsPublishedOnlyAtItsEnd(t *testing.T) {
 	f.commit(changes...)
 	runOneStep := func() Result {
 		// With a negative duration, a step's time is up at once.
-		result, err := New(f.archive, Options{Piece: -1}).Round(t.Context())
+		result, err := New(f.archive, Options{StepDuration: -1}).RunOneStep(t.Context())
 		require.NoError(t, err)
 		return result
 	}
@@ -265,7 +265,7 @@ func TestAnErasureDoesNotWaitForTheLoadInterval(t *testing.T) {
 	for _, key := range f.archive.Keys(manifests.WarehouseFolder) {
 		require.False(t, filename.MayHoldErased(catalog, key), key)
 	}
-	pins, err := manifests.ReadHolds(t.Context(), f.archive)
+	pins, err := manifests.ReadPins(t.Context(), f.archive)
 	require.NoError(t, err)
 	require.Equal(t, []int64{catalog.Number}, pins[usersID], "the history file with the erased row is no longer pinned")
 }

@@ -51,10 +51,10 @@ type Options struct {
 	Catalog warehouse.Options
 	// Tables returns a table's settings, given its name in the source.
 	Tables func(change.Name) TableOptions
-	// Piece is how long a load step lasts. After it a table's progress is committed, and the others get a turn.
-	Piece  time.Duration
-	Logger *slog.Logger
+	// StepDuration is how long a load step lasts. After it a table's progress is committed, and the others get a turn.
+	StepDuration time.Duration
+	Logger       *slog.Logger
 }
 
-// DefaultPiece is the default of Options.StepDuration.
-const DefaultPiece = time.Minute
+// DefaultStepDuration is the default of Options.StepDuration.
+const DefaultStepDuration = time.Minute

@@ -25,7 +25,7 @@ type round struct {
 	// captured has the tables that are captured at the cut, by id.
 	captured map[int64]state.Table
 	// pins keep the compactor from deleting history files that the warehouse lists.
-	pins    manifests.Holds
+	pins    manifests.Pins
 	pacer   *pace.Pacer
 	commits int
 }
@@ -56,7 +56,7 @@ func (l *Loader) newRound(ctx context.Context) (*round, error) {
 	for _, table := range state.Plan(r.view.Catalog, r.cut) {
 		r.captured[table.ID] = table
 	}
-	r.pins, err = manifests.ReadHolds(ctx, l.archive)
+	r.pins, err = manifests.ReadPins(ctx, l.archive)
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 // which shows the batches.
 func (r *round) schemaLogJob() job {
 	entries := len(r.view.SchemaLogSeqs(r.cut.Seq))
-	firstFolder := r.view.Floor / store.PerFolder
+	firstFolder := r.view.OldestBatch / store.PerFolder
 	lastFolder := r.view.Newest / store.PerFolder
 	return job{
 		table:       parquet.EventsTable,
@@ -37,7 +37,7 @@ func (r *round) registerBatches(ctx context.Context) error {
 		return nil
 	}
 	name := warehouse.Name{Schema: "public", Name: "changes"}
-	return r.warehouse.Glue.PutBatches(ctx, name, r.view.Floor, r.view.Newest)
+	return r.warehouse.Glue.PutBatches(ctx, name, r.view.OldestBatch, r.view.Newest)
 }
 
 // loadSchemaLog writes schema_changes anew, as one file. The log only grows, so its length serves as the progress.

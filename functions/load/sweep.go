@@ -24,7 +24,7 @@ func (r *round) sweep(ctx context.Context, jobs []job) error {
 		wanted[j.name] = true
 	}
 	full := time.Since(r.sweptAt) >= fullSweepEvery
-	erasing := r.view.Erasing() != nil
+	erasing := r.view.ErasureInProgress() != nil
 	if !full && !erasing && maps.Equal(wanted, r.sweptTables) {
 		return nil
 	}

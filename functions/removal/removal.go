@@ -18,7 +18,7 @@ import (
 // Filter says which changes the next manifest must leave out of the files that it rewrites.
 type Filter struct {
 	// cutoffs has the retention cut-offs, by table and then by partition.
-	cutoffs manifests.Horizons
+	cutoffs manifests.RetentionCutoffs
 	// request is nil unless an erasure has begun whose changes are not yet recorded as removed from history.
 	request *request.Erase
 	// begun is the manifest that began that erasure.
@@ -28,12 +28,12 @@ type Filter struct {
 // Read returns the filter for the manifest that follows catalog. Later changes to the catalog do not affect it.
 // It fails if the request of the erasure under way is missing, or has changed since the erasure began.
 func Read(ctx context.Context, archive store.Store, catalog *manifests.Catalog) (Filter, error) {
-	filter := Filter{cutoffs: manifests.Horizons{}}
-	for table, parts := range catalog.Horizons {
+	filter := Filter{cutoffs: manifests.RetentionCutoffs{}}
+	for table, parts := range catalog.RetentionCutoffs {
 		filter.cutoffs[table] = maps.Clone(parts)
 	}
 
-	erasure := catalog.Erasing()
+	erasure := catalog.ErasureInProgress()
 	if erasure == nil || erasure.Removed != 0 {
 		return filter, nil
 	}
@@ -71,7 +71,7 @@ func (f Filter) LeavesOut(c *change.Change) bool {
 		return false
 	}
 	// A partition's changes are in the history of its root.
-	table := c.Table.Shown().ID
+	table := c.Table.RootTable().ID
 	return f.hasExpired(table, c) || f.erases(table, c)
 }
 
@@ -93,7 +93,7 @@ func (f Filter) erases(table int64, c *change.Change) bool {
 	if f.request == nil || c.Op == change.Truncate {
 		return false
 	}
-	return f.request.Tables[table].Seqs.Within(c.Seq, c.Seq)
+	return f.request.Tables[table].Seqs.Overlaps(c.Seq, c.Seq)
 }
 
 // NeedsRewrite reports whether a file may still hold changes that the filter leaves out.
@@ -121,7 +121,7 @@ func (f Filter) mayHoldErased(file manifests.File) bool {
 	if f.request == nil {
 		return false
 	}
-	overlapsErased := f.request.Tables[file.Table].Seqs.Within(file.FirstSeq, file.LastSeq)
+	overlapsErased := f.request.Tables[file.Table].Seqs.Overlaps(file.FirstSeq, file.LastSeq)
 	return overlapsErased && !writtenAfter(file, f.begun)
 }
 

@@ -45,12 +45,12 @@ func erasureFilter(t *testing.T) Filter {
 // whose snapshot reflects the changes before seq 18.
 func retentionFilter(t *testing.T) Filter {
 	catalog := manifests.NewCatalog()
-	catalog.Horizons.Set(tableID, tableID, manifests.Horizon{SinceSeq: 4, FromSeq: 18, CopyID: 20, Manifest: 5})
+	catalog.RetentionCutoffs.Set(tableID, tableID, manifests.RetentionCutoff{SinceSeq: 4, FromSeq: 18, CopyID: 20, Manifest: 5})
 	filter, err := Read(t.Context(), storetest.NewMemory(), catalog)
 	require.NoError(t, err)
 
 	// The filter must not see this.
-	catalog.Horizons.Set(tableID, tableID, manifests.Horizon{FromSeq: 1000, CopyID: 1000, Manifest: 6})
+	catalog.RetentionCutoffs.Set(tableID, tableID, manifests.RetentionCutoff{FromSeq: 1000, CopyID: 1000, Manifest: 6})
 	return filter
 }
 

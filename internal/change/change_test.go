@@ -195,11 +195,11 @@ func sampleTable() *Table {
 
 func TestFindingColumns(t *testing.T) {
 	table := sampleTable()
-	require.Equal(t, 1, table.Position(3))
-	require.Equal(t, -1, table.Position(2))
-	require.Equal(t, []int{2}, table.Find("NOTE"))
-	require.Equal(t, []int{1, 2}, table.Find("note"))
-	require.Empty(t, table.Find("other"))
+	require.Equal(t, 1, table.ColumnIndex(3))
+	require.Equal(t, -1, table.ColumnIndex(2))
+	require.Equal(t, []int{2}, table.FindColumns("NOTE"))
+	require.Equal(t, []int{1, 2}, table.FindColumns("note"))
+	require.Empty(t, table.FindColumns("other"))
 }
 
 func TestMalformedTablesAreRefused(t *testing.T) {

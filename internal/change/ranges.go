@@ -60,7 +60,7 @@ func leadingKeyValues(table *Table, row Row) [][]byte {
 	}
 	var texts [][]byte
 	for _, id := range table.Key {
-		value := row[table.Position(id)]
+		value := row[table.ColumnIndex(id)]
 		if value.Presence != Present {
 			break
 		}

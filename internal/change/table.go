@@ -132,8 +132,8 @@ type Type struct {
 	Delimiter string `json:"delimiter,omitempty"`
 }
 
-// Shown returns the table under which users see this one's rows: the root of a partition, or else the table itself.
-func (t *Table) Shown() Root {
+// RootTable returns the table under which users see this one's rows: the root of a partition, or else the table itself.
+func (t *Table) RootTable() Root {
 	if t.Root != nil {
 		return *t.Root
 	}
@@ -143,14 +143,14 @@ func (t *Table) Shown() Root {
 // HasKey reports whether rows are found by Key.
 func (t *Table) HasKey() bool { return t.Apply == Keyed || t.Apply == Cells }
 
-// Position returns the index in Columns of the column with this id, or -1.
-func (t *Table) Position(id int32) int {
+// ColumnIndex returns the index in Columns of the column with this id, or -1.
+func (t *Table) ColumnIndex(id int32) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.ID == id })
 }
 
-// Find returns the indexes of the columns that a user may mean by a name: the one that is spelt exactly so,
+// FindColumns returns the indexes of the columns that a user may mean by a name: the one that is spelt exactly so,
 // or else all that differ from it only in case.
-func (t *Table) Find(name string) (indexes []int) {
+func (t *Table) FindColumns(name string) (indexes []int) {
 	for i, column := range t.Columns {
 		if column.Name == name {
 			return []int{i}

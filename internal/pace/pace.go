@@ -32,9 +32,9 @@ func (p *Pacer) Next() bool {
 	return p.deadline.IsZero() || time.Until(p.deadline) > 2*p.longestStep
 }
 
-// Early reports whether the current step may take on more work. That is so for the first sixth of the
+// HasTimeForMore reports whether the current step may take on more work. That is so for the first sixth of the
 // time that it had, since finishing the work can take several times as long as taking it on.
-func (p *Pacer) Early() bool {
+func (p *Pacer) HasTimeForMore() bool {
 	return p.deadline.IsZero() || time.Since(p.stepStart) < p.deadline.Sub(p.stepStart)/6
 }
 

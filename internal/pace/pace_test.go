@@ -33,9 +33,9 @@ func TestPacerLeavesTimeToFinishAStep(t *testing.T) {
 		pacer.Next()
 
 		time.Sleep(9 * time.Second)
-		require.True(t, pacer.Early())
+		require.True(t, pacer.HasTimeForMore())
 		time.Sleep(11 * time.Second)
-		require.False(t, pacer.Early())
+		require.False(t, pacer.HasTimeForMore())
 
 		start := time.Now()
 		optional, cancelOptional := pacer.Optional(ctx)
@@ -50,7 +50,7 @@ func TestWithoutADeadlineThereIsAlwaysTime(t *testing.T) {
 		pacer := New(t.Context())
 		pacer.Next()
 		require.NoError(t, Sleep(t.Context(), time.Hour))
-		require.True(t, pacer.Early())
+		require.True(t, pacer.HasTimeForMore())
 		require.True(t, pacer.Next())
 	})
 }

@@ -71,7 +71,7 @@ func ReadErase(ctx context.Context, archive store.Store, id string) (*Erase, err
 	key := EraseKey(id)
 	content, err := store.Read(ctx, archive, key)
 	if err != nil {
-		return nil, store.Required(key, err)
+		return nil, store.ExplainMissing(key, err)
 	}
 
 	e := &Erase{ID: id, SHA256: store.Hash(content)}

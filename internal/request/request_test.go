@@ -28,7 +28,7 @@ func TestSeqsAgreeWithAList(t *testing.T) {
 		first := random.Int64N(32)
 		last := first + random.Int64N(4)
 		want := slices.ContainsFunc(list, func(seq int64) bool { return first <= seq && seq <= last })
-		require.Equal(t, want, set.Within(first, last), "%v from %d to %d", set, first, last)
+		require.Equal(t, want, set.Overlaps(first, last), "%v from %d to %d", set, first, last)
 	}
 }
 

@@ -29,8 +29,8 @@ func NewSeqs(seqs []int64) Seqs {
 	return ranges
 }
 
-// Within reports whether the set has any seq from first to last, inclusive.
-func (s Seqs) Within(first, last int64) bool {
+// Overlaps reports whether the set has any seq from first to last, inclusive.
+func (s Seqs) Overlaps(first, last int64) bool {
 	// Find the earliest range that does not end before first.
 	i, _ := slices.BinarySearchFunc(s, first, func(r seqRange, seq int64) int { return cmp.Compare(r.last(), seq) })
 	return i < len(s) && s[i].first() <= last

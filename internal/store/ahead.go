@@ -5,10 +5,10 @@ import (
 	"iter"
 )
 
-// Ahead yields the results of read for each number from first to last, in order. Up to width reads run at
+// ReadAhead yields the results of read for each number from first to last, in order. Up to width reads run at
 // once, which hides a store's latency. An error does not end the sequence. If the caller stops early, the reads that
 // are still running are cancelled and waited for.
-func Ahead[T any](
+func ReadAhead[T any](
 	ctx context.Context,
 	first, last int64,
 	width int,

@@ -39,9 +39,9 @@ func Damaged(key string, cause error) error {
 	return problem.New(damageFix, &Damage{Key: key, Cause: cause})
 }
 
-// Required adds the user's next step to ErrNotFound, for an object that must exist.
+// ExplainMissing adds the user's next step to ErrNotFound, for an object that must exist.
 // Other errors and nil pass through.
-func Required(key string, err error) error {
+func ExplainMissing(key string, err error) error {
 	if errors.Is(err, ErrNotFound) {
 		return problem.Newf(damageFix, "%s is missing (%w)", key, ErrNotFound)
 	}

@@ -159,7 +159,7 @@ func (d *directory) removeStaged(age time.Duration) error {
 	return err
 }
 
-func (d *directory) Forget(context.Context, string, func(string) bool) error {
+func (d *directory) PurgeDeleted(context.Context, string, func(string) bool) error {
 	return d.explain("empty", stagingFolder, d.removeStaged(0))
 }
 

@@ -9,9 +9,9 @@ import (
 // defaultWindow is large enough for a Parquet footer or a bloom filter.
 const defaultWindow = 256 << 10
 
-// Ranged reads a stored object as a Body, and fetches only the parts that are read.
+// RangeReader reads a stored object as a Body, and fetches only the parts that are read.
 // Only its Size and Fetch are safe for concurrent use.
-type Ranged struct {
+type RangeReader struct {
 	// Window is the least that ReadAt fetches, so that small reads near each other share a request.
 	Window int64
 
@@ -42,26 +42,26 @@ func (p cachedPart) bytesOf(span Span) []byte {
 	return p.content[span.Start-p.start:]
 }
 
-// NewRanged returns a reader of the object with this key and size. It makes no request yet.
-func NewRanged(ctx context.Context, s Store, key string, size int64) *Ranged {
-	return &Ranged{Window: defaultWindow, ctx: ctx, store: s, key: key, size: size}
+// NewRangeReader returns a reader of the object with this key and size. It makes no request yet.
+func NewRangeReader(ctx context.Context, s Store, key string, size int64) *RangeReader {
+	return &RangeReader{Window: defaultWindow, ctx: ctx, store: s, key: key, size: size}
 }
 
 // Size implements Body.
-func (r *Ranged) Size() int64 { return r.size }
+func (r *RangeReader) Size() int64 { return r.size }
 
 // Fetch requests a span from the store, without using or changing the cache.
-func (r *Ranged) Fetch(span Span) ([]byte, error) {
+func (r *RangeReader) Fetch(span Span) ([]byte, error) {
 	if span.Start < 0 || span.End <= span.Start || span.End > r.size {
 		return nil, Damaged(r.key, errors.New("its footer points outside it"))
 	}
 	content := make([]byte, span.End-span.Start)
 	err := r.store.ReadAt(r.ctx, r.key, content, span.Start)
-	return content, Required(r.key, err)
+	return content, ExplainMissing(r.key, err)
 }
 
 // Prefetch caches these spans for ReadAt, in place of those of the previous call.
-func (r *Ranged) Prefetch(spans []Span) error {
+func (r *RangeReader) Prefetch(spans []Span) error {
 	r.prefetched = nil
 	for _, span := range spans {
 		if r.cached(span) != nil {
@@ -77,7 +77,7 @@ func (r *Ranged) Prefetch(spans []Span) error {
 }
 
 // cached is bytesOf for whichever part holds the span.
-func (r *Ranged) cached(span Span) []byte {
+func (r *RangeReader) cached(span Span) []byte {
 	for _, part := range r.prefetched {
 		if content := part.bytesOf(span); content != nil {
 			return content
@@ -87,7 +87,7 @@ func (r *Ranged) cached(span Span) []byte {
 }
 
 // ReadAt implements Body.
-func (r *Ranged) ReadAt(into []byte, offset int64) (int, error) {
+func (r *RangeReader) ReadAt(into []byte, offset int64) (int, error) {
 	wanted := Span{Start: offset, End: min(offset+int64(len(into)), r.size)}
 	if offset < 0 || offset >= wanted.End {
 		return 0, io.EOF
@@ -107,7 +107,7 @@ func (r *Ranged) ReadAt(into []byte, offset int64) (int, error) {
 
 // fetchWindow fetches a span and what follows it. Near the end of the object it takes what precedes it instead,
 // because a Parquet reader goes from the last bytes back to the footer.
-func (r *Ranged) fetchWindow(wanted Span) error {
+func (r *RangeReader) fetchWindow(wanted Span) error {
 	start := max(0, min(wanted.Start, r.size-r.Window))
 	end := min(r.size, max(wanted.End, start+r.Window))
 	content, err := r.Fetch(Span{Start: start, End: end})

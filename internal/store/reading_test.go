@@ -21,7 +21,7 @@ func TestRangedReadsEqualThoseOfTheWholeObject(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	s := storetest.NewMemory()
 	s.Put("key", content)
-	reader := store.NewRanged(t.Context(), s, "key", int64(len(content)))
+	reader := store.NewRangeReader(t.Context(), s, "key", int64(len(content)))
 	reader.Window = 64
 
 	random := rand.New(rand.NewPCG(1, 1))
@@ -44,7 +44,7 @@ func TestRangedReadsShareRequests(t *testing.T) {
 	s := storetest.NewMemory()
 	s.Put("key", make([]byte, 1000))
 	counted := &storetest.Faulty{Store: s}
-	reader := store.NewRanged(t.Context(), counted, "key", 1000)
+	reader := store.NewRangeReader(t.Context(), counted, "key", 1000)
 	reader.Window = 100
 	readAt := func(offsets ...int64) {
 		for _, offset := range offsets {
@@ -79,7 +79,7 @@ func TestReadingAheadKeepsTheOrderAndItsWidth(t *testing.T) {
 		}
 
 		var got []int64
-		for number, err := range store.Ahead(t.Context(), 1, 100, 3, read) {
+		for number, err := range store.ReadAhead(t.Context(), 1, 100, 3, read) {
 			require.NoError(t, err)
 			got = append(got, number)
 			if number == 4 {

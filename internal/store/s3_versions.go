@@ -50,8 +50,8 @@ func (v versionsByKey) add(page *s3.ListObjectVersionsOutput) {
 	}
 }
 
-// Forget implements Store.
-func (s *S3) Forget(ctx context.Context, folder string, unwanted func(key string) bool) error {
+// PurgeDeleted implements Store.
+func (s *S3) PurgeDeleted(ctx context.Context, folder string, unwanted func(key string) bool) error {
 	input := &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: aws.String(s.prefix + folder)}
 	pages := s3.NewListObjectVersionsPaginator(s.client, input)
 	listed := versionsByKey{}

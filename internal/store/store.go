@@ -60,10 +60,10 @@ type Store interface {
 	List(ctx context.Context, folder, after string) ([]Object, error)
 	// Delete succeeds also when the object is gone already.
 	Delete(ctx context.Context, key string) error
-	// Forget destroys data that Delete leaves behind, so that an erasure is complete. On S3 that is the old
+	// PurgeDeleted destroys data that Delete leaves behind, so that an erasure is complete. On S3 that is the old
 	// versions of the deleted objects under folder for which unwanted is true. In a directory it is all
 	// unfinished writes.
-	Forget(ctx context.Context, folder string, unwanted func(key string) bool) error
+	PurgeDeleted(ctx context.Context, folder string, unwanted func(key string) bool) error
 	// Location is the path or URL by which other programs reach the key.
 	Location(key string) string
 	// Bucket returns the features that only S3 has, or false for a store that is not on S3.

@@ -36,7 +36,7 @@ func TestOnlyVersionsThatAreDeletedAndUnwantedAreDestroyed(t *testing.T) {
 	require.NoError(t, s.Delete(t.Context(), "history/wanted"))
 	require.NoError(t, s.Delete(t.Context(), "history/unwanted"))
 
-	require.NoError(t, s.Forget(t.Context(), "history/", func(key string) bool { return key != "history/wanted" }))
+	require.NoError(t, s.PurgeDeleted(t.Context(), "history/", func(key string) bool { return key != "history/wanted" }))
 
 	var onDisk []string
 	require.NoError(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {

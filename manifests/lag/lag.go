@@ -70,22 +70,22 @@ func Behind(ctx context.Context, archive store.Store, done int64) (Lag, error) {
 	return Lag{Seconds: secondsSince(next.Created), Bytes: to.Source.LogBytes(from.Head.EndLSN, to.Head.EndLSN)}, nil
 }
 
-// Steps measures the lag of compact, audit and load, for a process that runs them all. It is safe for concurrent use.
-type Steps struct {
+// Meter measures the lag of compact, audit and load, for a process that runs them all. It is safe for concurrent use.
+type Meter struct {
 	archive store.Store
 	// loaded is the last manifest that the warehouse has caught up with. Until Loaded is called, it is taken to be the
 	// newest one at the first Read.
 	loaded atomic.Pointer[int64]
 }
 
-// NewSteps returns a meter for an archive.
-func NewSteps(archive store.Store) *Steps { return &Steps{archive: archive} }
+// NewMeter returns a meter for an archive.
+func NewMeter(archive store.Store) *Meter { return &Meter{archive: archive} }
 
 // Loaded notes that the warehouse has caught up with a manifest.
-func (m *Steps) Loaded(manifest int64) { m.loaded.Store(&manifest) }
+func (m *Meter) Loaded(manifest int64) { m.loaded.Store(&manifest) }
 
 // Read returns each function's lag by its name.
-func (m *Steps) Read(ctx context.Context) (map[string]Lag, error) {
+func (m *Meter) Read(ctx context.Context) (map[string]Lag, error) {
 	sealed, err := store.Seals.Newest(ctx, m.archive, 0)
 	if err != nil {
 		return nil, err

@@ -83,7 +83,7 @@ func TestMeasuringAllFunctions(t *testing.T) {
 	withStoppedClock(t, func(t *testing.T) {
 		archive := newArchive(t)
 		archive.Put(store.Seals.Key(1), nil)
-		meter := NewSteps(archive)
+		meter := NewMeter(archive)
 
 		got, err := meter.Read(t.Context())
 		require.NoError(t, err)

@@ -17,15 +17,15 @@ func (s *Session) Time() int64 { return s.time }
 // Begin starts a transaction, or goes on with the one that the log ends in.
 func (s *Session) Begin(tx Transaction) {
 	s.tx = tx
-	s.Open = true
+	s.InTransaction = true
 }
 
 // Commit ends the transaction, if one is open.
 func (s *Session) Commit() {
-	if s.Open {
+	if s.InTransaction {
 		s.lsn = max(s.lsn, s.tx.LSN+1)
 		s.time = max(s.time, s.tx.Time)
-		s.Open = false
+		s.InTransaction = false
 		s.log.Complete()
 	}
 }
@@ -40,7 +40,7 @@ func (s *Session) Hurry() { s.log.Hurry() }
 func (s *Session) next(op change.Op, table *change.Table) *change.Change {
 	c := &s.change
 	*c = change.Change{Op: op, Table: table, LSN: s.lsn, CommitTime: s.time, Before: c.Before[:0], After: c.After[:0]}
-	if s.Open {
+	if s.InTransaction {
 		c.LSN = s.tx.LSN
 		c.TxID = s.tx.LSN
 		c.CommitTime = s.tx.Time
@@ -66,13 +66,13 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 		}
 	}
 
-	c := s.next(op, t.Described)
+	c := s.next(op, t.TableSchema)
 	c.Before = t.arrange(c.Before, before)
 	c.After = t.arrange(c.After, after)
 	if len(source) > 0 {
 		c.Source = slices.Concat(c.Source, source)
 	}
-	if !t.guard.Screen(c) {
+	if !t.guard.FilterChange(c) {
 		// The diff command sees this change in the source's log, and waits for a batch that ends after it.
 		s.log.Hurry()
 		return nil
@@ -83,7 +83,7 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 
 	s.log.Append(c)
 	t.noteChange(c)
-	if t.Described.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
+	if t.TableSchema.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
 		t.Churned = c.CommitTime
 		s.save(t)
 	}
@@ -107,7 +107,7 @@ func (s *Session) Gap(reason string, lsn int64, at time.Time) error {
 	marker := change.Marker{What: "gap", Stale: reason, SinceLSN: s.lsn, SinceTime: time.UnixMicro(s.time)}
 	s.lsn = lsn
 	s.time = at.UnixMicro()
-	s.Open = false
+	s.InTransaction = false
 	s.emit(change.Gap, nil, marker)
 
 	for _, t := range s.Captured() {

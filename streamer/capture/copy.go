@@ -175,7 +175,7 @@ func (c *copier) prepare(t *Table) *copyJob {
 }
 
 func (c *copier) appendMarker(op change.Op, t *Table, id int64, marker change.Marker) {
-	next := c.next(op, t.Described)
+	next := c.next(op, t.TableSchema)
 	next.CopyID = id
 	next.Details = marker.Details()
 	c.log.Append(next)
@@ -223,7 +223,7 @@ func (c *copier) run(ctx context.Context) error {
 // The source's log can show a transaction before reads do.
 func (c *copier) awaitVisibility(ctx context.Context) error {
 	for {
-		window, err := c.Database.Horizon(ctx)
+		window, err := c.Database.Visibility(ctx)
 		if err != nil {
 			return err
 		}

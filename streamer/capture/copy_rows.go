@@ -81,11 +81,11 @@ func (c *copier) appendRows(j *copyJob, encoded []byte) ([]byte, error) {
 	var row change.Row
 	for len(encoded) > leave {
 		row, encoded = change.ReadRow(encoded, row)
-		copied := c.next(change.Copied, t.Described)
+		copied := c.next(change.Copied, t.TableSchema)
 		copied.CopyID = j.id
 		copied.CommitTime = now
 		copied.After = t.arrange(copied.After, row)
-		if !t.guard.Pass(copied.After) {
+		if !t.guard.FilterRow(copied.After) {
 			continue
 		}
 		if err := scaffold.CheckValueSizes(c.MaxValueSize, copied); err != nil {
@@ -123,7 +123,7 @@ func (c *copier) copyRange(ctx context.Context, j *copyJob, index int, from, to 
 // completeRange notes a finished range. Ranges finish in any order, and the stored key moves only past those
 // with no unfinished one before them.
 func (c *copier) completeRange(j *copyJob, index int, upper request.Key) {
-	mayStore := scaffold.MayStoreKeys(j.table.Described) && j.progress.OpenChunk != nil
+	mayStore := scaffold.MayStoreKeys(j.table.TableSchema) && j.progress.OpenChunk != nil
 	j.early[index] = upper
 	for j.early[j.next] != nil {
 		if mayStore {
@@ -179,7 +179,7 @@ func (c *copier) freeze(ctx context.Context, j *copyJob, locked *Layout) (View, 
 
 	view, err := c.Database.Freeze(ctx, locked)
 	if err == nil {
-		err = c.await(ctx, view.Horizon().End)
+		err = c.await(ctx, view.Visibility().End)
 	}
 
 	// This runs whatever has happened, to end the watch.
@@ -189,7 +189,7 @@ func (c *copier) freeze(ctx context.Context, j *copyJob, locked *Layout) (View, 
 		if err != nil {
 			return
 		}
-		window := view.Horizon()
+		window := view.Visibility()
 		exact = watchedSince <= window.Visible
 		j.marker.FromSeq = c.log.Seq() + 1
 		first := slices.IndexFunc(starts, func(start transactionStart) bool { return start.lsn >= window.Visible })

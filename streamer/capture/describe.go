@@ -44,7 +44,7 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 		s.markStale(known, change.Marker{Stale: "another table has taken its name"})
 	}
 	t := s.entry(layout.Name)
-	if t.Described != nil {
+	if t.TableSchema != nil {
 		s.withholdSuspects(t, &layout)
 	}
 
@@ -55,7 +55,7 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 		if s.Database != nil {
 			marker.Stale = unexplainedChange(t, &layout)
 		}
-	case t.Born, s.Database == nil && t.Described == nil:
+	case t.Born, s.Database == nil && t.TableSchema == nil:
 		marker = change.Marker{What: "create table", Empty: true}
 	default:
 		marker = change.Marker{What: "capture table", Stale: "it has not been copied yet"}
@@ -100,12 +100,12 @@ func isAnotherTable(a, b *Layout) bool {
 func (s *Session) schemaOf(t *Table) *change.Table {
 	facts := s.facts(t, &t.Layout)
 	table := facts.Describe()
-	s.book.Protect(table, facts, t.Described)
+	s.book.Protect(table, facts, t.TableSchema)
 	table.ID = t.ID
-	if t.Described != nil {
-		table.SchemaID = t.Described.SchemaID
-		if reflect.DeepEqual(table, t.Described) {
-			return t.Described
+	if t.TableSchema != nil {
+		table.SchemaID = t.TableSchema.SchemaID
+		if reflect.DeepEqual(table, t.TableSchema) {
+			return t.TableSchema
 		}
 	}
 	table.SchemaID = s.LastSchemaID + 1
@@ -116,7 +116,7 @@ func (s *Session) schemaOf(t *Table) *change.Table {
 // It appends the marker if the schema has changed, the table was not captured, or the marker makes it stale.
 func (s *Session) record(t *Table, marker change.Marker) error {
 	defer s.save(t)
-	old := t.Described
+	old := t.TableSchema
 	table := s.schemaOf(t)
 	if table != old {
 		t.Copy = nil
@@ -129,13 +129,13 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 	t.guard = rowfilter.NewGuard(table, s.Keys)
 	t.positions = nil
 	for _, column := range t.Layout.Columns {
-		t.positions = append(t.positions, table.Position(t.ColumnIDs[column.Name]))
+		t.positions = append(t.positions, table.ColumnIndex(t.ColumnIDs[column.Name]))
 	}
 	if table == old && !t.Left && marker.Stale == "" {
 		return nil
 	}
 
-	ruleChanges, needsCopy := privacy.Changes(old, table)
+	ruleChanges, needsCopy := privacy.RuleChanges(old, table)
 	if t.captured() {
 		if needsCopy && marker.Stale == "" {
 			marker.Stale = scaffold.StaleRules
@@ -154,7 +154,7 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 
 	s.emit(change.Schema, table, marker)
 	s.LastSchemaID = max(s.LastSchemaID, table.SchemaID)
-	t.Described = table
+	t.TableSchema = table
 	t.Left = false
 	t.Born = false
 	t.DDL = ""

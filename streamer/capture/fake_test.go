@@ -50,7 +50,7 @@ type script struct {
 
 func (f *script) Follow(ctx context.Context) error { return f.follow(ctx) }
 
-func (f *script) Place() json.RawMessage { return json.RawMessage(strconv.Itoa(f.position)) }
+func (f *script) Position() json.RawMessage { return json.RawMessage(strconv.Itoa(f.position)) }
 
 // fakeSource is a streamer.Source around a capture Source.
 type fakeSource struct {
@@ -105,11 +105,13 @@ type fakeDatabase struct {
 	beforeRead func(ctx context.Context, from request.Key) error
 }
 
-func (d *fakeDatabase) Catalog(context.Context) (Catalog, error) {
-	return Catalog{Tables: []Layout{d.layout}}, nil
+func (d *fakeDatabase) ListTables(context.Context) (TableList, error) {
+	return TableList{Tables: []Layout{d.layout}}, nil
 }
 
-func (d *fakeDatabase) Horizon(context.Context) (Horizon, error) { return fakeView{}.Horizon(), nil }
+func (d *fakeDatabase) Visibility(context.Context) (VisibilityWindow, error) {
+	return fakeView{}.Visibility(), nil
+}
 
 func (d *fakeDatabase) rowsAfter(key request.Key) [][]string {
 	return slices.DeleteFunc(slices.Clone(d.rows), func(row []string) bool {
@@ -148,8 +150,8 @@ func (d *fakeDatabase) Freeze(context.Context, *Layout) (View, error) {
 
 type fakeView struct{ database *fakeDatabase }
 
-func (fakeView) Horizon() Horizon {
-	return Horizon{Visible: streamertest.StartLSN, End: streamertest.StartLSN}
+func (fakeView) Visibility() VisibilityWindow {
+	return VisibilityWindow{Visible: streamertest.StartLSN, End: streamertest.StartLSN}
 }
 
 func (v fakeView) Read(ctx context.Context, table *Layout, _ float64, visit func(change.Row) error) error {

@@ -36,11 +36,11 @@ func (s *Session) accept(wanted request.Copy) {
 	case s.Database != nil && wanted.Differs:
 		s.markStale(t, change.Marker{What: "copy requested", Requested: true, Stale: scaffold.StaleDiffers})
 	case s.Database != nil:
-		s.emit(change.Schema, t.Described, change.Marker{What: "copy requested", Requested: true})
+		s.emit(change.Schema, t.TableSchema, change.Marker{What: "copy requested", Requested: true})
 		s.requireCopy(t, false)
 	case t.Stale:
 		s.Logger.Warn("a stale table starts again with no rows", "table", t.Layout.Name.String(), "next", next)
-		s.emit(change.Schema, t.Described, change.Marker{What: "start again", Empty: true})
+		s.emit(change.Schema, t.TableSchema, change.Marker{What: "start again", Empty: true})
 		t.NeedsCopy = false
 		t.Stale = false
 		s.save(t)
@@ -55,8 +55,8 @@ func (s *Session) renewBases() {
 		return
 	}
 	for _, t := range s.Captured() {
-		if !t.NeedsCopy && scaffold.BaseIsDue(t.Described, t.Churned) {
-			s.emit(change.Schema, t.Described, change.Marker{What: "copy for retention", Requested: true})
+		if !t.NeedsCopy && scaffold.BaseIsDue(t.TableSchema, t.Churned) {
+			s.emit(change.Schema, t.TableSchema, change.Marker{What: "copy for retention", Requested: true})
 			t.Churned = 0
 			s.requireCopy(t, false)
 		}

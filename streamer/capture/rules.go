@@ -12,12 +12,12 @@ import (
 // facts returns what the privacy rules need to know of a table that has this layout.
 func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 	facts := &privacy.Facts{
-		ID:       uint32(t.ID),
-		Name:     layout.Name,
-		Alias:    layout.Alias,
-		Full:     layout.FullBefore,
-		FullFix:  layout.FilterFix,
-		Describe: func() *change.Table { return s.plainSchema(layout, t.columnID) },
+		ID:            uint32(t.ID),
+		Name:          layout.Name,
+		Alias:         layout.Alias,
+		FullBefore:    layout.FullBefore,
+		FullBeforeFix: layout.FilterFix,
+		Describe:      func() *change.Table { return s.plainSchema(layout, t.columnID) },
 	}
 	if layout.FilterFix != "" {
 		facts.Identity = layout.Key
@@ -44,7 +44,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 }
 
 // factsOf returns the facts of every table in a catalog. Tables and columns that are new get their ids.
-func (s *Session) factsOf(catalog Catalog) (facts []*privacy.Facts) {
+func (s *Session) factsOf(catalog TableList) (facts []*privacy.Facts) {
 	for _, layout := range catalog.Tables {
 		t := s.entry(layout.Name)
 		layout = withEarlierColumns(t, layout)
@@ -59,7 +59,7 @@ func (s *Session) review(ctx context.Context) error {
 	if s.Database == nil || !s.book.InUse() {
 		return nil
 	}
-	catalog, err := s.Database.Catalog(ctx)
+	catalog, err := s.Database.ListTables(ctx)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (s *Session) withholdSuspects(t *Table, layout *Layout) {
 		return
 	}
 	lostHidden := slices.ContainsFunc(t.Layout.Columns, func(c change.Column) bool {
-		return layout.Position(c.Name) < 0 && s.book.Hides(uint32(t.ID), t.ColumnIDs[c.Name])
+		return layout.Position(c.Name) < 0 && s.book.HidesColumn(uint32(t.ID), t.ColumnIDs[c.Name])
 	})
 	if !lostHidden {
 		return
@@ -106,14 +106,14 @@ func (s *Session) lostHidingTable(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	if s.present == nil {
-		catalog, err := s.Database.Catalog(ctx)
+		catalog, err := s.Database.ListTables(ctx)
 		if err != nil {
 			return false, err
 		}
 		s.present = namesOf(catalog)
 	}
 	for name, t := range s.tables {
-		if t.captured() && s.Filter.Takes(name) && !s.present[name] && s.book.HidesAny(uint32(t.ID)) {
+		if t.captured() && s.Filter.Takes(name) && !s.present[name] && s.book.HidesValuesOf(uint32(t.ID)) {
 			return true, nil
 		}
 	}

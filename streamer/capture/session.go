@@ -38,7 +38,7 @@ type Session struct {
 	savedPosition
 	log      *streamer.Log
 	loop     *scaffold.Loop
-	book     *privacy.Book
+	book     *privacy.Rulebook
 	tables   map[change.Name]*Table
 	follower Follower
 
@@ -72,8 +72,8 @@ type Session struct {
 type savedPosition struct {
 	// Follower is the protocol's own position.
 	Follower json.RawMessage `json:"place"`
-	// Open means that the log ends inside a transaction.
-	Open bool `json:"open,omitempty"`
+	// InTransaction means that the log ends inside a transaction.
+	InTransaction bool `json:"open,omitempty"`
 	// LastTableID and LastSchemaID are the highest ids given out so far.
 	LastTableID  int64 `json:"last_table_id,omitempty"`
 	LastSchemaID int64 `json:"last_schema_id,omitempty"`
@@ -101,7 +101,7 @@ type action struct {
 func (source *Source) newSession() *Session {
 	return &Session{
 		Source:   source,
-		book:     privacy.NewBook(source.Tables, source.Keys),
+		book:     privacy.NewRulebook(source.Tables, source.Keys),
 		tables:   map[change.Name]*Table{},
 		touched:  map[change.Name]int64{},
 		changed:  true,
@@ -125,7 +125,7 @@ func (source *Source) Stream(ctx context.Context, archive streamer.Archive) erro
 	s.loop = scaffold.NewLoop(log, scaffold.Stream{
 		LSN:                 s.LSN,
 		Position:            s.position,
-		BetweenTransactions: func() bool { return !s.Open },
+		BetweenTransactions: func() bool { return !s.InTransaction },
 	})
 
 	if err := s.load(ctx); err != nil {
@@ -145,7 +145,7 @@ func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	var goroutines sync.WaitGroup
 	// Requests that were waiting at the start come first. With a Database, keepCopying serves them.
 	// Inside a transaction they must wait, since only the follower can end it.
-	serveFirst := s.Database == nil && !s.Open
+	serveFirst := s.Database == nil && !s.InTransaction
 	goroutines.Go(func() {
 		if serveFirst {
 			s.serve(running, archive)
@@ -246,7 +246,7 @@ func (s *Session) await(ctx context.Context, lsn int64) error {
 
 // catchUp returns once the stream has every transaction that any read so far may have seen.
 func (s *Session) catchUp(ctx context.Context) error {
-	window, err := s.Database.Horizon(ctx)
+	window, err := s.Database.Visibility(ctx)
 	if err != nil {
 		return err
 	}
@@ -256,6 +256,6 @@ func (s *Session) catchUp(ctx context.Context) error {
 // position returns what a batch must store if it is cut now. It also brings the vitals up to date for that batch.
 func (s *Session) position() streamer.Position {
 	s.refreshDerived()
-	s.savedPosition.Follower = s.follower.Place()
+	s.savedPosition.Follower = s.follower.Position()
 	return streamer.Position{LSN: s.lsn, Time: time.UnixMicro(s.time), Checkpoint: s.savedPosition.encode()}
 }

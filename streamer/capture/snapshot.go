@@ -38,7 +38,7 @@ type Comparison struct {
 
 // Snapshot opens a view of the captured tables.
 func (source *Source) Snapshot(ctx context.Context) (streamer.Snapshot, error) {
-	catalog, err := source.Database.Catalog(ctx)
+	catalog, err := source.Database.ListTables(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -62,10 +62,10 @@ func (source *Source) Snapshot(ctx context.Context) (streamer.Snapshot, error) {
 }
 
 // LSN implements streamer.Snapshot.
-func (c *Comparison) LSN() int64 { return c.view.Horizon().End }
+func (c *Comparison) LSN() int64 { return c.view.Visibility().End }
 
 // SinceLSN implements streamer.Snapshot.
-func (c *Comparison) SinceLSN() int64 { return c.view.Horizon().Visible }
+func (c *Comparison) SinceLSN() int64 { return c.view.Visibility().Visible }
 
 // Tables implements streamer.Snapshot.
 func (c *Comparison) Tables() []*change.Table { return c.tables }

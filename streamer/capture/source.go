@@ -34,17 +34,17 @@ type Source struct {
 type Follower interface {
 	// Follow pushes actions to the session. It returns nil only if it has caught up, and was to run once.
 	Follow(ctx context.Context) error
-	// Place returns how far the actions that have run have got, in the protocol's own encoding.
+	// Position returns how far the actions that have run have got, in the protocol's own encoding.
 	// It is called on the session's loop, between actions.
-	Place() json.RawMessage
+	Position() json.RawMessage
 }
 
 // Database is a source that can be asked for its tables and rows.
 type Database interface {
-	// Catalog returns the wanted tables as they are now.
-	Catalog(ctx context.Context) (Catalog, error)
-	// Horizon returns what a read that started now would see.
-	Horizon(ctx context.Context) (Horizon, error)
+	// ListTables returns the wanted tables as they are now.
+	ListTables(ctx context.Context) (TableList, error)
+	// Visibility returns what a read that started now would see.
+	Visibility(ctx context.Context) (VisibilityWindow, error)
 	// Split returns the key that is so many rows after another, or after the table's start if that is nil.
 	// It returns nil if there is no such key, and the rest of the table must be read as one range.
 	Split(ctx context.Context, table *Layout, after request.Key, rows int64) (request.Key, error)
@@ -56,21 +56,21 @@ type Database interface {
 	Quiet(ctx context.Context, position json.RawMessage, before int64) (bool, error)
 }
 
-// Horizon says what a read sees: every transaction before the LSN Visible, and none from End on.
+// VisibilityWindow says what a read sees: every transaction before the LSN Visible, and none from End on.
 // Of those in between, it is unknown.
-type Horizon struct{ Visible, End int64 }
+type VisibilityWindow struct{ Visible, End int64 }
 
 // View is a snapshot of a Database.
 type View interface {
-	// Horizon returns what the snapshot sees.
-	Horizon() Horizon
+	// Visibility returns what the snapshot sees.
+	Visibility() VisibilityWindow
 	// Read visits about a share of a table's rows, from 0 to 1.
 	Read(ctx context.Context, table *Layout, share float64, visit func(change.Row) error) error
 	Close()
 }
 
-// Catalog has the source's tables that the table patterns take.
-type Catalog struct {
+// TableList has the source's tables that the table patterns take.
+type TableList struct {
 	Tables []Layout
 	// Uncaptured names those that cannot be captured, each with the reason.
 	Uncaptured []string
@@ -97,7 +97,7 @@ func (source *Source) Examine(ctx context.Context) []problem.Finding {
 		return []problem.Finding{problem.Found("tables", err, "check the user's privileges")}
 	}
 	s := source.newSession()
-	catalog, err := source.Database.Catalog(ctx)
+	catalog, err := source.Database.ListTables(ctx)
 	if err != nil {
 		return failed(err)
 	}

@@ -24,13 +24,13 @@ func (s *Session) requireCopy(t *Table, stale bool) {
 // markStale appends a marker that says why a table is stale, and asks for a copy.
 func (s *Session) markStale(t *Table, marker change.Marker) {
 	marker.What = cmp.Or(marker.What, marker.Stale)
-	s.emit(change.Schema, t.Described, marker)
+	s.emit(change.Schema, t.TableSchema, marker)
 	s.requireCopy(t, true)
 }
 
-// Doubt makes a table stale for a cause that may recur. So that the table is not copied without end,
+// Invalidate makes a table stale for a cause that may recur. So that the table is not copied without end,
 // copies are recopyPause apart, and one that is under way is finished first.
-func (s *Session) Doubt(name change.Name, reason string) {
+func (s *Session) Invalidate(name change.Name, reason string) {
 	t := s.tables[name]
 	switch {
 	case t == nil:
@@ -48,11 +48,11 @@ func (s *Session) Doubt(name change.Name, reason string) {
 	}
 }
 
-// DoubtAll is Invalidate for every table.
-func (s *Session) DoubtAll(reason string) {
+// InvalidateAll is Invalidate for every table.
+func (s *Session) InvalidateAll(reason string) {
 	s.Touch(anyTable)
 	for _, t := range s.tablesByID() {
-		s.Doubt(t.Layout.Name, reason)
+		s.Invalidate(t.Layout.Name, reason)
 	}
 }
 
@@ -91,6 +91,6 @@ func (s *Session) Cascade(parent change.Name, changed func(column string) bool) 
 		}
 	}
 	for _, t := range reached {
-		s.Doubt(t.Layout.Name, "a change of "+parent.String()+" may have cascaded to it, which the log does not show")
+		s.Invalidate(t.Layout.Name, "a change of "+parent.String()+" may have cascaded to it, which the log does not show")
 	}
 }

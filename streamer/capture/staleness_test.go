@@ -150,7 +150,7 @@ func TestACatalogDoesNotUndoALaterStatement(t *testing.T) {
 		require.NoError(t, s.Rename(orders, items, true, ""))
 		s.Commit()
 
-		older := Catalog{Tables: []Layout{layoutOf(orders, "id")}}
+		older := TableList{Tables: []Layout{layoutOf(orders, "id")}}
 		require.NoError(t, s.applyCatalog(t.Context(), older, 150))
 		require.Nil(t, s.Table(orders))
 		require.NotNil(t, s.Table(items))

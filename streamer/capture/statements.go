@@ -19,7 +19,7 @@ const maxDDL = 8 << 10
 func (s *Session) Touch(name change.Name) {
 	s.touched[name] = s.lsn
 	s.present = nil
-	if s.Open {
+	if s.InTransaction {
 		s.touched[name] = s.tx.LSN
 	}
 	s.log.Hurry()
@@ -40,7 +40,7 @@ func (s *Session) archivableDDL(ddl string) string {
 
 // Create notes a new, empty table.
 func (s *Session) Create(name change.Name, ddl string) {
-	if s.tables[name] != nil && s.tables[name].Described != nil {
+	if s.tables[name] != nil && s.tables[name].TableSchema != nil {
 		s.Drop(name, ddl)
 	}
 	s.Touch(name)
@@ -72,13 +72,13 @@ func (s *Session) DropSchema(schema, ddl string) {
 // remove ends a table's capture. How is change.Dropped or change.Left.
 // A table that only left keeps its id and its rules, in case it comes back.
 func (s *Session) remove(t *Table, how, ddl string) {
-	s.book.Bequeath(uint32(t.ID), t.Layout.Name)
+	s.book.PassToSuccessor(uint32(t.ID), t.Layout.Name)
 	if t.captured() {
 		marker := change.Marker{What: "stop capturing table", Gone: how, DDL: s.archivableDDL(ddl)}
 		if how == change.Dropped {
 			marker.What = "drop table"
 		}
-		s.emit(change.Schema, t.Described, marker)
+		s.emit(change.Schema, t.TableSchema, marker)
 	}
 
 	t.stopCapturing()
@@ -101,7 +101,7 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 
-	s.book.Bequeath(uint32(t.ID), from)
+	s.book.PassToSuccessor(uint32(t.ID), from)
 	if !wanted {
 		s.remove(t, change.Left, ddl)
 	}

@@ -17,7 +17,7 @@ import (
 // syncInterval is how often the catalog is read when no statement asks for that.
 const syncInterval = 5 * time.Minute
 
-func namesOf(catalog Catalog) map[change.Name]bool {
+func namesOf(catalog TableList) map[change.Name]bool {
 	names := map[change.Name]bool{}
 	for _, layout := range catalog.Tables {
 		names[layout.Name] = true
@@ -48,11 +48,11 @@ func (s *Session) sync(ctx context.Context) error {
 	s.syncing.Lock()
 	defer s.syncing.Unlock()
 
-	window, err := s.Database.Horizon(ctx)
+	window, err := s.Database.Visibility(ctx)
 	if err != nil {
 		return err
 	}
-	catalog, err := s.Database.Catalog(ctx)
+	catalog, err := s.Database.ListTables(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (s *Session) sync(ctx context.Context) error {
 }
 
 // applyCatalog applies a catalog that shows the effect of every transaction before the LSN visible.
-func (s *Session) applyCatalog(ctx context.Context, catalog Catalog, visible int64) error {
+func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible int64) error {
 	maps.DeleteFunc(s.touched, func(_ change.Name, lsn int64) bool {
 		seenByCatalog := lsn < visible
 		// A touch outside a transaction has the stream's LSN, which on an idle source never falls below visible.

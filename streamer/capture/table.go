@@ -15,8 +15,8 @@ import (
 type Table struct {
 	ID     int64  `json:"id"`
 	Layout Layout `json:"layout"`
-	// Described is the current table schema. It is nil while only the table's name is known.
-	Described *change.Table `json:"described,omitempty"`
+	// TableSchema is the current table schema. It is nil while only the table's name is known.
+	TableSchema *change.Table `json:"described,omitempty"`
 	// Born means that the stream has shown the table being created empty, so that it needs no copy.
 	Born bool `json:"born,omitempty"`
 	// DDL is the statement that the marker of the next table schema will quote.
@@ -77,7 +77,7 @@ func (t *Table) stopCapturing() {
 	t.Copy = nil
 }
 
-func (t *Table) captured() bool { return t != nil && t.Described != nil && !t.Left }
+func (t *Table) captured() bool { return t != nil && t.TableSchema != nil && !t.Left }
 
 // columnID returns a column's id, and gives it one if it has none.
 func (t *Table) columnID(name string) int32 {
@@ -147,7 +147,7 @@ func (s *Session) refreshDerived() {
 
 	var stale []change.Name
 	for _, t := range s.Captured() {
-		if t.Stale || t.Described.Incomplete != "" {
+		if t.Stale || t.TableSchema.Incomplete != "" {
 			stale = append(stale, t.Layout.Name)
 		}
 		for _, cascade := range t.Layout.Cascades {
@@ -162,7 +162,7 @@ func (t *Table) arrange(into, row change.Row) change.Row {
 	if len(row) == 0 {
 		return into[:0]
 	}
-	into = into.Blank(len(t.Described.Columns))
+	into = into.Blank(len(t.TableSchema.Columns))
 	for i, position := range t.positions {
 		if position >= 0 {
 			into[position] = row[i]

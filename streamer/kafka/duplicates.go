@@ -114,7 +114,7 @@ func (f *follower) isDuplicatePosition(p *partition, offset int64, e *envelope.E
 	}
 	known := p.addCommitEvent(e)
 	if !known && len(p.commitEvents) >= maxCommitEvents {
-		f.session.Doubt(f.nameOf(e), "a transaction is too large to tell its changes from their duplicates")
+		f.session.Invalidate(f.nameOf(e), "a transaction is too large to tell its changes from their duplicates")
 	}
 	return known
 }

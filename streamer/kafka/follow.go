@@ -96,8 +96,8 @@ func (f *follower) consume(b brokerPartition, from kgo.Offset) {
 	f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{b.name.topic: {b.name.number: from}})
 }
 
-// Place returns the position to store in a checkpoint, and publishes its figures.
-func (f *follower) Place() json.RawMessage {
+// Position returns the position to store in a checkpoint, and publishes its figures.
+func (f *follower) Position() json.RawMessage {
 	f.session.Vitals.Consumed(f.position.Topics)
 	encoded, _ := json.Marshal(f.position) // it holds nothing that JSON cannot
 	return encoded

@@ -147,7 +147,7 @@ func (f *follower) markRepartitioned(topic string, partitions int) {
 				continue
 			}
 			s.Begin(capture.Transaction{LSN: s.LSN(), Time: s.Time()})
-			s.Doubt(name, "its topic has gained partitions, so a key's records may be read out of order")
+			s.Invalidate(name, "its topic has gained partitions, so a key's records may be read out of order")
 			s.Commit()
 		}
 	}

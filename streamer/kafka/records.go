@@ -159,7 +159,7 @@ func (f *follower) archiveChange(ctx context.Context, p *partition, e *envelope.
 		return nil
 	}
 	if p.topicPartitions > 1 {
-		f.session.Doubt(name, "a truncate has no order among the records of its topic's other partitions")
+		f.session.Invalidate(name, "a truncate has no order among the records of its topic's other partitions")
 	}
 	return f.session.Row(t, change.Truncate, nil, nil)
 }
@@ -170,7 +170,7 @@ func (f *follower) archiveUnreadable(ctx context.Context, r *record) error {
 	if name.Name != "" && !f.filter.Takes(name, r.event.Table) {
 		return nil
 	}
-	f.session.Doubt(name, "one of its records could not be read")
+	f.session.Invalidate(name, "one of its records could not be read")
 
 	f.position.Unreadable++
 	// Only the first, second, fourth, eighth and so on are logged.

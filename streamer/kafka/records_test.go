@@ -90,7 +90,7 @@ func TestLayoutOfAnEvent(t *testing.T) {
 
 func TestAMaskBreaksARangeOnlyWhereItsEndsDiffer(t *testing.T) {
 	columns := []change.Column{{Name: "user", Mask: "hash"}, {Name: "day"}}
-	table := &capture.Table{Layout: capture.Layout{Columns: columns}, Described: &change.Table{Columns: columns}}
+	table := &capture.Table{Layout: capture.Layout{Columns: columns}, TableSchema: &change.Table{Columns: columns}}
 	first := change.Row{text("ann"), text("1")}
 	require.False(t, rulesBreakRange(table, first, change.Row{text("ann"), text("9")}))
 	require.True(t, rulesBreakRange(table, first, change.Row{text("bob"), text("1")}))

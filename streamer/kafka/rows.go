@@ -25,7 +25,7 @@ type columnMap struct {
 }
 
 func (m *columnMap) holdsFor(t *capture.Table, e *envelope.Event) bool {
-	return m.schema == t.Described && slices.Equal(m.columns, e.Columns) && slices.Equal(m.key, e.Key)
+	return m.schema == t.TableSchema && slices.Equal(m.columns, e.Columns) && slices.Equal(m.key, e.Key)
 }
 
 // arrange returns an event's row with the layout's columns, in buffer's memory. A column that the event lacks has been
@@ -64,7 +64,7 @@ func (f *follower) tableOf(
 		return nil, nil, err
 	}
 
-	m := &columnMap{columns: e.Columns, key: e.Key, schema: t.Described}
+	m := &columnMap{columns: e.Columns, key: e.Key, schema: t.TableSchema}
 	for _, column := range e.Columns {
 		m.indexes = append(m.indexes, t.Layout.Position(column.Name))
 	}
@@ -125,7 +125,7 @@ func (f *follower) archiveRow(ctx context.Context, name change.Name, e *envelope
 		e.Stale = "a rule hides or filters a column that a range tombstone goes by"
 	}
 	if e.Stale != "" {
-		f.session.Doubt(name, e.Stale)
+		f.session.Invalidate(name, e.Stale)
 	}
 	return f.session.Row(t, op, f.before, f.after)
 }
@@ -133,8 +133,8 @@ func (f *follower) archiveRow(ctx context.Context, name change.Name, e *envelope
 // rulesBreakRange reports whether a table's rules make a range tombstone meaningless. A mask keeps equality but not
 // order, so the range's ends must agree in a masked column. A row filter must find one value to decide by.
 func rulesBreakRange(t *capture.Table, first, last change.Row) bool {
-	for _, column := range t.Described.Columns {
-		_, filtered := t.Described.Filter[column.Name]
+	for _, column := range t.TableSchema.Columns {
+		_, filtered := t.TableSchema.Filter[column.Name]
 		if !filtered && column.Mask == "" {
 			continue
 		}

@@ -53,7 +53,7 @@ func New(o Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	address.Vault = o.Login
+	address.Credentials = o.Login
 	address.RootCA = o.RootCA
 	s := &Source{options: o.WithDefaults(), prefix: strings.TrimRight(address.Path, ".*")}
 	if s.prefix == "" {

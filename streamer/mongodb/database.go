@@ -51,26 +51,26 @@ func explain(err error) error {
 	return err
 }
 
-// Horizon returns the visibility window of a read that starts now. It is empty, and ends after the last write that a
+// Visibility returns the visibility window of a read that starts now. It is empty, and ends after the last write that a
 // majority of the replica set has, because every read is of what a majority has.
-func (d database) Horizon(ctx context.Context) (capture.Horizon, error) {
+func (d database) Visibility(ctx context.Context) (capture.VisibilityWindow, error) {
 	hello, err := d.db.RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Raw()
 	if err != nil {
-		return capture.Horizon{}, err
+		return capture.VisibilityWindow{}, err
 	}
 	if _, found := hello.Lookup("setName").StringValueOK(); !found {
 		const fix = "start it with --replSet; of a sharded cluster, nothing can be archived"
-		return capture.Horizon{}, problem.Newf(fix, "the server is not a replica set")
+		return capture.VisibilityWindow{}, problem.Newf(fix, "the server is not a replica set")
 	}
 	seconds, counter, _ := hello.Lookup("lastWrite", "majorityOpTime", "ts").TimestampOK()
 	if seconds == 0 {
 		cause := errors.New("a majority of the replica set has no write yet")
-		return capture.Horizon{}, problem.Temporary("check its members", cause)
+		return capture.VisibilityWindow{}, problem.Temporary("check its members", cause)
 	}
 
 	lsn := lsnOf(bson.Timestamp{T: seconds, I: counter}) + 1
 	d.raiseVisibleLSN(lsn)
-	return capture.Horizon{Visible: lsn, End: lsn}, nil
+	return capture.VisibilityWindow{Visible: lsn, End: lsn}, nil
 }
 
 func (d database) raiseVisibleLSN(lsn int64) {
@@ -112,14 +112,14 @@ func (d database) layout(name change.Name, uuid bson.Binary) capture.Layout {
 	}
 }
 
-// Catalog lists the wanted collections.
-func (d database) Catalog(ctx context.Context) (capture.Catalog, error) {
+// ListTables lists the wanted collections.
+func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
 	collections, err := d.db.ListCollectionSpecifications(ctx, bson.D{})
 	slices.SortFunc(collections, func(a, b mongo.CollectionSpecification) int {
 		return strings.Compare(a.Name, b.Name)
 	})
 
-	var list capture.Catalog
+	var list capture.TableList
 	for _, c := range collections {
 		name := change.Name{Schema: d.name, Name: c.Name}
 		if !d.wants(name) || c.Type == "view" {

@@ -21,7 +21,7 @@ func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload
 		{Check: "connection", Severity: problem.Fine, Detail: "the change stream can be read"},
 	}
 
-	list, _ := s.database().Catalog(ctx) // capture's own checks report this error
+	list, _ := s.database().ListTables(ctx) // capture's own checks report this error
 	for _, table := range list.Tables {
 		findings = append(findings, s.collectionFindings(ctx, table)...)
 	}

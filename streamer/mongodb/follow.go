@@ -36,8 +36,8 @@ type follower struct {
 	described map[*capture.Table]bool
 }
 
-// Place returns the position to store in a checkpoint.
-func (f *follower) Place() json.RawMessage { return f.position.encode() }
+// Position returns the position to store in a checkpoint.
+func (f *follower) Position() json.RawMessage { return f.position.encode() }
 
 // Follow reads the change stream until ctx ends or the connection fails.
 func (f *follower) Follow(ctx context.Context) error {
@@ -70,7 +70,7 @@ func (f *follower) Follow(ctx context.Context) error {
 		if err := f.pushIdle(ctx, min(majorityLSN, s.scannedLSN()+1)); err != nil {
 			return err
 		}
-		window, err := f.Horizon(ctx)
+		window, err := f.Visibility(ctx)
 		if err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func (f *follower) pushEvent(ctx context.Context, e *event) error {
 
 	size := 256 + e.size + len(after.document)
 	return f.session.Push(ctx, size, func() error {
-		if !f.session.Open {
+		if !f.session.InTransaction {
 			committed := cmp.Or(e.WallTime, time.Unix(int64(e.ClusterTime.T), 0))
 			f.session.Begin(capture.Transaction{LSN: lsn, Time: committed.UnixMicro()})
 			f.position.Last = lsn
@@ -182,7 +182,7 @@ func (f *follower) apply(ctx context.Context, e *event, after postImage) error {
 		s.Create(name, "")
 		// cloneCollectionAsCapped fills a new capped collection with no events.
 		if isCapped := e.Options.Lookup("capped").Type != 0; isCapped {
-			s.Doubt(name, "it may be a clone, whose documents the change stream lacks")
+			s.Invalidate(name, "it may be a clone, whose documents the change stream lacks")
 		}
 	case e.Kind == "modify":
 		s.Touch(name)
@@ -204,9 +204,9 @@ func (f *follower) archiveDocument(ctx context.Context, e *event, after postImag
 
 	name := e.Namespace.name()
 	if after.expired {
-		f.session.Doubt(name, "an update's document was no longer to be had; "+imagesFix)
-	} else if op != change.Insert && before == nil && len(t.Described.Filter) > 0 {
-		f.session.Doubt(name, "its row filter needs a pre-image that was missing")
+		f.session.Invalidate(name, "an update's document was no longer to be had; "+imagesFix)
+	} else if op != change.Insert && before == nil && len(t.TableSchema.Filter) > 0 {
+		f.session.Invalidate(name, "its row filter needs a pre-image that was missing")
 	}
 	return f.session.Row(t, op, oldRow, newRow)
 }

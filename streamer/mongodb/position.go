@@ -94,7 +94,7 @@ func (d database) resume(
 	}
 
 	if gap != "" {
-		window, err := d.Horizon(ctx)
+		window, err := d.Visibility(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +102,7 @@ func (d database) resume(
 			return nil, err
 		}
 		p = position{From: window.End}
-	} else if session.Open {
+	} else if session.InTransaction {
 		// The archive ends inside the last event's transaction, which may go on.
 		committed := time.Unix(int64(clusterTimeOf(p.Last).T), 0)
 		session.Begin(capture.Transaction{LSN: p.Last, Time: committed.UnixMicro()})

@@ -115,18 +115,18 @@ func asRows(table *capture.Layout, visit func(change.Row) error) func(bson.Raw) 
 
 // Freeze takes a snapshot. It need lock no collection, because its visibility window is empty.
 func (d database) Freeze(ctx context.Context, _ *capture.Layout) (capture.View, error) {
-	window, err := d.Horizon(ctx)
+	window, err := d.Visibility(ctx)
 	return view{database: d, window: window}, err
 }
 
 // view is a snapshot. It is only a cluster time, which the server can read at for minSnapshotHistoryWindowInSeconds.
 type view struct {
 	database database
-	window   capture.Horizon
+	window   capture.VisibilityWindow
 }
 
-// Horizon returns the snapshot's visibility window.
-func (v view) Horizon() capture.Horizon { return v.window }
+// Visibility returns the snapshot's visibility window.
+func (v view) Visibility() capture.VisibilityWindow { return v.window }
 
 // Read visits a random share of a collection's documents, from 0 to 1.
 func (v view) Read(ctx context.Context, table *capture.Layout, share float64, visit func(change.Row) error) error {

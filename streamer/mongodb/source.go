@@ -95,7 +95,7 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 		return change.Identity{}, err
 	}
 	// This also checks that the server is a replica set.
-	_, err = s.database().Horizon(ctx)
+	_, err = s.database().Visibility(ctx)
 	return change.Identity{Kind: string(change.MongoDB), ID: s.name, Name: s.name}, err
 }
 
@@ -140,7 +140,7 @@ func (s *Source) Close() {
 
 // Start returns where a new archive begins, which is after the last write that a majority has.
 func (s *Source) Start(ctx context.Context) (streamer.Position, error) {
-	window, err := s.database().Horizon(ctx)
+	window, err := s.database().Visibility(ctx)
 	if err != nil {
 		return streamer.Position{}, err
 	}

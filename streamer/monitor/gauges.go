@@ -133,7 +133,7 @@ func samplesOf(r vitals.Reading) []sample {
 
 	if slot := r.Slot; slot != nil {
 		add(lagBytes, float64(slot.LagBytes))
-		add(slotBytes, float64(slot.HeldBytes))
+		add(slotBytes, float64(slot.RetainedBytes))
 		add(slotXminAge, float64(slot.XminAge))
 		if slot.SafeBytes != nil {
 			add(slotSafeBytes, float64(*slot.SafeBytes))

@@ -51,7 +51,7 @@ func TestMetrics(t *testing.T) {
 	m.Stream.Connected()
 	m.Stream.Tables([]change.Name{users}, nil)
 	m.Stream.CannotCapture("no permission")
-	m.Stream.Probed(&vitals.Slot{HeldBytes: 512})
+	m.Stream.Probed(&vitals.Slot{RetainedBytes: 512})
 	m.Stream.Consumed(vitals.Topics{Records: 9, Nodes: map[string]vitals.Node{"n1": {LagSeconds: 4}}})
 	m.Stream.Committed(1, map[vitals.RowKind]int64{
 		{Table: users, Op: change.Insert}:                     3,

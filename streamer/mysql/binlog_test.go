@@ -31,14 +31,14 @@ func TestAStoredPositionComesBackUnchanged(t *testing.T) {
 		"open": true, "done": {"": 1, "t": 2}, "prepared": {"x": ["t"]}}`
 	var p position
 	require.NoError(t, json.Unmarshal([]byte(stored), &p))
-	require.JSONEq(t, stored, string(testFollower(t, p).Place()))
+	require.JSONEq(t, stored, string(testFollower(t, p).Position()))
 }
 
 func TestArchivedRowsOfAnOpenTransactionAreSkipped(t *testing.T) {
 	f := testFollower(t, position{Open: true, Done: map[string]int64{"a": 2}})
 	storedCounts := func() map[string]int64 {
 		var p position
-		require.NoError(t, json.Unmarshal(f.Place(), &p))
+		require.NoError(t, json.Unmarshal(f.Position(), &p))
 		return p.Done
 	}
 	// The server sends the transaction again, and counting starts over.

@@ -154,7 +154,7 @@ func (d database) cascadeFindings(ctx context.Context) []problem.Finding {
 	const detail = "changes of %s cascade to %s, which the binlog does not show: " +
 		"that table is then stale until it is copied again, and its history lacks them"
 
-	list, _ := d.Catalog(ctx) // capture's own checks report this error
+	list, _ := d.ListTables(ctx) // capture's own checks report this error
 	var findings []problem.Finding
 	for _, table := range list.Tables {
 		for _, cascade := range table.Cascades {

@@ -77,8 +77,8 @@ func newFollower(d database, session *capture.Session, p position, from mysql.GT
 	}, nil
 }
 
-// Place returns the position to store in a checkpoint.
-func (f *follower) Place() json.RawMessage {
+// Position returns the position to store in a checkpoint.
+func (f *follower) Position() json.RawMessage {
 	p := f.position
 	p.Before = f.before.String()
 	p.Done = maps.Clone(p.Done)
@@ -142,7 +142,7 @@ func (f *follower) actionFor(ctx context.Context, e *event) (action func() error
 
 	case *replication.ExecuteLoadQueryEvent:
 		return func() error {
-			f.session.DoubtAll(staleLoggedAsStatement)
+			f.session.InvalidateAll(staleLoggedAsStatement)
 			return nil
 		}, nil
 
@@ -154,7 +154,7 @@ func (f *follower) actionFor(ctx context.Context, e *event) (action func() error
 
 	case *replication.HeartbeatEvent:
 		// Two heartbeats in a row mean that the server has sent all that it had at the first.
-		window, err := f.Horizon(ctx)
+		window, err := f.Visibility(ctx)
 		f.heartbeatLSN = window.Visible
 		return func() error {
 			if f.lsn < previousHeartbeatLSN {

@@ -37,7 +37,7 @@ func opOf(e *replication.RowsEvent) change.Op {
 func (f *follower) applyRows(ctx context.Context, m *tableMap, e *replication.RowsEvent) error {
 	op := opOf(e)
 	if m.unreadable != "" {
-		f.session.Doubt(m.Name, m.unreadable)
+		f.session.Invalidate(m.Name, m.unreadable)
 	} else if err := f.archiveRows(ctx, m, op, e); err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (f *follower) archiveRows(ctx context.Context, m *tableMap, op change.Op, e
 				return err
 			}
 			if t == nil {
-				f.session.Doubt(m.Name, "it had rows while it could not be captured")
+				f.session.Invalidate(m.Name, "it had rows while it could not be captured")
 				return nil
 			}
 		}
@@ -100,7 +100,7 @@ func (f *follower) archiveRow(
 	}
 
 	if slices.ContainsFunc(f.oldRow, isAbsent) || slices.ContainsFunc(f.newRow, isAbsent) {
-		f.session.Doubt(m.Name, "the binlog has only a part of some rows, as a session can choose")
+		f.session.Invalidate(m.Name, "the binlog has only a part of some rows, as a session can choose")
 		if op == change.Update {
 			f.keepUnchangedKey(m)
 		}

@@ -36,7 +36,7 @@ func New(options streamer.SourceOptions) (*Source, error) {
 	if s.address, err = mysqldb.ParseAddress(options.URL); err != nil {
 		return nil, err
 	}
-	s.address.Vault = options.Login
+	s.address.Credentials = options.Login
 	s.address.RootCA = options.RootCA
 	s.filter, err = tablefilter.New(options.Include, options.Exclude)
 	return s, err
@@ -114,7 +114,7 @@ func (d database) name(schema, table string) change.Name {
 	return change.Name{Schema: d.FoldName(schema), Name: d.FoldName(table)}
 }
 
-// Catalog reads the wanted tables from the source's catalog.
-func (d database) Catalog(ctx context.Context) (capture.Catalog, error) {
+// ListTables reads the wanted tables from the source's catalog.
+func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
 	return d.Tables(ctx, "", d.wants)
 }

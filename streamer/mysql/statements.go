@@ -129,7 +129,7 @@ func (f *follower) applyToTransaction(e mysqlddl.Effect) {
 		tables, known := f.position.Prepared[e.Table.Name]
 		f.markStale(tables, staleInXA)
 		if !known {
-			f.session.DoubtAll("an XA transaction from before the archive has ended")
+			f.session.InvalidateAll("an XA transaction from before the archive has ended")
 		}
 		delete(f.position.Prepared, e.Table.Name)
 		f.awaitsCommit = false
@@ -164,7 +164,7 @@ func (f *follower) applyToTables(e mysqlddl.Effect, text string) error {
 		e.DDL = text
 		return s.Alter(e.Table, e.Alteration)
 	case mysqlddl.Write:
-		s.DoubtAll(staleLoggedAsStatement)
+		s.InvalidateAll(staleLoggedAsStatement)
 	}
 	return nil
 }
@@ -177,7 +177,7 @@ func (f *follower) writtenTables() []string {
 
 func (f *follower) markStale(tables []string, reason string) {
 	for _, table := range tables {
-		f.session.Doubt(change.Name{Schema: f.Database, Name: table}, reason)
+		f.session.Invalidate(change.Name{Schema: f.Database, Name: table}, reason)
 	}
 }
 

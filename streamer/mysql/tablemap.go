@@ -121,8 +121,8 @@ func (f *follower) newTableMap(ctx context.Context, e *replication.TableMapEvent
 // It returns nil for a table that cannot be captured.
 func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, error) {
 	t := f.session.Table(m.Name)
-	if t != nil && (t.Described == m.matched || m.agreesWith(&t.Layout)) {
-		m.matched = t.Described
+	if t != nil && (t.TableSchema == m.matched || m.agreesWith(&t.Layout)) {
+		m.matched = t.TableSchema
 		return t, nil
 	}
 	if t == nil && m.refused {

@@ -43,7 +43,7 @@ func (t *tracker) idsFor(facts *tableFacts) *columnIDs {
 // formerTable is what the tracker knew of a table on the old server.
 type formerTable struct {
 	entry *entry
-	rules privacy.Kept
+	rules privacy.ExportedRules
 }
 
 // adopt moves the entries to another server's catalog. Tables and columns keep their ids if they keep their names.
@@ -70,7 +70,7 @@ func (t *tracker) adopt(c *sourceCatalog) error {
 		marker := change.Marker{Stale: stale[facts.OID]}
 		if facts.Partitioned {
 			marker.Stale = ""
-		} else if t.describeAs(e, facts, false).Shown().ID != e.Table.Shown().ID {
+		} else if t.describeAs(e, facts, false).RootTable().ID != e.Table.RootTable().ID {
 			marker.Stale = staleAttached
 		}
 		if err := t.record(e, facts, c.Watch != "", marker); err != nil {
@@ -96,7 +96,7 @@ func (t *tracker) detachEntries(c *sourceCatalog) map[change.Name]formerTable {
 			t.remove(oid, change.Dropped, change.Marker{})
 			continue
 		}
-		former[layout.Name] = formerTable{entry: e, rules: t.rules.Keep(layout.forRules())}
+		former[layout.Name] = formerTable{entry: e, rules: t.rules.ExportRules(layout.forRules())}
 		delete(t.entries, oid)
 		t.save(oid)
 	}
@@ -126,7 +126,7 @@ func (t *tracker) adoptTable(former formerTable, facts *tableFacts, watch string
 		stale = staleIdentity
 	}
 
-	t.rules.Give(former.rules, facts.forRules())
+	t.rules.ImportRules(former.rules, facts.forRules())
 	t.entries[facts.OID] = &entry{
 		ID:       old.ID,
 		Table:    old.Table,

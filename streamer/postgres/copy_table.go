@@ -126,7 +126,7 @@ func (t *tracker) noteMove(oid uint32, c *change.Change) {
 	moved := false
 	var key request.Key
 	for _, id := range c.Table.Key {
-		i := c.Table.Position(id)
+		i := c.Table.ColumnIndex(id)
 		key = append(key, append([]byte{}, c.After[i].Text...))
 		moved = moved || !bytes.Equal(c.After[i].Text, c.Before[i].Text)
 	}

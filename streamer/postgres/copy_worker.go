@@ -137,7 +137,7 @@ func (w *copyWorker) readKey(ctx context.Context, reader *tableReader, r *copyRa
 		c := w.nextOfCopy(change.Delete, r.tableCopy)
 		c.Before = c.Before.Blank(len(r.table.Columns))
 		for i, id := range r.table.Key {
-			c.Before[r.table.Position(id)] = change.Text(key[i])
+			c.Before[r.table.ColumnIndex(id)] = change.Text(key[i])
 		}
 		w.log.Append(c)
 		r.marker.Rows++
@@ -168,7 +168,7 @@ func (w *copyWorker) flush(ctx context.Context, reader *tableReader, r *copyRang
 			c := w.nextOfCopy(change.Copied, r.tableCopy)
 			c.After = c.After.Blank(len(r.table.Columns))
 			rows.tuple(c.After, reader.positions)
-			if r.guard.Pass(c.After) {
+			if r.guard.FilterRow(c.After) {
 				w.log.Append(c)
 				r.marker.Rows++
 			}

@@ -28,7 +28,7 @@ func extractDDL(query []string, tag, table string) string {
 	}
 
 	if len(kept) > 1 {
-		name := privacy.Mention(table)
+		name := privacy.WordPattern(table)
 		naming := slices.DeleteFunc(slices.Clone(kept), func(statement string) bool {
 			return !name.MatchString(statement)
 		})

@@ -230,7 +230,7 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 		r.entry.Unlisted = nil
 		s.tracker.save(r.RelationID)
 	}
-	if w.bad || !r.guard.Screen(c) {
+	if w.bad || !r.guard.FilterChange(c) {
 		return nil
 	}
 	if messageSize > s.options.MaxValueSize {

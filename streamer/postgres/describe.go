@@ -39,7 +39,7 @@ func tableSchema(facts *tableFacts, previous *change.Table, ids *columnIDs, watc
 		}
 		// The server forgets the missing value at the next rewrite, but the archive's old rows still need it.
 		if previous != nil {
-			if i := previous.Position(column.ID); i >= 0 {
+			if i := previous.ColumnIndex(column.ID); i >= 0 {
 				column.Fill = previous.Columns[i].Fill
 			}
 		}

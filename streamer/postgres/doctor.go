@@ -176,7 +176,7 @@ func (e *examination) checkSlot(ctx context.Context) error {
 	}
 
 	name := e.options.Slot
-	held := humanize.Bytes(uint64(slot.HeldBytes))
+	held := humanize.Bytes(uint64(slot.RetainedBytes))
 	switch slot.State {
 	case "missing":
 		e.finef("there is none yet; run creates %s", name)
@@ -241,7 +241,7 @@ func (e *examination) checkPersonalData(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	book := privacy.NewBook(e.options.Tables, e.options.Keys)
+	book := privacy.NewRulebook(e.options.Tables, e.options.Keys)
 	if err := book.Review(e.wantedTables(catalog), e.logger); err != nil {
 		return err
 	}

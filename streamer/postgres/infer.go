@@ -149,7 +149,7 @@ func inferColumn(sent *pglogrepl.RelationMessageColumn, num int32, base, live *t
 		c.Missing = now.Missing
 		c.NotNull = false
 	case base.Root != nil:
-		c.ID = privacy.GuessedIDs + num
+		c.ID = privacy.GuessedIDOffset + num
 	default:
 		c.ID = num
 	}
@@ -231,7 +231,7 @@ func matchByName(r *relation, base, live *tableFacts, candidates []int32) (nums 
 // borrowRootIDs replaces the guessed column ids of a partition that is gone with those of its root's columns
 // of the same name and type.
 func (s *Source) borrowRootIDs(ctx context.Context, facts *tableFacts) error {
-	isGuessed := func(c columnFacts) bool { return c.ID > privacy.GuessedIDs }
+	isGuessed := func(c columnFacts) bool { return c.ID > privacy.GuessedIDOffset }
 	if !slices.ContainsFunc(facts.Columns, isGuessed) {
 		return nil
 	}

@@ -55,7 +55,7 @@ func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 	// The slot's backlog comes before the first poll, and must already get today's rules.
 	if t.rules.InUse() {
 		watched := e.Inferred == nil && e.Watch != ""
-		ruleChanges, _ := privacy.Changes(e.Table, t.describeAs(e, e.layout(), watched))
+		ruleChanges, _ := privacy.RuleChanges(e.Table, t.describeAs(e, e.layout(), watched))
 		if len(ruleChanges) > 0 {
 			if err := t.record(e, e.layout(), watched, change.Marker{}); err != nil {
 				return err

@@ -16,11 +16,11 @@ import (
 func (t *tableFacts) forRules() *privacy.Facts {
 	const fullFix = "ALTER TABLE %s REPLICA IDENTITY FULL, or USING INDEX one that has the column"
 	facts := &privacy.Facts{
-		ID:       t.OID,
-		Name:     t.Name,
-		Full:     t.Full,
-		FullFix:  fmt.Sprintf(fullFix, pgconnect.Table(t.Name)),
-		Describe: func() *change.Table { return tableSchema(t, nil, nil, false) },
+		ID:            t.OID,
+		Name:          t.Name,
+		FullBefore:    t.Full,
+		FullBeforeFix: fmt.Sprintf(fullFix, pgconnect.Table(t.Name)),
+		Describe:      func() *change.Table { return tableSchema(t, nil, nil, false) },
 	}
 	if t.Root != nil {
 		facts.RootID = t.Root.OID
@@ -62,7 +62,7 @@ func (s *Source) wantedTables(c *sourceCatalog) (tables []*privacy.Facts) {
 }
 
 // reviewRules checks the rules, if there are any, against today's tables, and applies those that are new.
-func (s *Source) reviewRules(ctx context.Context, book *privacy.Book) error {
+func (s *Source) reviewRules(ctx context.Context, book *privacy.Rulebook) error {
 	if !book.InUse() {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (s *Source) reviewRules(ctx context.Context, book *privacy.Book) error {
 
 // checkRules refuses rules that a new archive would refuse, before a slot is made for it.
 func (s *Source) checkRules(ctx context.Context) error {
-	book := privacy.NewBook(s.options.Tables, s.options.Keys)
+	book := privacy.NewRulebook(s.options.Tables, s.options.Keys)
 	if err := book.Unlock(ctx); err != nil {
 		return err
 	}
@@ -84,13 +84,13 @@ func (s *Source) checkRules(ctx context.Context) error {
 
 // scrubbed returns facts that may be stored: without the defaults of the columns that a rule hides.
 func (t *tracker) scrubbed(oid uint32, facts *tableFacts) *tableFacts {
-	if facts == nil || !t.rules.HidesAny(oid) {
+	if facts == nil || !t.rules.HidesValuesOf(oid) {
 		return facts
 	}
 	clean := *facts
 	clean.Columns = slices.Clone(facts.Columns)
 	for i, c := range clean.Columns {
-		if c.Missing != "" && (t.rules.Hides(oid, c.Num) || c.Unsure) {
+		if c.Missing != "" && (t.rules.HidesColumn(oid, c.Num) || c.Unsure) {
 			clean.Columns[i].Missing = "{NULL}"
 		}
 	}

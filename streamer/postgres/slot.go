@@ -98,7 +98,7 @@ func (s *Source) Slot(ctx context.Context) (vitals.Slot, error) {
 		FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END) wal(lsn)
 		LEFT JOIN pg_replication_slots s ON s.slot_name = $1`
 	row := s.upstream.pool.QueryRow(ctx, query, s.options.Slot)
-	err := row.Scan(&slot.State, &slot.LagBytes, &slot.HeldBytes, &slot.SafeBytes, &slot.XminAge, &slot.End)
+	err := row.Scan(&slot.State, &slot.LagBytes, &slot.RetainedBytes, &slot.SafeBytes, &slot.XminAge, &slot.End)
 	return slot, s.upstream.explain(err)
 }
 

@@ -34,7 +34,7 @@ type tracker struct {
 	source  *Source
 	log     *streamer.Log
 	entries map[uint32]*entry
-	rules   *privacy.Book
+	rules   *privacy.Rulebook
 	// droppedBy has the transaction that dropped each table since the last poll,
 	// so that a poll that was under way does not bring the table back.
 	droppedBy map[uint32]int64
@@ -51,7 +51,7 @@ type tracker struct {
 func (t *tracker) load() error {
 	t.entries = map[uint32]*entry{}
 	t.droppedBy = map[uint32]int64{}
-	t.rules = privacy.NewBook(t.source.options.Tables, t.source.options.Keys)
+	t.rules = privacy.NewRulebook(t.source.options.Tables, t.source.options.Keys)
 	if err := t.rules.Load(t.log.State(), t.log.SetState); err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 // completeMarker adds to a marker how the new table schema differs from the entry's, and whether new rules make
 // the table stale.
 func completeMarker(marker change.Marker, e *entry, table *change.Table) change.Marker {
-	ruleChanges, needsCopy := privacy.Changes(e.Table, table)
+	ruleChanges, needsCopy := privacy.RuleChanges(e.Table, table)
 	staleByRules := e.captured() && needsCopy && !table.Partitioned && marker.Stale == ""
 	if staleByRules {
 		marker.Stale = scaffold.StaleRules

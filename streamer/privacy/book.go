@@ -15,9 +15,9 @@ import (
 // stateKey is where the streamer's state has the rulebook's exported fields. Each table's rules are under stateKey/ID.
 const stateKey = "rules"
 
-// Book combines the configured rules with those that the archive remembers. It is not safe for concurrent use.
+// Rulebook combines the configured rules with those that the archive remembers. It is not safe for concurrent use.
 // Its exported fields are stored in the streamer's state.
-type Book struct {
+type Rulebook struct {
 	// Lines are the settings that the last Review applied, one string each. Any other setting is new to the archive.
 	Lines []string `json:"lines,omitempty"`
 	// KeyRefs identifies the archive's key for each mask that has been used.
@@ -32,9 +32,9 @@ type Book struct {
 	setState func(key string, value json.RawMessage)
 }
 
-// NewBook returns a rulebook that remembers nothing yet, and stores nothing until Load is called.
-func NewBook(settings *tableconfig.Settings, keys *mask.Keyring) *Book {
-	return &Book{
+// NewRulebook returns a rulebook that remembers nothing yet, and stores nothing until Load is called.
+func NewRulebook(settings *tableconfig.Settings, keys *mask.Keyring) *Rulebook {
+	return &Rulebook{
 		KeyRefs:  map[change.Mask]mask.KeyRef{},
 		settings: settings,
 		keys:     keys,
@@ -43,16 +43,16 @@ func NewBook(settings *tableconfig.Settings, keys *mask.Keyring) *Book {
 	}
 }
 
-// Owns reports whether a key of the streamer's state belongs to the rulebook.
-func Owns(key string) bool {
+// OwnsStateKey reports whether a key of the streamer's state belongs to the rulebook.
+func OwnsStateKey(key string) bool {
 	return strings.HasPrefix(key, stateKey)
 }
 
 // Load reads the remembered rules from the streamer's state. Later changes to them are passed to setState.
-func (b *Book) Load(state map[string]json.RawMessage, setState func(key string, value json.RawMessage)) error {
+func (b *Rulebook) Load(state map[string]json.RawMessage, setState func(key string, value json.RawMessage)) error {
 	b.setState = setState
 	for key, value := range state {
-		if !Owns(key) {
+		if !OwnsStateKey(key) {
 			continue
 		}
 		if err := b.loadEntry(key, value); err != nil {
@@ -62,7 +62,7 @@ func (b *Book) Load(state map[string]json.RawMessage, setState func(key string, 
 	return nil
 }
 
-func (b *Book) loadEntry(key string, value json.RawMessage) error {
+func (b *Rulebook) loadEntry(key string, value json.RawMessage) error {
 	if key == stateKey {
 		return json.Unmarshal(value, b)
 	}
@@ -74,7 +74,7 @@ func (b *Book) loadEntry(key string, value json.RawMessage) error {
 }
 
 // rulesOf returns a table's remembered rules, and creates them if there are none.
-func (b *Book) rulesOf(id uint32) *tableRules {
+func (b *Rulebook) rulesOf(id uint32) *tableRules {
 	if b.tables[id] == nil {
 		b.tables[id] = &tableRules{}
 	}
@@ -83,11 +83,11 @@ func (b *Book) rulesOf(id uint32) *tableRules {
 
 // ownAndShared returns a table's own rules, keyed by Column.Num, and those that it shares with its root, keyed by
 // Column.ID. A partition has its own so that it stays covered once detached. For any other table the two are the same.
-func (b *Book) ownAndShared(facts *Facts) (own, shared *tableRules) {
+func (b *Rulebook) ownAndShared(facts *Facts) (own, shared *tableRules) {
 	return b.rulesOf(facts.ID), b.rulesOf(facts.rootOrOwnID())
 }
 
-func (b *Book) saveTables(ids ...uint32) {
+func (b *Rulebook) saveTables(ids ...uint32) {
 	for _, id := range ids {
 		rules := b.tables[id]
 		if rules == nil {
@@ -99,13 +99,13 @@ func (b *Book) saveTables(ids ...uint32) {
 }
 
 // saveArchiveWide stores the rulebook's exported fields.
-func (b *Book) saveArchiveWide() {
+func (b *Rulebook) saveArchiveWide() {
 	value, _ := json.Marshal(b) // strings and bytes cannot fail
 	b.saveEntry(stateKey, value)
 }
 
 // saveEntry stores an entry of the state, or deletes it if it is empty.
-func (b *Book) saveEntry(key string, value json.RawMessage) {
+func (b *Rulebook) saveEntry(key string, value json.RawMessage) {
 	if string(value) == "{}" {
 		value = nil
 	}
@@ -113,25 +113,25 @@ func (b *Book) saveEntry(key string, value json.RawMessage) {
 }
 
 // Forget deletes a table's remembered rules.
-func (b *Book) Forget(id uint32) {
+func (b *Rulebook) Forget(id uint32) {
 	delete(b.tables, id)
 	b.saveTables(id)
 }
 
 // ForgetAll deletes every table's remembered rules.
-func (b *Book) ForgetAll() {
+func (b *Rulebook) ForgetAll() {
 	for id := range b.tables {
 		b.Forget(id)
 	}
 }
 
 // InUse reports whether there are any settings by table, configured or remembered.
-func (b *Book) InUse() bool {
+func (b *Rulebook) InUse() bool {
 	return len(b.settings.Entries) > 0 || len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former) > 0
 }
 
 // HidesValues reports whether any table may have values that must not be archived.
-func (b *Book) HidesValues() bool {
+func (b *Rulebook) HidesValues() bool {
 	for _, rules := range b.tables {
 		if rules.hidesValues() {
 			return true
@@ -145,20 +145,20 @@ func (b *Book) HidesValues() bool {
 	return false
 }
 
-// HidesAny reports whether a table's remembered rules keep any column or row out of the archive.
-func (b *Book) HidesAny(id uint32) bool {
+// HidesValuesOf reports whether a table's remembered rules keep any column or row out of the archive.
+func (b *Rulebook) HidesValuesOf(id uint32) bool {
 	return b.tables[id].hidesValues()
 }
 
-// Hides reports whether a table's remembered rules hide the column with this number.
-func (b *Book) Hides(id uint32, num int32) bool {
+// HidesColumn reports whether a table's remembered rules hide the column with this number.
+func (b *Rulebook) HidesColumn(id uint32, num int32) bool {
 	rules := b.tables[id]
 	return rules != nil && hides(rules.Columns[num])
 }
 
 // Unlock checks that the keyring has the archive's key for each mask in use, and records the key at a mask's first
 // use. An archive keeps one key per mask for ever, because values masked with different keys would not join.
-func (b *Book) Unlock(ctx context.Context) error {
+func (b *Rulebook) Unlock(ctx context.Context) error {
 	used := b.rulesInUse()
 	for _, rule := range []change.Mask{change.Hash, change.Encrypt} {
 		if !used[rule] {
@@ -172,7 +172,7 @@ func (b *Book) Unlock(ctx context.Context) error {
 	return nil
 }
 
-func (b *Book) unlockKey(ctx context.Context, rule change.Mask) error {
+func (b *Rulebook) unlockKey(ctx context.Context, rule change.Mask) error {
 	ref, known := b.KeyRefs[rule]
 	if !known {
 		var err error
@@ -188,7 +188,7 @@ func (b *Book) unlockKey(ctx context.Context, rule change.Mask) error {
 }
 
 // rulesInUse returns the set of all column rules, configured or remembered.
-func (b *Book) rulesInUse() map[change.Mask]bool {
+func (b *Rulebook) rulesInUse() map[change.Mask]bool {
 	used := map[change.Mask]bool{}
 	for _, entry := range b.settings.Entries {
 		addRules(used, entry.Columns)

@@ -31,9 +31,9 @@ func TestEachRuleReachesTheRows(t *testing.T) {
 	users := newTable(1, "users", "id", "email", "name", "phone", "country", "ssn")
 	a := started(t, "{users: {columns: {EMAIL: hash, name: redact, phone: encrypt, country: keep, ssn: drop}}}", users)
 	a.requireRules(users, "email:hash name:redact phone:encrypt ssn:drop")
-	require.True(t, a.book.HidesAny(1))
-	require.True(t, a.book.Hides(1, users.column("ssn").ID))
-	require.False(t, a.book.Hides(1, users.column("country").ID))
+	require.True(t, a.book.HidesValuesOf(1))
+	require.True(t, a.book.HidesColumn(1, users.column("ssn").ID))
+	require.False(t, a.book.HidesColumn(1, users.column("country").ID))
 
 	table := a.protect(users)
 	require.NoError(t, a.keys.UnlockTable(t.Context(), table, change.Hash, change.Encrypt))
@@ -43,7 +43,7 @@ func TestEachRuleReachesTheRows(t *testing.T) {
 	for _, text := range []string{"7", "secret@example.com", "secret name", "secret phone", "FR"} {
 		row = append(row, change.Text([]byte(text)))
 	}
-	require.True(t, rowfilter.NewGuard(table, a.keys).Pass(row))
+	require.True(t, rowfilter.NewGuard(table, a.keys).FilterRow(row))
 	for _, value := range row {
 		require.NotContains(t, string(value.Text), "secret")
 	}
@@ -292,7 +292,7 @@ func TestNoSchemaChangeOrRestartUncoversAColumn(t *testing.T) {
 
 		for step := range 25 {
 			name := names[random.IntN(len(names))]
-			isFree := len(source.facts().Describe().Find(name)) == 0
+			isFree := len(source.facts().Describe().FindColumns(name)) == 0
 			switch action := random.IntN(6); {
 			case action == 0:
 				source.name = fmt.Sprint("t", step)

@@ -45,16 +45,16 @@ func columnRules(table *change.Table) map[int32]columnRule {
 func filterFingerprint(table *change.Table) string {
 	byID := map[int32][]string{}
 	for _, name := range rowfilter.Filter(table.Filter).Columns() {
-		for _, position := range table.Find(name) {
+		for _, position := range table.FindColumns(name) {
 			byID[table.Columns[position].ID] = table.Filter[name]
 		}
 	}
 	return fmt.Sprintf("%d %q", len(table.Filter), byID)
 }
 
-// Changes describes how the rules differ between two protected schemas of a table. needsCopy reports that the rows
+// RuleChanges describes how the rules differ between two protected schemas of a table. needsCopy reports that the rows
 // archived so far no longer fit the rules. old is nil for a new table.
-func Changes(old, table *change.Table) (changes []string, needsCopy bool) {
+func RuleChanges(old, table *change.Table) (changes []string, needsCopy bool) {
 	if old == nil {
 		old = &change.Table{}
 	}
@@ -105,12 +105,12 @@ func retentionText(millis int64) string {
 	return retention.String()
 }
 
-// Differences describes how a table's name, columns and keys differ between two of its schemas. A column that a rule
+// SchemaChanges describes how a table's name, columns and keys differ between two of its schemas. A column that a rule
 // hides or uncovers does not count as dropped or added.
-func Differences(old, table *change.Table) []string {
+func SchemaChanges(old, table *change.Table) []string {
 	found := nameChanges(old, table)
 	// Attaching or detaching a partition changes its column ids, so the columns cannot be compared.
-	if old.Shown().ID != table.Shown().ID {
+	if old.RootTable().ID != table.RootTable().ID {
 		return found
 	}
 
@@ -133,8 +133,8 @@ func nameChanges(old, table *change.Table) (found phrases) {
 		found.addf("move table from schema %s to %s", old.Schema, table.Schema)
 	}
 
-	oldRoot := old.Shown()
-	newRoot := table.Shown()
+	oldRoot := old.RootTable()
+	newRoot := table.RootTable()
 	sameRoot := oldRoot.ID == newRoot.ID
 	if !sameRoot && old.Root != nil {
 		found.addf("detach partition %s from %s", table.Name, oldRoot.Name)
@@ -158,7 +158,7 @@ func columnChanges(old, table *change.Table) (found phrases) {
 
 	oldRules := columnRules(old)
 	for _, c := range table.Columns {
-		position := old.Position(c.ID)
+		position := old.ColumnIndex(c.ID)
 		if position < 0 {
 			if wasOmitted := oldRules[c.ID].mask != ""; !wasOmitted {
 				found.addf("add column %s %s", c.Name, c.SourceType)

@@ -29,7 +29,7 @@ func TestRuleChanges(t *testing.T) {
 		old := a.protect(users)
 		a.start("{users: {"+test.after+"}}", users)
 
-		changes, needsCopy := Changes(old, a.protect(users))
+		changes, needsCopy := RuleChanges(old, a.protect(users))
 		require.Equal(t, test.want, strings.Join(changes, "; "))
 		require.Equal(t, test.needsCopy, needsCopy, "%+v", test)
 	}
@@ -44,12 +44,12 @@ func TestAColumnThatWasNeverArchivedNeedsNoCopy(t *testing.T) {
 	users.add("note")
 	users.column("id").Name = "user_id"
 	second := a.protect(users)
-	changes, needsCopy := Changes(first, second)
+	changes, needsCopy := RuleChanges(first, second)
 	require.Equal(t, []string{"rule for column note: withhold"}, changes)
 	require.False(t, needsCopy)
 
 	a.start("{users: {columns: {note: drop}}}", users)
-	changes, needsCopy = Changes(second, a.protect(users))
+	changes, needsCopy = RuleChanges(second, a.protect(users))
 	require.Equal(t, []string{"rule for column note: drop"}, changes)
 	require.False(t, needsCopy)
 }
@@ -69,7 +69,7 @@ func TestSchemaChanges(t *testing.T) {
 	} {
 		table := newUsers().facts().Describe()
 		alter(table)
-		require.Equal(t, want, strings.Join(Differences(newUsers().facts().Describe(), table), "; "))
+		require.Equal(t, want, strings.Join(SchemaChanges(newUsers().facts().Describe(), table), "; "))
 	}
 }
 
@@ -78,6 +78,6 @@ func TestARuleIsNoSchemaChange(t *testing.T) {
 	plain := users.facts().Describe()
 	protected := started(t, "{users: {columns: {email: drop}}}", users).protect(users)
 
-	require.Empty(t, Differences(plain, protected))
-	require.Empty(t, Differences(protected, plain))
+	require.Empty(t, SchemaChanges(plain, protected))
+	require.Empty(t, SchemaChanges(protected, plain))
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// GuessedIDs is added to the number of a column whose real number cannot be known. No table has that many columns,
+// GuessedIDOffset is added to the number of a column whose real number cannot be known. No table has that many columns,
 // so a guessed number never collides with a real one.
-const GuessedIDs = 10000
+const GuessedIDOffset = 10000
 
 // Facts is what the rules need to know about a table of the source.
 type Facts struct {
@@ -33,12 +33,12 @@ type Facts struct {
 	Alias change.Name
 	// Columns are in the same order as those that Describe returns.
 	Columns []Column
-	// Full means that deletes carry the whole old row.
-	Full bool
+	// FullBefore means that deletes carry the whole old row.
+	FullBefore bool
 	// Identity names the columns that deletes carry otherwise.
 	Identity []string
-	// FullFix tells the user how to make deletes carry the whole row.
-	FullFix string
+	// FullBeforeFix tells the user how to make deletes carry the whole row.
+	FullBeforeFix string
 	// Describe returns a new table schema with these columns, to which no rule has been applied.
 	Describe func() *change.Table
 }

@@ -73,11 +73,11 @@ func (s *sourceTable) column(name string) *change.Column {
 
 func (s *sourceTable) facts() *Facts {
 	facts := &Facts{
-		ID:       s.id,
-		Name:     change.Name{Schema: "public", Name: s.name},
-		Full:     s.full,
-		Identity: []string{s.columns[0].Name},
-		FullFix:  "set REPLICA IDENTITY FULL",
+		ID:            s.id,
+		Name:          change.Name{Schema: "public", Name: s.name},
+		FullBefore:    s.full,
+		Identity:      []string{s.columns[0].Name},
+		FullBeforeFix: "set REPLICA IDENTITY FULL",
 	}
 	if s.root != nil {
 		facts.RootID = s.root.id
@@ -118,7 +118,7 @@ type archive struct {
 	state map[string]json.RawMessage
 	keys  *mask.Keyring
 	log   bytes.Buffer
-	book  *Book
+	book  *Rulebook
 }
 
 func newArchive(t *testing.T) *archive {
@@ -133,7 +133,7 @@ func newArchive(t *testing.T) *archive {
 func (a *archive) open(settings string) error {
 	var parsed tableconfig.Settings
 	require.NoError(a.t, parsed.Set(settings))
-	a.book = NewBook(&parsed, a.keys)
+	a.book = NewRulebook(&parsed, a.keys)
 	require.NoError(a.t, a.book.Load(maps.Clone(a.state), func(key string, value json.RawMessage) {
 		if value == nil {
 			delete(a.state, key)

@@ -13,13 +13,13 @@ import (
 
 // WithholdNew withholds every column of a table that has no rule. It is for a table of unknown origin, which may be
 // one with hidden columns under a new name.
-func (b *Book) WithholdNew(id uint32) {
+func (b *Rulebook) WithholdNew(id uint32) {
 	b.rulesOf(id).NewColumns = change.Withhold
 }
 
 // Withhold withholds one column, unless the configuration has a rule for it.
-func (b *Book) Withhold(facts *Facts, c Column) {
-	configured := tableconfig.Sum(b.settings.Matching(facts.Name), facts.Describe())
+func (b *Rulebook) Withhold(facts *Facts, c Column) {
+	configured := tableconfig.Merge(b.settings.Matching(facts.Name), facts.Describe())
 	if _, hasRule := configured.Columns[c.Name]; !hasRule {
 		b.rulesOf(facts.ID).setColumn(c.Num, c.Name, change.Withhold)
 	}
@@ -28,10 +28,10 @@ func (b *Book) Withhold(facts *Facts, c Column) {
 // CoverRenames protects the backlog of a source whose columns go by name. then is the table at the stream's position,
 // and now is the table in the source's catalog. A column that only then has may since have been renamed to a hidden
 // column that only now has, so it gets the strongest rule among those.
-func (b *Book) CoverRenames(then, now *Facts) {
+func (b *Rulebook) CoverRenames(then, now *Facts) {
 	var rule change.Mask
 	for _, c := range now.Columns {
-		if b.Hides(now.ID, c.Num) && !then.hasColumn(c.ID) {
+		if b.HidesColumn(now.ID, c.Num) && !then.hasColumn(c.ID) {
 			rule = strongest(rule, b.tables[now.ID].Columns[c.Num])
 		}
 	}
@@ -40,16 +40,16 @@ func (b *Book) CoverRenames(then, now *Facts) {
 	}
 
 	for _, c := range then.Columns {
-		if !now.hasColumn(c.ID) && !b.Hides(then.ID, c.Num) {
+		if !now.hasColumn(c.ID) && !b.HidesColumn(then.ID, c.Num) {
 			b.rulesOf(then.ID).setColumn(c.Num, c.Name, rule)
 			b.saveTables(then.ID)
 		}
 	}
 }
 
-// Bequeath makes the next table to be called name hide the columns that the table with this id hides.
+// PassToSuccessor makes the next table to be called name hide the columns that the table with this id hides.
 // It is called when a table gives up its name, because online migration tools alter a table by replacing it.
-func (b *Book) Bequeath(id uint32, name change.Name) {
+func (b *Rulebook) PassToSuccessor(id uint32, name change.Name) {
 	rules := b.tables[id]
 	if rules == nil || len(rules.Names) == 0 {
 		return
@@ -62,20 +62,20 @@ func (b *Book) Bequeath(id uint32, name change.Name) {
 	b.saveArchiveWide()
 }
 
-// Kept carries a table's rules through a handover, in which its id and column numbers may change.
-type Kept struct {
+// ExportedRules carries a table's rules through a handover, in which its id and column numbers may change.
+type ExportedRules struct {
 	rules *tableRules
 	// facts describes the table on the old server.
 	facts *Facts
 }
 
-// Keep returns the remembered rules of a table on the old server, for ImportRules.
-func (b *Book) Keep(facts *Facts) Kept {
-	return Kept{rules: b.tables[facts.ID], facts: facts}
+// ExportRules returns the remembered rules of a table on the old server, for ImportRules.
+func (b *Rulebook) ExportRules(facts *Facts) ExportedRules {
+	return ExportedRules{rules: b.tables[facts.ID], facts: facts}
 }
 
-// Give applies exported rules to the table of the same name on the new server.
-func (b *Book) Give(exported Kept, facts *Facts) {
+// ImportRules applies exported rules to the table of the same name on the new server.
+func (b *Rulebook) ImportRules(exported ExportedRules, facts *Facts) {
 	if exported.rules == nil {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 func TestATableThatTakesAnothersNameHidesItsColumns(t *testing.T) {
 	users := newUsers()
 	a := started(t, hashEmail, users)
-	a.book.Bequeath(users.id, users.facts().Name)
+	a.book.PassToSuccessor(users.id, users.facts().Name)
 	a.book.Forget(users.id)
 
 	successor := newTable(2, "users", "id", "country", "email")
@@ -27,9 +27,9 @@ func TestRulesMoveToAnotherServerByName(t *testing.T) {
 	// The column numbers of email and country are swapped.
 	moved := newTable(9, "users", "id", "country", "email", "extra")
 	moved.full = true
-	exported := a.book.Keep(users.facts())
+	exported := a.book.ExportRules(users.facts())
 	a.book.ForgetAll()
-	a.book.Give(exported, moved.facts())
+	a.book.ImportRules(exported, moved.facts())
 
 	require.NotContains(t, a.state, "rules/1")
 	a.start("{}", moved)
@@ -65,9 +65,9 @@ func TestWithholdingOnSuspicionYieldsToTheConfiguration(t *testing.T) {
 
 func TestAGuessedColumnNumberIsNotRemembered(t *testing.T) {
 	users := newUsers()
-	users.column("email").ID += GuessedIDs
+	users.column("email").ID += GuessedIDOffset
 	a := started(t, hashEmail, users)
 
 	a.requireRules(users, "email:hash")
-	require.False(t, a.book.Hides(users.id, users.column("email").ID))
+	require.False(t, a.book.HidesColumn(users.id, users.column("email").ID))
 }

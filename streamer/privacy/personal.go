@@ -52,7 +52,7 @@ func looksPersonal(c Column) bool {
 
 // Unclassified returns a finding for each table with columns that look personal and have no rule. The findings are
 // warnings while no column rule is configured, and failures once there is one. Review must have been called first.
-func (b *Book) Unclassified(tables []*Facts) []problem.Finding {
+func (b *Rulebook) Unclassified(tables []*Facts) []problem.Finding {
 	severity := problem.Warning
 	for _, entry := range b.settings.Entries {
 		if entry.Columns != nil || entry.NewColumns != "" {
@@ -79,7 +79,7 @@ func (b *Book) Unclassified(tables []*Facts) []problem.Finding {
 	return findings
 }
 
-func (b *Book) unclassifiedColumns(facts *Facts) []string {
+func (b *Rulebook) unclassifiedColumns(facts *Facts) []string {
 	var names []string
 	for _, c := range facts.Columns {
 		if !isClassified(b.rulesOf(facts.ID).Columns[c.Num]) && looksPersonal(c) {

@@ -15,7 +15,7 @@ const keyRuleFix = "give that column the rule hash, encrypt or keep"
 //
 // If the rules keep the changes from adding up to the table's rows, the table becomes history-only, and its Incomplete
 // field says why, in the form "cause; next step".
-func (b *Book) Protect(table *change.Table, facts *Facts, previous *change.Table) {
+func (b *Rulebook) Protect(table *change.Table, facts *Facts, previous *change.Table) {
 	if !b.InUse() {
 		return
 	}
@@ -35,7 +35,7 @@ func (b *Book) Protect(table *change.Table, facts *Facts, previous *change.Table
 }
 
 // maskColumns gives each column its mask, and moves those that are left out to table.Omitted.
-func (b *Book) maskColumns(table *change.Table, facts *Facts, rules []change.Mask, previous *change.Table) {
+func (b *Rulebook) maskColumns(table *change.Table, facts *Facts, rules []change.Mask, previous *change.Table) {
 	unprotected := table.Columns
 	table.Columns = nil
 	for i, column := range unprotected {
@@ -68,10 +68,10 @@ func (b *Book) maskColumns(table *change.Table, facts *Facts, rules []change.Mas
 
 // maskedFill returns the value that the archive shows for a column in rows that are older than the column.
 // column.Fill is the source's plain value if the column is new, and otherwise has been carried over from previous.
-func (b *Book) maskedFill(column change.Column, previous *change.Table) *string {
+func (b *Rulebook) maskedFill(column change.Column, previous *change.Table) *string {
 	position := -1
 	if previous != nil {
-		position = previous.Position(column.ID)
+		position = previous.ColumnIndex(column.ID)
 	}
 	isNew := position < 0
 
@@ -90,7 +90,7 @@ func (b *Book) maskedFill(column change.Column, previous *change.Table) *string 
 // Rows can then be found only by all their values, which needs the source to send the whole old row.
 func removeHiddenKeys(table *change.Table, facts *Facts, unprotected []change.Column) {
 	isHidden := func(id int32) bool {
-		position := table.Position(id)
+		position := table.ColumnIndex(id)
 		return position < 0 || !table.Columns[position].Mask.Distinguishes()
 	}
 	if slices.ContainsFunc(table.PrimaryKey, isHidden) {
@@ -101,7 +101,7 @@ func removeHiddenKeys(table *change.Table, facts *Facts, unprotected []change.Co
 	if hidden < 0 {
 		return
 	}
-	if !facts.Full {
+	if !facts.FullBefore {
 		position := slices.IndexFunc(unprotected, func(c change.Column) bool { return c.ID == table.Key[hidden] })
 		table.Incomplete = fmt.Sprintf("a rule hides its key column %s; %s", unprotected[position].Name, keyRuleFix)
 	}
@@ -137,9 +137,9 @@ func checkFilterColumn(table *change.Table, facts *Facts, name string) string {
 		return err.Error()
 	}
 
-	deletesLackIt := !facts.Full && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name)
+	deletesLackIt := !facts.FullBefore && len(facts.Identity) > 0 && !slices.Contains(facts.Identity, name)
 	if deletesLackIt {
-		return fmt.Sprintf("its deletes do not carry the row filter's column %s; %s", name, facts.FullFix)
+		return fmt.Sprintf("its deletes do not carry the row filter's column %s; %s", name, facts.FullBeforeFix)
 	}
 	return ""
 }

@@ -26,12 +26,12 @@ type resolver struct {
 
 // resolve returns the rule of each column of an unprotected table schema, and fills in the schema's row filter, tier
 // and retention.
-func (b *Book) resolve(table *change.Table, facts *Facts) []change.Mask {
+func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	defer b.saveTables(facts.ID, facts.RootID)
 	own, shared := b.ownAndShared(facts)
 	r := resolver{
 		facts:      facts,
-		configured: tableconfig.Sum(b.settings.Matching(facts.names()...), table),
+		configured: tableconfig.Merge(b.settings.Matching(facts.names()...), table),
 		own:        own,
 		shared:     shared,
 		former:     b.Former[facts.Name.String()],
@@ -153,7 +153,7 @@ func (r resolver) columnOf(condition rowCondition, table *change.Table, numberOf
 			return c
 		}
 	}
-	if positions := table.Find(condition.Name); len(positions) == 1 {
+	if positions := table.FindColumns(condition.Name); len(positions) == 1 {
 		return r.facts.Columns[positions[0]]
 	}
 	return Column{Name: condition.Name}
@@ -171,14 +171,14 @@ func readsHidden(c Column, facts *Facts, rules []change.Mask) bool {
 		if other.Num == c.Num || !hides(rules[i]) {
 			continue
 		}
-		if Mention(doubleQuotes.Replace(other.Name)).MatchString(c.Generated) {
+		if WordPattern(doubleQuotes.Replace(other.Name)).MatchString(c.Generated) {
 			return true
 		}
 	}
 	return false
 }
 
-// Mention returns a pattern that finds a name in SQL text, as a whole word in any letter case.
-func Mention(name string) *regexp.Regexp {
+// WordPattern returns a pattern that finds a name in SQL text, as a whole word in any letter case.
+func WordPattern(name string) *regexp.Regexp {
 	return regexp.MustCompile(`(?i)(^|[^\pL\pN_])` + regexp.QuoteMeta(name) + `($|[^\pL\pN_])`)
 }

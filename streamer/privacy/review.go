@@ -65,14 +65,14 @@ func (l entryLines) all() []string {
 
 // review is the state of one call to Review or ReviewOne.
 type review struct {
-	book *Book
+	book *Rulebook
 	// applied has the lines of the previous review.
 	applied map[string]bool
 	// matched has the lines that have matched a table or a column in this one.
 	matched map[string]bool
 }
 
-func (b *Book) newReview() review {
+func (b *Rulebook) newReview() review {
 	r := review{book: b, applied: map[string]bool{}, matched: map[string]bool{}}
 	for _, line := range b.Lines {
 		r.applied[line] = true
@@ -82,7 +82,7 @@ func (b *Book) newReview() review {
 
 // Review applies the settings that are new to the archive to all tables that are to be captured. It fails if a new
 // setting matches nothing, or leaves a table without a usable key or row filter.
-func (b *Book) Review(tables []*Facts, logger *slog.Logger) error {
+func (b *Rulebook) Review(tables []*Facts, logger *slog.Logger) error {
 	r := b.newReview()
 	changedRoots := map[uint32]bool{}
 	for _, facts := range tables {
@@ -106,7 +106,7 @@ func (b *Book) Review(tables []*Facts, logger *slog.Logger) error {
 }
 
 // ReviewOne is Review for a source that has no catalog, whose tables turn up one by one.
-func (b *Book) ReviewOne(facts *Facts) error {
+func (b *Rulebook) ReviewOne(facts *Facts) error {
 	r := b.newReview()
 	changed := r.applyNewSettings(facts)
 
@@ -160,12 +160,12 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 
 	entries := r.book.settings.Matching(facts.names()...)
 	table := facts.Describe()
-	configured := tableconfig.Sum(entries, table)
+	configured := tableconfig.Merge(entries, table)
 	for _, entry := range entries {
 		own, shared := r.book.ownAndShared(facts)
 		lines := linesOf(entry)
 		for name, line := range lines.columns {
-			for _, position := range table.Find(name) {
+			for _, position := range table.FindColumns(name) {
 				if matchNew(line) {
 					c := facts.Columns[position]
 					own.replaceColumn(c.Num, c.Name, configured.Columns[c.Name])
@@ -224,7 +224,7 @@ func (r *tableRules) replaceNewColumns(rule change.Mask, present []Column) {
 }
 
 // checkFit protects a table, and fails if that costs it its primary key, or makes it history-only.
-func (b *Book) checkFit(facts *Facts) error {
+func (b *Rulebook) checkFit(facts *Facts) error {
 	table := facts.Describe()
 	hadPrimaryKey := table.PrimaryKey != nil
 	b.Protect(table, facts, nil)

@@ -80,7 +80,7 @@ func TestAFilterThatLosesItsColumnLetsNothingThrough(t *testing.T) {
 	require.Equal(t, change.HistoryOnly, table.Apply)
 	require.Equal(t, map[string][]string{"country": {}}, table.Filter)
 	row := change.Row{change.Text([]byte("1")), change.Text([]byte("FR"))}
-	require.False(t, rowfilter.NewGuard(table, a.keys).Pass(row))
+	require.False(t, rowfilter.NewGuard(table, a.keys).FilterRow(row))
 
 	users.add("country")
 	table = a.protect(users)

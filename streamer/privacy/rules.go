@@ -91,7 +91,7 @@ func (r *tableRules) setColumn(num int32, name string, rule change.Mask) {
 		r.Names = map[string]change.Mask{}
 	}
 
-	if num < GuessedIDs {
+	if num < GuessedIDOffset {
 		r.Columns[num] = rule
 	}
 	if hides(rule) {

@@ -17,6 +17,6 @@ const (
 // SummarizeChange returns the What of the marker that takes a captured table from one schema to the next.
 // RuleChanges comes from privacy.RuleChanges, and stale is the marker's reason, if it has one.
 func SummarizeChange(old, table *change.Table, ruleChanges []string, stale string) string {
-	changes := append(privacy.Differences(old, table), ruleChanges...)
+	changes := append(privacy.SchemaChanges(old, table), ruleChanges...)
 	return cmp.Or(strings.Join(changes, "; "), stale, "alter table")
 }

@@ -15,7 +15,7 @@ import (
 func LoadTables[T any](state map[string]json.RawMessage) (map[int64]*T, error) {
 	tables := map[int64]*T{}
 	for key, value := range state {
-		if privacy.Owns(key) {
+		if privacy.OwnsStateKey(key) {
 			continue
 		}
 		id, err := strconv.ParseInt(key, 10, 64)
@@ -78,7 +78,7 @@ func MayStoreKeys(table *change.Table) bool {
 		return false
 	}
 	for _, id := range table.Key {
-		position := table.Position(id)
+		position := table.ColumnIndex(id)
 		if position < 0 || table.Columns[position].Mask != "" {
 			return false
 		}

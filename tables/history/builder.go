@@ -60,13 +60,13 @@ func (b *Builder) Consume(ctx context.Context, newest int64, inTime func() bool)
 	if err != nil {
 		return err
 	}
-	b.Descriptions = b.layout.added
+	b.TableSchemas = b.layout.added
 	b.Tables = b.layout.finish()
 
 	tables := slices.Sorted(maps.Keys(changes.blocks))
 	return b.addFiles(ctx, len(tables), filesWrittenAtOnce, func(ctx context.Context, i int) (manifests.File, error) {
 		return b.writeFile(ctx, tables[i], func(write func(*change.Change) error) error {
-			return changes.each(tables[i], b.layout.bindings.Describe, write)
+			return changes.each(tables[i], b.layout.bindings.TableSchema, write)
 		})
 	})
 }
@@ -81,7 +81,7 @@ func (b *Builder) readBatches(ctx context.Context, newest int64, inTime func() b
 		return spoolBatch(ctx, b.archive, number)
 	}
 
-	for batch, err := range store.Ahead(ctx, first, last, batchesReadAtOnce, read) {
+	for batch, err := range store.ReadAhead(ctx, first, last, batchesReadAtOnce, read) {
 		if err != nil {
 			return nil, err
 		}
@@ -120,7 +120,7 @@ func (b *Builder) recordBatch(batch *spooledBatch, previous manifests.Batch) err
 	for _, event := range batch.events {
 		b.layout.noteMarker(event)
 	}
-	b.Events = append(b.Events, batch.events...)
+	b.Markers = append(b.Markers, batch.events...)
 	b.Batches = append(b.Batches, manifests.RecordOf(batch.Batch))
 	return nil
 }

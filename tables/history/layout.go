@@ -21,7 +21,7 @@ type layout struct {
 }
 
 func newLayout(catalog *manifests.Catalog) *layout {
-	return &layout{catalog: catalog, tables: maps.Clone(catalog.Tables), bindings: maps.Clone(catalog.Descriptions)}
+	return &layout{catalog: catalog, tables: maps.Clone(catalog.Tables), bindings: maps.Clone(catalog.TableSchemas)}
 }
 
 // edit returns a table that may be changed: a new one, or the layout's own copy of the catalog's.
@@ -52,8 +52,8 @@ func (l *layout) bind(schema *change.Table) error {
 		return nil
 	}
 
-	table := l.edit(schema.Shown().ID)
-	table.Source = schema.Shown().Name
+	table := l.edit(schema.RootTable().ID)
+	table.Source = schema.RootTable().Name
 	table.Key = nil
 	table.Tier = schema.Tier
 	table.RetentionMillis = schema.RetentionMillis
@@ -84,10 +84,10 @@ func fieldFor(table *manifests.Table, columnID int32, stored change.Type) *manif
 		if field.Column != columnID {
 			continue
 		}
-		if parquet.Holds(stored, field.Type) {
+		if parquet.CanStore(stored, field.Type) {
 			field.Type = stored
 		}
-		if parquet.Holds(field.Type, stored) {
+		if parquet.CanStore(field.Type, stored) {
 			return field
 		}
 	}
@@ -103,11 +103,11 @@ func fieldID(index int) int32 {
 }
 
 // noteMarker records whether a table is still captured under its own name.
-func (l *layout) noteMarker(event manifests.Event) {
+func (l *layout) noteMarker(event manifests.MarkerRecord) {
 	if !event.Is(change.Schema) {
 		return
 	}
-	schema := l.bindings.Describe(event.SchemaID)
+	schema := l.bindings.TableSchema(event.SchemaID)
 	if l.tables[schema.ID] == nil {
 		return
 	}

@@ -9,14 +9,14 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// Sieve chooses the files and row groups that Lookup reads.
-type Sieve struct {
+// Filter chooses the files and row groups that Lookup reads.
+type Filter struct {
 	// File reports whether a file may have wanted changes. If it is nil, all may.
 	File func(manifests.File) bool
 	// Group reports whether a row group may. It is called from several goroutines.
 	Group func(file manifests.File, lookup *parquet.Lookup, group int) (bool, error)
-	// Headers leaves the rows' values unread, so the changes come without Before and After.
-	Headers bool
+	// HeadersOnly leaves the rows' values unread, so the changes come without Before and After.
+	HeadersOnly bool
 }
 
 // lookupsAtOnce is how many files, and how many row groups of each, are filtered at once to hide a store's latency.
@@ -30,7 +30,7 @@ type filteredFile struct {
 
 // Lookup visits, in order, every change in the row groups that pass a filter. It reads only those, so unlike Scan it
 // cannot check the files' hashes.
-func (v *View) Lookup(ctx context.Context, table int64, filter Sieve, visit func(*change.Change) error) error {
+func (v *View) Lookup(ctx context.Context, table int64, filter Filter, visit func(*change.Change) error) error {
 	var files []manifests.File
 	for _, file := range v.Files[table] {
 		if filter.File == nil || filter.File(file) {
@@ -41,12 +41,12 @@ func (v *View) Lookup(ctx context.Context, table int64, filter Sieve, visit func
 	open := func(ctx context.Context, i int64) (filteredFile, error) {
 		return v.filterFile(ctx, files[i], filter)
 	}
-	for file, err := range store.Ahead(ctx, 0, int64(len(files)-1), lookupsAtOnce, open) {
+	for file, err := range store.ReadAhead(ctx, 0, int64(len(files)-1), lookupsAtOnce, open) {
 		if err != nil {
 			return err
 		}
 		for _, group := range file.groups {
-			if err := file.lookup.ScanGroup(group, v.Descriptions, filter.Headers, visit); err != nil {
+			if err := file.lookup.ScanGroup(group, v.TableSchemas, filter.HeadersOnly, visit); err != nil {
 				return err
 			}
 		}
@@ -54,8 +54,8 @@ func (v *View) Lookup(ctx context.Context, table int64, filter Sieve, visit func
 	return nil
 }
 
-func (v *View) filterFile(ctx context.Context, file manifests.File, filter Sieve) (filteredFile, error) {
-	lookup, err := parquet.OpenLookup(file.Key, store.NewRanged(ctx, v.StoreOf(file), file.Key, file.Size))
+func (v *View) filterFile(ctx context.Context, file manifests.File, filter Filter) (filteredFile, error) {
+	lookup, err := parquet.OpenLookup(file.Key, store.NewRangeReader(ctx, v.StoreOf(file), file.Key, file.Size))
 	if err != nil {
 		return filteredFile{}, err
 	}
@@ -65,7 +65,7 @@ func (v *View) filterFile(ctx context.Context, file manifests.File, filter Sieve
 		return filter.Group(file, lookup, int(group))
 	}
 	group := 0
-	for passed, err := range store.Ahead(ctx, 0, int64(lookup.Groups()-1), lookupsAtOnce, test) {
+	for passed, err := range store.ReadAhead(ctx, 0, int64(lookup.Groups()-1), lookupsAtOnce, test) {
 		if err != nil {
 			return filteredFile{}, err
 		}
@@ -81,7 +81,7 @@ func (v *View) filterFile(ctx context.Context, file manifests.File, filter Sieve
 // Lookup, so it skips other row groups and checks no hashes.
 func (v *View) ScanPart(ctx context.Context, table, part, first, last int64, visit func(*change.Change) error) error {
 	anyPart := part == 0
-	filter := Sieve{
+	filter := Filter{
 		File: func(file manifests.File) bool {
 			return file.FirstSeq <= last && file.LastSeq >= first
 		},
@@ -101,8 +101,8 @@ func (v *View) ScanPart(ctx context.Context, table, part, first, last int64, vis
 // Scanner is a function of the form of View.Scan.
 type Scanner func(ctx context.Context, table, first, last int64, visit func(*change.Change) error) error
 
-// ScanOf returns ScanPart with its part fixed.
-func (v *View) ScanOf(part int64) Scanner {
+// PartScanner returns ScanPart with its part fixed.
+func (v *View) PartScanner(part int64) Scanner {
 	return func(ctx context.Context, table, first, last int64, visit func(*change.Change) error) error {
 		return v.ScanPart(ctx, table, part, first, last, visit)
 	}

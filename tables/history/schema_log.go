@@ -43,14 +43,14 @@ func SchemaLogFields() []parquet.Field {
 }
 
 // SchemaLogSystem has the one system field of the schema log's file, _exact.
-var SchemaLogSystem = slices.DeleteFunc(parquet.RowFields(false), func(f parquet.Field) bool {
+var SchemaLogSystem = slices.DeleteFunc(parquet.RowSystemFields(false), func(f parquet.Field) bool {
 	return f.ID != parquet.ExactField
 })
 
 // SchemaLogSeqs returns the seqs of the schema log's rows, up to last.
 func (v *View) SchemaLogSeqs(last int64) []int64 {
 	var seqs []int64
-	for _, e := range v.Events {
+	for _, e := range v.Markers {
 		if e.Seq <= last && !e.Is(change.CopyEnd) {
 			seqs = append(seqs, e.Seq)
 		}
@@ -96,12 +96,12 @@ func (v *View) WriteSchemaLog(ctx context.Context, file store.Scratch, last int6
 	return writer.Close()
 }
 
-func schemaLogRow(c *change.Change, e manifests.Event) change.Row {
+func schemaLogRow(c *change.Change, e manifests.MarkerRecord) change.Row {
 	var table change.Name
 	var partition string
 	var tableID int64
 	if c.Table != nil {
-		table = c.Table.Shown().Name
+		table = c.Table.RootTable().Name
 		tableID = c.Table.ID
 		if c.Table.Root != nil {
 			partition = c.Table.Name.String()

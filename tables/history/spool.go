@@ -74,7 +74,7 @@ func (s *spool) each(table int64, describe func(schemaID int64) *change.Table, v
 type spooledBatch struct {
 	*parquet.Batch
 	schemas []*change.Table
-	events  []manifests.Event
+	events  []manifests.MarkerRecord
 	changes *spool
 }
 

@@ -63,8 +63,8 @@ func (v *View) TableNamed(name string) (*manifests.Table, error) {
 // BindingsOf returns the table schemas of the rows in a table's history, oldest first. They include its partitions'.
 func (v *View) BindingsOf(table int64) []*parquet.Binding {
 	var bindings []*parquet.Binding
-	for _, binding := range v.Descriptions {
-		if binding.Shown().ID == table {
+	for _, binding := range v.TableSchemas {
+		if binding.RootTable().ID == table {
 			bindings = append(bindings, binding)
 		}
 	}

@@ -127,7 +127,7 @@ func (v *View) Scan(ctx context.Context, table, first, last int64, visit func(*c
 		if file.LastSeq < first || file.FirstSeq > last {
 			continue
 		}
-		_, err := file.Scan(ctx, v.StoreOf(file), v.Descriptions, visitInRange)
+		_, err := file.Scan(ctx, v.StoreOf(file), v.TableSchemas, visitInRange)
 		if errors.Is(err, errPastLast) {
 			return nil
 		}

@@ -58,8 +58,8 @@ func TestScansAndMerges(t *testing.T) {
 
 	require.Empty(t, archive.Keys("history/"), "a view writes nothing to the archive")
 	require.Equal(t, []int64{4, 5}, seqsOf(t, view.Scan, 4, 5))
-	require.Equal(t, []int64{4, 5}, seqsOf(t, view.ScanOf(0), 4, 5))
-	require.Equal(t, []int64{4, 6}, seqsOf(t, view.ScanOf(high.ID), 1, 9))
+	require.Equal(t, []int64{4, 5}, seqsOf(t, view.PartScanner(0), 4, 5))
+	require.Equal(t, []int64{4, 6}, seqsOf(t, view.PartScanner(high.ID), 1, 9))
 
 	builder, err := NewBuilder(view.Catalog, scratch, scratch)
 	require.NoError(t, err)

@@ -118,10 +118,10 @@ func (p *part) removeRows(ctx context.Context, w *state.Window, pending pendingR
 		reader:    p.newReader(),
 	}
 	for _, id := range state.KeyColumns(w.Table) {
-		r.keyFields[p.binding.FieldIDs[p.Position(id)]] = true
+		r.keyFields[p.binding.FieldIDs[p.ColumnIndex(id)]] = true
 	}
 
-	return p.attempt.files.eachGroup(ctx, p.ID, r.skipsFile, func(f *dataFile, typed *parquet.Typed, group int) error {
+	return p.attempt.files.eachGroup(ctx, p.ID, r.skipsFile, func(f *dataFile, typed *parquet.RowFile, group int) error {
 		if r.skipsGroup(typed, group) {
 			return nil
 		}
@@ -154,17 +154,17 @@ func (r *remover) skipsFile(f *dataFile) bool {
 	return len(r.removed) == 0 || slices.ContainsFunc(r.probes, rulesOut)
 }
 
-func (r *remover) skipsGroup(typed *parquet.Typed, group int) bool {
+func (r *remover) skipsGroup(typed *parquet.RowFile, group int) bool {
 	rulesOut := func(probe *parquet.Probe) bool { return typed.RulesOut(group, probe) }
 	return len(r.removed) == 0 || slices.ContainsFunc(r.probes, rulesOut)
 }
 
 // markDeleted reads a group's keys, and marks the removed rows. It returns the keys of those whose values a pending
 // row needs, by position.
-func (r *remover) markDeleted(f *dataFile, typed *parquet.Typed, group int) (map[int64]state.Key, error) {
+func (r *remover) markDeleted(f *dataFile, typed *parquet.RowFile, group int) (map[int64]state.Key, error) {
 	needed := map[int64]state.Key{}
 	isKey := func(field int32) bool { return r.keyFields[field] }
-	err := typed.Scan(group, r.part.attempt.View.Descriptions, isKey, func(row *parquet.StoredRow) error {
+	err := typed.Scan(group, r.part.attempt.View.TableSchemas, isKey, func(row *parquet.StoredRow) error {
 		isLive := row.DeletedAt == notDeleted && !f.isDeleted(row.Position)
 		if row.Table.ID != r.part.ID || !isLive {
 			return nil
@@ -188,11 +188,11 @@ func (r *remover) markDeleted(f *dataFile, typed *parquet.Typed, group int) (map
 }
 
 // fillPending reads a group's whole rows, and writes the pending rows that need values from them.
-func (r *remover) fillPending(ctx context.Context, typed *parquet.Typed, group int, needed map[int64]state.Key) error {
+func (r *remover) fillPending(ctx context.Context, typed *parquet.RowFile, group int, needed map[int64]state.Key) error {
 	if len(needed) == 0 {
 		return nil
 	}
-	return typed.Scan(group, r.part.attempt.View.Descriptions, allFields, func(row *parquet.StoredRow) error {
+	return typed.Scan(group, r.part.attempt.View.TableSchemas, allFields, func(row *parquet.StoredRow) error {
 		key, found := needed[row.Position]
 		if !found {
 			return nil

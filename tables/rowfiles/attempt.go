@@ -153,7 +153,7 @@ func (a *attempt) writeFirstChunkRow(ctx context.Context, p *part, c *change.Cha
 		return err
 	}
 	// An open file holds memory, and a table may have thousands of partitions.
-	isLastRow := a.cursors[p.ID].CopiedRows+1 == p.Base.Pieces[0].Rows
+	isLastRow := a.cursors[p.ID].CopiedRows+1 == p.Base.Chunks[0].Rows
 	if isLastRow {
 		return a.files.close(ctx, p.ID)
 	}
@@ -173,7 +173,7 @@ func (a *attempt) rebuild(ctx context.Context, p *part) error {
 	}
 
 	// This leaves nothing of the part for the replay that follows.
-	a.cursors[p.ID] = &state.Cursor{Chunks: len(p.Base.Pieces), Seq: a.Cut.Seq}
+	a.cursors[p.ID] = &state.Cursor{Chunks: len(p.Base.Chunks), Seq: a.Cut.Seq}
 
 	// The rows keep the part's own columns, but are read from the history of the whole table.
 	schema := *p.Table

@@ -96,8 +96,8 @@ func (s *fileSet) openFor(part int64) (*openFile, error) {
 	// From here on discardOpen cleans up after an error.
 	file := &openFile{body: body}
 	s.open[part] = file
-	systemFields := parquet.RowFields(s.attempt.KeepDeleted)
-	file.writer, err = parquet.NewRowWriter(body, s.footer, systemFields, s.attempt.View.Descriptions)
+	systemFields := parquet.RowSystemFields(s.attempt.KeepDeleted)
+	file.writer, err = parquet.NewRowWriter(body, s.footer, systemFields, s.attempt.View.TableSchemas)
 	return file, err
 }
 
@@ -118,7 +118,7 @@ func (s *fileSet) close(ctx context.Context, part int64) error {
 		return err
 	}
 
-	typed, err := parquet.OpenTyped(written.Key, file.body)
+	typed, err := parquet.OpenRowFile(written.Key, file.body)
 	if err != nil {
 		return err
 	}
@@ -144,8 +144,8 @@ func (s *fileSet) discardOpen() {
 	}
 }
 
-func (s *fileSet) openTyped(ctx context.Context, f *dataFile) (*parquet.Typed, error) {
-	return parquet.OpenTyped(f.Key, store.NewRanged(ctx, s.attempt.StoreOf(f.File), f.Key, f.Size))
+func (s *fileSet) openTyped(ctx context.Context, f *dataFile) (*parquet.RowFile, error) {
+	return parquet.OpenRowFile(f.Key, store.NewRangeReader(ctx, s.attempt.StoreOf(f.File), f.Key, f.Size))
 }
 
 // eachGroup visits the row groups of the files that may have a part's rows. It goes from the newest file to the
@@ -154,7 +154,7 @@ func (s *fileSet) eachGroup(
 	ctx context.Context,
 	part int64,
 	skip func(*dataFile) bool,
-	visit func(f *dataFile, typed *parquet.Typed, group int) error,
+	visit func(f *dataFile, typed *parquet.RowFile, group int) error,
 ) error {
 	for _, f := range slices.Backward(slices.Clone(s.files)) {
 		mayHavePart := f.partID() == part || f.partID() == mixedParts
@@ -182,11 +182,11 @@ func (s *fileSet) clear(ctx context.Context, part int64) error {
 	s.files = slices.DeleteFunc(s.files, func(f *dataFile) bool { return f.partID() == part })
 
 	skipNone := func(*dataFile) bool { return false }
-	return s.eachGroup(ctx, part, skipNone, func(f *dataFile, typed *parquet.Typed, group int) error {
+	return s.eachGroup(ctx, part, skipNone, func(f *dataFile, typed *parquet.RowFile, group int) error {
 		if err := s.loadDeletes(ctx, f); err != nil {
 			return err
 		}
-		return typed.Scan(group, s.attempt.View.Descriptions, noFields, func(row *parquet.StoredRow) error {
+		return typed.Scan(group, s.attempt.View.TableSchemas, noFields, func(row *parquet.StoredRow) error {
 			if row.Table.ID == part && !f.isDeleted(row.Position) {
 				f.markDeleted(row.Position)
 			}

@@ -42,8 +42,8 @@ func newPart(a *attempt, planned *state.Part) *part {
 	p := &part{
 		Part:         planned,
 		attempt:      a,
-		binding:      a.View.Descriptions[planned.SchemaID],
-		softPosition: planned.Position(a.softColumn),
+		binding:      a.View.TableSchemas[planned.SchemaID],
+		softPosition: planned.ColumnIndex(a.softColumn),
 		keyedAs:      map[int64]*change.Table{},
 	}
 	p.beforeReader = p.newReader()
@@ -53,12 +53,12 @@ func newPart(a *attempt, planned *state.Part) *part {
 }
 
 func (p *part) newReader() *state.Reader {
-	return state.NewReader(p.attempt.View.Descriptions.Describe, p.Table, p.Table)
+	return state.NewReader(p.attempt.View.TableSchemas.TableSchema, p.Table, p.Table)
 }
 
 // canResume reports whether the rows that an earlier job wrote can be kept, and only need the changes since.
 func (p *part) canResume(progress PartProgress) bool {
-	old := p.attempt.View.Descriptions[progress.SchemaID]
+	old := p.attempt.View.TableSchemas[progress.SchemaID]
 	sameBase := progress.FromSeq == p.Base.FromSeq && progress.CopyID == p.Base.CopyID
 	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.Seq || !progress.CanResume(p.Base) {
 		return false
@@ -66,7 +66,7 @@ func (p *part) canResume(progress PartProgress) bool {
 
 	// Iceberg can neither give old files a default for a new column, nor read a column from another field.
 	for i, column := range p.Columns {
-		position := old.Position(column.ID)
+		position := old.ColumnIndex(column.ID)
 		addedWithDefault := position < 0 && column.Fill != nil
 		inOtherField := position >= 0 && old.FieldIDs[position] != p.binding.FieldIDs[i]
 		if addedWithDefault || inOtherField {
@@ -89,7 +89,7 @@ func (p *part) isPlainInsert(c *change.Change) bool {
 func (p *part) project(c *change.Change) (*change.Change, error) {
 	schema := p.keyedAs[c.Table.SchemaID]
 	if schema == nil {
-		isDropped := func(id int32) bool { return p.Position(id) < 0 }
+		isDropped := func(id int32) bool { return p.ColumnIndex(id) < 0 }
 		if slices.ContainsFunc(c.Table.Key, isDropped) {
 			// The files cannot be searched by a column that they no longer have.
 			return nil, rebuildError{part: p.Part}
@@ -112,7 +112,7 @@ func (p *part) project(c *change.Change) (*change.Change, error) {
 
 // openWindow returns an empty window, which notes the keys of its removed rows in the part's probes.
 func (p *part) openWindow() *state.Window {
-	w := state.NewWindow(p.attempt.View.Descriptions.Describe)
+	w := state.NewWindow(p.attempt.View.TableSchemas.TableSchema)
 	w.KeepDeleted = p.attempt.KeepDeleted
 	p.probes = nil
 	w.OnRemove = func(old change.Row) {
@@ -129,7 +129,7 @@ func (p *part) openWindow() *state.Window {
 func (p *part) newProbes(keyColumns []int32) map[int]*parquet.Probe {
 	probes := map[int]*parquet.Probe{}
 	for _, id := range keyColumns[:min(maxProbes, len(keyColumns))] {
-		position := p.Position(id)
+		position := p.ColumnIndex(id)
 		probes[position] = parquet.NewProbe(p.binding, position)
 	}
 	return probes

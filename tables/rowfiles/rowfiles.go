@@ -150,7 +150,7 @@ func (j *Job) findSoftColumn() (int32, error) {
 	}
 
 	// At an earlier cut the table may not have the column yet.
-	position := j.Table.Position(field.Column)
+	position := j.Table.ColumnIndex(field.Column)
 	if position < 0 {
 		return field.Column, nil
 	}

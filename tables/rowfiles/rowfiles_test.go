@@ -71,15 +71,15 @@ func (l *loader) read(view *history.View) []string {
 	for i := range table.Columns {
 		table.Columns[i].Fill = nil
 	}
-	reader := state.NewReader(view.Descriptions.Describe, &table, &table)
+	reader := state.NewReader(view.TableSchemas.TableSchema, &table, &table)
 
 	var lines []string
 	for _, file := range l.rows.Files {
 		deleted := l.deletedPositions(file)
-		typed, err := parquet.OpenTyped(file.Key, store.NewRanged(l.t.Context(), l.store, file.Key, file.Size))
+		typed, err := parquet.OpenRowFile(file.Key, store.NewRangeReader(l.t.Context(), l.store, file.Key, file.Size))
 		require.NoError(l.t, err)
 		for group := range typed.Groups() {
-			err := typed.Scan(group, view.Descriptions, allFields, func(row *parquet.StoredRow) error {
+			err := typed.Scan(group, view.TableSchemas, allFields, func(row *parquet.StoredRow) error {
 				line := foldtest.Line(reader.Project(row.Table.SchemaID, row.Values))
 				if row.DeletedAt != notDeleted {
 					line += fmt.Sprint(" deleted at ", time.UnixMicro(row.DeletedAt).Unix())

@@ -84,11 +84,11 @@ func newKeyDefinition(view *history.View, schema *change.Table, apply change.App
 		table.Key = columns
 	}
 	for _, id := range columns {
-		table.Columns = append(table.Columns, schema.Columns[schema.Position(id)])
+		table.Columns = append(table.Columns, schema.Columns[schema.ColumnIndex(id)])
 	}
 	return &keyDefinition{
 		table:  table,
-		reader: state.NewReader(view.Descriptions.Describe, table, table),
+		reader: state.NewReader(view.TableSchemas.TableSchema, table, table),
 		keyer:  state.NewKeyer(table),
 		keys:   map[state.Key]bool{},
 	}
@@ -145,7 +145,7 @@ func (s *keySet) add(c *change.Change) {
 
 // filter returns a filter for the row groups that may have one of the keys, or a truncate. It returns nil if the
 // bloom filters cannot help.
-func (s *keySet) filter() *history.Sieve {
+func (s *keySet) filter() *history.Filter {
 	var probes []keyProbes
 	for _, d := range s.definitions {
 		if d.table.Apply != change.Keyed || len(d.keys) > maxProbedKeys {
@@ -171,7 +171,7 @@ func (s *keySet) filter() *history.Sieve {
 		}
 		return false, nil
 	}
-	return &history.Sieve{Group: mayBeRelevant}
+	return &history.Filter{Group: mayBeRelevant}
 }
 
 // keyProbes looks for the keys of one definition. It has an entry for each of their columns.
@@ -226,7 +226,7 @@ func (s *keySet) probesForColumn(d *keyDefinition, column int) columnProbes {
 	}
 	probes := map[storage]*parquet.Probe{}
 	for _, b := range s.bindings {
-		position := b.Position(d.table.Columns[column].ID)
+		position := b.ColumnIndex(d.table.Columns[column].ID)
 		if position < 0 {
 			continue
 		}

@@ -14,7 +14,7 @@ import (
 
 // trackedRow is a row as of its latest entry so far.
 type trackedRow struct {
-	id *Life
+	id *Row
 	// number is its place in the order of first appearance.
 	number int
 	// schema is that of values. It is nil as long as only entries that change nothing have shown the row.
@@ -26,19 +26,19 @@ type trackedRow struct {
 }
 
 type player struct {
-	result *Lives
-	visit  func(*Life, Step)
+	result *Result
+	visit  func(*Row, Entry)
 	// rowsSeen counts the rows that have appeared so far.
 	rowsSeen int
 }
 
 // play visits every entry, and returns the rows that are left, by part.
-func (r *Lives) play(visit func(*Life, Step)) map[int64]*partRows {
+func (r *Result) play(visit func(*Row, Entry)) map[int64]*partRows {
 	p := &player{result: r, visit: visit}
 	parts := map[int64]*partRows{}
 	for _, found := range r.changes {
 		c := new(change.Change)
-		change.ReadChange(found.encoded, r.view.Descriptions.Describe, c)
+		change.ReadChange(found.encoded, r.view.TableSchemas.TableSchema, c)
 
 		part := parts[c.Table.ID]
 		if part == nil {
@@ -54,7 +54,7 @@ func (r *Lives) play(visit func(*Life, Step)) map[int64]*partRows {
 // newRow starts tracking the next row. Rows appear in the same order in every play, so it reuses the first play's ids.
 func (p *player) newRow() *trackedRow {
 	if p.rowsSeen == len(p.result.rows) {
-		p.result.rows = append(p.result.rows, &Life{})
+		p.result.rows = append(p.result.rows, &Row{})
 	}
 	row := &trackedRow{id: p.result.rows[p.rowsSeen], number: p.rowsSeen}
 	p.rowsSeen++
@@ -80,7 +80,7 @@ func identifyingImage(c *change.Change) change.Row {
 func (p *player) apply(part *partRows, c *change.Change, found foundChange) {
 	if c.Op == change.Truncate {
 		for _, row := range part.all() {
-			p.visit(row.id, Step{Change: c, Old: part.valuesOf(row)})
+			p.visit(row.id, Entry{Change: c, Old: part.valuesOf(row)})
 		}
 		clear(part.byKey)
 		return
@@ -94,7 +94,7 @@ func (p *player) apply(part *partRows, c *change.Change, found foundChange) {
 		p.applyToCells(part, c, key, found.rank)
 	case found.abandoned, repairFindsNoRow:
 		// These change nothing. They still hold values of the row, which an erasure must find.
-		p.visit(p.lastOrNewRow(part, key).id, Step{Change: c, Old: image, New: image})
+		p.visit(p.lastOrNewRow(part, key).id, Entry{Change: c, Old: image, New: image})
 	default:
 		p.applyToRow(part, c, key, found.rank)
 	}
@@ -113,13 +113,13 @@ func (p *player) applyToCells(part *partRows, c *change.Change, key state.Key, a
 	} else {
 		part.byKey[key] = []*trackedRow{row}
 	}
-	p.visit(row.id, Step{Change: c, Old: c.Before, New: c.After})
+	p.visit(row.id, Entry{Change: c, Old: c.Before, New: c.After})
 }
 
 // applyToRow plays an insert, an update, a delete or a copied row.
 func (p *player) applyToRow(part *partRows, c *change.Change, key state.Key, at rank) {
 	row := part.take(c, key)
-	entry := Step{Change: c, Old: p.oldValues(part, row, c)}
+	entry := Entry{Change: c, Old: p.oldValues(part, row, c)}
 
 	if row == nil {
 		// A row that so far only an abandoned chunk has shown is this one, unless this one is new.
@@ -196,7 +196,7 @@ func (p *partRows) setSchema(view *history.View, schema *change.Table) {
 	keysDiffer := p.schema != nil && !state.SameKeys(p.schema, schema)
 	p.schema = schema
 	p.keyer = state.NewKeyer(schema)
-	p.reader = state.NewReader(view.Descriptions.Describe, schema, schema)
+	p.reader = state.NewReader(view.TableSchemas.TableSchema, schema, schema)
 
 	if keysDiffer {
 		rows := p.all()
@@ -214,7 +214,7 @@ func (p *partRows) valuesOf(row *trackedRow) change.Row {
 		return values
 	}
 	for i, column := range p.schema.Columns {
-		position := row.schema.Position(column.ID)
+		position := row.schema.ColumnIndex(column.ID)
 		if position >= 0 && row.schema.Columns[position].Mask != column.Mask {
 			values[i] = change.Value{}
 		}

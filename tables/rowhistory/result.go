@@ -10,17 +10,17 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// Life stands for one row, from its insert or first copy to its delete, whatever its key. A key that is used again
+// Row stands for one row, from its insert or first copy to its delete, whatever its key. A key that is used again
 // belongs to another Row. Its address identifies it.
-type Life struct {
+type Row struct {
 	// Wanted is false for a row that only shared a key with a wanted one.
 	Wanted bool
 	// Live means that the source had the row at the archive's end.
 	Live bool
 }
 
-// Step is one change in a row's history. The caller may keep it.
-type Step struct {
+// Entry is one change in a row's history. The caller may keep it.
+type Entry struct {
 	*change.Change
 	// Old and New are the row before and after the change, in the columns of the change's table schema, with TOAST
 	// values filled in. Values that are unknown are absent. Old is empty for a new row, and New for a deleted one.
@@ -29,7 +29,7 @@ type Step struct {
 }
 
 // Changed reports whether the change may have given the column at a position another value.
-func (e Step) Changed(position int) bool {
+func (e Entry) Changed(position int) bool {
 	if len(e.Old) == 0 || len(e.New) == 0 {
 		return true
 	}
@@ -44,20 +44,20 @@ func MayBeMove(deleted, inserted *change.Change) bool {
 		return false
 	}
 	adjacent := deleted.Seq+1 == inserted.Seq && deleted.TxID == inserted.TxID
-	siblings := deleted.Table.ID != inserted.Table.ID && deleted.Table.Shown().ID == inserted.Table.Shown().ID
+	siblings := deleted.Table.ID != inserted.Table.ID && deleted.Table.RootTable().ID == inserted.Table.RootTable().ID
 	return adjacent && siblings
 }
 
-// Lives has the rows that a trace has found. To save memory it keeps only their changes, in binary form, and plays
+// Result has the rows that a trace has found. To save memory it keeps only their changes, in binary form, and plays
 // those again for each call of Each.
-type Lives struct {
+type Result struct {
 	view *history.View
 	// changes is in the order in which they apply.
 	changes []foundChange
 	// rows is in order of first appearance.
-	rows []*Life
+	rows []*Row
 	// staleMarkers are those after which rows may differ from their last archived version.
-	staleMarkers []manifests.Event
+	staleMarkers []manifests.MarkerRecord
 }
 
 // rank says when a change applies. A change from the source applies at its seq. A copied row applies at its snapshot,
@@ -75,10 +75,10 @@ type foundChange struct {
 	encoded   []byte
 }
 
-func newResult(view *history.View, found [][]byte, wants func(*change.Change, change.Row) bool) *Lives {
-	r := &Lives{view: view}
+func newResult(view *history.View, found [][]byte, wants func(*change.Change, change.Row) bool) *Result {
+	r := &Result{view: view}
 	snapshotSeqs := map[int64]int64{}
-	for _, e := range view.Events {
+	for _, e := range view.Markers {
 		if e.Is(change.CopyEnd) {
 			snapshotSeqs[e.CopyID] = e.FromSeq
 		} else if e.Stale != "" {
@@ -87,7 +87,7 @@ func newResult(view *history.View, found [][]byte, wants func(*change.Change, ch
 	}
 	r.changes = sortChanges(view, found, snapshotSeqs)
 
-	parts := r.play(func(row *Life, e Step) {
+	parts := r.play(func(row *Row, e Entry) {
 		if !row.Wanted && e.Op != change.Truncate {
 			row.Wanted = wants(e.Change, e.Old) || wants(e.Change, e.New)
 		}
@@ -101,7 +101,7 @@ func sortChanges(view *history.View, found [][]byte, snapshotSeqs map[int64]int6
 	var changes []foundChange
 	var c change.Change
 	for _, encoded := range found {
-		change.ReadChange(encoded, view.Descriptions.Describe, &c)
+		change.ReadChange(encoded, view.TableSchemas.TableSchema, &c)
 		next := foundChange{rank: rankAt(c.Seq), seq: c.Seq, encoded: encoded}
 		if fromSeq, ended := snapshotSeqs[c.CopyID]; ended {
 			next.rank = rankJustBefore(fromSeq)
@@ -133,18 +133,18 @@ func markLive(view *history.View, parts map[int64]*partRows) {
 }
 
 // Each visits every entry of every row, in the order in which they happened. A row has the same *Row in every call.
-func (r *Lives) Each(visit func(*Life, Step)) {
+func (r *Result) Each(visit func(*Row, Entry)) {
 	r.play(visit)
 }
 
 // mayHaveChangedUnseen reports whether the table was stale at some time between a row's latest entry and a change.
-func (r *Lives) mayHaveChangedUnseen(row *trackedRow, c *change.Change) bool {
-	first, _ := slices.BinarySearchFunc(r.staleMarkers, row.rank, func(e manifests.Event, target rank) int {
+func (r *Result) mayHaveChangedUnseen(row *trackedRow, c *change.Change) bool {
+	first, _ := slices.BinarySearchFunc(r.staleMarkers, row.rank, func(e manifests.MarkerRecord, target rank) int {
 		return cmp.Compare(rankAt(e.Seq), target)
 	})
 
 	for _, e := range r.staleMarkers[first:] {
-		table := r.view.Descriptions.Describe(e.SchemaID)
+		table := r.view.TableSchemas.TableSchema(e.SchemaID)
 		isGap := table == nil
 		if !isGap && table.ID != c.Table.ID {
 			continue

@@ -17,26 +17,26 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-func trace(t *testing.T, view *history.View, query Query) *Lives {
-	query.Tables = Family(view, foldtest.TableID)
+func trace(t *testing.T, view *history.View, query Query) *Result {
+	query.Tables = RelatedTables(view, foldtest.TableID)
 	result, err := Trace(t.Context(), view, query)
 	require.NoError(t, err)
 	return result
 }
 
 // liveRows returns the last version of each wanted row that still exists, in the table's latest columns.
-func liveRows(t *testing.T, view *history.View, result *Lives) []string {
-	last := map[*Life]Step{}
-	result.Each(func(row *Life, e Step) {
-		endsItsChunk := func(event manifests.Event) bool { return event.CopyID == e.CopyID }
-		abandoned := e.CopyID != 0 && !slices.ContainsFunc(view.Events, endsItsChunk)
+func liveRows(t *testing.T, view *history.View, result *Result) []string {
+	last := map[*Row]Entry{}
+	result.Each(func(row *Row, e Entry) {
+		endsItsChunk := func(event manifests.MarkerRecord) bool { return event.CopyID == e.CopyID }
+		abandoned := e.CopyID != 0 && !slices.ContainsFunc(view.Markers, endsItsChunk)
 		if row.Wanted && row.Live && !abandoned {
 			last[row] = e
 		}
 	})
 
 	table, _ := foldtest.Plan(t, view)
-	reader := state.NewReader(view.Descriptions.Describe, table.Table, table.Table)
+	reader := state.NewReader(view.TableSchemas.TableSchema, table.Table, table.Table)
 	var lines []string
 	for _, e := range last {
 		lines = append(lines, foldtest.Line(reader.Project(e.Table.SchemaID, e.New)))
@@ -51,16 +51,16 @@ func TestSharedCases(t *testing.T) {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
 			view := c.Views(t, nil)
-			c.Check(t, liveRows(t, view, trace(t, view, Query{Wants: everyRow, Whole: true})))
+			c.Check(t, liveRows(t, view, trace(t, view, Query{Wants: everyRow, VerifyFiles: true})))
 		})
 	}
 }
 
-func traceWhere(t *testing.T, view *history.View, column, value string) *Lives {
+func traceWhere(t *testing.T, view *history.View, column, value string) *Result {
 	conditions := []Condition{{Column: column, Typed: []string{value}}}
 	selector, err := NewSelector(t.Context(), view, foldtest.TableID, conditions, &mask.Keyring{})
 	require.NoError(t, err)
-	return trace(t, view, Query{Wants: selector.Takes, Keys: selector.Keys})
+	return trace(t, view, Query{Wants: selector.Matches, Keys: selector.Keys})
 }
 
 func TestATraceFromOneKeyFindsTheWholeRow(t *testing.T) {
@@ -76,10 +76,10 @@ func TestATraceFromOneKeyFindsTheWholeRow(t *testing.T) {
 }
 
 // histories writes each wanted row as a line of its entries, in order of first appearance.
-func histories(result *Lives) []string {
-	var rows []*Life
-	entries := map[*Life][]string{}
-	result.Each(func(row *Life, e Step) {
+func histories(result *Result) []string {
+	var rows []*Row
+	entries := map[*Row][]string{}
+	result.Each(func(row *Row, e Entry) {
 		if entries[row] == nil && row.Wanted {
 			rows = append(rows, row)
 		}
@@ -237,7 +237,7 @@ func TestSelector(t *testing.T) {
 		selector, err := newSelector(test.condition)
 		require.NoError(t, err)
 		c := batchtest.Insert(schemas[test.mask], batchtest.Row("1", test.stored, "x"))
-		require.Equal(t, test.matches, selector.Takes(&c, c.After), "%+v", test)
+		require.Equal(t, test.matches, selector.Matches(&c, c.After), "%+v", test)
 		require.Equal(t, test.resembles, selector.Resembles(&c, c.After), "%+v", test)
 		require.Equal(t, []string{"name"}, selector.Hidden)
 		require.Nil(t, selector.Keys)
@@ -256,13 +256,13 @@ func TestSelector(t *testing.T) {
 }
 
 func TestChanged(t *testing.T) {
-	update := Step{
+	update := Entry{
 		Change: &change.Change{After: foldtest.Row("1|b|<unsent>")},
 		Old:    foldtest.Row("1|a|<unsent>"),
 		New:    foldtest.Row("1|b|<unsent>"),
 	}
 	require.Equal(t, []bool{false, true, false}, []bool{update.Changed(0), update.Changed(1), update.Changed(2)})
-	require.True(t, Step{Change: &change.Change{}, Old: update.Old}.Changed(0), "a delete changes every column")
+	require.True(t, Entry{Change: &change.Change{}, Old: update.Old}.Changed(0), "a delete changes every column")
 }
 
 func TestMayBeMove(t *testing.T) {

@@ -66,7 +66,7 @@ func NewSelector(
 ) (*Selector, error) {
 	s := &Selector{checks: map[int64][]check{}}
 	for _, condition := range conditions {
-		for _, related := range Family(view, table) {
+		for _, related := range RelatedTables(view, table) {
 			isOwn := related == table
 			positions, err := Positions(view, related, condition.Column)
 			if err != nil && isOwn {
@@ -83,7 +83,7 @@ func NewSelector(
 			}
 			if len(matchers.byForm) == 0 {
 				return nil, problem.Newf("use another column",
-					"column %q of %s is redacted", condition.Column, bindings[0].Shown().Name)
+					"column %q of %s is redacted", condition.Column, bindings[0].RootTable().Name)
 			}
 			if err := matchers.unsuitableValue(); err != nil {
 				return nil, err
@@ -125,10 +125,10 @@ func (s *Selector) addChecks(
 				return err
 			}
 			fillMatches[b.ID] = column.Fill != nil && next.matcher.equals([]byte(*column.Fill))
-		case known && b.Dialect == change.MongoDB && len(b.Find(mongodoc.DocumentColumn)) == 1:
+		case known && b.Dialect == change.MongoDB && len(b.FindColumns(mongodoc.DocumentColumn)) == 1:
 			// The field had no column of its own then, so it is inside the document.
 			column := change.Column{Name: name, Type: change.Type{Kind: change.String}, SourceType: change.BSONValue}
-			next.position = b.Find(mongodoc.DocumentColumn)[0]
+			next.position = b.FindColumns(mongodoc.DocumentColumn)[0]
 			next.field = name
 			next.matcher, err = matchers.forColumn(ctx, b.Table, column)
 			if err != nil {
@@ -142,8 +142,8 @@ func (s *Selector) addChecks(
 	return nil
 }
 
-// Takes reports whether one of a change's row images meets the conditions. It can serve as Query.Wants.
-func (s *Selector) Takes(c *change.Change, image change.Row) bool {
+// Matches reports whether one of a change's row images meets the conditions. It can serve as Query.Wants.
+func (s *Selector) Matches(c *change.Change, image change.Row) bool {
 	return s.meets(c, image, (*matcher).equals)
 }
 
@@ -181,7 +181,7 @@ func (s *Selector) meets(c *change.Change, image change.Row, accepts func(*match
 func (s *Selector) keysOf(view *history.View) []*change.Change {
 	var keys []*change.Change
 	for schemaID, checks := range s.checks {
-		schema := view.Descriptions.Describe(schemaID)
+		schema := view.TableSchemas.TableSchema(schemaID)
 		if schema.Partitioned {
 			continue
 		}
@@ -196,7 +196,7 @@ func (s *Selector) keysOf(view *history.View) []*change.Change {
 			}
 		}
 
-		isUnknown := func(id int32) bool { return row[schema.Position(id)].Presence == change.Absent }
+		isUnknown := func(id int32) bool { return row[schema.ColumnIndex(id)].Presence == change.Absent }
 		if !schema.HasKey() || slices.ContainsFunc(schema.Key, isUnknown) {
 			return nil
 		}

@@ -38,37 +38,37 @@ type Query struct {
 	Wants func(c *change.Change, image change.Row) bool
 	// Keys, if set, has inserts with the keys of all wanted rows, so that the first pass can skip most of history.
 	Keys []*change.Change
-	// First, if set, says where the wanted changes may be when there are no Keys.
-	First *history.Sieve
-	// Whole reads every file in full, and checks its hash.
-	Whole bool
-	// Onward allows the trace to leave out what came before the wanted changes, if every change has its old row.
-	Onward bool
+	// FirstFilter, if set, says where the wanted changes may be when there are no Keys.
+	FirstFilter *history.Filter
+	// VerifyFiles reads every file in full, and checks its hash.
+	VerifyFiles bool
+	// SkipEarlier allows the trace to leave out what came before the wanted changes, if every change has its old row.
+	SkipEarlier bool
 }
 
-// Family returns a table, and the other tables in whose history it or its partitions have been at some time.
-func Family(view *history.View, table int64) []int64 {
+// RelatedTables returns a table, and the other tables in whose history it or its partitions have been at some time.
+func RelatedTables(view *history.View, table int64) []int64 {
 	parts := map[int64]bool{}
 	for _, schema := range view.BindingsOf(table) {
 		parts[schema.ID] = true
 	}
 
 	related := map[int64]bool{table: true}
-	for _, schema := range view.Descriptions {
+	for _, schema := range view.TableSchemas {
 		if parts[schema.ID] {
-			related[schema.Shown().ID] = true
+			related[schema.RootTable().ID] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(related))
 }
 
 // Trace returns the history of the wanted rows, and of every row that has shared a key with one of them.
-func Trace(ctx context.Context, view *history.View, query Query) (*Lives, error) {
+func Trace(ctx context.Context, view *history.View, query Query) (*Result, error) {
 	t := &tracer{Query: query, view: view, keys: newKeySet(view, query.Tables)}
 	for _, c := range query.Keys {
 		t.keys.add(c)
 	}
-	filter := query.First
+	filter := query.FirstFilter
 	if len(query.Keys) > 0 {
 		filter = t.keys.filter()
 	}
@@ -79,7 +79,7 @@ func Trace(ctx context.Context, view *history.View, query Query) (*Lives, error)
 			return nil, err
 		}
 		noNewKeys := t.keys.size == sizeBefore
-		farEnoughBack := query.Onward && pass > 0 && t.keys.fullBefore
+		farEnoughBack := query.SkipEarlier && pass > 0 && t.keys.fullBefore
 		if noNewKeys || farEnoughBack {
 			return newResult(view, t.found, query.Wants), nil
 		}
@@ -99,17 +99,17 @@ type tracer struct {
 }
 
 // readHistory makes one pass. A nil filter reads everything.
-func (t *tracer) readHistory(ctx context.Context, filter *history.Sieve) error {
+func (t *tracer) readHistory(ctx context.Context, filter *history.Filter) error {
 	t.found = nil
 	t.foundBytes = 0
 	if filter == nil {
 		everyGroup := func(manifests.File, *parquet.Lookup, int) (bool, error) { return true, nil }
-		filter = &history.Sieve{Group: everyGroup}
+		filter = &history.Filter{Group: everyGroup}
 	}
 
 	for _, table := range t.Tables {
 		var err error
-		if t.Whole {
+		if t.VerifyFiles {
 			err = t.view.Scan(ctx, table, 1, math.MaxInt64, t.collect)
 		} else {
 			err = t.view.Lookup(ctx, table, *filter, t.collect)
@@ -135,7 +135,7 @@ func (t *tracer) collect(c *change.Change) error {
 	t.foundBytes += len(encoded)
 	if t.foundBytes+t.keys.size > maxBytes {
 		return problem.Newf("take fewer rows at a time, or use `waltrail restore --at` or `waltrail query`",
-			"%w: these rows of %s have more than 1 GiB of changes", ErrTooMuch, c.Table.Shown().Name)
+			"%w: these rows of %s have more than 1 GiB of changes", ErrTooMuch, c.Table.RootTable().Name)
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func (s *Store) cellRows(
 
 	var c change.Change
 	err := s.drain(sorted, func(encoded []byte, _ int64) error {
-		change.ReadChange(encoded, s.view.Descriptions.Describe, &c)
+		change.ReadChange(encoded, s.view.TableSchemas.TableSchema, &c)
 		return cells.add(&c)
 	})
 	if err != nil {
@@ -79,7 +79,7 @@ func (t *cellTable) valuesOf(c *change.Change) change.Row {
 
 	values := make(change.Row, len(t.part.Columns))
 	for i, column := range t.part.Columns {
-		if position := c.Table.Position(column.ID); position >= 0 {
+		if position := c.Table.ColumnIndex(column.ID); position >= 0 {
 			values[i] = image[position]
 		}
 		if values[i].Presence == change.Absent && slices.Contains(t.part.Key, column.ID) {
@@ -91,7 +91,7 @@ func (t *cellTable) valuesOf(c *change.Change) change.Row {
 
 // groupOf hashes the key's first column. No range delete spans two groups.
 func (t *cellTable) groupOf(values change.Row) [sha256.Size]byte {
-	return sha256.Sum256(values[t.part.Position(t.part.Key[0])].Text)
+	return sha256.Sum256(values[t.part.ColumnIndex(t.part.Key[0])].Text)
 }
 
 // isRange reports whether a change deletes a range of rows. So does a plain delete from before the key was known in
@@ -155,7 +155,7 @@ func (t *cellTable) finishRow() error {
 
 	key := change.Row{}
 	for _, id := range t.part.Key {
-		key = append(key, row.values[t.part.Position(id)])
+		key = append(key, row.values[t.part.ColumnIndex(id)])
 	}
 	for _, tombstone := range t.tombstones {
 		if tombstone.at > row.deletedAt && tombstone.keys.Covers(key) {

@@ -141,7 +141,7 @@ func TestTallyGroupsSidesByKey(t *testing.T) {
 	}))
 	x := []byte("x")
 	require.Equal(t, []Match{
-		{Key: []byte("a"), Rows: [3]int64{1, 0, 1}, Digests: [3][]byte{x, nil, x}, Alike: true},
+		{Key: []byte("a"), Rows: [3]int64{1, 0, 1}, Digests: [3][]byte{x, nil, x}, SameDigest: true},
 		{Key: []byte("b"), Rows: [3]int64{0, 2, 0}, Digests: [3][]byte{nil, x, nil}},
 	}, matches)
 }

@@ -71,7 +71,7 @@ func (s *Store) truncate(set *rowSet, keyedAs *change.Table) error {
 
 // rekey moves a set's rows to a new keyspace, under the keys that another table schema gives them.
 func (s *Store) rekey(set *rowSet, schema *change.Table) error {
-	describe := s.view.Descriptions.Describe
+	describe := s.view.TableSchemas.TableSchema
 	reader := state.NewReader(describe, schema, schema)
 	keyer := state.NewKeyer(schema)
 	moved := s.newRowSet(schema)
@@ -120,7 +120,7 @@ func (s *Store) merge(set *rowSet, w *state.Window) error {
 		set:    set,
 		window: w,
 		before: s.db.NewSnapshot(),
-		reader: state.NewReader(s.view.Descriptions.Describe, w.Table, w.Table),
+		reader: state.NewReader(s.view.TableSchemas.TableSchema, w.Table, w.Table),
 	}
 	defer m.before.Close()
 

@@ -75,7 +75,7 @@ func (s *Store) Close() {
 func (s *Store) Rows(ctx context.Context, table state.Table, cut state.Cut, visit func(change.Row) error) error {
 	readers := map[*state.Part]*state.Reader{}
 	for _, part := range table.Parts {
-		readers[part] = state.NewReader(s.view.Descriptions.Describe, table.Table, part.Table)
+		readers[part] = state.NewReader(s.view.TableSchemas.TableSchema, table.Table, part.Table)
 	}
 	return s.PartRows(ctx, table, cut, func(part *state.Part, row state.Row) error {
 		return visit(readers[part].Read(row))
@@ -112,7 +112,7 @@ func (s *Store) fold(ctx context.Context, table state.Table, cut state.Cut) (map
 	sets := map[*state.Part]*rowSet{}
 	folder := state.Folder{
 		Open: func(*state.Part) *state.Window {
-			w := state.NewWindow(s.view.Descriptions.Describe)
+			w := state.NewWindow(s.view.TableSchemas.TableSchema)
 			w.KeepDeleted = s.OnDelete != nil
 			return w
 		},
@@ -145,7 +145,7 @@ func (s *Store) applyToPart(part *state.Part, set *rowSet, w *state.Window) erro
 
 // drainPart visits a part's rows, equal ones as often as they occur, and then deletes them.
 func (s *Store) drainPart(part *state.Part, set *rowSet, visit func(*state.Part, state.Row) error) error {
-	reader := state.NewReader(s.view.Descriptions.Describe, part.Table, part.Table)
+	reader := state.NewReader(s.view.TableSchemas.TableSchema, part.Table, part.Table)
 	return s.drain(set.keyspace, func(row []byte, count int64) error {
 		if part.IsErasedRemnant(func() change.Row { return reader.Read(row) }) {
 			return nil

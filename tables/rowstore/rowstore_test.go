@@ -23,7 +23,7 @@ var (
 )
 
 func openStore(t *testing.T) *Store {
-	catalog := &manifests.Catalog{Descriptions: parquet.Bindings{1: {Table: keyed}, 2: {Table: keyless}}}
+	catalog := &manifests.Catalog{TableSchemas: parquet.Bindings{1: {Table: keyed}, 2: {Table: keyless}}}
 	s, err := Open(&history.View{Catalog: catalog})
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
@@ -74,7 +74,7 @@ func randomChange(random *rand.Rand, table *change.Table, model *[]modelRow) *ch
 
 func TestWindowsOfAnySizeGiveTheSameRows(t *testing.T) {
 	s := openStore(t)
-	describe := s.view.Descriptions.Describe
+	describe := s.view.TableSchemas.TableSchema
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		table := keyed
@@ -124,7 +124,7 @@ func TestChangesThatDoNotFitAreAnError(t *testing.T) {
 		set := s.newRowSet(keyed)
 		var err error
 		for _, changes := range windows {
-			w := state.NewWindow(s.view.Descriptions.Describe)
+			w := state.NewWindow(s.view.TableSchemas.TableSchema)
 			for _, c := range changes {
 				w.Apply(c)
 			}

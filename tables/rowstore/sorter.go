@@ -34,7 +34,7 @@ func (s *Sorter) Drain(visit func(*change.Change) error) error {
 	}
 	var c change.Change
 	return s.store.drain(s.keyspace, func(encoded []byte, _ int64) error {
-		change.ReadChange(encoded, s.store.view.Descriptions.Describe, &c)
+		change.ReadChange(encoded, s.store.view.TableSchemas.TableSchema, &c)
 		return visit(&c)
 	})
 }

@@ -32,8 +32,8 @@ type Match struct {
 	Rows [maxSides]int64
 	// Digests has the digest of each side's first row.
 	Digests [maxSides][]byte
-	// Alike means that all rows, of all sides, have the same digest.
-	Alike bool
+	// SameDigest means that all rows, of all sides, have the same digest.
+	SameDigest bool
 }
 
 // NewTally returns an empty tally.
@@ -70,7 +70,7 @@ func (t *Tally) Drain(visit func(Match) error) error {
 func (t *Tally) nextMatch(entries *pebble.Iterator) Match {
 	firstKey, _ := t.splitKey(entries.Key())
 	firstValue := slices.Clone(entries.Value())
-	match := Match{Key: slices.Clone(firstKey), Alike: true}
+	match := Match{Key: slices.Clone(firstKey), SameDigest: true}
 
 	for ; entries.Valid(); entries.Next() {
 		key, side := t.splitKey(entries.Key())
@@ -83,7 +83,7 @@ func (t *Tally) nextMatch(entries *pebble.Iterator) Match {
 			match.Digests[side] = slices.Clone(digest)
 		}
 		if !bytes.Equal(entries.Value(), firstValue) {
-			match.Alike = false
+			match.SameDigest = false
 		}
 	}
 	return match

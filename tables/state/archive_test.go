@@ -24,7 +24,7 @@ type archive struct {
 }
 
 func newArchive() *archive {
-	catalog := &manifests.Catalog{Descriptions: parquet.Bindings{}, Files: map[int64][]manifests.File{}}
+	catalog := &manifests.Catalog{TableSchemas: parquet.Bindings{}, Files: map[int64][]manifests.File{}}
 	return &archive{catalog: catalog, changes: map[int64][]change.Change{}}
 }
 
@@ -76,20 +76,20 @@ func (a *archive) commit(changes ...change.Change) {
 }
 
 // mark appends a marker, and returns its event so that a test can adjust it.
-func (a *archive) mark(op change.Op, table *change.Table, marker change.Marker) *manifests.Event {
+func (a *archive) mark(op change.Op, table *change.Table, marker change.Marker) *manifests.MarkerRecord {
 	a.add(change.Change{Op: op, Table: table}, a.seq+1)
-	event := manifests.Event{Seq: a.seq, Op: string(op), LSN: 10 * a.seq, Time: second(a.seq), Marker: marker}
+	event := manifests.MarkerRecord{Seq: a.seq, Op: string(op), LSN: 10 * a.seq, Time: second(a.seq), Marker: marker}
 	if table != nil {
 		event.SchemaID = table.SchemaID
 	}
-	a.catalog.Events = append(a.catalog.Events, event)
-	return &a.catalog.Events[len(a.catalog.Events)-1]
+	a.catalog.Markers = append(a.catalog.Markers, event)
+	return &a.catalog.Markers[len(a.catalog.Markers)-1]
 }
 
 // alter appends a marker with a new table schema.
 func (a *archive) alter(table change.Table, marker change.Marker) *change.Table {
-	table.SchemaID = int64(len(a.catalog.Descriptions) + 1)
-	a.catalog.Descriptions[table.SchemaID] = &parquet.Binding{Table: &table}
+	table.SchemaID = int64(len(a.catalog.TableSchemas) + 1)
+	a.catalog.TableSchemas[table.SchemaID] = &parquet.Binding{Table: &table}
 	a.mark(change.Schema, &table, marker)
 	return &table
 }
@@ -98,7 +98,7 @@ func (a *archive) create(table change.Table) *change.Table {
 	return a.alter(table, change.Marker{Empty: true})
 }
 
-func (a *archive) gap(marker change.Marker) *manifests.Event {
+func (a *archive) gap(marker change.Marker) *manifests.MarkerRecord {
 	marker.Stale = "gap"
 	return a.mark(change.Gap, nil, marker)
 }

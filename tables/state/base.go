@@ -11,12 +11,12 @@ type Base struct {
 	// WholeSeq is the FromSeq of the copy's last chunk, or FromSeq if there is no copy. Earlier changes may concern
 	// rows that have not been copied yet.
 	WholeSeq int64
-	// Pieces has those of the copy, followed by the repairs.
-	Pieces []Piece
+	// Chunks has those of the copy, followed by the repairs.
+	Chunks []Chunk
 }
 
-// Piece is the copied rows that come from one snapshot. They replace any rows with the same keys.
-type Piece struct {
+// Chunk is the copied rows that come from one snapshot. They replace any rows with the same keys.
+type Chunk struct {
 	// FromSeq is the first change that the snapshot does not reflect. The rows apply just before it.
 	FromSeq int64
 	// CopyID and EndSeq are the seqs of the markers between which the rows lie.
@@ -29,11 +29,11 @@ type Piece struct {
 }
 
 // lastChunk returns the newest chunk or, if there is none, an empty one at the start of the base.
-func (b Base) lastChunk() Piece {
-	if len(b.Pieces) == 0 {
-		return Piece{FromSeq: b.FromSeq}
+func (b Base) lastChunk() Chunk {
+	if len(b.Chunks) == 0 {
+		return Chunk{FromSeq: b.FromSeq}
 	}
-	return b.Pieces[len(b.Pieces)-1]
+	return b.Chunks[len(b.Chunks)-1]
 }
 
 // Mode says how far a change can rely on the rows before it.

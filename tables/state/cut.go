@@ -24,7 +24,7 @@ func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error
 		return Cut{Seq: catalog.Head.CompleteSeq}, nil
 	}
 
-	for _, e := range catalog.Events {
+	for _, e := range catalog.Markers {
 		wentBack := e.StartsEpoch() && e.LSN < e.SinceLSN
 		if wentBack && e.LSN <= at.LSN && at.LSN <= e.SinceLSN {
 			return Cut{}, problem.Newf("give a time instead",
@@ -37,7 +37,7 @@ func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error
 // CutBefore returns the cut just before the newest epoch's first transaction that committed at or after an LSN.
 func CutBefore(ctx context.Context, history History, lsn int64) (Cut, error) {
 	firstSeq := int64(1)
-	for _, e := range history.Contents().Events {
+	for _, e := range history.Contents().Markers {
 		if !e.StartsEpoch() {
 			continue
 		}
@@ -86,7 +86,7 @@ func searchCut(ctx context.Context, history History, at moment.Moment, firstSeq 
 
 // mayFollow reports whether the cut may lie after an event that was noticed only later. It does if the cut is past
 // the last moment at which things were known to be in order.
-func (c Cut) mayFollow(e manifests.Event) bool {
+func (c Cut) mayFollow(e manifests.MarkerRecord) bool {
 	noticedLate := e.SinceLSN != 0 || !e.SinceTime.IsZero()
 	return noticedLate && c.Compare(e.SinceTime, e.SinceLSN) > 0
 }

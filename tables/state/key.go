@@ -51,7 +51,7 @@ type Keyer struct {
 func NewKeyer(table *change.Table) *Keyer {
 	k := &Keyer{}
 	for _, id := range KeyColumns(table) {
-		k.positions = append(k.positions, table.Position(id))
+		k.positions = append(k.positions, table.ColumnIndex(id))
 	}
 	return k
 }

@@ -24,7 +24,7 @@ func TestBasesAndStaleness(t *testing.T) {
 	// expire lets everything before a copy at seq 2 expire.
 	expire := func(a *archive, table *change.Table) {
 		a.chunk(table, change.Marker{})
-		a.catalog.Horizons = manifests.Horizons{1: {1: {FromSeq: 2, Time: second(3), LSN: 30}}}
+		a.catalog.RetentionCutoffs = manifests.RetentionCutoffs{1: {1: {FromSeq: 2, Time: second(3), LSN: 30}}}
 	}
 
 	for _, test := range []struct {
@@ -213,8 +213,8 @@ func TestBasesAndStaleness(t *testing.T) {
 			part := table.Parts[0]
 			require.Equal(t, test.stale, table.Stale())
 			require.Equal(t, test.fromSeq, part.Base.FromSeq)
-			require.Len(t, part.Base.Pieces, test.chunks)
-			require.Equal(t, test.pending, part.Owed)
+			require.Len(t, part.Base.Chunks, test.chunks)
+			require.Equal(t, test.pending, part.CopyPending)
 		})
 	}
 }
@@ -294,8 +294,8 @@ func TestRetentionCutOffs(t *testing.T) {
 	a.chunk(table, change.Marker{}, "1|a|x") // seqs 6 to 8
 	a.mark(change.Schema, table, change.Marker{Gone: change.Dropped})
 
-	cutoff := func(fromSeq, markerSeq int64) manifests.Horizons {
-		return manifests.Horizons{1: {1: {SinceSeq: 1, FromSeq: fromSeq, CopyID: fromSeq, Time: second(markerSeq), LSN: 10 * markerSeq}}}
+	cutoff := func(fromSeq, markerSeq int64) manifests.RetentionCutoffs {
+		return manifests.RetentionCutoffs{1: {1: {SinceSeq: 1, FromSeq: fromSeq, CopyID: fromSeq, Time: second(markerSeq), LSN: 10 * markerSeq}}}
 	}
 	require.Empty(t, Horizons(a.catalog, second(104)), "no copy was complete 100 seconds ago")
 	require.Equal(t, cutoff(3, 5), Horizons(a.catalog, second(105)))
@@ -303,7 +303,7 @@ func TestRetentionCutOffs(t *testing.T) {
 	require.Equal(t, cutoff(6, 8), Horizons(a.catalog, second(108)))
 	require.Equal(t, cutoff(9, 9), Horizons(a.catalog, second(109)), "a dropped table expires whole")
 
-	a.catalog.Horizons = cutoff(6, 8)
+	a.catalog.RetentionCutoffs = cutoff(6, 8)
 	require.Empty(t, Horizons(a.catalog, second(108)), "the catalog has that one already")
 	table.RetentionMillis = 0
 	require.Empty(t, Horizons(a.catalog, second(1000)))

@@ -15,7 +15,7 @@ import (
 
 // Plan returns the tables that were captured at a cut, in order of id.
 func Plan(catalog *manifests.Catalog, cut Cut) []Table {
-	p := readMarkers(catalog, catalog.Events, cut)
+	p := readMarkers(catalog, catalog.Markers, cut)
 
 	byID := map[int64]*Table{}
 	for _, id := range slices.Sorted(maps.Keys(p.parts)) {
@@ -23,7 +23,7 @@ func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 		if part.gone || part.Partitioned && len(part.Columns) == 0 {
 			continue
 		}
-		tableID := part.Shown().ID
+		tableID := part.RootTable().ID
 		table := byID[tableID]
 		if table == nil {
 			table = &Table{Table: part.Table}
@@ -39,7 +39,7 @@ func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 	}
 
 	for _, d := range p.departuresInOrder() {
-		table := byID[d.part.Shown().ID]
+		table := byID[d.part.RootTable().ID]
 		if table == nil || d.part.Root == nil {
 			continue
 		}
@@ -76,10 +76,10 @@ type membership struct {
 // departure is a part as it was when it left its table, and the marker that says so.
 type departure struct {
 	part   *Part
-	marker manifests.Event
+	marker manifests.MarkerRecord
 }
 
-func readMarkers(catalog *manifests.Catalog, events []manifests.Event, cut Cut) *planner {
+func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
 	p := &planner{
 		parts:       map[int64]*Part{},
 		roots:       map[int64]*change.Table{},
@@ -88,7 +88,7 @@ func readMarkers(catalog *manifests.Catalog, events []manifests.Event, cut Cut) 
 	}
 	for _, e := range events {
 		// A gap has no schema, since it concerns every table.
-		schema := catalog.Descriptions.Describe(e.SchemaID)
+		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
 		switch {
 		case e.Is(change.CopyEnd):
 			p.noteChunk(e, schema, cut)
@@ -108,7 +108,7 @@ func readMarkers(catalog *manifests.Catalog, events []manifests.Event, cut Cut) 
 // rootSchema returns the schema under which users see a partitioned table.
 func (p *planner) rootSchema(id int64) *change.Table {
 	root := *p.roots[id]
-	root.Name = root.Shown().Name
+	root.Name = root.RootTable().Name
 	root.ID = id
 	root.Root = nil
 	root.Partitioned = true
@@ -130,7 +130,7 @@ func (p *planner) setSchema(schema *change.Table) *Part {
 	}
 	part.Table = schema
 
-	rootID := schema.Shown().ID
+	rootID := schema.RootTable().ID
 	differsFromRoot := schema.Root != nil && !sameColumns(p.roots[rootID], schema)
 	if schema.Partitioned || differsFromRoot {
 		p.roots[rootID] = schema
@@ -145,7 +145,7 @@ func sameColumns(a, b *change.Table) bool {
 		return false
 	}
 	for _, column := range a.Columns {
-		position := b.Position(column.ID)
+		position := b.ColumnIndex(column.ID)
 		if position < 0 {
 			return false
 		}
@@ -158,17 +158,17 @@ func sameColumns(a, b *change.Table) bool {
 }
 
 // noteGap makes every part stale.
-func (p *planner) noteGap(e manifests.Event) {
+func (p *planner) noteGap(e manifests.MarkerRecord) {
 	for _, part := range p.parts {
 		part.Stale = e.Stale
 		part.invalidatedSeq = e.Seq
-		part.Owed = true
+		part.CopyPending = true
 		part.copyRequestSeq = e.Seq
 	}
 }
 
 // noteSchemaChange takes a table's marker from before the cut.
-func (p *planner) noteSchemaChange(e manifests.Event, schema *change.Table) {
+func (p *planner) noteSchemaChange(e manifests.MarkerRecord, schema *change.Table) {
 	p.noteMembership(e, schema)
 	if part := p.parts[schema.ID]; part != nil && e.Gone != "" {
 		part.gone = true
@@ -181,7 +181,7 @@ func (p *planner) noteSchemaChange(e manifests.Event, schema *change.Table) {
 		part.firstMarkerSeq = e.Seq
 	}
 	if e.Stale != "" || e.Requested {
-		part.Owed = true
+		part.CopyPending = true
 		part.copyRequestSeq = e.Seq
 	}
 
@@ -189,7 +189,7 @@ func (p *planner) noteSchemaChange(e manifests.Event, schema *change.Table) {
 	case e.Empty:
 		part.Base = Base{FromSeq: e.Seq + 1, WholeSeq: e.Seq + 1}
 		part.baseMarker = e
-		part.Owed = false
+		part.CopyPending = false
 		part.Stale = ""
 		part.invalidatedSeq = e.Seq
 	case e.Stale != "":
@@ -199,49 +199,49 @@ func (p *planner) noteSchemaChange(e manifests.Event, schema *change.Table) {
 }
 
 // noteMembership records a part that leaves its table, and forgets the departure of one that comes back.
-func (p *planner) noteMembership(e manifests.Event, schema *change.Table) {
+func (p *planner) noteMembership(e manifests.MarkerRecord, schema *change.Table) {
 	if part := p.parts[schema.ID]; part != nil && !part.gone && !part.Partitioned {
-		moved := part.Shown().ID != schema.Shown().ID
+		moved := part.RootTable().ID != schema.RootTable().ID
 		if moved || e.Gone != "" {
 			frozen := *part
-			p.departed[membership{table: part.Shown().ID, part: part.ID}] = departure{part: &frozen, marker: e}
+			p.departed[membership{table: part.RootTable().ID, part: part.ID}] = departure{part: &frozen, marker: e}
 		}
 	}
 	if e.Gone == "" {
-		delete(p.departed, membership{table: schema.Shown().ID, part: schema.ID})
+		delete(p.departed, membership{table: schema.RootTable().ID, part: schema.ID})
 	}
 }
 
 // noteChunk takes the marker that ends a chunk. It may lie after the cut, as long as the snapshot does not.
-func (p *planner) noteChunk(e manifests.Event, schema *change.Table, cut Cut) {
+func (p *planner) noteChunk(e manifests.MarkerRecord, schema *change.Table, cut Cut) {
 	part := p.parts[schema.ID]
 	if part == nil || e.FromSeq > cut.Seq+1 {
 		return
 	}
-	chunk := Piece{
+	chunk := Chunk{
 		FromSeq:   e.FromSeq,
 		CopyID:    e.CopyID,
 		EndSeq:    e.Seq,
 		Rows:      e.Rows - p.removedRows[e.CopyID],
-		HistoryID: schema.Shown().ID,
+		HistoryID: schema.RootTable().ID,
 	}
 
 	// A repair cannot heal a stale part.
 	uselessRepair := e.Repair && part.Stale != ""
 	if !e.More && e.FromSeq > part.copyRequestSeq && !uselessRepair {
-		part.Owed = false
+		part.CopyPending = false
 	}
 
 	switch {
 	case e.Repair:
 		if !uselessRepair && e.FromSeq >= part.Base.lastChunk().FromSeq {
-			part.Base.Pieces = append(part.Base.Pieces, chunk)
+			part.Base.Chunks = append(part.Base.Chunks, chunk)
 		}
 		return
 	case e.Follows == 0:
-		part.unfinished = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, Pieces: []Piece{chunk}}
+		part.unfinished = Base{FromSeq: e.FromSeq, CopyID: e.CopyID, Chunks: []Chunk{chunk}}
 	case e.Follows == part.unfinished.lastChunk().CopyID:
-		part.unfinished.Pieces = append(part.unfinished.Pieces, chunk)
+		part.unfinished.Chunks = append(part.unfinished.Chunks, chunk)
 	default:
 		// The chunk continues a copy that another has superseded.
 		return
@@ -259,7 +259,7 @@ func (p *planner) noteChunk(e manifests.Event, schema *change.Table, cut Cut) {
 }
 
 // noteLate takes a marker from after the cut, for a gap or a change that may have happened before it.
-func (p *planner) noteLate(e manifests.Event, schema *change.Table) {
+func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
 	makeStale := func(part *Part, reason string) {
 		if part.Stale == "" {
 			part.Stale = reason + ", perhaps before that moment"
@@ -284,9 +284,9 @@ func (p *planner) noteLate(e manifests.Event, schema *change.Table) {
 	makeStale(part, cmp.Or(e.Stale, e.What))
 
 	// A table that was attached meanwhile leaves the rows of its new root in doubt too.
-	if schema.Root != nil && part.Shown().ID != schema.Root.ID {
+	if schema.Root != nil && part.RootTable().ID != schema.Root.ID {
 		for _, sibling := range p.parts {
-			if sibling.Shown().ID == schema.Root.ID {
+			if sibling.RootTable().ID == schema.Root.ID {
 				makeStale(sibling, e.Stale)
 			}
 		}

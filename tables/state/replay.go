@@ -28,10 +28,10 @@ type Cursor struct {
 // CanResume reports whether a cursor from an earlier plan of the same base can go on. It cannot if the base has since
 // gained a repair that applies at a point which the cursor has passed.
 func (c Cursor) CanResume(b Base) bool {
-	if c.Chunks < len(b.Pieces) {
-		return c.Seq < b.Pieces[c.Chunks].FromSeq
+	if c.Chunks < len(b.Chunks) {
+		return c.Seq < b.Chunks[c.Chunks].FromSeq
 	}
-	return c.Chunks == len(b.Pieces) && c.CopiedRows == 0
+	return c.Chunks == len(b.Chunks) && c.CopiedRows == 0
 }
 
 // Replay visits the copied rows and the changes that make up a table at a cut, each part's in the order in which
@@ -67,7 +67,7 @@ func Replay(
 		}
 		// A part with no chunk left has just been taken all the way to the cut.
 		maps.DeleteFunc(r.parts, func(id int64, part *Part) bool {
-			return cursors[id].Chunks == len(part.Base.Pieces)
+			return cursors[id].Chunks == len(part.Base.Chunks)
 		})
 	}
 	return nil
@@ -97,24 +97,24 @@ func (s seqRange) widen(first, last int64) seqRange {
 }
 
 func (r replay) scan(ctx context.Context, historyID int64, seqs seqRange, visit func(*change.Change) error) error {
-	if r.table.Alone {
+	if r.table.SinglePart {
 		return r.history.ScanPart(ctx, historyID, r.table.Parts[0].ID, seqs.first, seqs.last, visit)
 	}
 	return r.history.Scan(ctx, historyID, seqs.first, seqs.last, visit)
 }
 
-func (r replay) nextChunk(partID int64) (Piece, bool) {
-	chunks := r.parts[partID].Base.Pieces
+func (r replay) nextChunk(partID int64) (Chunk, bool) {
+	chunks := r.parts[partID].Base.Chunks
 	if done := r.cursors[partID].Chunks; done < len(chunks) {
 		return chunks[done], true
 	}
-	return Piece{}, false
+	return Chunk{}, false
 }
 
 // dueChunks returns, by part, each next chunk before which every change has been visited. It also returns where
 // their unvisited rows lie, by history: a partition may have been copied while it belonged to another table.
-func (r replay) dueChunks() (due map[int64]Piece, ranges map[int64]seqRange) {
-	due = map[int64]Piece{}
+func (r replay) dueChunks() (due map[int64]Chunk, ranges map[int64]seqRange) {
+	due = map[int64]Chunk{}
 	ranges = map[int64]seqRange{}
 	for id := range r.parts {
 		cursor := r.cursors[id]

@@ -65,7 +65,7 @@ func TestReplayOfOnePartGivesEachChangeItsMode(t *testing.T) {
 	a := twoPartitions()
 	table := a.table(t, a.end())
 	table.Parts = table.Parts[:1]
-	table.Alone = true
+	table.SinglePart = true
 
 	var modes []Mode
 	err := Replay(t.Context(), a, table, a.end(), map[int64]*Cursor{}, func(part *Part, c *change.Change) error {
@@ -91,7 +91,7 @@ func TestAChunkMustHaveAllOfItsRows(t *testing.T) {
 }
 
 func TestCursorCanResume(t *testing.T) {
-	base := Base{Pieces: []Piece{{FromSeq: 10}, {FromSeq: 20}}}
+	base := Base{Chunks: []Chunk{{FromSeq: 10}, {FromSeq: 20}}}
 	for cursor, want := range map[Cursor]bool{
 		{Chunks: 1, Seq: 19}:                true,
 		{Chunks: 1, Seq: 20}:                false,
@@ -107,10 +107,10 @@ func TestCursorCanResume(t *testing.T) {
 func foldRows(t *testing.T, a *archive, cut Cut, flushNow func() bool) []string {
 	table := a.table(t, cut)
 	require.Empty(t, table.Stale())
-	reader := NewReader(a.catalog.Descriptions.Describe, table.Table, table.Table)
+	reader := NewReader(a.catalog.TableSchemas.TableSchema, table.Table, table.Table)
 	rows := map[Key]string{}
 
-	folder := Folder{Open: func(*Part) *Window { return NewWindow(a.catalog.Descriptions.Describe) }}
+	folder := Folder{Open: func(*Part) *Window { return NewWindow(a.catalog.TableSchemas.TableSchema) }}
 	folder.Close = func(part *Part, w *Window) error {
 		before := maps.Clone(rows)
 		for key := range w.Removed {

@@ -14,22 +14,22 @@ import (
 //
 // A part's cut-off is its newest base that was complete a whole retention period ago, so every moment since then can
 // still be restored. For a part that had left its table by then, it is the marker with which it left.
-func Horizons(catalog *manifests.Catalog, now time.Time) manifests.Horizons {
+func Horizons(catalog *manifests.Catalog, now time.Time) manifests.RetentionCutoffs {
 	retentions := retentionsByTable(catalog)
-	cutoffs := manifests.Horizons{}
+	cutoffs := manifests.RetentionCutoffs{}
 
 	// Tables with the same retention period share one pass over the markers.
 	for _, retention := range slices.Compact(slices.Sorted(maps.Values(retentions))) {
 		if retention <= 0 {
 			continue
 		}
-		propose := func(part *Part, fromSeq, copyID int64, marker manifests.Event) {
-			table := part.Shown().ID
-			expiresMore := fromSeq > part.firstMarkerSeq+1 && fromSeq > catalog.Horizons[table][part.ID].FromSeq
+		propose := func(part *Part, fromSeq, copyID int64, marker manifests.MarkerRecord) {
+			table := part.RootTable().ID
+			expiresMore := fromSeq > part.firstMarkerSeq+1 && fromSeq > catalog.RetentionCutoffs[table][part.ID].FromSeq
 			if retentions[table] != retention || !expiresMore {
 				return
 			}
-			cutoffs.Set(table, part.ID, manifests.Horizon{
+			cutoffs.Set(table, part.ID, manifests.RetentionCutoff{
 				SinceSeq: part.firstMarkerSeq,
 				FromSeq:  fromSeq,
 				CopyID:   copyID,
@@ -61,25 +61,25 @@ func Horizons(catalog *manifests.Catalog, now time.Time) manifests.Horizons {
 // the streamer wrote, so that a compactor cannot choose the period.
 func retentionsByTable(catalog *manifests.Catalog) map[int64]int64 {
 	retentions := map[int64]int64{}
-	for _, e := range catalog.Events {
+	for _, e := range catalog.Markers {
 		if !e.Is(change.Schema) {
 			continue
 		}
-		schema := catalog.Descriptions.Describe(e.SchemaID)
+		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
 		partitionLeaves := schema.Root != nil && e.Gone != ""
 		if !partitionLeaves {
-			retentions[schema.Shown().ID] = schema.RetentionMillis
+			retentions[schema.RootTable().ID] = schema.RetentionMillis
 		}
 	}
 	return retentions
 }
 
 // eventsUpTo returns the markers before the first one that is later than limit, or in an unfinished transaction.
-func eventsUpTo(catalog *manifests.Catalog, limit time.Time) []manifests.Event {
-	for i, e := range catalog.Events {
+func eventsUpTo(catalog *manifests.Catalog, limit time.Time) []manifests.MarkerRecord {
+	for i, e := range catalog.Markers {
 		if e.Time.After(limit) || e.Seq > catalog.Head.CompleteSeq {
-			return catalog.Events[:i]
+			return catalog.Markers[:i]
 		}
 	}
-	return catalog.Events
+	return catalog.Markers
 }

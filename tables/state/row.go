@@ -60,7 +60,7 @@ func (r *Reader) Project(schemaID int64, row change.Row) change.Row {
 	positions, known := r.positions[schemaID]
 	if !known {
 		for _, column := range r.table.Columns {
-			positions = append(positions, r.describe(schemaID).Position(column.ID))
+			positions = append(positions, r.describe(schemaID).ColumnIndex(column.ID))
 		}
 		r.positions[schemaID] = positions
 	}
@@ -79,7 +79,7 @@ func (r *Reader) Project(schemaID int64, row change.Row) change.Row {
 
 // fill returns a column's value in the rows that are older than the column.
 func (r *Reader) fill(columnID int32) change.Value {
-	position := r.part.Position(columnID)
+	position := r.part.ColumnIndex(columnID)
 	if position < 0 || r.part.Columns[position].Fill == nil {
 		return change.Value{Presence: change.Null}
 	}

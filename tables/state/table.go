@@ -16,9 +16,9 @@ type Table struct {
 	Parts []*Part
 	// Departed are its former partitions, as they were when they were dropped or detached.
 	Departed []*Part
-	// Alone makes Replay read only the row groups that have changes of Parts[0]. That is faster for one
+	// SinglePart makes Replay read only the row groups that have changes of Parts[0]. That is faster for one
 	// partition of many, but leaves the files' hashes unchecked.
-	Alone bool
+	SinglePart bool
 }
 
 // Stale says why the table's rows may differ from the source's, or is empty.
@@ -44,7 +44,7 @@ func (t Table) Fields(catalog *manifests.Catalog) []manifests.Field {
 		if column.Unsent || t.unsentInAnyPart(column.ID) {
 			continue
 		}
-		fieldID := catalog.Descriptions[t.SchemaID].FieldIDs[i]
+		fieldID := catalog.TableSchemas[t.SchemaID].FieldIDs[i]
 		fields = append(fields, *catalog.Tables[t.ID].Field(fieldID))
 	}
 	return fields
@@ -52,7 +52,7 @@ func (t Table) Fields(catalog *manifests.Catalog) []manifests.Field {
 
 func (t Table) unsentInAnyPart(columnID int32) bool {
 	return slices.ContainsFunc(t.Parts, func(p *Part) bool {
-		position := p.Position(columnID)
+		position := p.ColumnIndex(columnID)
 		return position >= 0 && p.Columns[position].Unsent
 	})
 }
@@ -64,8 +64,8 @@ type Part struct {
 	Base Base
 	// Stale says why the result may differ from the source, or is empty.
 	Stale string
-	// Owed means that a copy or a repair was called for, and has not ended yet.
-	Owed bool
+	// CopyPending means that a copy or a repair was called for, and has not ended yet.
+	CopyPending bool
 
 	// gone means that the part was dropped, or is no longer captured.
 	gone bool
@@ -78,7 +78,7 @@ type Part struct {
 	// invalidatedSeq is the last marker that made the part stale or empty. A copy from before it is no base.
 	invalidatedSeq int64
 	// baseMarker is the marker with which Base was complete.
-	baseMarker manifests.Event
+	baseMarker manifests.MarkerRecord
 	// unfinished is the newest copy, while it lacks its last chunk.
 	unfinished Base
 }
@@ -96,8 +96,8 @@ func (p *Part) IsErasedRemnant(row func() change.Row) bool {
 
 // noteRemovals records what retention, erasures and privacy rules have kept out of the part's history.
 func (p *Part) noteRemovals(catalog *manifests.Catalog, cut Cut) {
-	table := p.Shown().ID
-	if cutoff, found := catalog.Horizons[table][p.ID]; found {
+	table := p.RootTable().ID
+	if cutoff, found := catalog.RetentionCutoffs[table][p.ID]; found {
 		// The moment is compared too: once the older changes are gone, an earlier moment can get a later seq.
 		if p.Base.FromSeq < cutoff.FromSeq || cut.Compare(cutoff.Time, cutoff.LSN) < 0 {
 			p.Stale = "its changes before " + cutoff.Time.Format(time.RFC3339Nano) + " have expired"

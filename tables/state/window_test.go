@@ -132,7 +132,7 @@ func TestWindowsHoldTheNetEffect(t *testing.T) {
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			w := NewWindow(a.catalog.Descriptions.Describe)
+			w := NewWindow(a.catalog.TableSchemas.TableSchema)
 			w.Mode = test.mode
 			w.KeepDeleted = test.keepDeleted
 			for _, c := range test.changes {
@@ -157,7 +157,7 @@ func TestFolderClosesWindows(t *testing.T) {
 	}
 	var closed []window
 	folder := Folder{
-		Open: func(*Part) *Window { return NewWindow(a.catalog.Descriptions.Describe) },
+		Open: func(*Part) *Window { return NewWindow(a.catalog.TableSchemas.TableSchema) },
 		Close: func(_ *Part, w *Window) error {
 			closed = append(closed, window{mode: w.Mode, rows: len(w.Added)})
 			return nil
@@ -193,7 +193,7 @@ func TestReaderMatchesColumnsByID(t *testing.T) {
 	schema.Columns = []change.Column{{ID: 3, Name: "name"}, {ID: 1}, {ID: 4}, {ID: 5, Fill: new("default")}}
 	table := a.alter(schema, change.Marker{})
 
-	reader := NewReader(a.catalog.Descriptions.Describe, table, table)
+	reader := NewReader(a.catalog.TableSchemas.TableSchema, table, table)
 	stored := NewRow(old, row("1|dropped|x"))
 	require.Equal(t, old.SchemaID, stored.SchemaID())
 	require.Equal(t, "x|1|<null>|default", lineOf(reader.Read(stored)))

@@ -38,17 +38,17 @@ func (g *generator) findSchemas() {
 	}
 
 	atBase := map[int64]int64{}
-	for _, e := range g.Catalog.Events {
-		schema := g.Catalog.Descriptions[e.SchemaID]
+	for _, e := range g.Catalog.Markers {
+		schema := g.Catalog.TableSchemas[e.SchemaID]
 		if schema == nil || parts[schema.ID] == nil {
 			continue
 		}
 		base := parts[schema.ID].Base
-		endsChunk := func(chunk state.Piece) bool { return chunk.CopyID == e.CopyID }
+		endsChunk := func(chunk state.Chunk) bool { return chunk.CopyID == e.CopyID }
 		switch {
 		case e.Is(change.Schema) && e.Seq < base.FromSeq:
 			atBase[schema.ID] = e.SchemaID
-		case e.Is(change.Schema), slices.ContainsFunc(base.Pieces, endsChunk):
+		case e.Is(change.Schema), slices.ContainsFunc(base.Chunks, endsChunk):
 			used[e.SchemaID] = true
 		}
 	}
@@ -57,7 +57,7 @@ func (g *generator) findSchemas() {
 	}
 
 	for _, id := range slices.Sorted(maps.Keys(used)) {
-		g.schemas = append(g.schemas, g.Catalog.Descriptions[id])
+		g.schemas = append(g.schemas, g.Catalog.TableSchemas[id])
 	}
 }
 
@@ -110,7 +110,7 @@ func (g *generator) findKey() error {
 func (g *generator) checkFields() error {
 	for _, f := range g.fields {
 		for _, schema := range g.schemas {
-			if position := schema.Position(f.Column); position >= 0 && schema.FieldIDs[position] != f.ID {
+			if position := schema.ColumnIndex(f.Column); position >= 0 && schema.FieldIDs[position] != f.ID {
 				return inexact("column %s has changed its type since the table was last copied", f.Source)
 			}
 			if fill := g.fill(schema, f); fill != nil && !isPortable(*fill, f.Type) {
@@ -148,12 +148,12 @@ func isPortable(text string, t change.Type) bool {
 // fill returns the value that a field has in the rows of a schema that lacks its column. It is nil for NULL, and if
 // the schema has the column.
 func (g *generator) fill(schema *parquet.Binding, f manifests.Field) *string {
-	if schema.Position(f.Column) >= 0 {
+	if schema.ColumnIndex(f.Column) >= 0 {
 		return nil
 	}
 	i := slices.IndexFunc(g.Table.Parts, func(p *state.Part) bool { return p.ID == schema.ID })
 	part := g.Table.Parts[i]
-	if position := part.Position(f.Column); position >= 0 {
+	if position := part.ColumnIndex(f.Column); position >= 0 {
 		return part.Columns[position].Fill
 	}
 	return nil

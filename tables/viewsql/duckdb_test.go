@@ -31,7 +31,7 @@ func onDisk(t *testing.T, view *history.View) Source {
 		require.NoError(t, os.WriteFile(filepath.Join(folder, fmt.Sprint(i, ".parquet")), content, 0o600))
 	}
 
-	fields := parquet.HistoryFields()
+	fields := parquet.HistorySystemFields()
 	for _, f := range view.Tables[foldtest.TableID].Fields {
 		fields = append(fields, f.Field)
 	}

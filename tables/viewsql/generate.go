@@ -103,7 +103,7 @@ func (g *generator) basesSQL() string {
 			return fmt.Sprintf("(%d, %d, BIGINT '%d', BIGINT '%d')", part.ID, copyID, fromSeq, 3*part.Base.WholeSeq)
 		}
 		rows = append(rows, row(0, part.Base.FromSeq))
-		for _, chunk := range part.Base.Pieces {
+		for _, chunk := range part.Base.Chunks {
 			rows = append(rows, row(chunk.CopyID, chunk.FromSeq))
 		}
 	}
@@ -210,7 +210,7 @@ func (g *generator) mapValue(column string, f manifests.Field) string {
 // The maps and _unchanged use that name.
 func (g *generator) sourceName(f manifests.Field) string {
 	return g.bySchema(Literal(f.Source), func(schema *parquet.Binding) string {
-		if position := schema.Position(f.Column); position >= 0 {
+		if position := schema.ColumnIndex(f.Column); position >= 0 {
 			return Literal(schema.Columns[position].Name)
 		}
 		return "''"

@@ -27,7 +27,7 @@ func openREST(ctx context.Context, files archiveFiles, options Options) (iceberg
 	server, err := rest.NewCatalog(ctx, "waltrail", strings.TrimSpace(options.Catalog),
 		rest.WithOAuthToken(options.Token),
 		rest.WithCredential(options.Credential),
-		rest.WithWarehouseLocation(options.Name))
+		rest.WithWarehouseLocation(options.RESTWarehouse))
 	if err != nil {
 		cause := fmt.Errorf("open the catalog: %w", err)
 		return nil, problem.Temporary("check --catalog, and --catalog-token or --catalog-credential", cause)

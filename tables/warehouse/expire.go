@@ -101,7 +101,7 @@ func (w *Warehouse) pathsUsedBy(ctx context.Context, snapshots []table.Snapshot)
 	}
 
 	used := map[string]bool{}
-	for paths, err := range store.Ahead(ctx, 0, int64(len(snapshots)-1), parallelSnapshotReads, read) {
+	for paths, err := range store.ReadAhead(ctx, 0, int64(len(snapshots)-1), parallelSnapshotReads, read) {
 		// A snapshot with a missing Avro file is unreadable, so it no longer needs what that file listed.
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err

@@ -26,8 +26,8 @@ type Options struct {
 	// Token, or else Credential (client_id:secret), signs in to a REST catalog.
 	Token      string
 	Credential string
-	// Name is what a REST catalog calls the warehouse.
-	Name string
+	// RESTWarehouse is what a REST catalog calls the warehouse.
+	RESTWarehouse string
 }
 
 // The kinds of catalog. These words are stored in the claim.

@@ -44,7 +44,7 @@ type report struct {
 func text(values change.Row) string { return strings.Join(batchtest.Texts(values), ",") }
 
 func (r *recording) Take(_ context.Context, item Item) error {
-	table := item.Table.Shown().Name.Name
+	table := item.Table.RootTable().Name.Name
 	line := fmt.Sprintf("%c %s", item.Op, table)
 	if len(item.Before) > 0 || len(item.After) > 0 {
 		line += " " + text(item.Before) + ">" + text(item.After)

@@ -39,7 +39,7 @@ const restartSteps = 1 << 30
 // partID is 0 outside a snapshot.
 func (r *reader) resumeJob(table *change.Table, partID int64) {
 	job := &r.position.Job
-	lastRemoval := r.history.Current().ThinnedAt[table.Shown().ID]
+	lastRemoval := r.history.Current().LeftOutAt[table.RootTable().ID]
 	samePart := job.Part == partID
 	if samePart && job.LastRemoval == lastRemoval {
 		return

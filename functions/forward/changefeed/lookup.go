@@ -54,11 +54,11 @@ func (r *reader) flushQueue(ctx context.Context) error {
 
 	byTable := map[int64][]*change.Change{}
 	for _, c := range r.lackingOld {
-		table := c.Table.Shown().ID
+		table := c.Table.RootTable().ID
 		byTable[table] = append(byTable[table], c)
 	}
 	for table, changes := range byTable {
-		if err := r.lookUpOldRows(ctx, rowhistory.Family(view, table), changes); err != nil {
+		if err := r.lookUpOldRows(ctx, rowhistory.RelatedTables(view, table), changes); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,7 @@ func (r *reader) lookUpOldRows(ctx context.Context, tables []int64, changes []*c
 	switch {
 	case errors.Is(err, rowhistory.ErrTooMuch) && len(changes) == 1:
 		r.logger.Warn("a row has too much history to look up, so its old values are unknown",
-			"table", changes[0].Table.Shown().Name.String(),
+			"table", changes[0].Table.RootTable().Name.String(),
 			"seq", changes[0].Seq)
 		return nil
 	case errors.Is(err, rowhistory.ErrTooMuch):
@@ -99,7 +99,7 @@ func (r *reader) lookUpOldRows(ctx context.Context, tables []int64, changes []*c
 	}
 
 	bySeq := func(c *change.Change, seq int64) int { return cmp.Compare(c.Seq, seq) }
-	histories.Each(func(_ *rowhistory.Life, entry rowhistory.Step) {
+	histories.Each(func(_ *rowhistory.Row, entry rowhistory.Entry) {
 		i, found := slices.BinarySearchFunc(changes, entry.Seq, bySeq)
 		if found {
 			old := r.rowReader(changes[i].Table).Project(entry.Table.SchemaID, entry.Old)

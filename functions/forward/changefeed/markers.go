@@ -45,7 +45,7 @@ func (r *reader) retireOldRows(ctx context.Context, c *change.Change, before, af
 		return false, nil
 	}
 
-	staysInPlace := r.sinkHas(after) && before.Shown() == after.Shown() && sameKey(before.Table, after.Table)
+	staysInPlace := r.sinkHas(after) && before.RootTable() == after.RootTable() && sameKey(before.Table, after.Table)
 	switch {
 	case !staysInPlace:
 		return true, r.removeFromName(ctx, c, before.Part)
@@ -75,7 +75,7 @@ func (r *reader) sendNewRows(ctx context.Context, c *change.Change, before, afte
 
 // sameBase is false once a new copy or a repair has ended.
 func sameBase(a, b state.Base) bool {
-	return a.FromSeq == b.FromSeq && slices.Equal(a.Pieces, b.Pieces)
+	return a.FromSeq == b.FromSeq && slices.Equal(a.Chunks, b.Chunks)
 }
 
 // setWaiting adds a part to the position's list of those that wait for their first copy, or takes it off.
@@ -101,9 +101,9 @@ func (r *reader) removeFromName(ctx context.Context, c *change.Change, part *sta
 		return nil
 	}
 
-	shown := part.Shown()
-	tookName := func(marker manifests.Event) bool {
-		other := r.history.Current().Descriptions.Describe(marker.SchemaID).Shown()
+	shown := part.RootTable()
+	tookName := func(marker manifests.MarkerRecord) bool {
+		other := r.history.Current().TableSchemas.TableSchema(marker.SchemaID).RootTable()
 		return marker.Seq < c.Seq && other.Name == shown.Name && other.ID != shown.ID
 	}
 	for _, id := range r.history.PartIDs() {
@@ -111,7 +111,7 @@ func (r *reader) removeFromName(ctx context.Context, c *change.Change, part *sta
 			continue
 		}
 		other := r.partAt(id, c.Seq)
-		if !r.sinkHas(other) || other.Shown().Name != shown.Name {
+		if !r.sinkHas(other) || other.RootTable().Name != shown.Name {
 			continue
 		}
 		if err := r.sendRows(ctx, c, other.Part, change.Copied); err != nil {
@@ -141,7 +141,7 @@ func (r *reader) truncatesAsEvent(table *change.Table) bool {
 
 // removeRows removes from the sink the rows that a part had before a change, in the way that the settings ask for.
 func (r *reader) removeRows(ctx context.Context, c *change.Change, part *state.Part) error {
-	files := r.history.Current().Files[part.Shown().ID]
+	files := r.history.Current().Files[part.RootTable().ID]
 	neverHadRows := len(files) == 0 || files[0].FirstSeq >= c.Seq
 	switch {
 	case neverHadRows, r.router.Truncates == routing.SkipTruncates:

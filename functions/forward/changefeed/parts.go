@@ -24,7 +24,7 @@ type partStatus struct {
 // A table that has left the capture keeps its rows.
 func (f *Feed) partAt(id, seq int64) partStatus {
 	catalog := *f.history.Current().Catalog
-	catalog.Events = nil
+	catalog.Markers = nil
 
 	// shownID is the table that the part's rows are shown in, and appearedSeq the marker since which they are.
 	var shownID, appearedSeq int64
@@ -33,22 +33,22 @@ func (f *Feed) partAt(id, seq int64) partStatus {
 		if marker.Seq > seq || onlyLeftCapture {
 			continue
 		}
-		catalog.Events = append(catalog.Events, marker)
+		catalog.Markers = append(catalog.Markers, marker)
 
-		schema := catalog.Descriptions.Describe(marker.SchemaID)
+		schema := catalog.TableSchemas.TableSchema(marker.SchemaID)
 		if marker.Gone != "" {
 			shownID = 0
-		} else if marker.Is(change.Schema) && schema.Shown().ID != shownID {
-			shownID = schema.Shown().ID
+		} else if marker.Is(change.Schema) && schema.RootTable().ID != shownID {
+			shownID = schema.RootTable().ID
 			appearedSeq = marker.Seq
 		}
 	}
 	for _, gap := range f.history.Gaps() {
 		if gap.Seq <= seq {
-			catalog.Events = append(catalog.Events, gap)
+			catalog.Markers = append(catalog.Markers, gap)
 		}
 	}
-	slices.SortFunc(catalog.Events, func(a, b manifests.Event) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(catalog.Markers, func(a, b manifests.MarkerRecord) int { return cmp.Compare(a.Seq, b.Seq) })
 
 	for _, table := range state.Plan(&catalog, state.Cut{Seq: seq}) {
 		if len(table.Parts) > 0 {
@@ -89,7 +89,7 @@ func sameKey(a, b *change.Table) bool {
 	if len(keyA) == 0 && len(keyB) == 0 {
 		// A row with no key is found by all of its values.
 		for _, column := range a.Columns {
-			position := b.Position(column.ID)
+			position := b.ColumnIndex(column.ID)
 			if position >= 0 && !sameEncoding(column, b.Columns[position]) {
 				return false
 			}

@@ -83,9 +83,9 @@ func (r *reader) readHistory(ctx context.Context) error {
 	}
 
 	tables := map[int64]bool{parquet.EventsTable: true}
-	for _, schema := range view.Descriptions {
+	for _, schema := range view.TableSchemas {
 		if r.router.Wants(schema.Table) {
-			tables[schema.Shown().ID] = true
+			tables[schema.RootTable().ID] = true
 		}
 	}
 	for table := range tables {
@@ -117,7 +117,7 @@ func (r *reader) lostToRetention(view *history.View, table int64) bool {
 	if r.position.Seq <= 0 {
 		return false
 	}
-	for _, cutoff := range view.Horizons[table] {
+	for _, cutoff := range view.RetentionCutoffs[table] {
 		if cutoff.FromSeq > r.position.Seq+1 {
 			return true
 		}
@@ -141,7 +141,7 @@ func (r *reader) visitSorted(ctx context.Context, tables map[int64]bool, first, 
 		return sorter.Add(c)
 	}
 	for table := range tables {
-		scan := r.history.Current().ScanOf(0)
+		scan := r.history.Current().PartScanner(0)
 		if err := scan(ctx, table, first, last, add); err != nil {
 			return err
 		}

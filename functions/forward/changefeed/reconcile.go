@@ -204,9 +204,9 @@ func (r *reader) sendKeyDifference(ctx context.Context, c *change.Change, key []
 // hideNewlyMasked blanks an old row's values in the columns whose mask has changed since it was written, so that a
 // value which is masked by now is not sent in the clear again. The key stays, since the sink finds the row by it.
 func (r *reader) hideNewlyMasked(table *change.Table, key []int, old rowVersion) {
-	oldSchema := r.history.Current().Descriptions.Describe(old.stored.SchemaID())
+	oldSchema := r.history.Current().TableSchemas.TableSchema(old.stored.SchemaID())
 	for i, column := range table.Columns {
-		oldPosition := oldSchema.Position(column.ID)
+		oldPosition := oldSchema.ColumnIndex(column.ID)
 		maskChanged := oldPosition >= 0 && oldSchema.Columns[oldPosition].Mask != column.Mask
 		if maskChanged && !slices.Contains(key, i) {
 			old.values[i] = change.Value{}
@@ -216,12 +216,12 @@ func (r *reader) hideNewlyMasked(table *change.Table, key []int, old rowVersion)
 
 // sameEvent reports whether a sink has been sent the old row just as it would be sent the new one.
 func (r *reader) sameEvent(table *change.Table, old, next rowVersion) bool {
-	oldSchema := r.history.Current().Descriptions.Describe(old.stored.SchemaID())
+	oldSchema := r.history.Current().TableSchemas.TableSchema(old.stored.SchemaID())
 	for i, column := range table.Columns {
 		if column.Unsent {
 			continue
 		}
-		oldPosition := oldSchema.Position(column.ID)
+		oldPosition := oldSchema.ColumnIndex(column.ID)
 		retyped := oldPosition >= 0 && !sameEncoding(oldSchema.Columns[oldPosition], column)
 		if retyped || !old.values[i].Equal(next.values[i]) {
 			return false

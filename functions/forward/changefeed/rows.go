@@ -35,16 +35,16 @@ func derivedChange(cause *change.Change, op change.Op, table *change.Table) *cha
 func (r *reader) planPart(ctx context.Context, part *state.Part, seq int64) (state.Table, error) {
 	trimmed := *part
 	shown := *part.Table
-	shown.ID = part.Shown().ID
+	shown.ID = part.RootTable().ID
 
-	truncates := history.Sieve{
+	truncates := history.Filter{
 		File: func(file manifests.File) bool {
 			return file.Truncates > 0 && file.FirstSeq <= seq && file.LastSeq >= part.Base.FromSeq
 		},
 		Group: func(_ manifests.File, lookup *parquet.Lookup, group int) (bool, error) {
 			return lookup.HasOp(group, change.Truncate), nil
 		},
-		Headers: true,
+		HeadersOnly: true,
 	}
 	err := r.history.Current().Lookup(ctx, shown.ID, truncates, func(c *change.Change) error {
 		inRange := trimmed.Base.FromSeq <= c.Seq && c.Seq <= seq
@@ -57,9 +57,9 @@ func (r *reader) planPart(ctx context.Context, part *state.Part, seq int64) (sta
 		return state.Table{}, err
 	}
 
-	truncated := func(chunk state.Piece) bool { return chunk.FromSeq < trimmed.Base.FromSeq }
-	trimmed.Base.Pieces = slices.DeleteFunc(slices.Clone(trimmed.Base.Pieces), truncated)
-	return state.Table{Table: &shown, Parts: []*state.Part{&trimmed}, Alone: true}, nil
+	truncated := func(chunk state.Chunk) bool { return chunk.FromSeq < trimmed.Base.FromSeq }
+	trimmed.Base.Chunks = slices.DeleteFunc(slices.Clone(trimmed.Base.Chunks), truncated)
+	return state.Table{Table: &shown, Parts: []*state.Part{&trimmed}, SinglePart: true}, nil
 }
 
 // eachRow visits the rows that a part has after the change with a seq, in an order that repeats.
@@ -70,7 +70,7 @@ func (r *reader) eachRow(ctx context.Context, part *state.Part, seq int64, visit
 	}
 	// A part that is plainly empty is not worth opening the row store for.
 	hasNoChanges := len(r.history.Current().Files[table.ID]) == 0 || table.Parts[0].Base.FromSeq > seq
-	if hasNoChanges && len(part.Base.Pieces) == 0 {
+	if hasNoChanges && len(part.Base.Chunks) == 0 {
 		return nil
 	}
 
@@ -85,7 +85,7 @@ func (r *reader) eachRow(ctx context.Context, part *state.Part, seq int64, visit
 
 // rowReader returns a reader that gives rows of any age the columns of a table schema.
 func (r *reader) rowReader(table *change.Table) *state.Reader {
-	return state.NewReader(r.history.Current().Descriptions.Describe, table, table)
+	return state.NewReader(r.history.Current().TableSchemas.TableSchema, table, table)
 }
 
 // sendRows passes on all rows of a part: with Delete those before the cause, and with Copied those after it.

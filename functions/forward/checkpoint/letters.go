@@ -94,7 +94,7 @@ func Letters(ctx context.Context, archive store.Store, sink string, limit int) (
 		return letter, err
 	}
 	letters := []Letter{}
-	for letter, err := range store.Ahead(ctx, 0, int64(len(keys)-1), concurrentRequests, read) {
+	for letter, err := range store.ReadAhead(ctx, 0, int64(len(keys)-1), concurrentRequests, read) {
 		if errors.Is(err, store.ErrNotFound) {
 			// It has been discarded since the listing.
 			continue

@@ -12,8 +12,8 @@ import (
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
-// Sink says how far a sink has got, and how far behind that is.
-type Sink struct {
+// SinkStatus says how far a sink has got, and how far behind that is.
+type SinkStatus struct {
 	Name    string `json:"name"`
 	Seq     int64  `json:"seq"`
 	lag.Lag `json:"lag"`
@@ -22,10 +22,10 @@ type Sink struct {
 }
 
 // Measure returns a sink's status. A sink with no checkpoint counts as being at the archive's beginning.
-func Measure(ctx context.Context, archive store.Store, name string) (Sink, error) {
+func Measure(ctx context.Context, archive store.Store, name string) (SinkStatus, error) {
 	newest, err := Newest(ctx, archive, name)
 	if err != nil {
-		return Sink{}, err
+		return SinkStatus{}, err
 	}
 	position := Position{Batch: 1, Time: time.Now()}
 	if newest != nil {
@@ -33,7 +33,7 @@ func Measure(ctx context.Context, archive store.Store, name string) (Sink, error
 	}
 
 	// Where the next batch is unknown or has expired, the lag is the age of the last change that was sent.
-	status := Sink{
+	status := SinkStatus{
 		Name: name,
 		Seq:  position.Seq,
 		Lag:  lag.Lag{Seconds: max(0, time.Since(position.Time).Seconds())},
@@ -54,12 +54,12 @@ func Measure(ctx context.Context, archive store.Store, name string) (Sink, error
 }
 
 // MeasureAll measures each sink that has a checkpoint.
-func MeasureAll(ctx context.Context, archive store.Store) ([]Sink, error) {
+func MeasureAll(ctx context.Context, archive store.Store) ([]SinkStatus, error) {
 	names, err := sinkNames(ctx, archive)
 	if err != nil {
-		return []Sink{}, err
+		return []SinkStatus{}, err
 	}
-	statuses := make([]Sink, len(names))
+	statuses := make([]SinkStatus, len(names))
 	for i, name := range names {
 		statuses[i], err = Measure(ctx, archive, name)
 		if err != nil {

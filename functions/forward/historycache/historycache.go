@@ -23,7 +23,7 @@ type Cache struct {
 	view       *history.View
 	removeView func()
 	// markers holds the view's markers by the id of their table or partition, and indexed counts them.
-	markers map[int64][]manifests.Event
+	markers map[int64][]manifests.MarkerRecord
 	indexed int
 	rows    *rowstore.Store
 }
@@ -61,7 +61,7 @@ func (c *Cache) View(ctx context.Context, seq int64) (*history.View, error) {
 		}
 		c.view = view
 		c.removeView = remove
-		c.markers = map[int64][]manifests.Event{}
+		c.markers = map[int64][]manifests.MarkerRecord{}
 	}
 	c.indexNewMarkers()
 	return c.view, nil
@@ -77,24 +77,24 @@ func (c *Cache) advance(ctx context.Context) bool {
 }
 
 func (c *Cache) indexNewMarkers() {
-	for _, marker := range c.view.Events[c.indexed:] {
+	for _, marker := range c.view.Markers[c.indexed:] {
 		id := int64(noTable)
-		if table := c.view.Descriptions.Describe(marker.SchemaID); table != nil {
+		if table := c.view.TableSchemas.TableSchema(marker.SchemaID); table != nil {
 			id = table.ID
 		}
 		c.markers[id] = append(c.markers[id], marker)
 	}
-	c.indexed = len(c.view.Events)
+	c.indexed = len(c.view.Markers)
 }
 
 // Current returns the open view. The next call of View may replace it.
 func (c *Cache) Current() *history.View { return c.view }
 
 // Markers returns the markers of a table or partition, in order.
-func (c *Cache) Markers(partID int64) []manifests.Event { return c.markers[partID] }
+func (c *Cache) Markers(partID int64) []manifests.MarkerRecord { return c.markers[partID] }
 
 // Gaps returns the markers that concern all tables, in order. They include handovers.
-func (c *Cache) Gaps() []manifests.Event { return c.markers[noTable] }
+func (c *Cache) Gaps() []manifests.MarkerRecord { return c.markers[noTable] }
 
 // PartIDs returns the ids of all tables and partitions that the archive has ever had, in rising order.
 func (c *Cache) PartIDs() []int64 {

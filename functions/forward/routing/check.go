@@ -25,13 +25,13 @@ func (r *Router) CheckNames(ctx context.Context) (checked bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if len(view.Descriptions) == 0 {
+	if len(view.TableSchemas) == 0 {
 		return false, nil
 	}
 
-	schemas := slices.Collect(maps.Values(view.Descriptions))
+	schemas := slices.Collect(maps.Values(view.TableSchemas))
 	for _, pattern := range patterns {
-		matches := func(schema *parquet.Binding) bool { return pattern.Matches(schema.Shown().Name) }
+		matches := func(schema *parquet.Binding) bool { return pattern.Matches(schema.RootTable().Name) }
 		if !slices.ContainsFunc(schemas, matches) {
 			return false, problem.Newf("`waltrail status` lists the tables; a partition goes by its root",
 				"no table of the archive matches %q", pattern)
@@ -75,9 +75,9 @@ func (s *Settings) namedColumns() []ColumnName {
 
 // existsIn reports whether a table schema has the column, even if a privacy rule keeps it out of the archive.
 func (c ColumnName) existsIn(schema *parquet.Binding) bool {
-	if len(c.tables) > 0 && !c.tables.Match(schema.Shown().Name) {
+	if len(c.tables) > 0 && !c.tables.Match(schema.RootTable().Name) {
 		return false
 	}
 	isColumn := func(omitted change.Omitted) bool { return strings.EqualFold(omitted.Name, c.name) }
-	return len(schema.Find(c.name)) > 0 || slices.ContainsFunc(schema.Omitted, isColumn)
+	return len(schema.FindColumns(c.name)) > 0 || slices.ContainsFunc(schema.Omitted, isColumn)
 }

@@ -31,11 +31,11 @@ func (r *Router) namesOf(ctx context.Context, table *change.Table, seq int64) (t
 		return tableNames{}, err
 	}
 
-	names := tableNames{table: table, schemas: view.BindingsOf(table.Shown().ID)}
-	for _, schema := range view.Descriptions {
-		isSelfOrRoot := schema.ID == table.ID || schema.ID == table.Shown().ID
-		if isSelfOrRoot && !slices.Contains(names.aliases, schema.Shown().Name) {
-			names.aliases = append(names.aliases, schema.Shown().Name)
+	names := tableNames{table: table, schemas: view.BindingsOf(table.RootTable().ID)}
+	for _, schema := range view.TableSchemas {
+		isSelfOrRoot := schema.ID == table.ID || schema.ID == table.RootTable().ID
+		if isSelfOrRoot && !slices.Contains(names.aliases, schema.RootTable().Name) {
+			names.aliases = append(names.aliases, schema.RootTable().Name)
 		}
 	}
 	return names, nil
@@ -52,7 +52,7 @@ func (r *Router) ShownColumns(ctx context.Context, table *change.Table, seq int6
 
 // find returns the positions of the columns that have a name, or else of those that have it in another schema.
 func (n tableNames) find(name string) []int {
-	if positions := n.table.Find(name); len(positions) > 0 {
+	if positions := n.table.FindColumns(name); len(positions) > 0 {
 		return positions
 	}
 	return n.everCalled(name)
@@ -62,8 +62,8 @@ func (n tableNames) find(name string) []int {
 func (n tableNames) everCalled(name string) []int {
 	var positions []int
 	for _, schema := range n.schemas {
-		for _, i := range schema.Find(name) {
-			position := n.table.Position(schema.Columns[i].ID)
+		for _, i := range schema.FindColumns(name) {
+			position := n.table.ColumnIndex(schema.Columns[i].ID)
 			if position >= 0 && !slices.Contains(positions, position) {
 				positions = append(positions, position)
 			}
@@ -81,14 +81,14 @@ func (n tableNames) locate(name string) (int, error) {
 	if len(positions) == 1 {
 		if n.table.Columns[positions[0]].Unsent {
 			return 0, problem.Newf("use another column",
-				"the source does not send the generated column %q of %s", name, n.table.Shown().Name)
+				"the source does not send the generated column %q of %s", name, n.table.RootTable().Name)
 		}
 		return positions[0], nil
 	}
 
 	for _, schema := range n.schemas {
 		isLater := schema.SchemaID > n.table.SchemaID
-		if len(positions) == 0 && isLater && len(schema.Find(name)) > 0 {
+		if len(positions) == 0 && isLater && len(schema.FindColumns(name)) > 0 {
 			return addedLater, nil
 		}
 	}

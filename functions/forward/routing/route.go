@@ -51,7 +51,7 @@ func RowKey(table *change.Table) []int {
 
 	var positions []int
 	for _, id := range ids {
-		position := table.Position(id)
+		position := table.ColumnIndex(id)
 		if table.Columns[position].Unsent {
 			return nil
 		}
@@ -108,7 +108,7 @@ func (r *Router) bindMessageKey(route *Route, names tableNames) error {
 	for _, name := range r.Key {
 		if len(names.find(name)) == 0 {
 			r.logger.Info("a table lacks a column of the sink's key, and is keyed by its own",
-				"table", names.table.Shown().Name.String(),
+				"table", names.table.RootTable().Name.String(),
 				"column", name)
 			return nil
 		}
@@ -129,7 +129,7 @@ func (r *Router) bindMessageKey(route *Route, names tableNames) error {
 // bindWhere applies the setting Where, unless Whole exempts the table.
 func (r *Router) bindWhere(route *Route, names tableNames) error {
 	table := names.table
-	if r.Whole.Match(table.Shown().Name) {
+	if r.Whole.Match(table.RootTable().Name) {
 		return nil
 	}
 
@@ -144,7 +144,7 @@ func (r *Router) bindWhere(route *Route, names tableNames) error {
 			route.TakesNoRows = true
 		case table.Columns[position].Mask != "":
 			return problem.Newf("use another column",
-				"`where` cannot test column %q of %s, which is masked", name, table.Shown().Name)
+				"`where` cannot test column %q of %s, which is masked", name, table.RootTable().Name)
 		default:
 			filter[table.Columns[position].Name] = r.Where[name]
 			route.routedBy = append(route.routedBy, position)

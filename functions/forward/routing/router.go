@@ -69,7 +69,7 @@ func (r *Router) IsOutbox(table *change.Table) bool {
 func (r *Router) selectionOf(table *change.Table) selection {
 	selected, known := r.selections[table.SchemaID]
 	if !known {
-		name := table.Shown().Name
+		name := table.RootTable().Name
 		selected.isOutbox = r.Outbox.Match(name)
 		selected.wanted = selected.isOutbox || r.wantsRowsOf(name)
 		r.selections[table.SchemaID] = selected
@@ -141,7 +141,7 @@ func (r *Router) NeedsRowsAgain(ctx context.Context, old, next *change.Table) (b
 		var names []string
 		for _, position := range route.shown {
 			column := table.Columns[position]
-			if column.Fill != nil || old.Position(column.ID) >= 0 {
+			if column.Fill != nil || old.ColumnIndex(column.ID) >= 0 {
 				names = append(names, column.Name)
 			}
 		}
@@ -180,7 +180,7 @@ func (r *Router) NeedsOldRow(ctx context.Context, c *change.Change) (bool, error
 	if lacksAny(old, route.routedBy) || r.CompleteRows && lacksAny(old, route.shown) {
 		if !route.warnedOfLookups {
 			r.logger.Warn("old rows are looked up in history, which is slow; REPLICA IDENTITY FULL spares that",
-				"table", c.Table.Shown().Name.String())
+				"table", c.Table.RootTable().Name.String())
 			route.warnedOfLookups = true
 		}
 		return true, nil
@@ -200,7 +200,7 @@ func (r *Router) Images(c *change.Change) (old, next change.Row) {
 	if len(c.Before) == 0 {
 		// The source sends no old row if the key has not changed.
 		for _, id := range c.Table.Key {
-			position := c.Table.Position(id)
+			position := c.Table.ColumnIndex(id)
 			r.oldRow[position] = c.After[position]
 		}
 	}

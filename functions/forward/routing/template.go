@@ -88,9 +88,9 @@ func tablePlaceholder(name, database string, table *change.Table) (string, bool)
 	case "database":
 		return database, true
 	case "schema":
-		return table.Shown().Schema, true
+		return table.RootTable().Schema, true
 	case "table":
-		return table.Shown().Name.Name, true
+		return table.RootTable().Name.Name, true
 	case "partition":
 		return table.Name.Name, true
 	}

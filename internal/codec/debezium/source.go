@@ -97,7 +97,7 @@ func (e *Encoder) writeSourceHeader(header sourceHeader) {
 	var name change.Name
 	connector := "postgresql"
 	if header.table != nil {
-		name = header.table.Shown().Name
+		name = header.table.RootTable().Name
 		if header.table.Dialect != change.Postgres {
 			connector = string(header.table.Dialect)
 		}

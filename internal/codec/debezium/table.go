@@ -107,7 +107,7 @@ func (t *Table) valueSchema(table *change.Table, topic string) (schema, error) {
 	for _, field := range fields {
 		if slices.ContainsFunc(flatFields, func(added schema) bool { return added.Field == field.Field }) {
 			return schema{}, problem.Newf("leave it out with exclude_column",
-				"column %s of %s has the name of a field that waltrail adds", field.Field, table.Shown().Name)
+				"column %s of %s has the name of a field that waltrail adds", field.Field, table.RootTable().Name)
 		}
 	}
 	return structOf(row.Name, slices.Concat(fields, flatFields)...), nil
@@ -150,8 +150,8 @@ func (t *Table) Value(c Change) (value []byte, unchanged []string) {
 		t.writeNewestRow(c)
 		t.textField("__op", string(c.Op))
 		t.textField("__deleted", strconv.FormatBool(c.Op == change.Delete))
-		t.textField("__schema", c.Table.Shown().Schema)
-		t.textField("__table", c.Table.Shown().Name.Name)
+		t.textField("__schema", c.Table.RootTable().Schema)
+		t.textField("__table", c.Table.RootTable().Name.Name)
 		t.integerField("__source_ts_ms", c.CommitTime/1000)
 		t.integerField("__seq", c.Seq)
 		t.integerField("__step", c.Step)

@@ -133,7 +133,7 @@ func TestValuesOfEachType(t *testing.T) {
 		{column: "smallint[]", text: "{1,NULL}", want: `[1,null]`},
 		{column: "smallint[]", text: "{{1},{2}}"},
 	} {
-		column := table.Columns[table.Find(test.column)[0]]
+		column := table.Columns[table.FindColumns(test.column)[0]]
 		var w jsonWriter
 		fits := Options{ISOTimes: test.iso}.codecOf(table, column).write(&w, []byte(test.text))
 		require.Equal(t, test.want != "", fits, "%s %s", test.column, test.text)

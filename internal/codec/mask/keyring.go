@@ -152,7 +152,7 @@ func (k *Keyring) UnlockColumn(ctx context.Context, table *change.Table, column 
 		return nil
 	}
 	if err := k.Unlock(ctx, column.Mask, KeyRef{KeyID: column.KeyID, DataKey: table.DataKey}); err != nil {
-		return fmt.Errorf("column %s of %s: %w", column.Name, table.Shown().Name, err)
+		return fmt.Errorf("column %s of %s: %w", column.Name, table.RootTable().Name, err)
 	}
 	return nil
 }

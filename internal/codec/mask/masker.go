@@ -96,7 +96,7 @@ func (m *Masker) Reveal(table *change.Table, row change.Row) error {
 	return nil
 }
 
-// Masks reports whether any of a table's columns has a mask.
-func Masks(table *change.Table) bool {
+// HasMasks reports whether any of a table's columns has a mask.
+func HasMasks(table *change.Table) bool {
 	return slices.ContainsFunc(table.Columns, func(c change.Column) bool { return c.Mask != "" })
 }

@@ -38,9 +38,9 @@ type Link struct {
 	ParentColumn string
 }
 
-// Sum combines the entries that match a table, with later ones overriding earlier ones. The result has the column
+// Merge combines the entries that match a table, with later ones overriding earlier ones. The result has the column
 // rules under the table's own spelling of the names, and no Links.
-func Sum(entries []*Entry, table *change.Table) Privacy {
+func Merge(entries []*Entry, table *change.Table) Privacy {
 	merged := Privacy{Columns: map[string]change.Mask{}}
 	for _, entry := range entries {
 		maps.Copy(merged.Columns, entry.rulesFor(table))
@@ -59,7 +59,7 @@ func Sum(entries []*Entry, table *change.Table) Privacy {
 func (p *Privacy) rulesFor(table *change.Table) map[string]change.Mask {
 	rules := map[string]change.Mask{}
 	for _, typed := range slices.Sorted(maps.Keys(p.Columns)) {
-		for _, position := range table.Find(typed) {
+		for _, position := range table.FindColumns(typed) {
 			name := table.Columns[position].Name
 			rule, exact := p.Columns[name]
 			if !exact {

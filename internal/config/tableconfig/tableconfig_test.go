@@ -86,7 +86,7 @@ users: {columns: {EMAIL: hash}, rows: all, retention: forever}`)
 		Rows:       rowfilter.Filter{},
 		Tier:       "eu",
 		Retention:  new(time.Duration),
-	}, Sum(settings.Matching(users), table))
+	}, Merge(settings.Matching(users), table))
 }
 
 func TestAnExactSpellingWinsOverOneInAnotherCase(t *testing.T) {
@@ -94,7 +94,7 @@ func TestAnExactSpellingWinsOverOneInAnotherCase(t *testing.T) {
 	table := &change.Table{Columns: []change.Column{{Name: "Note"}, {Name: "NOTE"}}}
 
 	want := map[string]change.Mask{"Note": Keep, "NOTE": change.Drop}
-	require.Equal(t, want, Sum(settings.Matching(users), table).Columns)
+	require.Equal(t, want, Merge(settings.Matching(users), table).Columns)
 }
 
 func TestWarehouseSettingsOverrideTheDefaults(t *testing.T) {

@@ -31,8 +31,8 @@ type Address struct {
 	Path string
 	// Secret names the secret in Secrets Manager that has the login, if any.
 	Secret string
-	// Vault, if set, gives the user name and password in place of those in the URL.
-	Vault secrets.Login
+	// Credentials, if set, gives the user name and password in place of those in the URL.
+	Credentials secrets.Login
 	// RootCA, if set, has the certificates to trust, as PEM. The option ca overrides it.
 	RootCA []byte
 
@@ -46,7 +46,7 @@ type Address struct {
 func Parse(text, secret string) (*Address, error) {
 	a := &Address{Secret: strings.TrimSpace(secret), options: map[string]string{}}
 	if a.Secret != "" {
-		a.Vault = secrets.Password(a.Secret, "the sink's secret")
+		a.Credentials = secrets.Password(a.Secret, "the sink's secret")
 	}
 
 	text = strings.TrimSpace(text)
@@ -111,12 +111,12 @@ func (a *Address) Allow(options ...string) error {
 func (a *Address) Option(name string) string { return strings.ToLower(a.options[name]) }
 
 // HasLogin reports whether the address has a login, in the URL or elsewhere.
-func (a *Address) HasLogin() bool { return a.user != nil || a.Vault != nil }
+func (a *Address) HasLogin() bool { return a.user != nil || a.Credentials != nil }
 
 // Login returns the user name and password. It reads a secret anew at each call, so that the secret may rotate.
 func (a *Address) Login(ctx context.Context) (user, password string, err error) {
-	if a.Vault != nil {
-		return a.Vault(ctx, a.Host, a.user.Username())
+	if a.Credentials != nil {
+		return a.Credentials(ctx, a.Host, a.user.Username())
 	}
 	password, _ = a.user.Password()
 	return a.user.Username(), password, nil

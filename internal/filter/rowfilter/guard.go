@@ -17,7 +17,7 @@ type Guard struct {
 
 // NewGuard returns nil for a table schema with neither a filter nor masks. The schema's keys must be unlocked.
 func NewGuard(table *change.Table, keys *mask.Keyring) *Guard {
-	if len(table.Filter) == 0 && !mask.Masks(table) {
+	if len(table.Filter) == 0 && !mask.HasMasks(table) {
 		return nil
 	}
 	matcher, err := Filter(table.Filter).Bind(table)
@@ -28,8 +28,8 @@ func NewGuard(table *change.Table, keys *mask.Keyring) *Guard {
 	return &Guard{Matcher: matcher, table: table, masker: keys.Masker()}
 }
 
-// Pass reports whether a copied row is to be archived, and if so masks it in place.
-func (g *Guard) Pass(row change.Row) bool {
+// FilterRow reports whether a copied row is to be archived, and if so masks it in place.
+func (g *Guard) FilterRow(row change.Row) bool {
 	if g == nil {
 		return true
 	}
@@ -40,9 +40,9 @@ func (g *Guard) Pass(row change.Row) bool {
 	return true
 }
 
-// Screen reports whether a change is to be archived, and if so masks it in place. An update that moves a row
+// FilterChange reports whether a change is to be archived, and if so masks it in place. An update that moves a row
 // out of the filter becomes a delete, and one that moves a row into it becomes an insert.
-func (g *Guard) Screen(c *change.Change) bool {
+func (g *Guard) FilterChange(c *change.Change) bool {
 	if g == nil || c.Op == change.Truncate {
 		return true
 	}
@@ -50,7 +50,7 @@ func (g *Guard) Screen(c *change.Change) bool {
 	wasIn := g.Takes(c.Before)
 	isIn := g.Takes(c.After)
 	// The filter's columns are in the replica identity, so an update that does not send them has not changed them.
-	crossed := c.Op == change.Update && g.Decides(c.Before) && wasIn != isIn
+	crossed := c.Op == change.Update && g.CanDecide(c.Before) && wasIn != isIn
 	switch {
 	case crossed && wasIn:
 		c.Op = change.Delete

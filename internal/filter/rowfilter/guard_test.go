@@ -54,7 +54,7 @@ func TestGuardArchivesChanges(t *testing.T) {
 		if test.crossing != "" {
 			want.Source = []change.Pair{{Key: change.FilterKey, Value: test.crossing}}
 		}
-		require.True(t, guard.Screen(&c), "%+v", test)
+		require.True(t, guard.FilterChange(&c), "%+v", test)
 		require.Equal(t, want, c)
 	}
 }
@@ -69,16 +69,16 @@ func TestGuardRejectsChanges(t *testing.T) {
 		{Op: change.Delete, Before: rowOf("8 ann")},
 		{Op: change.Delete, Before: rowOf("? ann")},
 	} {
-		require.False(t, guard.Screen(&c), "%+v", c)
+		require.False(t, guard.FilterChange(&c), "%+v", c)
 	}
-	require.False(t, guard.Pass(rowOf("8 ann")))
+	require.False(t, guard.FilterRow(rowOf("8 ann")))
 }
 
 func TestATableWithoutRulesNeedsNoGuard(t *testing.T) {
 	guard := NewGuard(&change.Table{Columns: []change.Column{{Name: "id"}}}, nil)
 	require.Nil(t, guard)
-	require.True(t, guard.Pass(rowOf("1")))
-	require.True(t, guard.Screen(&change.Change{Op: change.Insert, After: rowOf("1")}))
+	require.True(t, guard.FilterRow(rowOf("1")))
+	require.True(t, guard.FilterChange(&change.Change{Op: change.Insert, After: rowOf("1")}))
 }
 
 func TestBindArchivedSearchesMaskedColumns(t *testing.T) {

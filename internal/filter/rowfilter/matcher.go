@@ -123,7 +123,7 @@ func (f Filter) BindArchived(ctx context.Context, table *change.Table, keys *mas
 		column := table.Columns[position]
 		if column.Mask == change.Redact {
 			const fix = "use another column"
-			return nil, problem.Newf(fix, "column %q of %s is redacted", column.Name, table.Shown().Name)
+			return nil, problem.Newf(fix, "column %q of %s is redacted", column.Name, table.RootTable().Name)
 		}
 		if err := keys.UnlockColumn(ctx, table, column); err != nil {
 			return nil, err
@@ -143,8 +143,8 @@ func (m Matcher) Takes(row change.Row) bool {
 	return true
 }
 
-// Decides reports whether a row has every value that Takes looks at, so that false from Takes means no match.
-func (m Matcher) Decides(row change.Row) bool {
+// CanDecide reports whether a row has every value that Takes looks at, so that false from Takes means no match.
+func (m Matcher) CanDecide(row change.Row) bool {
 	for position := range m {
 		if len(row) == 0 || row[position].Presence == change.Absent {
 			return false

@@ -56,12 +56,12 @@ func (f Filter) Columns() []string { return slices.Sorted(maps.Keys(f)) }
 
 // Locate returns the position of the one column that a typed name means, or an error that says why there is none.
 func Locate(table *change.Table, name string) (int, error) {
-	positions := table.Find(name)
+	positions := table.FindColumns(name)
 	if len(positions) == 1 {
 		return positions[0], nil
 	}
 
-	tableName := table.Shown().Name
+	tableName := table.RootTable().Name
 	if len(positions) > 1 {
 		const fix = "spell it with its own letter case"
 		return 0, problem.Newf(fix, "%q is ambiguous: %s has %d such columns", name, tableName, len(positions))

@@ -71,8 +71,8 @@ type Slot struct {
 	State string `json:"state"`
 	// LagBytes is the log that the streamer has not confirmed yet.
 	LagBytes int64 `json:"lag_bytes"`
-	// HeldBytes is the log that the server cannot delete because of the slot.
-	HeldBytes int64 `json:"held_bytes"`
+	// RetainedBytes is the log that the server cannot delete because of the slot.
+	RetainedBytes int64 `json:"held_bytes"`
 	// SafeBytes more may be written before the slot is lost. It is nil if there is no limit.
 	SafeBytes *int64 `json:"safe_bytes"`
 	// SafeSeconds is how long that lasts at the recent rate, if the streamer stops. It is nil until a rate is known.

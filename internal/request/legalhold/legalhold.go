@@ -104,8 +104,8 @@ func parse(content []byte) Hold {
 	return hold
 }
 
-// On returns the name of a hold that covers any of these tables, or "" if there is none.
-func (holds Holds) On(tables ...int64) string {
+// Covering returns the name of a hold that covers any of these tables, or "" if there is none.
+func (holds Holds) Covering(tables ...int64) string {
 	for _, hold := range holds {
 		isListed := func(id int64) bool { return slices.Contains(hold.Tables, id) }
 		if len(hold.Tables) == 0 || slices.ContainsFunc(tables, isListed) {

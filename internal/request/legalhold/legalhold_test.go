@@ -15,7 +15,7 @@ func TestAHoldCoversItsTablesUntilItIsReleased(t *testing.T) {
 	covering := func(tables ...int64) string {
 		holds, err := List(ctx, archive)
 		require.NoError(t, err)
-		return holds.On(tables...)
+		return holds.Covering(tables...)
 	}
 
 	require.NoError(t, Place(ctx, archive, "case-1", []int64{1, 2}))
@@ -37,7 +37,7 @@ func TestAnUnreadableHoldCoversEveryTable(t *testing.T) {
 		archive.Put(Folder+"odd.json", []byte(content))
 		holds, err := List(t.Context(), archive)
 		require.NoError(t, err)
-		require.Equal(t, "odd", holds.On(2))
+		require.Equal(t, "odd", holds.Covering(2))
 	}
 }
 

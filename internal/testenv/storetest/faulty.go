@@ -127,7 +127,7 @@ func (f *Faulty) List(ctx context.Context, folder, after string) (page []store.O
 	return page, nil
 }
 
-// Forget implements store.Store.
-func (f *Faulty) Forget(ctx context.Context, folder string, unwanted func(string) bool) error {
-	return f.do(func() error { return f.Store.Forget(ctx, folder, unwanted) }, nil)
+// PurgeDeleted implements store.Store.
+func (f *Faulty) PurgeDeleted(ctx context.Context, folder string, unwanted func(string) bool) error {
+	return f.do(func() error { return f.Store.PurgeDeleted(ctx, folder, unwanted) }, nil)
 }

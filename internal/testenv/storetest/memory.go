@@ -133,8 +133,8 @@ func (s *Memory) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// Forget implements store.Store. There is nothing to destroy, since this store keeps no old versions.
-func (s *Memory) Forget(ctx context.Context, _ string, _ func(key string) bool) error {
+// PurgeDeleted implements store.Store. There is nothing to destroy, since this store keeps no old versions.
+func (s *Memory) PurgeDeleted(ctx context.Context, _ string, _ func(key string) bool) error {
 	return ctx.Err()
 }
 

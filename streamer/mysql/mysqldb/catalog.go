@@ -15,7 +15,7 @@ import (
 )
 
 // Tables reads the wanted tables from the source's catalog. If only is set, it reads just the table of that name.
-func (s *Server) Tables(ctx context.Context, only string, wanted func(change.Name) bool) (capture.Catalog, error) {
+func (s *Server) Tables(ctx context.Context, only string, wanted func(change.Name) bool) (capture.TableList, error) {
 	r := catalogReader{
 		server:        s,
 		tables:        map[string]*capture.Layout{},
@@ -31,10 +31,10 @@ func (s *Server) Tables(ctx context.Context, only string, wanted func(change.Nam
 		return r.read(wanted)
 	})
 	if err != nil {
-		return capture.Catalog{}, fmt.Errorf("read the catalog: %w", err)
+		return capture.TableList{}, fmt.Errorf("read the catalog: %w", err)
 	}
 
-	var list capture.Catalog
+	var list capture.TableList
 	for _, name := range slices.Sorted(maps.Keys(r.tables)) {
 		t := r.tables[name]
 		if reason := r.refused[name]; reason != "" {

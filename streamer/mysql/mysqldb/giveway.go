@@ -61,5 +61,5 @@ func (w waiter) mayWaitFor(database, table string) bool {
 }
 
 func (w waiter) mentions(name string) bool {
-	return privacy.Mention(strings.ReplaceAll(name, "`", "``")).MatchString(w.statement)
+	return privacy.WordPattern(strings.ReplaceAll(name, "`", "``")).MatchString(w.statement)
 }

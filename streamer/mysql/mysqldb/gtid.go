@@ -100,8 +100,8 @@ func (s *Server) GTIDSets(ctx context.Context) (executed, purged mysql.GTIDSet, 
 	return executed, purged, err
 }
 
-// Horizon returns the visibility window of a read that starts now.
-func (s *Server) Horizon(ctx context.Context) (window capture.Horizon, err error) {
+// Visibility returns the visibility window of a read that starts now.
+func (s *Server) Visibility(ctx context.Context) (window capture.VisibilityWindow, err error) {
 	err = s.withConn(ctx, func(c *conn) (err error) {
 		window, err = s.visibilityWindow(c)
 		return err
@@ -112,28 +112,28 @@ func (s *Server) Horizon(ctx context.Context) (window capture.Horizon, err error
 // ownerThread matches the thread id that follows each GTID in gtid_owned.
 var ownerThread = regexp.MustCompile(`#\d+`)
 
-func (s *Server) visibilityWindow(c *conn) (capture.Horizon, error) {
+func (s *Server) visibilityWindow(c *conn) (capture.VisibilityWindow, error) {
 	if s.MariaDB {
 		// MariaDB logs a transaction before reads can see it. Waiting for that leaves nothing in doubt.
 		logged, err := s.executed(c)
 		if err != nil {
-			return capture.Horizon{}, err
+			return capture.VisibilityWindow{}, err
 		}
-		return capture.Horizon{Visible: LSN(logged), End: LSN(logged)}, awaitCommits(c)
+		return capture.VisibilityWindow{Visible: LSN(logged), End: LSN(logged)}, awaitCommits(c)
 	}
 
 	// In MySQL a committing transaction is first owned, then visible, then executed. So the owned ones are in doubt,
 	// and reading the two sets in this order misses none that moves from one to the other.
 	owned, err := c.queryValue("SELECT @@global.gtid_owned")
 	if err != nil {
-		return capture.Horizon{}, err
+		return capture.VisibilityWindow{}, err
 	}
 	executed, err := s.executed(c)
 	if err != nil {
-		return capture.Horizon{}, err
+		return capture.VisibilityWindow{}, err
 	}
 	perhapsVisible, err := s.ParseSet(executed.String(), ownerThread.ReplaceAllString(owned, ""))
-	return capture.Horizon{Visible: LSN(executed), End: LSN(perhapsVisible)}, err
+	return capture.VisibilityWindow{Visible: LSN(executed), End: LSN(perhapsVisible)}, err
 }
 
 // awaitCommits returns once reads on MariaDB see every transaction that its binlog has now.

@@ -95,7 +95,7 @@ func (s *Server) takeIdle() *conn {
 // have been rotated, and an IAM token lasts only 15 minutes.
 func (s *Server) connect(ctx context.Context) (*conn, error) {
 	c, err := s.connectAs(ctx, s.Login())
-	if Code(err) != mysql.ER_ACCESS_DENIED_ERROR || s.address.Vault == nil {
+	if Code(err) != mysql.ER_ACCESS_DENIED_ERROR || s.address.Credentials == nil {
 		return c, err
 	}
 	if err := s.renewLogin(ctx); err != nil {

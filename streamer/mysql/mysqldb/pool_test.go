@@ -19,7 +19,7 @@ func TestANewConnectionGetsTheRotatedPassword(t *testing.T) {
 	at, err := ParseAddress(server.URL("shop"))
 	require.NoError(t, err)
 	password := "first"
-	at.Vault = func(context.Context, string, string) (string, string, error) { return "ann", password, nil }
+	at.Credentials = func(context.Context, string, string) (string, string, error) { return "ann", password, nil }
 	opened, err := Open(t.Context(), at)
 	require.NoError(t, err)
 	defer opened.Close()

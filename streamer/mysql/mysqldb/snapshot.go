@@ -13,7 +13,7 @@ import (
 type view struct {
 	server *Server
 	conn   *conn
-	window capture.Horizon
+	window capture.VisibilityWindow
 
 	// lifetime ends when the view is closed, or gives way to a statement that waits for it.
 	lifetime context.Context
@@ -72,7 +72,7 @@ func (v *view) begin(ctx context.Context, helper *conn) error {
 	if err != nil {
 		return err
 	}
-	v.window = capture.Horizon{Visible: before.Visible, End: after.End}
+	v.window = capture.VisibilityWindow{Visible: before.Visible, End: after.End}
 	return nil
 }
 
@@ -84,8 +84,8 @@ func (v *view) lockedTables() []string {
 	return tables
 }
 
-// Horizon returns the snapshot's visibility window.
-func (v *view) Horizon() capture.Horizon { return v.window }
+// Visibility returns the snapshot's visibility window.
+func (v *view) Visibility() capture.VisibilityWindow { return v.window }
 
 // Read visits a random share of a table's rows, from 0 to 1.
 func (v *view) Read(ctx context.Context, table *capture.Layout, share float64, visit func(change.Row) error) error {

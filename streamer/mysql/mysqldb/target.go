@@ -71,7 +71,7 @@ func (t *Target) Prepare(ctx context.Context, table *change.Table) (created bool
 	return created, t.refuseTriggers(ctx, table.Name.Name)
 }
 
-func (t *Target) find(ctx context.Context, table string) (capture.Catalog, error) {
+func (t *Target) find(ctx context.Context, table string) (capture.TableList, error) {
 	return t.server.Tables(ctx, table, func(name change.Name) bool { return name.Name == t.server.FoldName(table) })
 }
 
@@ -134,7 +134,7 @@ func createStatement(table *change.Table) (string, error) {
 
 	var key []string
 	for _, id := range table.PrimaryKey {
-		column := table.Columns[table.Position(id)]
+		column := table.Columns[table.ColumnIndex(id)]
 		part := Identifier(column.Name)
 		// An index can hold only a prefix of a text or a blob.
 		typeName, _, _ := strings.Cut(restoredType(column), " ")
