@@ -7,6 +7,8 @@ linters:
     rules:
       # A test's SQL and its expected output read best unbroken.
       - {path: _test\.go, linters: [lll]}
+      # A fixture or a fake keeps its general signature, even where today's tests use only a part of it.
+      - {path: _test\.go, linters: [unparam]}
   settings:
     lll:
       line-length: 120

@@ -300,7 +300,7 @@ const stagedRows = 128
 // libraryWriter collects values in reused slices, and hands them to the library's ColumnWriters.
 type libraryWriter struct {
 	t      testing.TB
-	writer *pq.Writer
+	writer *pq.GenericWriter[any]
 	staged [][]pq.Value
 	rows   int
 
@@ -343,7 +343,7 @@ func newLibraryWriter(
 	}
 	return &libraryWriter{
 		t:      t,
-		writer: pq.NewWriter(to, slices.Concat(options, more)...),
+		writer: pq.NewGenericWriter[any](to, slices.Concat(options, more)...),
 		staged: make([][]pq.Value, len(schema.Columns())),
 	}
 }

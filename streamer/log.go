@@ -13,7 +13,8 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// An empty batch lets the source forget its log. One is written after idleIntervals flush intervals, or idleBytes of log.
+// An empty batch lets the source forget its log. One is written after idleIntervals flush intervals,
+// or after idleBytes of log.
 const (
 	// A source may forget its log only up to the end of a batch. So when that log grows with nothing to archive,
 	// an empty batch is written after idleIntervals flush intervals, or sooner once it has grown by idleBytes.

@@ -24,7 +24,7 @@ func checkRetention(catalog *manifests.Catalog, m *manifests.Manifest) error {
 	if len(m.RetentionCutoffs) == 0 {
 		return nil
 	}
-	allowed := state.Horizons(catalog, m.Created)
+	allowed := state.AllowedCutoffs(catalog, m.Created)
 	datedInFuture := time.Until(m.Created) > maxClockSkew
 	for table, parts := range m.RetentionCutoffs {
 		for part, cutoff := range parts {

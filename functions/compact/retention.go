@@ -11,7 +11,7 @@ import (
 // advanceRetention records in m each retention cut-off that can move forward, except those under a legal hold.
 // Later steps rewrite the files that hold the expired changes.
 func (c *Compactor) advanceRetention(ctx context.Context, m *manifests.Manifest) error {
-	allowed := state.Horizons(c.catalog, m.Created)
+	allowed := state.AllowedCutoffs(c.catalog, m.Created)
 	if len(allowed) == 0 {
 		return nil
 	}

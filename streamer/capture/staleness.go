@@ -91,6 +91,7 @@ func (s *Session) Cascade(parent change.Name, changed func(column string) bool) 
 		}
 	}
 	for _, t := range reached {
-		s.Invalidate(t.Layout.Name, "a change of "+parent.String()+" may have cascaded to it, which the log does not show")
+		reason := "a change of " + parent.String() + " may have cascaded to it, which the log does not show"
+		s.Invalidate(t.Layout.Name, reason)
 	}
 }

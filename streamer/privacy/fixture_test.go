@@ -56,11 +56,10 @@ func newPartition(id uint32, name string, root *sourceTable) *sourceTable {
 	return partition
 }
 
-func (s *sourceTable) add(name string) *change.Column {
+func (s *sourceTable) add(name string) {
 	s.lastNum++
 	text := change.Type{Kind: change.String}
 	s.columns = append(s.columns, change.Column{ID: s.lastNum, Name: name, Type: text, SourceType: "text"})
-	return s.column(name)
 }
 
 func (s *sourceTable) drop(name string) {

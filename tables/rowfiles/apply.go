@@ -121,18 +121,18 @@ func (p *part) removeRows(ctx context.Context, w *state.Window, pending pendingR
 		r.keyFields[p.binding.FieldIDs[p.ColumnIndex(id)]] = true
 	}
 
-	return p.attempt.files.eachGroup(ctx, p.ID, r.skipsFile, func(f *dataFile, typed *parquet.RowFile, group int) error {
-		if r.skipsGroup(typed, group) {
+	return p.attempt.files.eachGroup(ctx, p.ID, r.skipsFile, func(f *dataFile, file *parquet.RowFile, group int) error {
+		if r.skipsGroup(file, group) {
 			return nil
 		}
 		if err := p.attempt.files.loadDeletes(ctx, f); err != nil {
 			return err
 		}
-		needed, err := r.markDeleted(f, typed, group)
+		needed, err := r.markDeleted(f, file, group)
 		if err != nil {
 			return err
 		}
-		return r.fillPending(ctx, typed, group, needed)
+		return r.fillPending(ctx, file, group, needed)
 	})
 }
 
@@ -154,17 +154,17 @@ func (r *remover) skipsFile(f *dataFile) bool {
 	return len(r.removed) == 0 || slices.ContainsFunc(r.probes, rulesOut)
 }
 
-func (r *remover) skipsGroup(typed *parquet.RowFile, group int) bool {
-	rulesOut := func(probe *parquet.Probe) bool { return typed.RulesOut(group, probe) }
+func (r *remover) skipsGroup(file *parquet.RowFile, group int) bool {
+	rulesOut := func(probe *parquet.Probe) bool { return file.RulesOut(group, probe) }
 	return len(r.removed) == 0 || slices.ContainsFunc(r.probes, rulesOut)
 }
 
 // markDeleted reads a group's keys, and marks the removed rows. It returns the keys of those whose values a pending
 // row needs, by position.
-func (r *remover) markDeleted(f *dataFile, typed *parquet.RowFile, group int) (map[int64]state.Key, error) {
+func (r *remover) markDeleted(f *dataFile, file *parquet.RowFile, group int) (map[int64]state.Key, error) {
 	needed := map[int64]state.Key{}
 	isKey := func(field int32) bool { return r.keyFields[field] }
-	err := typed.Scan(group, r.part.attempt.View.TableSchemas, isKey, func(row *parquet.StoredRow) error {
+	err := file.Scan(group, r.part.attempt.View.TableSchemas, isKey, func(row *parquet.StoredRow) error {
 		isLive := row.DeletedAt == notDeleted && !f.isDeleted(row.Position)
 		if row.Table.ID != r.part.ID || !isLive {
 			return nil
@@ -188,11 +188,11 @@ func (r *remover) markDeleted(f *dataFile, typed *parquet.RowFile, group int) (m
 }
 
 // fillPending reads a group's whole rows, and writes the pending rows that need values from them.
-func (r *remover) fillPending(ctx context.Context, typed *parquet.RowFile, group int, needed map[int64]state.Key) error {
+func (r *remover) fillPending(ctx context.Context, file *parquet.RowFile, group int, needed map[int64]state.Key) error {
 	if len(needed) == 0 {
 		return nil
 	}
-	return typed.Scan(group, r.part.attempt.View.TableSchemas, allFields, func(row *parquet.StoredRow) error {
+	return file.Scan(group, r.part.attempt.View.TableSchemas, allFields, func(row *parquet.StoredRow) error {
 		key, found := needed[row.Position]
 		if !found {
 			return nil

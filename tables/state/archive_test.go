@@ -98,9 +98,9 @@ func (a *archive) create(table change.Table) *change.Table {
 	return a.alter(table, change.Marker{Empty: true})
 }
 
-func (a *archive) gap(marker change.Marker) *manifests.MarkerRecord {
+func (a *archive) gap(marker change.Marker) {
 	marker.Stale = "gap"
-	return a.mark(change.Gap, nil, marker)
+	a.mark(change.Gap, nil, marker)
 }
 
 // chunk appends a chunk with its markers, and returns its id. Unless end says otherwise, its snapshot is taken now.

@@ -297,14 +297,14 @@ func TestRetentionCutOffs(t *testing.T) {
 	cutoff := func(fromSeq, markerSeq int64) manifests.RetentionCutoffs {
 		return manifests.RetentionCutoffs{1: {1: {SinceSeq: 1, FromSeq: fromSeq, CopyID: fromSeq, Time: second(markerSeq), LSN: 10 * markerSeq}}}
 	}
-	require.Empty(t, Horizons(a.catalog, second(104)), "no copy was complete 100 seconds ago")
-	require.Equal(t, cutoff(3, 5), Horizons(a.catalog, second(105)))
-	require.Equal(t, cutoff(3, 5), Horizons(a.catalog, second(107)))
-	require.Equal(t, cutoff(6, 8), Horizons(a.catalog, second(108)))
-	require.Equal(t, cutoff(9, 9), Horizons(a.catalog, second(109)), "a dropped table expires whole")
+	require.Empty(t, AllowedCutoffs(a.catalog, second(104)), "no copy was complete 100 seconds ago")
+	require.Equal(t, cutoff(3, 5), AllowedCutoffs(a.catalog, second(105)))
+	require.Equal(t, cutoff(3, 5), AllowedCutoffs(a.catalog, second(107)))
+	require.Equal(t, cutoff(6, 8), AllowedCutoffs(a.catalog, second(108)))
+	require.Equal(t, cutoff(9, 9), AllowedCutoffs(a.catalog, second(109)), "a dropped table expires whole")
 
 	a.catalog.RetentionCutoffs = cutoff(6, 8)
-	require.Empty(t, Horizons(a.catalog, second(108)), "the catalog has that one already")
+	require.Empty(t, AllowedCutoffs(a.catalog, second(108)), "the catalog has that one already")
 	table.RetentionMillis = 0
-	require.Empty(t, Horizons(a.catalog, second(1000)))
+	require.Empty(t, AllowedCutoffs(a.catalog, second(1000)))
 }

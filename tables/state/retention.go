@@ -9,12 +9,12 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 )
 
-// Horizons returns the retention cut-offs that are allowed at a time, where they are ahead of the catalog's. Their
-// Manifest is not set.
+// AllowedCutoffs returns the retention cut-offs that are allowed at a time, where they are ahead of the catalog's.
+// Their Manifest is not set.
 //
 // A part's cut-off is its newest base that was complete a whole retention period ago, so every moment since then can
 // still be restored. For a part that had left its table by then, it is the marker with which it left.
-func Horizons(catalog *manifests.Catalog, now time.Time) manifests.RetentionCutoffs {
+func AllowedCutoffs(catalog *manifests.Catalog, now time.Time) manifests.RetentionCutoffs {
 	retentions := retentionsByTable(catalog)
 	cutoffs := manifests.RetentionCutoffs{}
 

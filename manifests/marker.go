@@ -6,8 +6,8 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// MarkerRecord is a manifest's record of a marker. With these, a reader knows of schema changes, copies and gaps without
-// opening a history file.
+// MarkerRecord is a manifest's record of a marker. With these, a reader knows of schema changes, copies and gaps
+// without opening a history file.
 type MarkerRecord struct {
 	Seq int64  `json:"seq"`
 	Op  string `json:"op"`
