@@ -45,7 +45,7 @@ func (f *statusFlags) run(ctx context.Context, a *cli.App) error {
 		return err
 	}
 
-	options := status.Options{Catalog: f.warehouse.Catalog}
+	options := status.Options{Catalog: f.warehouse.Catalog, UpgradeScript: postgres.UpgradeScript}
 	// Only PostgreSQL has a slot.
 	if f.source.URL != "" && cli.Scheme(f.source.URL) == "" {
 		options.Slot = func(ctx context.Context) (vitals.Slot, error) { return f.readSlot(ctx, a) }

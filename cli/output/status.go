@@ -27,6 +27,9 @@ func Status(s status.Status) string {
 	if len(s.Findings) > 0 {
 		text.WriteString("\n" + Findings(s.Findings))
 	}
+	if s.UpgradeSQL != "" {
+		text.WriteString("\n" + s.UpgradeSQL)
+	}
 	return text.String()
 }
 

@@ -57,6 +57,8 @@ type Status struct {
 	Tables   []Table                 `json:"tables"`
 	// Findings are what needs attention.
 	Findings []problem.Finding `json:"findings"`
+	// UpgradeSQL is for an administrator to run, while the database has an earlier release's set-up.
+	UpgradeSQL string `json:"upgrade_sql,omitempty"`
 }
 
 // Options say where to look beside the archive.
@@ -65,6 +67,8 @@ type Options struct {
 	Catalog warehouse.Options
 	// Slot, if set, asks the source for the present state of its replication slot.
 	Slot func(context.Context) (vitals.Slot, error)
+	// UpgradeScript writes the SQL for a set-up that the streamer reports as outdated.
+	UpgradeScript func(vitals.Upgrade) (string, error)
 }
 
 // Read returns an archive's status. An error means that it could not look; what is amiss is in Findings.
@@ -107,6 +111,7 @@ func (s *Status) read(ctx context.Context, archive store.Store, options Options)
 	s.readSlot(ctx, newest.Vitals.Slot, options.Slot)
 
 	s.checkStream(newest.Vitals)
+	s.checkSetUp(newest.Vitals.Upgrade, options.UpgradeScript)
 	s.checkTopics()
 	s.checkFunctions()
 	s.checkTables()

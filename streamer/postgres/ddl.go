@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
@@ -14,34 +15,101 @@ import (
 // maxDDL is the most bytes of DDL that a marker quotes.
 const maxDDL = 16 << 10
 
-// extractDDL returns those of a query's statements that can be the command with this tag on a table, or else just
-// the tag. The others are left out because they may hold row values or passwords.
-func extractDDL(query []string, tag, table string) string {
-	var kept []string
-	for _, statement := range query {
-		if matchesTag(statement, tag) {
-			kept = append(kept, statement)
-		}
-	}
-	if len(kept) == 0 {
+// clientQuery is a query's statements. A migration may have thousands, and each is reported, so they are indexed.
+type clientQuery struct {
+	statements []string
+	byTag      map[string]*taggedStatements
+}
+
+// taggedStatements are those of a query's statements that can be a command with one tag.
+type taggedStatements struct {
+	all []string
+	// byWord has, for each word in lower case, the statements that contain it.
+	byWord map[string][]string
+	// byTable has the results so far.
+	byTable map[string]string
+}
+
+func newClientQuery(text string) *clientQuery {
+	return &clientQuery{statements: splitStatements(text), byTag: map[string]*taggedStatements{}}
+}
+
+// ddl returns the statements that can be the command with this tag on a table, or else just the tag. The others are
+// left out because they may hold row values or passwords.
+func (q *clientQuery) ddl(tag, table string) string {
+	tagged := q.withTag(tag)
+	if len(tagged.all) == 0 {
 		return tag
 	}
+	if _, known := tagged.byTable[table]; !known {
+		tagged.byTable[table] = joinDDL(tagged.naming(table))
+	}
+	return tagged.byTable[table]
+}
 
-	if len(kept) > 1 {
-		name := privacy.WordPattern(table)
-		naming := slices.DeleteFunc(slices.Clone(kept), func(statement string) bool {
-			return !name.MatchString(statement)
-		})
-		if len(naming) > 0 {
-			kept = naming
+func (q *clientQuery) withTag(tag string) *taggedStatements {
+	if known := q.byTag[tag]; known != nil {
+		return known
+	}
+	tagged := &taggedStatements{byWord: map[string][]string{}, byTable: map[string]string{}}
+	for _, statement := range q.statements {
+		if !matchesTag(statement, tag) {
+			continue
+		}
+		tagged.all = append(tagged.all, statement)
+		for _, word := range distinctWords(statement) {
+			tagged.byWord[word] = append(tagged.byWord[word], statement)
+		}
+	}
+	q.byTag[tag] = tagged
+	return tagged
+}
+
+// naming returns the statements that name a table, or all of them if none does.
+func (t *taggedStatements) naming(table string) []string {
+	// A name such as "order 17" has several words, of which the rarest leaves the fewest statements to check.
+	candidates := t.all
+	words := distinctWords(table)
+	for _, word := range words {
+		if containing := t.byWord[word]; len(containing) < len(candidates) {
+			candidates = containing
 		}
 	}
 
-	ddl := strings.Join(kept, ";\n")
-	if len(ddl) > maxDDL {
-		return strings.ToValidUTF8(ddl[:maxDDL], "") + "…"
+	if isOneWord := len(words) == 1 && len(words[0]) == len(table); !isOneWord {
+		name := privacy.WordPattern(table)
+		candidates = slices.DeleteFunc(slices.Clone(candidates), func(statement string) bool {
+			return !name.MatchString(statement)
+		})
 	}
-	return ddl
+	if len(candidates) == 0 {
+		return t.all
+	}
+	return candidates
+}
+
+// distinctWords returns a text's runs of letters, digits and underscores, in lower case.
+func distinctWords(text string) []string {
+	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsNumber(r) && r != '_'
+	})
+	slices.Sort(words)
+	return slices.Compact(words)
+}
+
+// joinDDL joins statements, and cuts them off at maxDDL.
+func joinDDL(statements []string) string {
+	var ddl strings.Builder
+	for i, statement := range statements {
+		if i > 0 {
+			ddl.WriteString(";\n")
+		}
+		ddl.WriteString(statement[:min(len(statement), maxDDL+1)])
+		if ddl.Len() > maxDDL {
+			return strings.ToValidUTF8(ddl.String()[:maxDDL], "") + "…"
+		}
+	}
+	return ddl.String()
 }
 
 // matchesTag reports whether a statement starts as a command with this tag, such as "CREATE TABLE", does.

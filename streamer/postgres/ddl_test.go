@@ -19,7 +19,7 @@ func TestExtractDDLLeavesOtherStatementsOut(t *testing.T) {
 		"DO $x$ BEGIN PERFORM 'secret'; ALTER TABLE t DROP c; END $x$":                     "ALTER TABLE",
 		"ALTER ROLE r PASSWORD 'secret'; SELECT migrate()":                                 "ALTER TABLE",
 	} {
-		if got := extractDDL(splitStatements(query), "ALTER TABLE", "t"); got != want {
+		if got := newClientQuery(query).ddl("ALTER TABLE", "t"); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", query, got, want)
 		}
 	}

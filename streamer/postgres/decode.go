@@ -3,7 +3,6 @@ package postgres
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 
 	"github.com/jackc/pglogrepl"
@@ -324,12 +323,7 @@ func (s *session) readMessage(w *wire) error {
 		// waltrail sends none like this.
 		return nil
 	case s.isSecret(token):
-		var r report
-		if err := json.Unmarshal(content, &r); err != nil {
-			s.logger.Warn("the event trigger sent a report that cannot be read", "error", err)
-			r = report{Missed: true}
-		}
-		return s.tracker.applyReport(&r, s.tx.id)
+		return s.readReport(content)
 	default:
 		return s.reachWatermark(string(token))
 	}

@@ -22,6 +22,8 @@ type sourceCatalog struct {
 	Watch string `json:"watch"`
 	// Tables has roots before their partitions.
 	Tables []*tableFacts `json:"tables"`
+	// LeftOut has the OIDs of the extensions' tables that are not archived. It is empty in a report.
+	LeftOut []uint32 `json:"-"`
 }
 
 // tableFacts is what the source's catalog says about a table. Lists of columns hold attribute numbers.
@@ -32,6 +34,8 @@ type tableFacts struct {
 	Root        *rootFacts `json:"root,omitempty"`
 	Partitioned bool       `json:"partitioned,omitempty"`
 	Unlogged    bool       `json:"unlogged,omitempty"`
+	// Extension is set for a table that belongs to one.
+	Extension *extensionFacts `json:"extension,omitempty"`
 	// Filenode names the table's file, which every rewrite replaces.
 	Filenode uint32 `json:"filenode"`
 	// LastNum is the highest attribute number that the table has used, even for a column that is dropped.
@@ -85,6 +89,8 @@ type columnFacts struct {
 	// Generated is a generated column's expression, and Virtual means that its values are not stored.
 	Generated string `json:"generated,omitempty"`
 	Virtual   bool   `json:"virtual,omitempty"`
+	// Unread means that the expression is unknown, because another session had locked the table.
+	Unread bool `json:"unread,omitempty"`
 	// Unsent means that pgoutput leaves the column out.
 	Unsent bool `json:"unsent,omitempty"`
 	// Unsure means that the column was inferred from the stream, and may have been matched with the wrong one.
@@ -142,7 +148,35 @@ func (s *Source) describe(ctx context.Context, db rowQuerier, tables []uint32) (
 	if err := row.Scan(&result); err != nil {
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
-	return &result, nil
+	result.doubtUnread()
+	return &result, s.settleExtensions(ctx, db, &result)
+}
+
+// doubtUnread marks the columns whose expressions are unknown as unsure, since they may derive from hidden ones.
+func (c *sourceCatalog) doubtUnread() {
+	for _, table := range c.Tables {
+		for i := range table.Columns {
+			table.Columns[i].Unsure = table.Columns[i].Unread
+		}
+	}
+}
+
+// fillUnread takes the expressions that could not be read from earlier facts, which may be nil. It reports whether
+// any was unread, and so whether the table should be read again.
+func (t *tableFacts) fillUnread(earlier *tableFacts) (anyUnread bool) {
+	for i := range t.Columns {
+		c := &t.Columns[i]
+		anyUnread = anyUnread || c.Unread
+		if !c.Unread || earlier == nil {
+			continue
+		}
+		if known := earlier.column(c.Num); known != nil && known.Default == c.Default && !known.Unread {
+			c.Generated = known.Generated
+			c.Unread = false
+			c.Unsure = false
+		}
+	}
+	return anyUnread
 }
 
 // snapshot is a pg_snapshot: which transactions a reader of the catalog saw.

@@ -27,6 +27,11 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 		live = today.Tables[0]
 	}
 	e := t.entries[r.RelationID]
+	// Only a poll starts the capture of an extension's table.
+	if len(today.LeftOut) > 0 || live.Extension != nil && !e.captured() {
+		t.remove(r.RelationID, change.Left, t.noticedLate())
+		return nil
+	}
 	// With the trigger on, a table that it has not announced is in the middle of CREATE TABLE AS.
 	born := e == nil && t.Watch != "" && t.Watch == today.Watch
 	base := &tableFacts{OID: r.RelationID, Name: r.name()}

@@ -17,8 +17,13 @@ import (
 // There are two publications: one for inserts, with every captured table, and one for updates and deletes, with only
 // those that have a replica identity. Publishing the others' updates would make the application's statements fail.
 
-// updateMembership adds tables to the publications and removes them. Refused names those that it could not.
+// updateMembership adds schemas and tables to the publications, and removes tables. Refused names the tables that it
+// could not.
 func (s *Source) updateMembership(ctx context.Context) (refused, err error) {
+	// The tables of a schema that cannot be added are listed one by one, or else refused by name.
+	if _, _, err := s.fixTables(ctx, s.sql.addSchemas); err != nil {
+		return nil, err
+	}
 	denied, busy, err := s.fixTables(ctx, s.sql.membership)
 	switch {
 	case err != nil:

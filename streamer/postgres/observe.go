@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -35,11 +36,13 @@ type lockedTable struct {
 	Writes *int64 `json:"writes"`
 }
 
-// poll is a reading of the whole catalog, begun at lsn and time.
+// poll is a reading of the catalog, begun at lsn and time.
 type poll struct {
 	catalog *sourceCatalog
-	lsn     int64
-	time    time.Time
+	// unchanged has the tables that the catalog leaves out, because they are as the last poll found them.
+	unchanged map[uint32]bool
+	lsn       int64
+	time      time.Time
 }
 
 // observation is how a table's facts came to be known.
@@ -47,6 +50,7 @@ type observation struct {
 	catalog *sourceCatalog
 	// xid is the reporting transaction, or 0 for a poll.
 	xid    int64
+	tag    string
 	ddl    string
 	locked lockedTable
 }
@@ -64,27 +68,33 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 		return nil
 	}
 
-	if r.Query != "" || t.queryXID != xid {
+	if r.Query != "" || t.queryXID != xid || t.query == nil {
 		if t.rules.HidesValues() {
 			r.Query = blankValues(r.Query)
 		}
-		t.query = splitStatements(r.Query)
+		t.query = newClientQuery(r.Query)
 		t.queryXID = xid
 	}
 
 	for _, oid := range r.Dropped {
 		var marker change.Marker
 		if e := t.entries[oid]; e != nil && e.Table != nil {
-			marker.DDL = extractDDL(t.query, r.Tag, e.Table.Name.Name)
+			marker.DDL = t.query.ddl(r.Tag, e.Table.Name.Name)
 		}
 		t.remove(oid, change.Dropped, marker)
 		t.droppedBy[oid] = xid
 	}
+	r.Catalog.doubtUnread()
 	for _, facts := range r.Catalog.Tables {
+		if !t.admitsReported(facts) {
+			t.wantPoll.Raise()
+			continue
+		}
 		by := observation{
 			catalog: r.Catalog,
 			xid:     xid,
-			ddl:     extractDDL(t.query, r.Tag, facts.Name.Name),
+			tag:     r.Tag,
+			ddl:     t.query.ddl(r.Tag, facts.Name.Name),
 			locked:  r.Locked[facts.OID],
 		}
 		if err := t.observe(facts, by); err != nil {
@@ -106,7 +116,9 @@ func (t *tracker) applyPoll(p *poll) error {
 		switch {
 		case !p.catalog.Snapshot.sees(t.entries[oid].XID):
 			complete = false
-		case !seen[oid]:
+		case slices.Contains(p.catalog.LeftOut, oid):
+			t.remove(oid, change.Left, t.noticedLate())
+		case !seen[oid] && !p.unchanged[oid]:
 			t.remove(oid, change.Dropped, t.noticedLate())
 		}
 	}
@@ -150,6 +162,9 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	e = t.entryFor(facts.OID)
+	if facts.fillUnread(e.Facts) {
+		t.wantPoll.Raise()
+	}
 	marker := t.assess(e, facts, by)
 	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
 	// At an archive's first poll, warnAbout has named them all.
@@ -193,7 +208,7 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 		count = &writeCount{XID: by.xid, Filenode: facts.Filenode, Writes: *by.locked.Writes}
 	}
 	known := e.captured() && e.Facts != nil
-	// CREATE TABLE AS sends its rows before the trigger runs, if the publication is for all tables.
+	// CREATE TABLE AS sends its rows before the trigger runs, if its schema is published.
 	streamedFromBirth := by.locked.Created && e.captured() && e.StaleSeq == 0
 
 	var stale string
@@ -204,7 +219,11 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 	case e.Rewritten:
 		stale = staleRewritten
 	default:
-		stale = silentChange(e.Facts, facts, watched)
+		earlier := e.Facts
+		if watched && by.tag == "ALTER TABLE" {
+			earlier = followSchemaMove(earlier, facts)
+		}
+		stale = silentChange(earlier, facts, watched)
 		// A transaction that replaces a table's key, and writes no row in between, leaves nothing out.
 		missedNoWrite := count != nil && e.Unlisted != nil && *count == *e.Unlisted
 		if stale == staleIdentity && missedNoWrite {

@@ -2,15 +2,11 @@ package postgres
 
 import (
 	"context"
-	"crypto/subtle"
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgerrcode"
-
-	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 )
@@ -18,8 +14,8 @@ import (
 // poller is the part of a session that reads the catalog now and then. It finds the schema changes that the event
 // trigger did not report: all of them, where there is no trigger.
 type poller struct {
-	// secret starts the prefix of the event trigger's messages, since anyone may write messages to the WAL.
-	secret atomic.Pointer[string]
+	// secret is nil while the triggers' messages cannot be recognised.
+	secret atomic.Pointer[secret]
 	// watermarks holds a *watermark for each token on its way through the WAL.
 	watermarks sync.Map
 
@@ -27,18 +23,26 @@ type poller struct {
 	polling sync.Mutex
 	// fingerprint is a cheap summary of the catalog as it was last applied. It is empty before the first poll.
 	fingerprint string
+	// memory is nil if the next poll must describe every table.
+	memory *catalogMemory
+	// lastWatch is what readSecret returned for that poll.
+	lastWatch string
 	// retryTriggersAt is set while some tables lack the session trigger because they were locked.
 	retryTriggersAt time.Time
 	// refused is why some tables could not be published at the last poll.
 	refused error
 }
 
-// keepPolling polls until ctx ends. Each time it also asks for the copies that retention needs.
-func (s *session) keepPolling(ctx context.Context) {
+// keepPolling polls until ctx ends, or the publications are dropped. Each time it also asks for the copies that
+// retention needs.
+func (s *session) keepPolling(ctx context.Context) error {
 	wait := s.options.PollInterval
 	for pace.Sleep(ctx, wait) == nil {
 		began := time.Now()
 		_, err := s.refresh(ctx, false)
+		if errors.Is(err, errPublicationsDropped) {
+			return err
+		}
 		if err != nil && ctx.Err() == nil {
 			s.logger.Warn("the catalog could not be checked", "error", s.explain(err))
 		}
@@ -49,6 +53,7 @@ func (s *session) keepPolling(ctx context.Context) {
 		// A large catalog is polled less often, to bound the load on the server.
 		wait = max(s.options.PollInterval, min(10*time.Since(began), DefaultPollInterval))
 	}
+	return nil
 }
 
 // lastPollPatience bounds what the last poll adds to a stop.
@@ -82,7 +87,11 @@ func (s *session) refresh(ctx context.Context, catchUp bool) (refused, err error
 
 	asked := s.tracker.wantPoll.Take()
 	triggersAreDue := !s.retryTriggersAt.IsZero() && time.Now().After(s.retryTriggersAt)
-	if asked || triggersAreDue || s.refused != nil || fingerprint != s.fingerprint {
+	changed := fingerprint != s.fingerprint || s.memory.polledRowsChanged(ctx, s.pool)
+	if asked {
+		s.memory = nil
+	}
+	if asked || triggersAreDue || s.refused != nil || changed {
 		if err := s.pollCatalog(ctx, &p, fingerprint); err != nil {
 			return nil, err
 		}
@@ -100,12 +109,15 @@ func (s *session) refresh(ctx context.Context, catchUp bool) (refused, err error
 	})
 }
 
-// pollCatalog reads the whole catalog, and waits until the tracker has applied it.
+// pollCatalog reads the catalog, and waits until the tracker has applied it.
 func (s *session) pollCatalog(ctx context.Context, p *poll, fingerprint string) error {
 	first := s.fingerprint == ""
 	// If this fails, the next refresh must try again, whatever its fingerprint.
 	s.fingerprint = "unknown"
-	if err := s.readCatalog(ctx, p); err != nil {
+	last := s.memory
+	s.memory = nil
+	memory, err := s.readCatalog(ctx, p, last)
+	if err != nil {
 		return err
 	}
 	if first {
@@ -115,34 +127,58 @@ func (s *session) pollCatalog(ctx context.Context, p *poll, fingerprint string) 
 		return err
 	}
 	s.fingerprint = fingerprint
+	s.memory = memory
 	return nil
 }
 
-// readCatalog first brings the publications and session triggers up to date, and then sets p.catalog.
-func (s *session) readCatalog(ctx context.Context, p *poll) error {
+// readCatalog first brings the publications and session triggers up to date, and then fills in the poll.
+func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory) (*catalogMemory, error) {
+	if err := s.maintainSetUp(ctx); err != nil {
+		return nil, err
+	}
+	watch, err := s.readSecret(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Each table's entry notes the watch, so all must learn of another.
+	if watch != s.lastWatch {
+		last = nil
+	}
+	s.lastWatch = watch
+
+	memory, err := s.describeChanged(ctx, p, last)
+	if err != nil {
+		return nil, err
+	}
+	// A trigger counts only if its reports could be recognised from before this snapshot on.
+	if p.catalog.Watch != watch {
+		p.catalog.Watch = ""
+	}
+	return memory, nil
+}
+
+// maintainSetUp lists and unlists tables, and gives them the session trigger.
+func (s *session) maintainSetUp(ctx context.Context) error {
+	found, err := s.readInstallation(ctx)
+	if err != nil {
+		return err
+	}
+	restoring, err := s.isBeingRestored(ctx, found)
+	if err != nil {
+		return err
+	}
+	if restoring || found.publications < 2 {
+		return errPublicationsDropped
+	}
+	s.vitals.NeedsUpgrade(s.pendingUpgrade(found))
+
 	refused, err := s.updateMembership(ctx)
 	if err != nil {
 		return err
 	}
 	s.noteRefusal(refused)
 	s.retryTriggersAt, err = s.addSessionTriggers(ctx)
-	if err != nil {
-		return err
-	}
-
-	watch, err := s.readSecret(ctx)
-	if err != nil {
-		return err
-	}
-	p.catalog, err = s.describe(ctx, s.pool, nil)
-	if err != nil {
-		return err
-	}
-	// A trigger counts only if its reports could be recognised from before this snapshot on.
-	if p.catalog.Watch != watch {
-		p.catalog.Watch = ""
-	}
-	return nil
+	return err
 }
 
 // noteRefusal reports why some tables cannot be published, or with nil that all can. It logs each reason once.
@@ -156,27 +192,4 @@ func (s *session) noteRefusal(refused error) {
 	} else if problem.IsPermanent(refused) {
 		s.vitals.CannotCapture(refused.Error())
 	}
-}
-
-// readSecret learns the event trigger's secret. It returns the trigger's watch, as in sourceCatalog,
-// or "" if its reports cannot be used.
-func (s *session) readSecret(ctx context.Context) (watch string, err error) {
-	query := fmt.Sprintf("SELECT last_value::text, coalesce(%s, '') FROM waltrail.%s_secret",
-		s.sql.watch, s.options.Slot)
-	var secret string
-	err = s.pool.QueryRow(ctx, query).Scan(&secret, &watch)
-	switch pgconnect.Code(err) {
-	case pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName, pgerrcode.InsufficientPrivilege:
-		return "", nil
-	}
-	if err != nil {
-		return "", err
-	}
-	s.secret.Store(&secret)
-	return watch, nil
-}
-
-func (s *session) isSecret(token []byte) bool {
-	secret := s.secret.Load()
-	return secret != nil && subtle.ConstantTimeCompare(token, []byte(*secret)) == 1
 }

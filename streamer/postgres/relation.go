@@ -38,6 +38,10 @@ const (
 // If not, the table changed without a report from the event trigger, and its schema is inferred.
 func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 	oid := r.RelationID
+	if e := t.entries[oid]; e.captured() && e.Facts.polled() {
+		r.ignored = true
+		return nil
+	}
 	if e := t.entries[oid]; !e.captured() || !r.fits(e.layout()) {
 		if err := t.infer(ctx, r, xid); err != nil {
 			return err

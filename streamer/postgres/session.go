@@ -55,6 +55,10 @@ type session struct {
 
 // Stream implements streamer.Source.
 func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
+	return s.giveUpUndecodableSlot(ctx, s.stream(ctx, archive))
+}
+
+func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 	created, err := s.setUp(ctx, archive.ID)
 	if err != nil {
 		return err
@@ -127,7 +131,7 @@ func (s *session) run(ctx context.Context, archive streamer.Archive) error {
 	running, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	var goroutines sync.WaitGroup
 	goroutines.Go(func() { s.stopAfterLastPoll(ctx, running, stop) })
-	goroutines.Go(func() { s.keepPolling(running) })
+	goroutines.Go(func() { stop(s.keepPolling(running)) })
 	goroutines.Go(func() { s.keepServing(running, archive) })
 	goroutines.Go(func() {
 		s.serveRequests(running, archive)

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -18,7 +17,7 @@ import (
 const scriptFix = "have an administrator run the SQL from `waltrail init --print`"
 
 // eventTriggers is how many event triggers a complete set-up has.
-const eventTriggers = 3
+const eventTriggers = 4
 
 // Script returns the SQL that Init would run, for an administrator to run instead.
 func (s *Source) Script() string { return s.sql.script }
@@ -43,37 +42,6 @@ func (s *Source) Init(ctx context.Context) error {
 	return nil
 }
 
-// Teardown removes the slot, the triggers and the publications.
-func (s *Source) Teardown(ctx context.Context) error {
-	err := s.dropEverything(ctx)
-	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
-		return problem.New("run teardown as the role that ran init, or as a superuser", err)
-	}
-	return err
-}
-
-func (s *Source) dropEverything(ctx context.Context) error {
-	for _, at := range slices.Compact([]*server{s.upstream, s.server}) {
-		if err := at.locate(ctx); err != nil {
-			return err
-		}
-		if err := s.whileSlotIsBusy(ctx, func() error { return s.dropSlot(ctx, at) }); err != nil {
-			return s.explain(err)
-		}
-	}
-
-	// The event trigger goes first, or it would put the session triggers back.
-	if _, err := s.pool.Exec(ctx, s.sql.dropEventTrigger); err != nil {
-		return err
-	}
-	// Those go one by one, since dropping them with their function would lock every table at once.
-	if _, _, err := s.fixTables(ctx, s.sql.dropSessionTriggers); err != nil {
-		return err
-	}
-	_, err := s.pool.Exec(ctx, s.sql.teardown)
-	return err
-}
-
 // setUp creates what is missing, on behalf of the archive with this id. It reports whether the slot is new.
 func (s *Source) setUp(ctx context.Context, archive string) (created bool, err error) {
 	conn, err := s.connect(ctx)
@@ -93,7 +61,7 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 			return false, err
 		}
 	}
-	slot, err := s.readSlot(ctx, archive)
+	slot, err := s.readSlotAfterRestore(ctx, archive)
 	if err != nil {
 		return false, err
 	}
@@ -101,6 +69,9 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 		return false, err
 	}
 	if slot.exists && !slot.lost {
+		if err := s.installKey(ctx, conn); err != nil {
+			return false, err
+		}
 		return false, s.installTriggers(ctx, conn)
 	}
 
@@ -119,10 +90,25 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 	return true, nil
 }
 
+// readSlotAfterRestore is readSlot, once no restore is replacing the set-up that the slot needs.
+func (s *Source) readSlotAfterRestore(ctx context.Context, archive string) (slotState, error) {
+	slot, err := s.readSlot(ctx, archive)
+	if err != nil || !slot.exists {
+		return slot, err
+	}
+	if err := s.awaitRestore(ctx); err != nil {
+		return slot, err
+	}
+	return s.readSlot(ctx, archive)
+}
+
 // createEverything sets up a database that has no slot. The slot comes last, since a refusal must not leave one
 // behind that fills the disk.
 func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
 	if err := s.checkReadable(ctx); err != nil {
+		return err
+	}
+	if err := s.installKey(ctx, conn); err != nil {
 		return err
 	}
 	if _, err := conn.Exec(ctx, s.sql.publications); err != nil {
@@ -133,6 +119,9 @@ func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
 	}
 	if err := s.publishAll(ctx); err != nil {
 		return err
+	}
+	if _, err := conn.Exec(ctx, s.sql.publishUpdates); err != nil {
+		return s.explainSetUp("publish updates", err)
 	}
 	if err := s.claim(ctx, newArchive); err != nil {
 		return err
@@ -176,35 +165,56 @@ func (s *Source) explainSetUp(action string, err error) error {
 	return err
 }
 
-func (s *Source) installTriggers(ctx context.Context, conn *pgx.Conn) error {
-	if err := s.installEventTrigger(ctx, conn); err != nil {
+// installKey creates the schema waltrail and the key in it, unless there is a key. A role that may not goes without.
+func (s *Source) installKey(ctx context.Context, conn *pgx.Conn) error {
+	found, err := s.querySecret(ctx)
+	if err != nil {
 		return err
 	}
-	return s.installSessionTrigger(ctx, conn)
+	if found != nil && found.key != nil {
+		return nil
+	}
+	_, err = conn.Exec(ctx, s.sql.key)
+	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
+		return nil
+	}
+	return err
+}
+
+// installTriggers creates or updates the triggers, and then upgrades the rest of an earlier release's set-up.
+func (s *Source) installTriggers(ctx context.Context, conn *pgx.Conn) error {
+	found, err := s.readInstallation(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.installEventTrigger(ctx, conn, found); err != nil {
+		return err
+	}
+	if err := s.installSessionTrigger(ctx, conn); err != nil {
+		return err
+	}
+	if !found.outdated {
+		return nil
+	}
+	return s.upgrade(ctx, conn)
 }
 
 // installEventTrigger creates or updates the event trigger. A role that may not is left with polling.
-func (s *Source) installEventTrigger(ctx context.Context, conn *pgx.Conn) error {
-	if s.options.NoEventTrigger {
-		return nil
-	}
-	const query = `
-		SELECT max(p.prosrc), count(e.oid) FROM pg_proc p LEFT JOIN pg_event_trigger e ON e.evtfoid = p.oid
-		WHERE p.proname = $1 AND p.pronamespace = to_regnamespace('waltrail')`
-	var body *string
-	var triggers int
-	if err := conn.QueryRow(ctx, query, s.options.Slot+"_watch").Scan(&body, &triggers); err != nil {
-		return err
-	}
-	if triggers == eventTriggers && *body == s.sql.triggerBody {
+func (s *Source) installEventTrigger(ctx context.Context, conn *pgx.Conn, found installation) error {
+	mustUpgrade := found.outdated && found.eventTriggers > 0
+	isCurrent := found.eventTriggers == eventTriggers && found.triggerBody == s.sql.triggerBody
+	if isCurrent || s.options.NoEventTrigger && !mustUpgrade {
 		return nil
 	}
 
-	_, err := conn.Exec(ctx, s.sql.trigger)
+	// The key comes again, so that it and the trigger have one owner. If either is refused, both are rolled back.
+	_, err := conn.Exec(ctx, s.sql.key+"\n"+s.sql.trigger)
 	switch {
 	case pgconnect.Code(err) != pgerrcode.InsufficientPrivilege:
 		return err
-	case triggers > 0:
+	case mustUpgrade:
+		// The upgrade says what to do.
+	case found.eventTriggers > 0:
 		s.logger.Warn("the event trigger is for other table patterns or another version", "fix", scriptFix)
 	default:
 		s.logger.Info("this role cannot create the event trigger, so schema changes are found by polling",

@@ -76,9 +76,8 @@ func (s *Source) readSlot(ctx context.Context, archive string) (slotState, error
 			"or, if that archive is given up, run `waltrail teardown`"
 		return slot, problem.Newf(fix, "replication slot %q is in use by another archive (id %s)", name, owner)
 	case publications < 2:
-		return slot, problem.Newf(
-			"run `waltrail teardown` and start again: the archive records a gap and copies the tables anew",
-			"the publications of replication slot %q were dropped", name)
+		// Nothing that was written since they were dropped can be decoded.
+		slot.lost = true
 	}
 	return slot, nil
 }
@@ -147,4 +146,13 @@ func (s *Source) whileSlotIsBusy(ctx context.Context, action func() error) error
 			return err
 		}
 	}
+}
+
+// checkSlotName refuses a name that could not stand unquoted in SQL, with any of the set-up's suffixes.
+func checkSlotName(name string) error {
+	if !validSlot.MatchString(name) {
+		return problem.Newf("use at most 55 letters, digits and underscores, starting with a letter",
+			"%q cannot name a slot", name)
+	}
+	return nil
 }

@@ -87,9 +87,8 @@ func New(options Options) (*Source, error) {
 	options.Slot = cmp.Or(strings.ToLower(options.Slot), defaultSlot(database))
 	options.PollInterval = cmp.Or(options.PollInterval, DefaultPollInterval)
 	options.SnapshotAge = cmp.Or(options.SnapshotAge, DefaultSnapshotAge)
-	if !validSlot.MatchString(options.Slot) {
-		return nil, problem.Newf("use at most 55 letters, digits and underscores, starting with a letter",
-			"%q cannot name a slot", options.Slot)
+	if err := checkSlotName(options.Slot); err != nil {
+		return nil, err
 	}
 	if options.SessionTrigger && options.NoEventTrigger {
 		return nil, problem.Newf("leave one of the two flags out", "--session-trigger needs the event trigger")

@@ -10,13 +10,14 @@ import (
 
 // Reasons why a table is stale. They are stored in markers.
 const (
-	staleJoined    = "the table had rows before it was captured"
-	staleUnlisted  = "the table was outside the publication for a time"
-	staleIdentity  = "updates and deletes were not captured until now"
-	staleRewritten = "a statement rewrote its rows"
-	staleAttached  = "the partition was attached or detached"
-	staleEntered   = "a row came into the filter without its large values"
-	staleAmbiguous = "its columns changed in a way that only the event trigger could have told apart"
+	staleJoined        = "the table had rows before it was captured"
+	staleUnlisted      = "the table was outside the publication for a time"
+	staleIdentity      = "updates and deletes were not captured until now"
+	staleRewritten     = "a statement rewrote its rows"
+	staleAttached      = "the partition was attached or detached"
+	staleEntered       = "a row came into the filter without its large values"
+	staleConfiguration = "its extension's configuration rows changed"
+	staleAmbiguous     = "its columns changed in a way that only the event trigger could have told apart"
 )
 
 // silentChange says why a table's rows may have changed between two sets of facts in a way that the stream does not
@@ -30,6 +31,8 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 		return "" // its rows are its partitions'
 	case old.rootOID() != facts.rootOID():
 		return staleAttached
+	case leftInserts && facts.polled():
+		return staleConfiguration
 	case leftInserts, leftUpdates:
 		return staleUnlisted
 	}
@@ -48,6 +51,19 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 		return staleIdentity
 	}
 	return ""
+}
+
+// followSchemaMove returns old as if it had the new InsertFeed, if a reported statement has just moved the table to
+// another schema. The table then goes from one schema's membership to the other's with no moment in between.
+func followSchemaMove(old, facts *tableFacts) *tableFacts {
+	_, oldVersion, _ := strings.Cut(old.InsertFeed, ".")
+	_, version, _ := strings.Cut(facts.InsertFeed, ".")
+	if old.Schema == facts.Schema || oldVersion != version {
+		return old
+	}
+	moved := *old
+	moved.InsertFeed = facts.InsertFeed
+	return &moved
 }
 
 // silentColumnChange is silentChange for one column. Before is nil if the column is new.

@@ -36,70 +36,94 @@ type statements struct {
 	inserts, updates string
 
 	// These set capture up, and script does all of it.
-	publications, trigger, triggerBody, sessionFunction, slot, script string
+	key, publications, publishUpdates, trigger, triggerBody, sessionFunction, slot, script string
+	// These move an earlier release's set-up to today's.
+	beginUpgrade, finishUpgrade, upgradeScript string
 	// These remove it.
-	dropEventTrigger, teardown string
+	stopWatching, teardown string
 	// These queries return statements, for Source.fixTables.
-	membership, addSessionTriggers, dropSessionTriggers string
-	// These read the catalog. Watch is an expression, and describeSome takes an array of OIDs.
-	wanted, watch, fingerprint, describeAll, describeSome string
+	addSchemas, membership, unlistMostTables, addSessionTriggers, dropSessionTriggers string
+	// These read the set-up. Watch is an expression.
+	installed, readKey, watch string
+	// These read the catalog, and describeSome takes an array of OIDs.
+	wanted, fingerprint, tableFingerprints, describeAll, describeSome string
 }
 
 // templateData is what the templates in sql/ can refer to.
 type templateData struct {
-	Slot, Inserts, Updates, Prefix, Role string
-	Include, Exclude                     string
-	Tables, TriggerBody, Listing         string
-	SessionPrefix                        string
-	OnStandby, Session                   bool
-	Settings                             []pgconnect.Setting
+	Slot, Role string
+	// Inserts and Updates name the publications. Next is the successor of Inserts during an upgrade.
+	Inserts, Updates, Next string
+	Prefix, SessionPrefix  string
+	// Include and Exclude are the table patterns, as regular expressions.
+	Include, Exclude string
+	// Tables is an SQL expression for the OIDs of the tables that a query is to look at.
+	Tables string
+	// These are rendered first, because other templates quote them.
+	TriggerBody, Listing, FinishUpgrade string
+
+	EventTrigger, Session, OnStandby bool
+	Settings                         []pgconnect.Setting
 }
 
 func newStatements(options Options, role string, filter tablefilter.Filter) (statements, error) {
 	s := statements{inserts: options.Slot + "_inserts", updates: options.Slot + "_updates"}
 	data := templateData{
 		Slot:          options.Slot,
+		Role:          role,
 		Inserts:       s.inserts,
 		Updates:       s.updates,
+		Next:          options.Slot + "_next",
 		Prefix:        internalPrefix,
-		Role:          role,
+		SessionPrefix: sessionPrefix,
 		Include:       filter.Include.Expression(),
 		Exclude:       filter.Exclude.Expression(),
-		Settings:      pgconnect.TextSettings,
-		OnStandby:     options.Standby != "",
+		EventTrigger:  !options.NoEventTrigger,
 		Session:       options.SessionTrigger,
-		SessionPrefix: sessionPrefix,
+		OnStandby:     options.Standby != "",
+		Settings:      pgconnect.TextSettings,
 	}
 	var err error
-	// tables is the SQL expression for the OIDs that the template is to look at.
-	render := func(name, tables string) string {
+	renderFor := func(name, tables string) string {
 		var text strings.Builder
 		data.Tables = tables
 		err = errors.Join(err, templates.ExecuteTemplate(&text, name, data))
 		return text.String()
 	}
+	render := func(name string) string { return renderFor(name, everyTable) }
 
-	// Later templates quote the trigger's body and the listing.
-	if !options.NoEventTrigger {
-		data.TriggerBody = render("trigger body", "targets")
-		s.triggerBody = data.TriggerBody
-		s.trigger = render("trigger", "")
-	}
-	data.Listing = render("listing", everyTable)
+	data.TriggerBody = renderFor("trigger body", "targets")
+	data.Listing = render("listing")
+	data.FinishUpgrade = render("finish upgrade body")
 
-	s.publications = render("publications", "")
-	s.slot = render("slot", "")
-	s.script = render("script", "")
-	s.teardown = render("teardown", "")
-	s.membership = render("membership", everyTable)
-	s.watch = render("watch", "")
-	s.fingerprint = render("fingerprint", "")
-	s.describeAll = render("describe", everyTable)
-	s.describeSome = render("describe", "$1::oid[]")
-	s.sessionFunction = render("session function", "")
-	s.addSessionTriggers = render("add session triggers", everyTable)
-	s.dropSessionTriggers = render("drop session triggers", "")
-	s.dropEventTrigger = render("drop event trigger", "")
-	s.wanted = render("wanted", everyTable)
+	s.key = render("key")
+	s.publications = render("publications")
+	s.publishUpdates = render("publish updates")
+	s.trigger = render("trigger")
+	s.triggerBody = data.TriggerBody
+	s.sessionFunction = render("session function")
+	s.slot = render("slot")
+	s.script = render("script")
+
+	s.beginUpgrade = render("begin upgrade")
+	s.finishUpgrade = render("finish upgrade")
+	s.upgradeScript = render("upgrade script")
+	s.stopWatching = render("stop watching")
+	s.teardown = render("teardown")
+
+	s.addSchemas = render("add schemas")
+	s.membership = render("membership")
+	s.unlistMostTables = render("unlist most tables")
+	s.addSessionTriggers = render("add session triggers")
+	s.dropSessionTriggers = render("drop session triggers")
+
+	s.installed = render("installed")
+	s.readKey = render("read key")
+	s.watch = render("watch")
+	s.wanted = render("wanted")
+	s.fingerprint = render("fingerprint")
+	s.tableFingerprints = render("table fingerprints")
+	s.describeAll = render("describe")
+	s.describeSome = renderFor("describe", "$1::oid[]")
 	return s, err
 }

@@ -164,7 +164,7 @@ func (r *tableReader) read(
 	params [][]byte,
 	visit func(values [][]byte) error,
 ) error {
-	query := fmt.Sprintf("SELECT %s FROM ONLY %s %s", columnList(columns), pgconnect.Table(r.facts.Name), clause)
+	query := fmt.Sprintf("SELECT %s FROM %s %s", columnList(columns), r.facts.rowSource(), clause)
 	result := r.conn.PgConn().ExecParams(ctx, query, params, nil, nil, nil)
 	err := r.visitRows(result, columns, visit)
 	if ctx.Err() != nil {

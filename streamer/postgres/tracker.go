@@ -39,7 +39,7 @@ type tracker struct {
 	// so that a poll that was under way does not bring the table back.
 	droppedBy map[uint32]int64
 	// query holds the statements of the query that transaction queryXID runs.
-	query    []string
+	query    *clientQuery
 	queryXID int64
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)

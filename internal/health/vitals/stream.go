@@ -120,6 +120,13 @@ func (s *Stream) CannotCapture(reason string) {
 	s.reading.Uncaptured = reason
 }
 
+// NeedsUpgrade notes that the database has an earlier release's set-up, or with nil that it has not.
+func (s *Stream) NeedsUpgrade(upgrade *Upgrade) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reading.Upgrade = upgrade
+}
+
 // Consumed notes the Kafka source's counts. The caller may go on changing topics.Nodes.
 func (s *Stream) Consumed(topics Topics) {
 	topics.Nodes = maps.Clone(topics.Nodes)
@@ -165,6 +172,7 @@ func (s *Stream) Summary(nextBy time.Time) Summary {
 		NextBy:     nextBy,
 		LagSeconds: r.Lag.Round(time.Millisecond).Seconds(),
 		Uncaptured: r.Uncaptured,
+		Upgrade:    r.Upgrade,
 		Topics:     r.Topics,
 	}
 	// A streamer that writes a batch is using its slot, so any other state was read before it connected.

@@ -31,6 +31,8 @@ type Reading struct {
 	Stale, InsertOnly []change.Name
 	// Uncaptured says which tables should be captured and cannot be.
 	Uncaptured string
+	// Upgrade is set while the database has an earlier release's set-up.
+	Upgrade *Upgrade
 	// Slot is nil while the source does not answer.
 	Slot *Slot
 	// Topics is nil unless the source is Kafka.
@@ -59,10 +61,21 @@ type Summary struct {
 	LagSeconds float64   `json:"lag_seconds"`
 	Slot       *Slot     `json:"slot,omitempty"`
 	// CopyDone of CopyTotal bytes are copied. Both are 0 while no copy runs.
-	CopyDone   int64   `json:"copy_done,omitempty"`
-	CopyTotal  int64   `json:"copy_total,omitempty"`
-	Uncaptured string  `json:"uncaptured,omitempty"`
-	Topics     *Topics `json:"topics,omitempty"`
+	CopyDone   int64    `json:"copy_done,omitempty"`
+	CopyTotal  int64    `json:"copy_total,omitempty"`
+	Uncaptured string   `json:"uncaptured,omitempty"`
+	Topics     *Topics  `json:"topics,omitempty"`
+	Upgrade    *Upgrade `json:"upgrade,omitempty"`
+}
+
+// Upgrade has the streamer's settings that go into the SQL which upgrades its PostgreSQL set-up.
+type Upgrade struct {
+	Slot           string   `json:"slot"`
+	Role           string   `json:"role"`
+	Include        []string `json:"include,omitempty"`
+	Exclude        []string `json:"exclude,omitempty"`
+	EventTrigger   bool     `json:"event_trigger,omitempty"`
+	SessionTrigger bool     `json:"session_trigger,omitempty"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.

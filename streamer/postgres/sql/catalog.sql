@@ -1,7 +1,9 @@
 {{/* The catalog queries. The streamer and the event trigger run the same text; .Tables is an oid[] expression. */}}
 
+{{/* The tables that could be captured. A table of an extension has a dump_condition if pg_dump dumps some of its rows. */}}
 {{define "candidates" -}}
-SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relfilenode, c.relnatts, c.relreplident,
+SELECT c.oid, n.nspname, c.relname, c.relnamespace, c.relowner, c.relkind, c.relpersistence, c.relfilenode, c.relnatts, c.relreplident,
+  x.extname, x.extcondition[array_position(x.extconfig, c.oid)] AS dump_condition,
   root.oid AS root_oid, root.nspname AS root_nspname, root.relname AS root_relname,
   (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
     WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
@@ -11,6 +13,9 @@ SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relfilenode, 
       WHERE p.pubname = '{{.Inserts}}') IS DISTINCT FROM 's')) AS unsent
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN LATERAL (
+  SELECT e.extname, e.extconfig, e.extcondition FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
+  WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e' LIMIT 1) x ON true
 LEFT JOIN LATERAL (
   WITH RECURSIVE up(oid, depth) AS (
     SELECT inhparent, 1 FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition
@@ -28,43 +33,39 @@ WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
 (t.nspname || chr(31) || t.relname ~ {{literal .}} OR coalesce(t.root_nspname || chr(31) || t.root_relname ~ {{literal .}}, false))
 {{- end}}
 
-{{/* The statements that bring both publications up to date. A table whose identity the server
-     cannot send must stay out of the one for updates, or the application's UPDATE would fail. */}}
-{{define "membership" -}}
-SELECT t.oid, t.nspname, t.relname,
-  format('ALTER PUBLICATION %I %s TABLE ONLY %I.%I', p.pubname, CASE WHEN m.oid IS NULL THEN 'ADD' ELSE 'DROP' END, t.nspname, t.relname) AS statement
-FROM ({{template "candidates" .}}) t
-JOIN pg_publication p ON p.pubname IN ('{{.Inserts}}', '{{.Updates}}') AND NOT p.puballtables
-LEFT JOIN pg_publication_rel m ON m.prpubid = p.oid AND m.prrelid = t.oid
-WHERE t.relkind = 'r' AND (m.oid IS NOT NULL) <> (t.relpersistence = 'p'
-  {{- if .Include}}
-  AND {{template "matches" .Include}}
-  {{- end}}
-  {{- if .Exclude}}
-  AND NOT {{template "matches" .Exclude}}
-  {{- end}}
-  AND (p.pubname = '{{.Inserts}}' OR coalesce(NOT t.identity && t.unsent, false)
-    OR t.relreplident = 'f' AND (t.unsent = '{}' OR current_setting('server_version_num')::int < 180000)))
-ORDER BY t.oid, p.pubname
-{{- end}}
-
 {{/* Names the event triggers' current life. It changes if they were ever switched off, and is NULL while they are. */}}
 {{define "watch" -}}
 (SELECT string_agg(e.oid || '.' || e.xmin, ' ' ORDER BY e.oid) FROM pg_event_trigger e
   WHERE e.evtname IN ('{{.Slot}}_ddl', '{{.Slot}}_drop', '{{.Slot}}_rewrite') AND e.evtenabled = 'A' HAVING count(*) = 3)
 {{- end}}
 
-{{/* Names a table's membership of a publication. It changes if the table left and came back. */}}
+{{/* Names a table's membership of a publication, as "membership.version of the publication". It changes if the table left
+     and came back. A publication that replaced one for all tables goes on under that one's name: see upgrade.sql. */}}
 {{define "feed" -}}
-(SELECT coalesce(m.oid, p.oid) || '.' || p.xmin FROM pg_publication p
-  LEFT JOIN pg_publication_rel m ON m.prpubid = p.oid AND m.prrelid = t.oid
-  WHERE p.pubname = '{{.}}' AND (p.puballtables OR m.oid IS NOT NULL) AND t.relpersistence = 'p'
-    AND (p.pubinsert AND p.pubtruncate OR p.pubupdate AND p.pubdelete))
+(SELECT CASE WHEN member BETWEEN p.oid AND p.continues[4]::oid THEN p.continues[1] ELSE member::text END
+    || '.' || coalesce(p.continues[2], p.version)
+  FROM publication p, coalesce(
+    (SELECT m.oid FROM pg_publication_rel m WHERE m.prpubid = p.oid AND m.prrelid = t.oid),
+    (SELECT s.oid FROM published_schema s WHERE s.publication = p.oid AND s.namespace = t.relnamespace),
+    CASE WHEN p.puballtables THEN p.oid END) member
+  WHERE p.pubname = '{{.}}' AND t.relpersistence = 'p')
 {{- end}}
 
 {{/* One JSON document, which facts.go reads. */}}
 {{define "describe" -}}
 WITH RECURSIVE candidate AS ({{template "candidates" .}}),
+published_schema AS MATERIALIZED ({{template "published schemas" .}}),
+publication AS MATERIALIZED (
+  SELECT p.oid, p.pubname, p.puballtables, p.xmin::text AS version,
+    regexp_match(obj_description(p.oid, 'pg_publication'),
+      '^waltrail continues ([0-9]+)[.]([0-9]+) as (' || p.oid || '[.]' || p.xmin || ') up to ([0-9]+)$') AS continues
+  FROM pg_publication p
+  WHERE p.pubname IN ('{{.Inserts}}', '{{.Updates}}') AND (p.pubinsert AND p.pubtruncate OR p.pubupdate AND p.pubdelete)),
+-- Printing an expression locks its table, so it is left out while that would mean waiting.
+busy AS MATERIALIZED (
+  SELECT relation FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  EXCEPT SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()),
 used(type) AS (
   SELECT DISTINCT a.atttypid FROM candidate t JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped),
 -- Through domains and arrays down to the plain type.
@@ -101,7 +102,8 @@ attribute AS MATERIALIZED (
     'missing', CASE WHEN a.atthasmissing THEN a.attmissingval::text END,
     'default', CASE WHEN a.atthasdef THEN (SELECT d.oid::int8 FROM pg_attrdef d WHERE d.adrelid = t.oid AND d.adnum = a.attnum) END,
     'virtual', a.attgenerated = 'v', 'unsent', a.attnum = ANY (t.unsent),
-    'generated', CASE WHEN a.attgenerated <> '' THEN
+    'unread', CASE WHEN a.attgenerated <> '' THEN t.oid IN (TABLE busy) END,
+    'generated', CASE WHEN a.attgenerated = '' THEN NULL WHEN t.oid NOT IN (TABLE busy) THEN
       (SELECT pg_get_expr(d.adbin, d.adrelid) FROM pg_attrdef d WHERE d.adrelid = t.oid AND d.adnum = a.attnum) END
   ) ORDER BY a.attnum) AS columns
   FROM candidate t
@@ -115,6 +117,8 @@ SELECT json_build_object('snapshot', pg_current_snapshot()::text, 'watch', {{tem
     'filenode', t.relfilenode::int8, 'last_num', t.relnatts, 'full', t.relreplident = 'f', 'identity', t.identity,
     'primary_key', (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary),
     'deferrable', EXISTS (SELECT FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary AND NOT i.indimmediate),
+    'extension', CASE WHEN t.extname IS NOT NULL THEN json_build_object('name', t.extname, 'condition', t.dump_condition,
+      'readable', has_table_privilege(t.oid, 'SELECT') AND has_schema_privilege(t.relnamespace, 'USAGE') AND NOT row_security_active(t.oid)) END,
     'insert_feed', {{template "feed" .Inserts}},
     'update_feed', {{template "feed" .Updates}},
     'columns', a.columns
@@ -122,23 +126,42 @@ SELECT json_build_object('snapshot', pg_current_snapshot()::text, 'watch', {{tem
 FROM candidate t LEFT JOIN attribute a ON a.oid = t.oid
 {{- end}}
 
-{{/* Changes whenever "describe" might, and costs far less. */}}
-{{define "fingerprint" -}}
-WITH permanent AS (SELECT oid, xmin FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't')
-SELECT count(*) || '/' || coalesce(sum(hashint8extended(xmin::text::int8, kind)::numeric), 0), pg_current_wal_lsn() - '0/0', statement_timestamp()
-FROM (SELECT 1, xmin FROM permanent
-  UNION ALL SELECT 2, xmin FROM pg_attribute WHERE attrelid >= 16384 AND attnum > 0 AND attrelid IN (SELECT oid FROM permanent)
-  UNION ALL SELECT 3, xmin FROM pg_index WHERE (indisprimary OR indisreplident) AND indrelid IN (SELECT oid FROM permanent)
-  UNION ALL SELECT 4, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
-  UNION ALL SELECT 5, xmin FROM pg_type WHERE oid >= 16384 AND typrelid = 0 AND typelem = 0
-  UNION ALL SELECT 6, xmin FROM pg_enum
-  UNION ALL SELECT 7, xmin FROM pg_publication
-  UNION ALL SELECT 8, xmin FROM pg_publication_rel
-  UNION ALL SELECT 9, xmin FROM pg_event_trigger) row(kind, xmin)
+{{/* The catalog rows that "describe" reads, by the table that they belong to. Table 0 has those that may concern any table. */}}
+{{define "catalog rows" -}}
+WITH permanent AS (
+  SELECT oid, xmin, CASE WHEN relkind = 'c' THEN 0 ELSE oid END AS owner FROM pg_class
+  WHERE oid >= 16384 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't')
+SELECT owner, hashint8extended(xmin::text::int8, kind)::numeric AS hash
+FROM (SELECT owner, 1, xmin FROM permanent
+  UNION ALL SELECT t.owner, 2, a.xmin FROM pg_attribute a JOIN permanent t ON t.oid = a.attrelid WHERE a.attrelid >= 16384 AND a.attnum > 0
+  UNION ALL SELECT t.owner, 3, i.xmin FROM pg_index i JOIN permanent t ON t.oid = i.indrelid WHERE i.indisprimary OR i.indisreplident
+  UNION ALL SELECT 0, 4, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
+  UNION ALL SELECT 0, 5, xmin FROM pg_type WHERE oid >= 16384 AND typrelid = 0 AND typelem = 0
+  UNION ALL SELECT 0, 6, xmin FROM pg_enum
+  UNION ALL SELECT 0, 7, xmin FROM pg_publication
+  UNION ALL SELECT prrelid, 8, xmin FROM pg_publication_rel
+  UNION ALL SELECT 0, 9, xmin FROM pg_event_trigger
+  UNION ALL SELECT 0, 10, xmin FROM pg_depend WHERE classid = to_regclass('pg_publication_namespace')
+  UNION ALL SELECT 0, 11, xmin FROM pg_extension
+  UNION ALL SELECT 0, 12, xmin FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND classid = 'pg_class'::regclass
+  UNION ALL SELECT 0, 13, xmin FROM pg_class WHERE oid = {{template "key oid" .}}) row(owner, kind, xmin)
 {{- end}}
 
+{{/* Changes whenever "describe" might, and costs far less. */}}
+{{define "fingerprint" -}}
+SELECT count(*) || '/' || coalesce(sum(hash), 0), pg_current_wal_lsn() - '0/0', statement_timestamp()
+FROM ({{template "catalog rows" .}}) row
+{{- end}}
+
+{{/* The same for each table, as two arrays. */}}
+{{define "table fingerprints" -}}
+SELECT array_agg(owner), array_agg(hash)
+FROM (SELECT owner, (sum(hash) % 9223372036854775807)::int8 AS hash FROM ({{template "catalog rows" .}}) row GROUP BY owner) sums
+{{- end}}
+
+{{/* The application's tables that the patterns take. */}}
 {{define "wanted" -}}
-SELECT t.oid, t.nspname, t.relname FROM ({{template "candidates" .}}) t WHERE t.relpersistence = 'p'
+SELECT t.oid, t.nspname, t.relname FROM ({{template "candidates" .}}) t WHERE t.relpersistence = 'p' AND t.extname IS NULL
   {{- if .Include}} AND {{template "matches" .Include}}{{end}}
   {{- if .Exclude}} AND NOT {{template "matches" .Exclude}}{{end}}
 {{- end}}
