@@ -20,6 +20,8 @@ type report struct {
 	Rewritten uint32 `json:"rewritten"`
 	// Missed means that the trigger failed.
 	Missed bool `json:"missed"`
+	// OldSnapshot means that the catalog was read as of the start of the transaction, as under REPEATABLE READ.
+	OldSnapshot bool `json:"old_snapshot"`
 	// Tag is the command's, such as "ALTER TABLE".
 	Tag string `json:"tag"`
 	// Query comes with the first report of each query only.
@@ -84,6 +86,9 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 		t.remove(oid, change.Dropped, marker)
 		t.droppedBy[oid] = xid
 	}
+	if t.mixesVersions(r, xid) {
+		return nil
+	}
 	r.Catalog.doubtUnread()
 	for _, facts := range r.Catalog.Tables {
 		if !t.admitsReported(facts) {
@@ -102,6 +107,25 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 		}
 	}
 	return nil
+}
+
+// mixesVersions reports whether a report's snapshot misses another transaction's schema change. It then has only some
+// of the catalog rows of a table that both changed, so the transaction counts as unwatched.
+func (t *tracker) mixesVersions(r *report, xid int64) bool {
+	if t.mixingXID == xid {
+		return true
+	}
+	if !r.OldSnapshot {
+		return false
+	}
+	for _, e := range t.entries {
+		if e.XID != xid && !r.Catalog.Snapshot.sees(e.XID) {
+			t.mixingXID = xid
+			t.distrustTrigger()
+			return true
+		}
+	}
+	return false
 }
 
 // applyPoll brings every table up to date with a poll, except those that have changed since its snapshot.

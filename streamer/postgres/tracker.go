@@ -41,6 +41,8 @@ type tracker struct {
 	// query holds the statements of the query that transaction queryXID runs.
 	query    *clientQuery
 	queryXID int64
+	// mixingXID is the last transaction whose reports could not be used: see mixesVersions.
+	mixingXID int64
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)
 	// wantPoll makes the next poll read the whole catalog, and wantCopy wakes the goroutine that copies.

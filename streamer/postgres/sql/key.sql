@@ -48,7 +48,7 @@ BEGIN
     END IF;
     {{template "stop publishing updates" .}}
     -- Dropping a publication takes a lock for each of its tables, and the server has room for only so many.
-    IF (SELECT count(*) FROM ({{template "listed tables" .}}) listed) <= 2000 THEN
+    IF (SELECT count(*) FROM ({{template "listed tables" .}}) listed) <= {{template "spare locks"}} THEN
       DROP PUBLICATION IF EXISTS {{.Inserts}}, {{.Updates}}, {{.Next}};
     END IF;
     RETURN true;

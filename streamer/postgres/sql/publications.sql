@@ -112,3 +112,8 @@ SELECT c.oid, n.nspname, c.relname, format('ALTER PUBLICATION %I DROP TABLE ONLY
       JOIN pg_class c ON c.oid = m.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
       WHERE p.pubname IN ('{{.Inserts}}', '{{.Updates}}', '{{.Next}}')
 {{- end}}
+
+{{/* How many locks one transaction may take: a third of the server's room for them. */}}
+{{define "spare locks" -}}
+(current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 3)
+{{- end}}

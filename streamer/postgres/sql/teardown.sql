@@ -13,7 +13,7 @@ END $waltrail$;
 
 {{/* Dropping a publication takes a lock for each of its tables, so all but a few are unlisted one by one first. */}}
 {{define "unlist most tables" -}}
-{{template "listed tables" .}} OFFSET 1000
+{{template "listed tables" .}} OFFSET {{template "spare locks"}}
 {{- end}}
 
 {{/* The key goes before the publications. That waits for any event trigger that still runs and may be about to alter them. */}}

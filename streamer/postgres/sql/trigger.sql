@@ -263,6 +263,7 @@ FOR fix IN SELECT DISTINCT ON (oid, pubname) * FROM (
 described := ({{template "describe" .}});
         IF described ->> 'tables' IS NOT NULL OR dropped IS NOT NULL THEN
           message := json_build_object('catalog', described, 'dropped', dropped, 'tag', tg_tag,
+            'old_snapshot', current_setting('transaction_isolation') IN ('repeatable read', 'serializable'),
             'query', CASE WHEN current_setting('waltrail.{{.Slot}}_query', true) IS DISTINCT FROM statement_timestamp()::text THEN left(current_query(), 1000000) END,
             'locked', (SELECT json_object_agg(oid, json_build_object(
               'empty', pg_relation_size(oid) = 0,
