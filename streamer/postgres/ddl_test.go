@@ -67,3 +67,21 @@ func TestBlankValuesKeepsTheRest(t *testing.T) {
 	got := blankValues(`ALTER TABLE "t'1" ADD c2 text DEFAULT E'x' CHECK (n > 10)`)
 	require.Equal(t, `ALTER TABLE "t'1" ADD c2 text DEFAULT ? CHECK (n > ?)`, got)
 }
+
+func TestEachStatementOfAMigrationGoesWithItsTable(t *testing.T) {
+	query := newClientQuery(`CREATE TABLE t1 (); CREATE TABLE T10 (); CREATE TABLE "t 1" (); CREATE TABLE "1 t" ()`)
+	for table, want := range map[string]string{
+		"t1":  "CREATE TABLE t1 ()",
+		"t10": "CREATE TABLE T10 ()",
+		"t 1": `CREATE TABLE "t 1" ()`,
+	} {
+		if got := query.ddl("CREATE TABLE", table); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", table, got, want)
+		}
+	}
+
+	long := newClientQuery(strings.Repeat("ALTER TABLE t ADD c int;", 2000)).ddl("ALTER TABLE", "t")
+	if len(long) != maxDDL+len("…") {
+		t.Errorf("the DDL has %d bytes", len(long))
+	}
+}
