@@ -227,7 +227,7 @@ func randomWorkload(t *testing.T, seed uint64) {
 	s.checkForward()
 	s.movesLargeValues = true
 	s.checkWarehouse()
-	_, warning, _ := strings.Cut(s.db.Log(), "WARNING:  waltrail")
+	_, warning, _ := strings.Cut(s.db.Log(), "LOG:  waltrail")
 	equal(t, "the event trigger's warning", warning[:min(len(warning), 300)], "")
 	if trigger {
 		equal(t, "changes that the trigger missed",

@@ -21,6 +21,7 @@ SELECT token, key FROM waltrail.{{.Slot}}_key WHERE database = {{template "this 
 -- The key encrypts what the event trigger writes to the WAL. A dump does not hold it.
 DO $waltrail$
 BEGIN
+  {{template "own path"}}
   PERFORM set_config('waltrail.installing', 'on', true);
   PERFORM set_config('client_min_messages', 'warning', true);
   -- The triggers run with their owner's rights, so nobody weaker may own what they use.

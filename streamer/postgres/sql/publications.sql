@@ -27,6 +27,7 @@ DECLARE
   publication text := '{{.Inserts}}';
   generated text := CASE WHEN current_setting('server_version_num')::int >= 180000 THEN ', publish_generated_columns = stored' ELSE '' END;
 BEGIN
+  {{template "own path"}}
   IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = publication) THEN
     {{template "create insert publication" .}}
   END IF;
@@ -47,6 +48,7 @@ END $waltrail$;
 {{define "publish updates" -}}
 DO $waltrail$
 BEGIN
+  {{template "own path"}}
   IF EXISTS (SELECT FROM pg_publication WHERE pubname = '{{.Updates}}' AND NOT (pubupdate AND pubdelete)) THEN
     ALTER PUBLICATION {{.Updates}} SET (publish = 'update, delete');
   END IF;

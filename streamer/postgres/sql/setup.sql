@@ -1,5 +1,10 @@
 {{/* What init does. Each part may be run again. */}}
 
+{{/* Each block sets this for its own transaction, so that nothing stays on a pooler's connection. */}}
+{{define "own path" -}}
+PERFORM pg_catalog.set_config('search_path', 'pg_catalog', true);
+{{- end}}
+
 {{define "trigger" -}}
 -- The event trigger keeps the publications right and sends each schema change through the WAL.
 CREATE OR REPLACE FUNCTION waltrail.{{.Slot}}_watch() RETURNS event_trigger
@@ -15,6 +20,7 @@ DECLARE
   name text;
   event text;
 BEGIN
+  {{template "own path"}}
   FOR name, event IN VALUES ('{{.Slot}}_ddl', 'ddl_command_end'), ('{{.Slot}}_drop', 'sql_drop'), ('{{.Slot}}_rewrite', 'table_rewrite'),
       ('{{.Slot}}_start', 'ddl_command_start WHEN TAG IN (''ALTER TABLE'')') LOOP
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE evtname = name) THEN
@@ -28,6 +34,7 @@ END $waltrail$;
 {{define "slot" -}}
 DO $waltrail$
 BEGIN
+  {{template "own path"}}
   IF EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = '{{.Slot}}') THEN
     RETURN;
   ELSIF current_setting('server_version_num')::int >= 170000 AND NOT pg_catalog.pg_is_in_recovery() THEN
@@ -45,15 +52,18 @@ END $waltrail$;
 DECLARE
   fix record;
 BEGIN
+  {{template "own path"}}
   FOR fix IN {{template "add schemas" .}} LOOP
     EXECUTE fix.statement;
     COMMIT;
   END LOOP;
+  {{template "own path"}}
   FOR fix IN {{template "membership changes" .}} LOOP
     EXECUTE fix.statement;
     COMMIT;
   END LOOP;
   {{- if .Session}}
+  {{template "own path"}}
   FOR fix IN {{template "add session triggers" .}} LOOP
     EXECUTE fix.statement;
     COMMIT;
@@ -81,8 +91,6 @@ END
 {{end}}
 
 {{define "everything but the slot" -}}
-SET search_path = pg_catalog;
-
 {{template "key" .}}
 
 GRANT USAGE ON SCHEMA waltrail TO {{identifier .Role}};

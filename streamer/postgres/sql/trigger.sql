@@ -17,6 +17,8 @@ DECLARE
   -- Statements to run: those that cannot fail, and the others.
   certain text[] := '{}';
   doubtful text[] := '{}';
+  guarded text[];
+  available boolean;
   upgrading boolean;
   missed boolean := false;
   fix record;
@@ -73,7 +75,7 @@ BEGIN
       SELECT array_agg(oid) INTO targets FROM affected;
     END IF;
   {{template "note failure"}}
-  {{template "run fixes"}}
+  {{template "run fixes" .}}
 
   IF targets <> '{}' OR index_dropped THEN
     BEGIN
@@ -86,7 +88,7 @@ BEGIN
         {{template "plan fixes from an old snapshot" .}}
       END IF;
     {{template "note failure"}}
-    {{template "run fixes"}}
+    {{template "run fixes" .}}
   END IF;
 
   IF has_key THEN
@@ -118,7 +120,7 @@ BEGIN
         IF fix.sure THEN certain := certain || fix.statement; ELSE doubtful := doubtful || fix.statement; END IF;
       END LOOP;
     {{template "note failure"}}
-    {{template "run fixes"}}
+    {{template "run fixes" .}}
   END IF;
 END
 {{end}}
@@ -131,19 +133,59 @@ EXCEPTION WHEN OTHERS THEN
     END;
 {{- end}}
 
+{{/* From version 15 on, a transaction that alters a publication locks it until it ends. A table that cannot be added now
+     is left to the streamer's next poll, and copied. But one that has lost its identity must go, or its next UPDATE would fail. */}}
 {{define "run fixes" -}}
-FOR fix IN SELECT unnest(certain) AS statement LOOP
-      EXECUTE fix.statement;
-    END LOOP;
-    IF doubtful <> '{}' THEN
-      BEGIN
-        FOR fix IN SELECT unnest(doubtful) AS statement LOOP
+guarded := '{}';
+    FOR fix IN SELECT statement, sure, (regexp_match(statement, '^ALTER PUBLICATION ([a-z0-9_]+) '))[1] AS publication
+        FROM (SELECT unnest(certain), true UNION ALL SELECT unnest(doubtful), false) fixes(statement, sure) LOOP
+      available := fix.publication IS NULL;
+      IF NOT available THEN
+        {{template "reserve publication" .}}
+      END IF;
+      IF available AND fix.sure THEN
+        PERFORM set_config('lock_timeout', '0', true);
+        EXECUTE fix.statement;
+      ELSIF available THEN
+        guarded := guarded || fix.statement;
+      ELSIF starts_with(fix.statement, 'ALTER PUBLICATION {{.Updates}} DROP ') THEN
+        BEGIN
+          PERFORM set_config('lock_timeout', '0', true);
           EXECUTE fix.statement;
+        {{template "note failure"}}
+      END IF;
+      PERFORM set_config('lock_timeout', '2s', true);
+    END LOOP;
+    IF guarded <> '{}' THEN
+      BEGIN
+        FOREACH alteration IN ARRAY guarded LOOP
+          EXECUTE alteration;
         END LOOP;
       {{template "note failure"}}
     END IF;
     certain := '{}';
     doubtful := '{}';
+{{- end}}
+
+{{/* Sets available if fix.publication can be altered without waiting. The advisory lock keeps other event triggers off it,
+     and the probe finds anyone else. A transaction waits for 100 ms at most, and once. It never joins a lock's queue
+     for longer than a moment, so it causes no deadlock. */}}
+{{define "reserve publication" -}}
+FOR attempt IN 1..10 LOOP
+          IF current_setting('server_version_num')::int < 150000 OR pg_try_advisory_xact_lock(hashtextextended(fix.publication, 0)) THEN
+            BEGIN
+              PERFORM set_config('lock_timeout', '1ms', true);
+              PERFORM pg_get_object_address('publication', ARRAY[fix.publication], '{}');
+              -- This gives the probe's lock up again.
+              RAISE SQLSTATE 'WT001';
+            EXCEPTION WHEN OTHERS THEN
+              available := SQLSTATE = 'WT001';
+            END;
+          END IF;
+          EXIT WHEN available OR current_setting('waltrail.{{.Slot}}_waited', true) = 'on';
+          PERFORM pg_sleep(0.01);
+        END LOOP;
+        IF NOT available THEN PERFORM set_config('waltrail.{{.Slot}}_waited', 'on', true); END IF;
 {{- end}}
 
 {{/* These locks keep others from changing a table's membership. The query costs as much as the server has locks. */}}
@@ -241,7 +283,7 @@ FOR fix IN SELECT DISTINCT ON (oid, pubname) * FROM (
           EXCEPTION WHEN OTHERS THEN
             listed := false;
           END;
-          CONTINUE WHEN NOT listed AND NOT fix.adding;
+          CONTINUE WHEN NOT listed AND NOT (fix.adding AND pg_relation_is_publishable(fix.oid) IS TRUE);
           usable := fix.pubname <> '{{.Updates}}' OR pg_get_replica_identity_index(fix.oid) IS NOT NULL
             OR EXISTS (SELECT FROM pg_class, pg_snapshot_xmin(pg_current_snapshot()) oldest, age(oldest::xid) oldest_age
               WHERE oid = fix.oid AND relreplident = 'f'

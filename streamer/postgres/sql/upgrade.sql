@@ -16,6 +16,7 @@ DECLARE
   generated text;
   reader regrole;
 BEGIN
+  {{template "own path"}}
   FOR reader IN SELECT grantee FROM pg_class, aclexplode(relacl)
       WHERE oid = to_regclass('waltrail.{{.Slot}}_secret') AND privilege_type = 'SELECT' AND grantee <> 0 LOOP
     EXECUTE format('GRANT SELECT ON waltrail.{{.Slot}}_key TO %s', reader);
@@ -40,16 +41,18 @@ DECLARE
   bound xid8;
   replaced text;
 BEGIN
+  {{template "own path"}}
   IF NOT ({{template "outdated" .}}) THEN
     RETURN;
   END IF;
   bound := pg_current_xact_id();
   COMMIT;
-  WHILE pg_snapshot_xmin(pg_current_snapshot()) < bound LOOP
-    PERFORM pg_sleep(0.1);
+  WHILE pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot()) < bound LOOP
+    PERFORM pg_catalog.pg_sleep(0.1);
     COMMIT;
   END LOOP;
 
+  {{template "own path"}}
   PERFORM set_config('lock_timeout', '1s', true);
   SELECT oid || '.' || xmin INTO replaced FROM pg_publication WHERE pubname = '{{.Inserts}}' AND puballtables;
   IF FOUND THEN
