@@ -2,6 +2,7 @@ package streamer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -85,6 +86,8 @@ func openLog(
 		head.Former = slices.DeleteFunc(head.Former, func(id string) bool { return id == source.ID })
 		head.Former = append(head.Former, head.Source.ID)
 	}
+	// After a move to a UTF-8 database, the stand-ins from before it must keep their meaning.
+	source.Encoding = cmp.Or(source.Encoding, head.Source.Encoding)
 	head.Source = source
 
 	return &Log{

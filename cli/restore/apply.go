@@ -96,6 +96,11 @@ func (a *applier) applyAll(ctx context.Context, table state.Table, from progress
 
 // begin locks the target's table, and checks that it is still the one that was filled.
 func (a *applier) begin(ctx context.Context, table state.Table, from progress) (err error) {
+	// Only a refill tests rows against an extension's condition, and that a table is empty before its first rows.
+	extension := a.extensionTables[table.Name]
+	if from.Untouched || extension != nil && extension.Condition != "" {
+		return errNeedsRefill
+	}
 	if a.target, err = a.prepare(ctx, table); err != nil {
 		return err
 	}
@@ -131,6 +136,13 @@ func (a *applier) apply(ctx context.Context, c *change.Change) error {
 	newErr := source.decrypt(newRow)
 	if err := errors.Join(oldErr, newErr); err != nil {
 		return err
+	}
+
+	// The connection converts the parameters. If it cannot, a refill names the column, unless the value is gone by now.
+	for _, row := range []change.Row{oldRow, newRow} {
+		if _, err := a.target.recoder.recodeRow(a.target, row); err != nil {
+			return errNeedsRefill
+		}
 	}
 
 	// The statements name the whole table, but find a row as its partition does.

@@ -39,7 +39,7 @@ func (c *catchUp) run(ctx context.Context, tables []state.Table) error {
 			return nil
 		}
 
-		r.refillable[from.TargetOID] = true
+		r.refillable[from.TargetOID] = !from.Untouched
 		err := c.advance(ctx, table, from)
 		if errors.Is(err, errNeedsRefill) {
 			toRefill = append(toRefill, table)
@@ -59,6 +59,7 @@ func (c *catchUp) run(ctx context.Context, tables []state.Table) error {
 // advance applies a table's changes since its stored progress, or returns errNeedsRefill.
 func (c *catchUp) advance(ctx context.Context, table state.Table, from progress) error {
 	next := c.restorer.progressAtCut(table, from.TargetOID)
+	next.Untouched = from.Untouched
 	if from.FilterHash != next.FilterHash {
 		return problem.Newf(
 			"give the same flags, or another database",
@@ -82,7 +83,7 @@ func (c *catchUp) advance(ctx context.Context, table state.Table, from progress)
 	// An earlier follower may have been killed before it set the sequences, so at the start they are all due.
 	f := c.follower
 	due := count > 0 || !f.hasCommitted()
-	if due && !slices.Contains(f.sequencesDue, from.TargetOID) {
+	if due && !from.Untouched && !slices.Contains(f.sequencesDue, from.TargetOID) {
 		f.sequencesDue = append(f.sequencesDue, from.TargetOID)
 	}
 
@@ -112,7 +113,9 @@ func (c *catchUp) refill(ctx context.Context, tables []state.Table) error {
 		return err
 	}
 	for i, t := range targets {
-		c.advanced[t.ID] = r.progressAtCut(tables[i], t.oid)
+		reached := r.progressAtCut(tables[i], t.oid)
+		reached.Untouched = t.untouched
+		c.advanced[t.ID] = reached
 		c.results[t.ID] = restored[i]
 		if r.refillable[t.oid] {
 			r.Logger.Info("a table is filled afresh", "table", t.Name.String())

@@ -33,6 +33,7 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 	if len(options.Tables) > 0 {
 		tables = slices.DeleteFunc(tables, func(table state.Table) bool { return !options.Tables.Match(table.Name) })
 	}
+	tables = withoutUnmarked(tables, options)
 
 	pastTheEnd := !cut.IsZero() && cut.Compare(view.Head.CompleteTime, view.Head.EndLSN) > 0
 	if pastTheEnd {

@@ -16,10 +16,26 @@ const copyBufferSize = 64 << 10
 
 // copyRows sends a table's rows with COPY, in the text that the source gave them, and returns their number.
 func (r *restorer) copyRows(ctx context.Context, t *target, rows *rowstore.Store) (int64, error) {
+	switch {
+	case t.untouched:
+		return 0, nil
+	case t.extension != nil:
+		return r.copyMarkedRows(ctx, t, rows)
+	}
+	return r.copyFrom(ctx, t, func(visit func(change.Row) error) error {
+		return t.source.eachRow(ctx, rows, r.cut, visit)
+	})
+}
+
+// rowVisitor passes each of some rows to visit, until that fails.
+type rowVisitor func(visit func(change.Row) error) error
+
+// copyFrom runs one COPY.
+func (r *restorer) copyFrom(ctx context.Context, t *target, eachRow rowVisitor) (int64, error) {
 	reader, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		err := r.writeCopyData(ctx, writer, t, rows)
+		err := writeCopyData(writer, t, eachRow)
 		writer.CloseWithError(err)
 		written <- err
 	}()
@@ -45,12 +61,16 @@ func copyStatement(t *target) string {
 	return statement + " FROM STDIN"
 }
 
-func (r *restorer) writeCopyData(ctx context.Context, to io.Writer, t *target, rows *rowstore.Store) error {
+func writeCopyData(to io.Writer, t *target, eachRow rowVisitor) error {
 	buffered := bufio.NewWriterSize(to, copyBufferSize)
 	var line []byte
-	err := t.source.eachRow(ctx, rows, r.cut, func(row change.Row) error {
+	err := eachRow(func(row change.Row) error {
+		row, err := t.recoder.recodeRow(t, row)
+		if err != nil {
+			return err
+		}
 		line = appendCopyLine(line[:0], row, t.positions)
-		_, err := buffered.Write(line)
+		_, err = buffered.Write(line)
 		return err
 	})
 	if err != nil {

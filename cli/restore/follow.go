@@ -185,6 +185,10 @@ func (f *follower) round(ctx context.Context) error {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
 
+	var err error
+	if options.extensionTables, err = readExtensionTables(ctx, f.conn); err != nil {
+		return err
+	}
 	tables, err := chooseTables(f.view, cut, options)
 	if errors.Is(err, errStale) && !f.once {
 		f.logWaiting(err)

@@ -31,6 +31,8 @@ type progress struct {
 	Format int `json:"format"`
 	// TargetOID is the table in the target. One that is dropped and created again has another oid.
 	TargetOID uint32 `json:"target"`
+	// Untouched means that it is an extension's table that has had no rows to load, so none of its rows may be deleted.
+	Untouched bool `json:"untouched,omitempty"`
 	// Seq is the last change that the rows reflect.
 	Seq int64 `json:"seq"`
 	// FilterHash is a hash of the --where that chose the rows, or empty if the table has all of them.

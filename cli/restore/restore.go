@@ -40,6 +40,9 @@ type Options struct {
 	// and target columns of other types.
 	Force  bool
 	Logger *slog.Logger
+
+	// extensionTables are read from a PostgreSQL target before the tables are chosen.
+	extensionTables extensionTables
 }
 
 // Result says what was restored.
@@ -80,6 +83,9 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 		return Result{}, pgconnect.Explain(err, "--to")
 	}
 	defer conn.Close(context.WithoutCancel(ctx))
+	if options.extensionTables, err = readExtensionTables(ctx, conn); err != nil {
+		return Result{}, err
+	}
 
 	return withChosenTables(ctx, archive, options, func(r *restorer, tables []state.Table) ([]Table, error) {
 		var restored []Table
@@ -119,37 +125,46 @@ func withChosenTables(
 
 // restore prepares the tables in the target and fills them. It returns one target and one Table for each.
 func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target, []Table, error) {
+	rows, err := rowstore.Open(r.view)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer rows.Close()
+
 	var targets []*target
 	for _, table := range tables {
-		t, err := r.prepare(ctx, table)
+		t, err := r.leavesUntouched(ctx, table, rows)
+		if t == nil && err == nil {
+			t, err = r.prepare(ctx, table)
+		}
 		if err != nil {
-			return nil, nil, explain("prepare table "+table.Name.String(), err)
+			return nil, nil, explainInconsistency(explain("prepare table "+table.Name.String(), err))
 		}
 		targets = append(targets, t)
 	}
 
-	restored, err := r.fill(ctx, targets)
+	restored, err := r.fill(ctx, targets, rows)
+	return targets, restored, explainInconsistency(err)
+}
+
+func explainInconsistency(err error) error {
 	if errors.Is(err, state.ErrInconsistent) {
-		err = problem.New("run `waltrail verify`; if the archive is intact, report this as a bug", err)
+		return problem.New("run `waltrail verify`; if the archive is intact, report this as a bug", err)
 	}
-	return targets, restored, err
+	return err
 }
 
 // fill copies the rows in, with the tables' triggers and constraints suspended, and then sets the sequences.
-func (r *restorer) fill(ctx context.Context, targets []*target) ([]Table, error) {
-	rows, err := rowstore.Open(r.view)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-
+func (r *restorer) fill(ctx context.Context, targets []*target, rows *rowstore.Store) ([]Table, error) {
 	// A table with a deferred check pending cannot be altered.
 	if _, err := r.tx.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE"); err != nil {
 		return nil, err
 	}
 	var oids []uint32
 	for _, t := range targets {
-		oids = append(oids, t.oid)
+		if !t.untouched {
+			oids = append(oids, t.oid)
+		}
 	}
 	suspended, err := suspendChecks(ctx, r.tx, oids)
 	if err != nil {

@@ -25,6 +25,14 @@ type target struct {
 	ownRows string
 	// positions has the archived columns that are written. It lacks those that the target computes itself.
 	positions []int
+	recoder   recoder
+
+	// extension is nil unless the table belongs to one.
+	extension *extensionTable
+	// untouched means that it has no rows to load, and so is not even locked.
+	untouched bool
+	// installed counts the marked rows that CREATE EXTENSION put there, by their line for COPY.
+	installed map[string]int
 }
 
 // The values of pg_class.relkind that are tables.
@@ -33,8 +41,8 @@ const (
 	partitionedTable = "p"
 )
 
-// prepare finds or creates the target's table for an archived one, locks it, and checks that its columns fit.
-func (r *restorer) prepare(ctx context.Context, archived state.Table) (*target, error) {
+// newTarget returns what is known of a target before its table is looked at.
+func (r *restorer) newTarget(ctx context.Context, archived state.Table) (*target, error) {
 	source, err := r.newRowSource(ctx, archived)
 	if err != nil {
 		return nil, err
@@ -43,14 +51,23 @@ func (r *restorer) prepare(ctx context.Context, archived state.Table) (*target, 
 	if table.Dialect != change.Postgres {
 		usePostgresTypes(table.Table)
 	}
-	t := &target{Table: table, source: source}
+	t := &target{Table: table, source: source, recoder: r.newRecoder(), extension: r.extensionTables[table.Name]}
+	return t, t.recoder.checkNames(table.Table)
+}
 
-	name := pgconnect.Table(table.Name)
+// prepare finds or creates the target's table for an archived one, locks it, and checks that its columns fit.
+func (r *restorer) prepare(ctx context.Context, archived state.Table) (*target, error) {
+	t, err := r.newTarget(ctx, archived)
+	if err != nil {
+		return nil, err
+	}
+
+	name := pgconnect.Table(t.Name)
 	if err := r.tx.QueryRow(ctx, "SELECT to_regclass($1) IS NULL", name).Scan(&t.created); err != nil {
 		return nil, err
 	}
 	if t.created {
-		if err := r.createTable(ctx, table); err != nil {
+		if err := r.createTable(ctx, t.Table); err != nil {
 			return nil, err
 		}
 	}
@@ -82,12 +99,23 @@ func (r *restorer) lock(ctx context.Context, t *target) error {
 	default:
 		return problem.Newf("rename it, or leave the table out with --table", "%s is not a table in the target", t.Name)
 	}
-	_, err := r.tx.Exec(ctx, "LOCK TABLE "+t.ownRows+" IN EXCLUSIVE MODE")
+	mode := "EXCLUSIVE"
+	if t.extension != nil {
+		// The extension's own work must go on, and this takes only the privilege to insert.
+		mode = "ROW EXCLUSIVE"
+	}
+	_, err := r.tx.Exec(ctx, "LOCK TABLE "+t.ownRows+" IN "+mode+" MODE")
 	return err
 }
 
 // ensureEmpty deletes the rows of a table that Follow filled earlier, and refuses any other table that has rows.
 func (r *restorer) ensureEmpty(ctx context.Context, t *target) error {
+	if t.untouched {
+		return nil
+	}
+	if t.extension != nil {
+		return r.ensureNoneMarked(ctx, t)
+	}
 	if r.refillable[t.oid] {
 		_, err := r.tx.Exec(ctx, "DELETE FROM "+t.ownRows)
 		return err
@@ -98,12 +126,22 @@ func (r *restorer) ensureEmpty(ctx context.Context, t *target) error {
 		return err
 	}
 	if hasRows {
-		return problem.Newf(
-			"restore into an empty database, empty the table first, or choose other tables with --table",
-			"table %s is not empty in the target", t.Name,
-		)
+		return notEmptyError(t)
 	}
 	return nil
+}
+
+func notEmptyError(t *target) error {
+	if t.extension != nil {
+		return problem.Newf(
+			"restore into an empty database, delete the rows that were added to it, or choose other tables with --table",
+			"table %s is not empty in the target: it has rows besides its extension's own", t.Name,
+		)
+	}
+	return problem.Newf(
+		"restore into an empty database, empty the table first, or choose other tables with --table",
+		"table %s is not empty in the target", t.Name,
+	)
 }
 
 // targetColumn is a column as the target has it.

@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/pgcharset"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 )
 
@@ -22,8 +23,9 @@ func Literal(value change.Value) string {
 }
 
 // needsEscape reports whether a character is unprintable, or stands for a byte that is not UTF-8.
+// A stand-in is left as it is, so that it can still be turned into its byte when the statement is whole.
 func needsEscape(letter rune) bool {
-	return letter == utf8.RuneError || !unicode.IsPrint(letter)
+	return letter == utf8.RuneError || !unicode.IsPrint(letter) && !pgcharset.IsStandIn(letter)
 }
 
 // Text returns a string as an SQL literal on one line.
@@ -31,7 +33,27 @@ func Text(text string) string {
 	if !strings.ContainsFunc(text, needsEscape) {
 		return pgconnect.Literal(text)
 	}
+	return escapeString(text)
+}
 
+// TextWithBytes is Text for a database that is not UTF-8. The literal has the byte of each stand-in.
+func TextWithBytes(text string) string { return EscapeStandIns(escapeString(text)) }
+
+// EscapeStandIns writes each stand-in as its byte's escape, such as \x9d.
+func EscapeStandIns(text string) string {
+	var escaped strings.Builder
+	for _, letter := range text {
+		if pgcharset.IsStandIn(letter) {
+			fmt.Fprintf(&escaped, `\x%02x`, pgcharset.ByteOf(letter))
+		} else {
+			escaped.WriteRune(letter)
+		}
+	}
+	return escaped.String()
+}
+
+// escapeString returns a literal of the kind in which a backslash starts an escape.
+func escapeString(text string) string {
 	var quoted strings.Builder
 	for len(text) > 0 {
 		letter, size := utf8.DecodeRuneInString(text)

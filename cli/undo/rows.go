@@ -276,6 +276,7 @@ func (u *undoer) emit(r *trackedRow) {
 			continue
 		}
 		u.result.Reversed++
+		u.noteBytes(v, sql)
 		for _, position := range v.written {
 			u.writtenColumns[tableColumn{table: v.table.Name, column: v.table.Columns[position].Name}] = true
 		}

@@ -56,20 +56,22 @@ END`
 
 // script returns the whole script, for psql.
 func (u *undoer) script() string {
-	var text strings.Builder
-	writeSummary(&text, u.result)
+	var summary, text strings.Builder
+	writeSummary(&summary, u.result)
+	text.WriteString(u.comments(summary.String()))
 
 	text.WriteString(opening)
 	// Values are compared as text, so the session must write them as the streamer's did.
 	for _, setting := range pgconnect.TextSettings {
 		fmt.Fprintf(&text, "SET LOCAL %s = %s;\n", setting.Name, pgconnect.Literal(setting.Value))
 	}
+	u.writeEncodingCheck(&text)
 	fmt.Fprintf(&text, contextMessage, u.result.ID)
 
 	for block := range slices.Chunk(u.statements, statementsPerBlock) {
-		writeBlock(&text, block)
+		u.writeBlock(&text, block)
 	}
-	writeForeignKeyCheck(&text, u.writtenColumns)
+	u.writeForeignKeyCheck(&text)
 	text.WriteString("COMMIT;\n")
 	return text.String()
 }
@@ -99,8 +101,8 @@ func writeRows(text *strings.Builder, title string, rows []Row) {
 	}
 }
 
-// writeBlock writes statements as one DO block. INTO STRICT makes each fail unless it changes exactly one row.
-func writeBlock(text *strings.Builder, statements []statement) {
+// writeBlock writes statements as one DO block.
+func (u *undoer) writeBlock(text *strings.Builder, statements []statement) {
 	var body strings.Builder
 	// A table may have a column with the variable's name.
 	body.WriteString("\n#variable_conflict use_column\nDECLARE one int; BEGIN\n")
@@ -108,20 +110,20 @@ func writeBlock(text *strings.Builder, statements []statement) {
 		if s.skipped {
 			body.WriteString("-- ")
 		}
-		body.WriteString(s.sql + " RETURNING 1 INTO STRICT one;\n")
+		body.WriteString(u.runnable(s.sql) + "\n")
 	}
 	body.WriteString("END ")
 	fmt.Fprintf(text, "\nDO %s;\n", pgconnect.DollarQuote(body.String()))
 }
 
-func writeForeignKeyCheck(text *strings.Builder, columns map[tableColumn]bool) {
-	if len(columns) == 0 {
+func (u *undoer) writeForeignKeyCheck(text *strings.Builder) {
+	if len(u.writtenColumns) == 0 {
 		return
 	}
 	var pairs []string
-	for written := range columns {
-		table := rowsql.Text(pgconnect.Table(written.table))
-		pairs = append(pairs, fmt.Sprintf("(%s, %s)", table, rowsql.Text(written.column)))
+	for written := range u.writtenColumns {
+		table := u.text(pgconnect.Table(written.table))
+		pairs = append(pairs, fmt.Sprintf("(%s, %s)", table, u.text(written.column)))
 	}
 	slices.Sort(pairs)
 

@@ -77,7 +77,9 @@ type undoer struct {
 	statements []statement
 	// writtenColumns has the columns that the script writes, whose foreign keys it checks at its end.
 	writtenColumns map[tableColumn]bool
-	result         Result
+	// placeOfBytes names the first column for which the script has bytes with no UTF-8 form, if there is one.
+	placeOfBytes string
+	result       Result
 }
 
 // statement reverses the change with the given seq. One that is skipped is printed as a comment.

@@ -141,6 +141,8 @@ type Identity struct {
 	// ID survives renames and failover.
 	ID   string `json:"id"`
 	Name string `json:"name"`
+	// Encoding is that of a PostgreSQL database whose text is converted to UTF-8, and so may have stand-ins for bytes.
+	Encoding string `json:"encoding,omitempty"`
 }
 
 // Same reports whether both name one database.

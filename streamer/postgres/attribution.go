@@ -29,9 +29,9 @@ func (s *session) readAttribution(w wire) bool {
 	case w.bad:
 		return false
 	case string(prefix) == contextPrefix:
-		s.tx.context = change.ParseContext(content)
+		s.tx.context = change.ParseContext(s.charset.DecodeUnlessUTF8(content))
 	case fromTrigger && s.isSecret(token):
-		s.tx.session = change.ParseContext(bytes.ToValidUTF8(content, []byte("\uFFFD")))
+		s.tx.session = change.ParseContext(bytes.ToValidUTF8(s.charset.Decode(content), []byte("\uFFFD")))
 	default:
 		return false
 	}

@@ -86,7 +86,7 @@ func (c *copier) chooseMethod(job *tableCopy, watch string) {
 	job.guard = rowfilter.NewGuard(job.table, c.options.Keys)
 
 	e := c.tracker.entries[job.facts.OID]
-	order := newKeyOrder(job.facts, job.table)
+	order := c.keyOrder(job.facts, job.table)
 	inKeyOrder := order != nil && c.resumable(job)
 	progress := job.progress
 	switch {

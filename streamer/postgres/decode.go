@@ -148,6 +148,7 @@ func (s *session) readRelation(body []byte) error {
 	if err := message.Decode(body); err != nil {
 		return fmt.Errorf("%w: %w", errMalformed, err)
 	}
+	s.convertNames(message)
 	// Names from the catalog pass through JSON, which replaces bytes that are not UTF-8 in this way.
 	asJSON := func(name *string) { *name = string([]rune(*name)) }
 	asJSON(&message.Namespace)
@@ -225,6 +226,7 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	messageSize := int64(len(w.rest))
 	if op != change.Truncate {
 		r.readImages(w, c)
+		messageSize += s.convertImages(c)
 	} else if r.entry.Unlisted != nil {
 		// A truncate resets the server's count of writes.
 		r.entry.Unlisted = nil
@@ -309,7 +311,7 @@ func (s *session) readLoneMessage(w *wire) error {
 // readMessage reads the prefix and content of a logical message. An application's is archived.
 // One of waltrail's own is a report from the event trigger, or a watermark.
 func (s *session) readMessage(w *wire) error {
-	prefix := w.string()
+	prefix := s.charset.Decode(w.string())
 	content := w.frame()
 	token, internal := bytes.CutPrefix(prefix, []byte(internalPrefix))
 	switch {

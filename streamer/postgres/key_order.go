@@ -51,6 +51,19 @@ func newKeyOrder(facts *tableFacts, table *change.Table) keyOrder {
 	return order
 }
 
+// keyOrder is newKeyOrder for the session's database. Where the encoding has several codes for one character, a text
+// key could go back to the server as other bytes, which sort elsewhere, and a copy would skip or repeat rows.
+func (s *session) keyOrder(facts *tableFacts, table *change.Table) keyOrder {
+	order := newKeyOrder(facts, table)
+	isText := func(column columnFacts) bool {
+		return column.Base == pgtype.TextOID || column.Base == pgtype.VarcharOID || column.Base == pgtype.BPCharOID
+	}
+	if s.charset.Ambiguous() && slices.ContainsFunc(order, isText) {
+		return nil
+	}
+	return order
+}
+
 // String lists the versions of the columns' rows in pg_attribute. So it changes with anything that could change
 // the order, such as a collation.
 func (o keyOrder) String() (text string) {

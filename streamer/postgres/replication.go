@@ -56,6 +56,7 @@ func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 	if err != nil {
 		return nil, s.explain(err)
 	}
+	pgconnect.StopTranslating(conn)
 	return &replication{conn: conn}, nil
 }
 

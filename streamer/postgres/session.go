@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/pgcharset"
+	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/streamer"
@@ -26,6 +28,8 @@ type session struct {
 	loop        *scaffold.Loop
 	tracker     *tracker
 	vitals      *vitals.Stream
+	// charset converts the stream's text, and is nil unless that is needed.
+	charset *pgcharset.Charset
 
 	// lsn and time are where the last whole transaction ended, and last is the last one with a change in it.
 	lsn, time     int64
@@ -69,6 +73,7 @@ func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
 		Source:      s,
 		replication: replication,
 		vitals:      archive.Vitals,
+		charset:     pgconnect.Charset(replication.conn),
 		relations:   map[uint32]*relation{},
 		wantHurry:   pace.NewSignal(),
 	}

@@ -149,6 +149,9 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	if err != nil {
 		return identity, err
 	}
+	if identity.Encoding, err = s.convertedEncoding(ctx); err != nil {
+		return identity, err
+	}
 	identity.ID = system + "/" + databaseOID
 	if s.upstream.isStandby {
 		return identity, s.checkStandby(ctx, system, identity.Name)

@@ -114,5 +114,8 @@ func applySettings(ctx context.Context, conn *pgconn.PgConn) error {
 	query := "SELECT pg_catalog.set_config(name, value, false)" +
 		" FROM (VALUES " + strings.Join(rows, ", ") + ") setting(name, value)" +
 		" WHERE pg_catalog.current_setting(name, true) IS NOT NULL"
-	return conn.Exec(ctx, query).Close()
+	if err := conn.Exec(ctx, query).Close(); err != nil {
+		return err
+	}
+	return startTranslating(ctx, conn)
 }
