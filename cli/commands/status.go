@@ -59,6 +59,7 @@ func (f *statusFlags) run(ctx context.Context, a *cli.App) error {
 
 func (f *statusFlags) readSlot(ctx context.Context, a *cli.App) (vitals.Slot, error) {
 	var slot vitals.Slot
+	f.source.AllowPooler = true
 	err := f.source.WithPostgres(ctx, a, func(source *postgres.Source) (err error) {
 		slot, err = source.Slot(ctx)
 		return err

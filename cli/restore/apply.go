@@ -49,6 +49,8 @@ type applier struct {
 	mustAffectRow []bool
 	// parameters are those of the statement that is being written.
 	parameters [][]byte
+	// prepared has the text of each statement that is prepared on the server.
+	prepared map[string]bool
 }
 
 // applyChanges brings a table from its stored progress up to the cut, and returns the number of its changes.
@@ -58,12 +60,14 @@ func (r *restorer) applyChanges(ctx context.Context, table state.Table, from pro
 		parts:    map[int64]*state.Part{},
 		readers:  map[int64]*state.Reader{},
 		batch:    &pgconn.Batch{},
+		prepared: map[string]bool{},
 	}
 	for _, part := range table.Parts {
 		a.parts[part.ID] = part
 		a.readers[part.ID] = state.NewReader(r.view.TableSchemas.TableSchema, table.Table, part.Table)
 	}
 
+	defer a.deallocate(ctx)
 	count, err := a.applyAll(ctx, table, from)
 	transactionGoesOn := err == nil || errors.Is(err, errNeedsRefill)
 	if count > 0 && transactionGoesOn {
@@ -72,6 +76,18 @@ func (r *restorer) applyChanges(ctx context.Context, table state.Table, from pro
 		}
 	}
 	return count, err
+}
+
+// deallocate drops the prepared statements, which would outlast the transaction on a pooler's connection.
+// If that fails it closes the connection, and a pooler then discards its own.
+func (a *applier) deallocate(ctx context.Context) {
+	conn := a.tx.Conn()
+	for sql := range a.prepared {
+		if err := conn.Deallocate(ctx, sql); err != nil {
+			_ = conn.Close(ctx)
+			return
+		}
+	}
 }
 
 func (a *applier) applyAll(ctx context.Context, table state.Table, from progress) (count int64, err error) {
@@ -195,6 +211,7 @@ func (a *applier) queue(ctx context.Context, sql string, mustAffectRow bool) err
 		if err != nil {
 			return err
 		}
+		a.prepared[sql] = true
 		a.batch.ExecPrepared(prepared.Name, a.parameters, nil, nil)
 	} else {
 		// A table with no key has another statement for each pattern of NULLs, which are too many to prepare.

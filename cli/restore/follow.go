@@ -118,12 +118,12 @@ func (f *follower) connect(ctx context.Context) (err error) {
 	if f.conn != nil && !f.conn.IsClosed() {
 		return nil
 	}
-	if f.conn, err = pgx.ConnectConfig(ctx, f.Target); err != nil {
+	if f.conn, err = pgconnect.ConnectAllowingPooler(ctx, f.Target); err != nil {
 		return pgconnect.Explain(err, "--to")
 	}
 
-	// This turns triggers and foreign keys off. The rows have been through them in the source.
-	_, err = f.conn.Exec(ctx, "SET session_replication_role = replica")
+	// An empty transaction shows a missing right before the archive is read.
+	err = f.inTransaction(ctx, func(pgx.Tx) error { return nil })
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
 		return problem.Newf(
 			"connect as a superuser, or GRANT SET ON PARAMETER session_replication_role",
@@ -131,6 +131,16 @@ func (f *follower) connect(ctx context.Context) (err error) {
 		)
 	}
 	return err
+}
+
+// inTransaction runs work with triggers and foreign keys off. The rows have been through them in the source.
+func (f *follower) inTransaction(ctx context.Context, work func(pgx.Tx) error) error {
+	return pgconnect.InTransaction(ctx, f.conn, pgx.ReadWrite, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "SET LOCAL session_replication_role = replica"); err != nil {
+			return err
+		}
+		return work(tx)
+	})
 }
 
 // refreshView brings the view up to the archive's end. If it cannot be advanced that far, a new one is opened.
@@ -207,7 +217,7 @@ func (f *follower) logWaiting(stale error) {
 // commit brings the tables up to the restorer's cut, in one transaction.
 func (f *follower) commit(ctx context.Context, r *restorer, tables []state.Table) error {
 	work := &catchUp{follower: f, restorer: r, results: map[int64]Table{}, advanced: map[int64]progress{}}
-	err := pgx.BeginFunc(ctx, f.conn, func(tx pgx.Tx) error {
+	err := f.inTransaction(ctx, func(tx pgx.Tx) error {
 		r.tx = tx
 		return work.run(ctx, tables)
 	})
@@ -230,7 +240,7 @@ func (f *follower) setSequences(ctx context.Context) error {
 	if len(f.sequencesDue) == 0 {
 		return nil
 	}
-	err := pgx.BeginFunc(ctx, f.conn, func(tx pgx.Tx) error {
+	err := f.inTransaction(ctx, func(tx pgx.Tx) error {
 		updates, err := planSequenceUpdates(ctx, tx, f.sequencesDue)
 		if err != nil {
 			return err

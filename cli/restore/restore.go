@@ -75,7 +75,7 @@ type restorer struct {
 
 // Run restores into PostgreSQL in one transaction: after an error the target is as it was.
 func Run(ctx context.Context, archive store.Store, options Options) (Result, error) {
-	conn, err := pgx.ConnectConfig(ctx, options.Target)
+	conn, err := pgconnect.ConnectAllowingPooler(ctx, options.Target)
 	if err != nil {
 		return Result{}, pgconnect.Explain(err, "--to")
 	}
@@ -83,7 +83,7 @@ func Run(ctx context.Context, archive store.Store, options Options) (Result, err
 
 	return withChosenTables(ctx, archive, options, func(r *restorer, tables []state.Table) ([]Table, error) {
 		var restored []Table
-		err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
+		err := pgconnect.InTransaction(ctx, conn, pgx.ReadWrite, func(tx pgx.Tx) (err error) {
 			r.tx = tx
 			_, restored, err = r.restore(ctx, tables)
 			return err

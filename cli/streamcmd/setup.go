@@ -24,6 +24,7 @@ From then on the server keeps its WAL until waltrail has archived it.`,
 				if printOnly {
 					return cli.PrintResult(a, cli.Script{SQL: source.Script()})
 				}
+				defer source.WarnOfSlotLeft(ctx)
 				return source.Init(ctx)
 			})
 		},

@@ -100,6 +100,9 @@ func WithStreamer(
 		if source, hasSlot := source.(slotSource); hasSlot {
 			f.Monitor.Slot = source.Slot
 		}
+		if source, isPostgres := source.(*postgres.Source); isPostgres {
+			defer source.WarnOfSlotLeft(ctx)
+		}
 		return action(archive, func(ctx context.Context) error {
 			stop, err := monitor.Start(ctx, f.Monitor)
 			if err != nil {

@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
@@ -30,6 +34,10 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		Logger: s.logger,
 		Copy: func(ctx context.Context, _ bool) (scaffold.Round, error) {
 			round, err := s.copyRound(ctx, renewBases)
+			// A lock ends by itself, and is no reason to give the session up.
+			if code := pgconnect.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected {
+				return scaffold.Round{Failure: err}, nil
+			}
 			renewBases = false
 			return round, err
 		},
@@ -78,6 +86,9 @@ type copier struct {
 	renewAt time.Time
 	// stop gives the snapshot up.
 	stop context.CancelCauseFunc
+	// Before queueUntil a copy may begin by waiting for its table's lock. LockReports counts the locks in the log.
+	queueUntil  time.Time
+	lockReports atomic.Int32
 
 	// While workers run, only the loop touches these. Done and total are in bytes, and dispatched counts ranges.
 	done, total int64
@@ -108,6 +119,9 @@ func (s *session) copyTables(ctx context.Context, oids []uint32) (advanced bool,
 	}()
 
 	if err := c.work(ctx, copies); err != nil {
+		return c.advanced, err
+	}
+	if err := c.retryLocked(ctx, copies); err != nil {
 		return c.advanced, err
 	}
 	for _, job := range copies {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/streamer"
 )
 
 // copyRange is the index-th run of a table's pages, or of its rows in key order.
@@ -44,6 +45,15 @@ func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 	w.buffer = recycled(w.buffer)
 	r.last = true
 
+	putOff, err := w.mustPutOff(ctx, r)
+	if err != nil {
+		return err
+	}
+	if putOff {
+		w.reportLock(ctx, r.facts)
+		return w.loop.Do(ctx, func() { r.err = errLocked })
+	}
+
 	failed, err := reader.locked(ctx, func() error {
 		clause, err := w.bound(ctx, reader, r)
 		bounded()
@@ -54,6 +64,9 @@ func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 	})
 	if err != nil {
 		return err
+	}
+	if errors.Is(failed, streamer.ErrOutdated) {
+		w.reportLock(ctx, r.facts)
 	}
 
 	return w.loop.Do(ctx, func() {

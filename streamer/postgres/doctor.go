@@ -8,7 +8,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/privacy"
@@ -23,6 +22,8 @@ type examination struct {
 	workload *cost.Workload
 	// version is server_version_num, or 0 if the server could not be reached.
 	version int
+	// provider words the fixes.
+	provider provider
 	// fullCost is the bytes of WAL a day that whole old rows would add.
 	fullCost float64
 }
@@ -64,6 +65,7 @@ func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload
 	if e.version == 0 {
 		return e.findings, nil
 	}
+	e.run(ctx, "host", e.checkProvider, "it is no managed host that waltrail knows")
 	e.run(ctx, "capacity", e.checkCapacity, "there are slots and walsenders to spare")
 	e.run(ctx, "privileges", e.checkPrivileges,
 		"the role can read and publish every table, and row-level security hides nothing")
@@ -99,6 +101,18 @@ func (e *examination) checkServer(ctx context.Context) error {
 	return err
 }
 
+// checkProvider names the server's provider, and warns of what it is known to do.
+func (e *examination) checkProvider(ctx context.Context) error {
+	e.provider = e.findProvider(ctx)
+	if e.provider.name != "" {
+		e.finef("it looks like %s", e.provider.name)
+	}
+	for _, pitfall := range e.provider.pitfalls {
+		e.warnf(pitfall.fix, "%s", pitfall.detail)
+	}
+	return nil
+}
+
 func (e *examination) checkCapacity(ctx context.Context) error {
 	const query = `SELECT
 		current_setting('max_replication_slots')::int
@@ -111,57 +125,9 @@ func (e *examination) checkCapacity(ctx context.Context) error {
 		return err
 	}
 	if min(slots, senders) < 2 {
-		e.failf("raise max_replication_slots and max_wal_senders and restart, or drop an unused slot",
+		e.failf(e.provider.capacityFix(),
 			"%d slots and %d walsenders are free: waltrail needs one of each, and a second while it copies",
 			slots, senders)
-	}
-	return nil
-}
-
-func (e *examination) checkPrivileges(ctx context.Context) error {
-	query := `SELECT
-		has_database_privilege(current_database(), 'CREATE'),
-		` + e.sql.watch + ` IS NOT NULL,
-		EXISTS (SELECT FROM pg_roles
-			WHERE rolsuper AND rolname = current_user OR rolname = 'rds_superuser' AND pg_has_role(oid, 'MEMBER')),
-		(SELECT count(*) FROM pg_publication WHERE pubname IN ($1, $2))`
-	var mayCreate, superuser, watched bool
-	var publications int
-	row := e.pool.QueryRow(ctx, query, e.sql.inserts, e.sql.updates)
-	if err := row.Scan(&mayCreate, &watched, &superuser, &publications); err != nil {
-		return err
-	}
-
-	if !watched && !superuser && !e.options.NoEventTrigger {
-		e.warnf(scriptFix, "there is no event trigger, so schema changes are found by polling and some cost a copy")
-	}
-	if publications < 2 && !mayCreate {
-		e.failf(scriptFix, "role %q may not create the publications", e.config.User)
-	}
-	if !superuser && !watched {
-		if err := e.checkOwnership(ctx); err != nil {
-			return err
-		}
-	}
-	return e.checkReadable(ctx)
-}
-
-// checkOwnership finds the tables that are not published yet, and that only their owner could publish.
-func (e *examination) checkOwnership(ctx context.Context) error {
-	query := `
-		SELECT t.nspname, t.relname FROM (` + e.sql.wanted + `) t JOIN pg_class c USING (oid)
-		WHERE c.relkind = 'r' AND NOT pg_has_role(c.relowner, 'USAGE') AND NOT EXISTS (
-			SELECT FROM pg_publication_tables p
-			WHERE (p.pubname, p.schemaname, p.tablename) = ($1, t.nspname, t.relname))
-		ORDER BY 1, 2`
-	rows, _ := e.pool.Query(ctx, query, e.sql.inserts) // CollectRows returns its error
-	names, err := pgx.CollectRows(rows, pgx.RowToStructByPos[change.Name])
-	if err != nil {
-		return err
-	}
-	if len(names) > 0 {
-		e.failf("make it a member of the owning role, or "+scriptFix,
-			"role %q may not publish %s", e.config.User, listNames(names))
 	}
 	return nil
 }
@@ -201,8 +167,7 @@ func (e *examination) checkWALLimit(ctx context.Context) error {
 		return err
 	}
 
-	const fix = "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB' (or as much as the disk can spare); " +
-		"SELECT pg_reload_conf()"
+	fix := e.provider.walLimitFix()
 	switch {
 	case megabytes < 0:
 		e.warnf(fix, "max_slot_wal_keep_size is unlimited, so a stopped streamer can fill the disk")

@@ -49,8 +49,7 @@ func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if pgconnect.Code(err) == pgerrcode.InsufficientPrivilege {
-		role := pgconnect.Identifier(s.config.User)
-		fix := fmt.Sprintf("ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %s)", role, role)
+		fix := s.findProvider(ctx).replicationFix(s.config.User)
 		return nil, problem.Newf(fix, "role %q lacks the permission to start replication", s.config.User)
 	}
 	if err != nil {

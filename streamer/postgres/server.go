@@ -15,7 +15,6 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
@@ -34,7 +33,7 @@ type server struct {
 	flag      string
 	isStandby bool
 	config    *pgx.ConnConfig
-	pool      *pgxpool.Pool
+	pool      *pool
 	// address is the host that locate chose, so that a session never talks to two.
 	address  atomic.Pointer[string]
 	locating sync.Mutex
@@ -72,28 +71,8 @@ func newServer(url, flag string, options Options) (*server, error) {
 		s.sockets.Store(conn, nil)
 		return socket{Conn: conn, owner: s}, nil
 	}
-	s.pool, err = s.newPool()
+	s.pool, err = newPool(s, options.AllowPooler)
 	return s, err
-}
-
-func (s *server) newPool() (*pgxpool.Pool, error) {
-	config, err := pgxpool.ParseConfig(s.config.ConnString())
-	if err != nil {
-		return nil, err
-	}
-	config.ConnConfig = s.config
-	config.MaxConns = 4
-	config.MaxConnLifetime = connectionLife
-	config.HealthCheckPeriod = connectionLife / 4
-	config.BeforeConnect = func(ctx context.Context, config *pgx.ConnConfig) error {
-		return s.prepare(ctx, &config.Config, s.address.Load())
-	}
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		// Watermarks must reach the WAL at once, and must not wait for a standby.
-		_, err := conn.Exec(ctx, "SET synchronous_commit = local; SET lock_timeout = '5s'")
-		return err
-	}
-	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
 // socket is a connection that its server knows of until it is closed.
@@ -207,14 +186,8 @@ const timelineQuery = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 func (s *server) timelineAt(ctx context.Context, address string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, rivalPatience)
 	defer cancel()
-	conn, err := s.connectAt(ctx, &address)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close(ctx)
-
 	var timeline string
-	err = conn.QueryRow(ctx, timelineQuery).Scan(&timeline)
+	err := s.readRowAt(ctx, &address, timelineQuery).Scan(&timeline)
 	return timeline, err
 }
 

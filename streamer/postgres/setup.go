@@ -151,6 +151,7 @@ func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
 		return s.explainSetUp("create the slot", err)
 	}
 	s.logger.Info("replication slot created", "slot", s.options.Slot)
+	s.warnOfNewSlot(ctx)
 	return nil
 }
 

@@ -71,8 +71,6 @@ func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, conne
 		return err
 	}
 	defer exporter.close()
-	done := s.reportWait("a snapshot is waiting for the database's open transactions to end")
-	defer done()
 
 	var slot pglogrepl.CreateReplicationSlotResult
 	err = s.createSlot(ctx, func() (err error) {
@@ -116,7 +114,7 @@ var errGaveWay = errors.New("the snapshot was given up because another session w
 func (v *sharedSnapshot) watchForWaiters(ctx context.Context, at *server) error {
 	var pids []int32
 	for _, conn := range v.conns {
-		pids = append(pids, int32(conn.PgConn().PID()))
+		pids = append(pids, pgconnect.BackendPID(conn.PgConn()))
 	}
 
 	const query = `SELECT EXISTS (SELECT FROM pg_locks

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -47,6 +48,8 @@ type Options struct {
 	PollInterval time.Duration
 	// SnapshotAge is when a copy moves on to a new snapshot, if it can, so that vacuum is not held back.
 	SnapshotAge time.Duration
+	// AllowPooler lets the connection strings be a pooler's. It is for a source that is only asked for its status.
+	AllowPooler bool
 }
 
 // Source is a PostgreSQL database as a streamer.Source.
@@ -59,9 +62,10 @@ type Source struct {
 	upstream *server
 	sql      statements
 	logger   *slog.Logger
+	// diskRiskFix is the next step while the slot can fill the server's disk, and otherwise nil.
+	diskRiskFix atomic.Pointer[string]
 }
 
-// The longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
 var (
 	// A slot's name with the longest suffix, such as _inserts, must still fit PostgreSQL's 63 bytes.
 	validSlot     = regexp.MustCompile(`^[a-z][a-z0-9_]{0,54}$`)
@@ -128,21 +132,28 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	}
 
 	const query = `
-		SELECT current_database(), current_setting('server_version_num')::int, current_setting('wal_level'),
-			(SELECT oid::text FROM pg_database WHERE datname = current_database())`
-	var version int
-	var walLevel, databaseOID string
-	if err := s.pool.QueryRow(ctx, query).Scan(&identity.Name, &version, &walLevel, &databaseOID); err != nil {
+		SELECT current_database(), (SELECT oid::text FROM pg_database WHERE datname = current_database()),
+			current_setting('server_version_num')::int, EXISTS (SELECT FROM pg_extension WHERE extname = 'citus'),
+			` + walLevelColumns
+	var (
+		databaseOID string
+		version     int
+		hasCitus    bool
+		level       walLevel
+	)
+	row := s.pool.QueryRow(ctx, query)
+	if err := row.Scan(&identity.Name, &databaseOID, &version, &hasCitus, &level.set, &level.effective); err != nil {
 		return identity, s.explain(err)
 	}
-	if version < 140000 {
+	switch {
+	case version < 140000:
 		return identity, problem.Newf("upgrade the server",
 			"PostgreSQL %d is too old: waltrail needs 14 or later", version/10000)
-	}
-	if walLevel != "logical" {
-		return identity, problem.Newf(
-			"run ALTER SYSTEM SET wal_level = logical (on RDS, set rds.logical_replication = 1) and restart the server",
-			"wal_level is %q, not \"logical\"", walLevel)
+	case hasCitus:
+		return identity, problem.Newf("archive a database without it; if no table uses it, DROP EXTENSION citus",
+			"Citus is not supported: one slot would miss the rows of distributed tables, which are on other nodes")
+	case !level.allowsSlotOnPrimary():
+		return identity, problem.Newf(s.findProvider(ctx).logicalFix, "wal_level is %q, not \"logical\"", level.set)
 	}
 
 	system, err := s.identifySystem(ctx)
@@ -151,7 +162,25 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	}
 	identity.ID = system + "/" + databaseOID
 	if s.upstream.isStandby {
-		return identity, s.checkStandby(ctx, system, identity.Name)
+		if err := s.checkStandby(ctx, system, identity.Name); err != nil {
+			return identity, err
+		}
 	}
+	s.checkDiskRisk(ctx)
 	return identity, nil
+}
+
+// walLevel has the settings wal_level and effective_wal_level. The second is empty before PostgreSQL 19.
+type walLevel struct{ set, effective string }
+
+// walLevelColumns selects the two fields of a walLevel.
+const walLevelColumns = "current_setting('wal_level'), coalesce(current_setting('effective_wal_level', true), '')"
+
+// isLogical reports whether the WAL can be decoded as it is written now.
+func (l walLevel) isLogical() bool { return cmp.Or(l.effective, l.set) == "logical" }
+
+// allowsSlotOnPrimary reports whether a primary can have a logical slot. From PostgreSQL 19 on, the first such slot
+// raises the level from replica by itself.
+func (l walLevel) allowsSlotOnPrimary() bool {
+	return l.isLogical() || l.effective == "replica"
 }

@@ -14,13 +14,15 @@ func (s *Source) checkStandby(ctx context.Context, system, database string) erro
 		return err
 	}
 	const query = `SELECT current_setting('server_version_num')::int, current_setting('hot_standby_feedback')::bool,
-		current_setting('wal_level'), current_database()`
+		current_database(), ` + walLevelColumns
 	var (
-		version        int
-		feedback       bool
-		walLevel, name string
+		version  int
+		feedback bool
+		name     string
+		level    walLevel
 	)
-	if err := s.upstream.pool.QueryRow(ctx, query).Scan(&version, &feedback, &walLevel, &name); err != nil {
+	row := s.upstream.pool.QueryRow(ctx, query)
+	if err := row.Scan(&version, &feedback, &name, &level.set, &level.effective); err != nil {
 		return err
 	}
 	own, err := s.upstream.identifySystem(ctx)
@@ -35,7 +37,10 @@ func (s *Source) checkStandby(ctx context.Context, system, database string) erro
 	case version < 160000:
 		return problem.Newf("leave --standby out",
 			"PostgreSQL %d cannot decode on a standby: that takes 16 or later", version/10000)
-	case !feedback || walLevel != "logical":
+	case level.effective != "" && !level.isLogical():
+		return problem.Newf("set wal_level = logical on the primary, since a slot on a standby cannot raise it",
+			"the standby's effective_wal_level is %q, not \"logical\"", level.effective)
+	case !feedback || !level.isLogical():
 		return problem.Newf("set both on the standby, and give it a primary_slot_name",
 			"the standby needs hot_standby_feedback = on and wal_level = logical")
 	}
@@ -56,9 +61,12 @@ func (s *Source) refuseSlotOnPrimary(ctx context.Context) error {
 	return nil
 }
 
-// createSlot runs an action that creates a slot upstream. On a standby that must come after everything done on the
-// primary. There it also waits until the primary logs its running transactions, so the primary is asked to.
+// createSlot runs an action that creates a slot upstream, which waits for the transactions that are open.
+// On a standby that must come after everything done on the primary. There it also waits until the primary logs its
+// running transactions, so the primary is asked to.
 func (s *Source) createSlot(ctx context.Context, create func() error) error {
+	stopReporting := s.reportOpenTransactions(ctx, "a snapshot is waiting for an open transaction to end")
+	defer stopReporting()
 	if !s.upstream.isStandby {
 		return create()
 	}

@@ -69,7 +69,7 @@ func (s *session) isDead(ctx context.Context) bool {
 		WHERE pid = (SELECT active_pid FROM pg_replication_slots WHERE slot_name = $1) AND pid = $2`
 	const isBusy = "SELECT EXISTS (SELECT" + ourWalsender +
 		" AND coalesce(wait_event, '') !~ '^(WalSender|WaitForStandby|Client)')"
-	pid := int32(s.replication.conn.PID())
+	pid := pgconnect.BackendPID(s.replication.conn)
 	busy := false
 	err = conn.QueryRow(probing, isBusy, s.options.Slot, pid).Scan(&busy)
 	if busy || pgconnect.Code(err) != "" {

@@ -28,7 +28,11 @@ func Explain(err error, flag string) error {
 		return err
 	}
 	c := failed.Config
-	err = fmt.Errorf("connect to database %q at %s:%d as %q: %w", c.Database, c.Host, c.Port, c.User, causeOf(failed))
+	action := fmt.Sprintf("connect to database %q at %s:%d as %q", c.Database, c.Host, c.Port, c.User)
+	if metPooler(failed) {
+		return problem.Newf(poolerFix(c.Host, flag), "%s: %w", action, errPooler)
+	}
+	err = fmt.Errorf("%s: %w", action, causeOf(failed))
 
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](failed); untrusted {
 		const fix = "give the authority that signed the server's certificate with --source-ca, " +

@@ -1,6 +1,6 @@
 // Package pgconnect configures PostgreSQL connections so that each value has one spelling, whatever the database's own
-// settings are. It also quotes SQL, and explains failures to connect. The PostgreSQL source and restore use it,
-// starting with Parse.
+// settings are. It also recognises poolers, quotes SQL, and explains failures to connect. The PostgreSQL source and
+// restore use it, starting with Parse.
 package pgconnect
 
 import (
@@ -51,7 +51,7 @@ var sessionSettings = []Setting{
 }
 
 // Parse reads a connection string in URL or keyword form. The PG* variables and .pgpass supply what it leaves out.
-// Errors refer to the string as flag, and never quote it.
+// Errors refer to the string as flag, and never quote it. The result is for a direct connection, as pooler.go explains.
 func Parse(text, flag string) (*pgx.ConnConfig, error) {
 	text = strings.TrimSpace(text)
 	scheme, rest, found := strings.Cut(text, "://")
@@ -75,6 +75,7 @@ func Parse(text, flag string) (*pgx.ConnConfig, error) {
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "waltrail"
 	}
+	config.RuntimeParams["options"] += directMark
 	config.AfterConnect = applySettings
 	return config, nil
 }
@@ -98,21 +99,39 @@ func Trust(config *pgx.ConnConfig, pem []byte) error {
 	return nil
 }
 
-// applySettings gives a new connection those of the settings that its server's version knows.
+// applySettings gives a new connection the settings, once it is known to be direct.
 func applySettings(ctx context.Context, conn *pgconn.PgConn) error {
-	// SQL_ASCII databases hold any bytes, and asking for UTF-8 would make the server fail on them.
-	encoding := "UTF8"
-	if conn.ParameterStatus("server_encoding") == "SQL_ASCII" {
-		encoding = "SQL_ASCII"
+	if err := requireDirect(ctx, conn); err != nil {
+		return err
 	}
-	settings := slices.Concat(TextSettings, sessionSettings, []Setting{{Name: "client_encoding", Value: encoding}})
+	return conn.Exec(ctx, settingsQuery(conn, forSession)).Close()
+}
 
+// scope says how long a setting lasts, as the last argument of set_config.
+type scope string
+
+const (
+	forSession     scope = "false"
+	forTransaction scope = "true"
+)
+
+// settingsQuery returns a query that makes those of the settings that the server's version knows.
+func settingsQuery(conn *pgconn.PgConn, lasting scope) string {
+	encoding := Setting{Name: "client_encoding", Value: clientEncoding(conn.ParameterStatus("server_encoding"))}
 	var rows []string
-	for _, s := range settings {
+	for _, s := range slices.Concat(TextSettings, sessionSettings, []Setting{encoding}) {
 		rows = append(rows, "("+Literal(s.Name)+", "+Literal(s.Value)+")")
 	}
-	query := "SELECT pg_catalog.set_config(name, value, false)" +
+	return "SELECT pg_catalog.set_config(name, value, " + string(lasting) + ")" +
 		" FROM (VALUES " + strings.Join(rows, ", ") + ") setting(name, value)" +
 		" WHERE pg_catalog.current_setting(name, true) IS NOT NULL"
-	return conn.Exec(ctx, query).Close()
+}
+
+// clientEncoding returns the encoding in which to talk to a database.
+func clientEncoding(serverEncoding string) string {
+	// SQL_ASCII databases hold any bytes, and asking for UTF-8 would make the server fail on them.
+	if serverEncoding == "SQL_ASCII" {
+		return "SQL_ASCII"
+	}
+	return "UTF8"
 }
