@@ -44,7 +44,7 @@ func checkOddText(t *testing.T, server *testenv.Postgres, odd oddText) {
 		CREATE TABLE notes (id text PRIMARY KEY, body text, moods mood[], doc jsonb);
 		CREATE TABLE "t@" ("c@" text REFERENCES notes); ALTER TABLE "t@" REPLICA IDENTITY FULL;`
 	const addColumn = "ALTER TABLE notes ADD added text DEFAULT 'd@';"
-	const everything = `SELECT n FROM notes n ORDER BY 1; SELECT t FROM "t@" t ORDER BY 1`
+	const everything = `SELECT id, md5(n::text) FROM notes n ORDER BY 1; SELECT t FROM "t@" t ORDER BY 1`
 	s := siteFor(t, odd.newDatabase(t, server))
 	sql := func(script string) string { return odd.sql(t, s.db, script) }
 	newTarget := func() testenv.Database {
@@ -57,14 +57,15 @@ func checkOddText(t *testing.T, server *testenv.Postgres, odd oddText) {
 		equal(t, what, odd.sql(t, target, everything), sql(everything))
 	}
 
-	sql(schema + `INSERT INTO notes VALUES ('1@', '@', '{@}', '{"@": 1}'); INSERT INTO "t@" VALUES ('1@')`)
+	sql(schema + `INSERT INTO notes VALUES ('1@', '@', '{@}', '{"@": 1}'); INSERT INTO "t@" VALUES ('1@');
+		INSERT INTO notes (id, doc) VALUES ('large', to_jsonb(repeat('@ ', 400000)))`)
 	s.run("run", "--once")
 	sql(addColumn + `BEGIN;
 		SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "@"}');
 		SELECT pg_logical_emit_message(true, 'p@', 'plain');
-		INSERT INTO notes VALUES ('2@', '@', '{@,plain}', '"@"'); COMMIT`)
+		INSERT INTO notes VALUES ('2@', '@', '{@,plain}', to_jsonb(repeat('@ ', 400000))); COMMIT`)
 	s.run("run", "--once")
-	equal(t, "the copied and the streamed value", s.duck("SELECT DISTINCT after['body'] FROM raw WHERE table_name = 'notes' AND op IN ('r', 'c')"), odd.archived)
+	equal(t, "the copied and the streamed value", s.duck("SELECT DISTINCT after['body'] FROM raw WHERE table_name = 'notes' AND after['id'] <> 'large' AND op IN ('r', 'c')"), odd.archived)
 	equal(t, "the actor", s.duck("SELECT context['actor'] FROM raw WHERE op = 'c'"), odd.archived)
 	equal(t, "the message's prefix", s.duck("SELECT after['prefix'] FROM raw WHERE op = 'm'"), "p"+odd.archived)
 
@@ -84,7 +85,7 @@ func checkOddText(t *testing.T, server *testenv.Postgres, odd oddText) {
 
 	for _, other := range args("UTF8", "WIN1250") {
 		target := server.NewDatabase(t, "LOCALE 'C' ENCODING "+other)
-		refusal := args(`column "id" of public.notes`, "any encoding but "+odd.encoding)
+		refusal := args("column ", " of public.notes", "any encoding but "+odd.encoding)
 		s.refused(1, args("restore", "--to", target.URL(), "--table", "notes"), refusal...)
 		s.refused(1, args("restore", "--to", target.URL()), "the name of table public.t")
 		elsewhere := *s

@@ -43,8 +43,12 @@ FROM pg_depend d
   JOIN pg_class c ON c.oid = d.objid AND c.relkind IN ('r', 'p')
   JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_extension'::regclass AND d.deptype = 'e'`
-	rows, _ := conn.Query(ctx, query) // CollectRows returns the error.
-	list, err := pgx.CollectRows(rows, pgx.RowToAddrOfStructByPos[extensionTable])
+	var list []*extensionTable
+	err := pgconnect.InTransaction(ctx, conn, pgx.ReadOnly, func(tx pgx.Tx) (err error) {
+		rows, _ := tx.Query(ctx, query) // CollectRows returns the error.
+		list, err = pgx.CollectRows(rows, pgx.RowToAddrOfStructByPos[extensionTable])
+		return err
+	})
 	if err != nil {
 		return nil, explain("list the tables of the target's extensions", err)
 	}

@@ -98,15 +98,15 @@ func TestTablesOfExtensions(t *testing.T) {
 
 	t.Run("privileges are needed only for rows", func(t *testing.T) {
 		s := newExtensionSite(t, server)
-		s.db.SQL(t, "CREATE ROLE app LOGIN; REVOKE TEMPORARY ON DATABASE "+s.db.Name+" FROM PUBLIC")
-		_, err := Run(t.Context(), s.Store, s.options("app"))
+		s.db.SQL(t, "CREATE ROLE app LOGIN PASSWORD 'pw'; REVOKE TEMPORARY ON DATABASE "+s.db.Name+" FROM PUBLIC")
+		_, err := Run(t.Context(), s.Store, s.options("app:pw"))
 		require.NoError(t, err)
 
 		s.Commit(batchtest.Insert(s.units, batchtest.Row("5001", "mine")))
-		_, err = Run(t.Context(), s.Store, s.options("app"))
+		_, err = Run(t.Context(), s.Store, s.options("app:pw"))
 		require.ErrorContains(t, err, "permission denied for table units")
 		s.db.SQL(t, "GRANT SELECT, INSERT ON units TO app")
-		_, err = Run(t.Context(), s.Store, s.options("app"))
+		_, err = Run(t.Context(), s.Store, s.options("app:pw"))
 		require.NoError(t, err)
 		require.Equal(t, "1=built in, 5001=mine", s.rows("units"))
 	})

@@ -15,7 +15,7 @@ import (
 
 // hasBytes reports whether a text has stand-ins. In the archive of a UTF-8 database, nothing is one.
 func (u *undoer) hasBytes(text string) bool {
-	return u.view.Source.Encoding != "" && pgcharset.HasStandIn([]byte(text))
+	return u.encoding != "" && pgcharset.HasStandIn([]byte(text))
 }
 
 // text returns a string as an SQL literal.
@@ -65,9 +65,8 @@ func (u *undoer) writeEncodingCheck(text *strings.Builder) {
 	if u.placeOfBytes == "" {
 		return
 	}
-	encoding := u.view.Source.Encoding
-	cause := fmt.Sprintf("%s has bytes that have no form in any encoding but %s", u.placeOfBytes, encoding)
+	cause := fmt.Sprintf("%s has bytes that have no form in any encoding but %s", u.placeOfBytes, u.encoding)
 	const check = "BEGIN IF getdatabaseencoding() <> %s THEN RAISE USING MESSAGE = %s; END IF; END"
-	body := fmt.Sprintf(check, rowsql.Text(encoding), rowsql.Text(rowsql.EscapeStandIns(cause)))
+	body := fmt.Sprintf(check, rowsql.Text(u.encoding), rowsql.Text(rowsql.EscapeStandIns(cause)))
 	fmt.Fprintf(text, "DO %s;\n", pgconnect.DollarQuote(body))
 }

@@ -65,6 +65,8 @@ type Row struct {
 type undoer struct {
 	Options
 	view *history.View
+	// encoding is the source's, if the archive may have stand-ins for its bytes.
+	encoding string
 	// currentParts has the tables and partitions as they are at the archive's end, by id.
 	currentParts map[int64]*state.Part
 	// rewrittenAt has, by table or partition, the seq of the last schema change that may have rewritten its rows.
@@ -132,6 +134,7 @@ func newUndoer(view *history.View, options Options) *undoer {
 	u := &undoer{
 		Options:        options,
 		view:           view,
+		encoding:       view.Source.Encoding,
 		currentParts:   map[int64]*state.Part{},
 		rewrittenAt:    map[int64]int64{},
 		writtenColumns: map[tableColumn]bool{},

@@ -20,6 +20,7 @@ import (
 const translatorKey = "waltrail.translator"
 
 // startTranslating gives a new connection a translator, if its database's encoding needs one.
+// It changes nothing on the server, and only ASCII may be sent until the settings are made.
 func startTranslating(ctx context.Context, conn *pgconn.PgConn) error {
 	encoding := conn.ParameterStatus("server_encoding")
 	if !pgcharset.Converts(encoding) {
@@ -30,7 +31,7 @@ func startTranslating(ctx context.Context, conn *pgconn.PgConn) error {
 		return err
 	}
 	conn.CustomData()[translatorKey] = insertTranslator(conn.Frontend(), charset)
-	return conn.Exec(ctx, "SET client_encoding = "+Literal(encoding)).Close()
+	return nil
 }
 
 // Charset returns what converts a connection's text, or nil if nothing does. Queries, their parameters and their
@@ -89,8 +90,9 @@ func findCharset(ctx context.Context, conn *pgconn.PgConn, encoding string) (*pg
 
 // charactersQuery takes the prefixes in hex, and the range of the last byte. For each code that converts, it returns
 // the code and its UTF-8 in hex, and whether it converts back. Only PL/pgSQL can go on after a code that does not.
-// The block writes nothing, and its cursor ends with the query.
-const charactersQuery = `DO $$
+// The block writes nothing, and its cursor and search path end with the query.
+const charactersQuery = `SELECT pg_catalog.set_config('search_path', 'pg_catalog', true);
+DO $$
 DECLARE
   result refcursor := 'waltrail_characters';
   code bytea;

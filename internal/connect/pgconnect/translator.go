@@ -48,6 +48,10 @@ const (
 // headerSize is that of a message's first byte and its length. The length counts itself.
 const headerSize = 5
 
+// errBypassed ends a connection on which PgConn.ExecBatch was used. That alone writes straight to the socket, so its
+// text would be stored unconverted. A pgconn.Pipeline or a pgx.Batch does the same job.
+var errBypassed = errors.New("a statement was sent without converting its text; report this as a bug")
+
 // insertTranslator makes a frontend talk through a translator. It is replaced in place, because pgx builds it before
 // the encoding is known, and other databases are not to pay for a layer that does nothing.
 func insertTranslator(frontend *pgproto3.Frontend, charset *pgcharset.Charset) *translator {
@@ -75,7 +79,11 @@ func (t *translator) Read(into []byte) (int, error) {
 func (t *translator) decodeMessage(message pgproto3.BackendMessage) ([]byte, error) {
 	switch message := message.(type) {
 	case *pgproto3.BindComplete:
-		t.formats = t.takeBind()
+		bind, sent := t.takeBind()
+		if !sent {
+			return nil, errBypassed
+		}
+		t.formats = bind.formats
 	case *pgproto3.ReadyForQuery:
 		t.formats = nil
 		t.takeUpToEnd()
@@ -172,16 +180,16 @@ func (t *translator) expect(r request) {
 	t.pending = append(t.pending, r)
 }
 
-// takeBind returns the formats of the Bind that the server has just accepted.
-func (t *translator) takeBind() []int16 {
+// takeBind returns the Bind that the server has just accepted, and reports whether it went through the translator.
+func (t *translator) takeBind() (bind request, sent bool) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if len(t.pending) == 0 {
-		return nil
+	if len(t.pending) == 0 || t.pending[0].ends {
+		return request{}, false
 	}
-	bind := t.pending[0]
+	bind = t.pending[0]
 	t.pending = t.pending[1:]
-	return bind.formats
+	return bind, true
 }
 
 // takeUpToEnd forgets the first Query or Sync, and any Bind before it that the server skipped after an error.

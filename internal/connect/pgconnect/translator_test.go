@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
@@ -82,6 +83,13 @@ END LOOP; END $$;`
 		_, err := conn.Exec(t.Context(), "SELECT 'か'")
 		require.ErrorContains(t, err, "WIN1252, lacks")
 		require.True(t, problem.IsPermanent(err))
+	})
+
+	t.Run("a statement that bypasses the translator fails", func(t *testing.T) {
+		var batch pgconn.Batch
+		batch.ExecParams("SELECT 'é'", nil, nil, nil, nil)
+		_, err := connectTo(t, inEncoding("WIN1252")).PgConn().ExecBatch(t.Context(), &batch).ReadAll()
+		require.ErrorContains(t, err, "without converting")
 	})
 
 	t.Run("without PL/pgSQL the server converts", func(t *testing.T) {
