@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
@@ -43,6 +44,7 @@ type App struct {
 // Main runs a command line, and returns the exit status.
 // define returns the program's commands, of which the first supplies the example in the program's help.
 func Main(name string, args []string, define func(*App) []*cobra.Command) int {
+	memory.Limit()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// The first signal cancels ctx, and a later one ends the process at once.

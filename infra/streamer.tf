@@ -14,6 +14,9 @@ locals {
   https_ports = toset(["443", try(regex("^https://[^/]+:([0-9]+)(?:/|$)", var.schema_registry_url)[0], "443")])
 
   streamer_environment = merge(local.environment.stream, { PGSSLMODE = "verify-full", AWS_REGION = local.region })
+
+  # A container on Fargate may not see its task's memory, from which the streamer derives --max-value-size.
+  task_environment = merge(local.streamer_environment, { GOMEMLIMIT = "${floor(try(var.streamer.memory, 512) * 0.8)}MiB" })
 }
 
 data "http" "rds_ca" {
@@ -88,7 +91,7 @@ resource "aws_ecs_task_definition" "streamer" {
     readonlyRootFilesystem = true
     stopTimeout            = 60
     linuxParameters        = { capabilities = { add = [], drop = ["ALL"] } }
-    environment            = [for name, value in local.streamer_environment : { name = name, value = value }]
+    environment            = [for name, value in local.task_environment : { name = name, value = value }]
     healthCheck            = { command = ["CMD", "/waltrail-streamer", "health"], interval = 60, timeout = 5, retries = 10, startPeriod = 300 }
     logConfiguration = {
       logDriver = "awslogs"

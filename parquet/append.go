@@ -30,10 +30,16 @@ func (w *fileWriter) addMapEntry(leaf, index int, key string, value *change.Valu
 	repetition := repetitionOf(index)
 	w.columns[leaf].addBytes(bytesOf(key), repetition)
 	w.size += 4 + int64(len(value.Text))
-	if value.Presence == change.Null {
-		w.columns[leaf+1].addLevels(repetition, levelNull)
-	} else {
-		w.columns[leaf+1].addBytes(change.Escape(value.Text), repetition)
+	column := &w.columns[leaf+1]
+	switch {
+	case value.Presence == change.Null:
+		column.addLevels(repetition, levelNull)
+	case len(column.borrowed) > 0, len(column.plain.data)+len(value.Text) > largePage:
+		// The row has made the page large, so endRow will end it.
+		column.borrow(change.Escape(value.Text), repetition)
+		w.borrowed = true
+	default:
+		column.addBytes(change.Escape(value.Text), repetition)
 	}
 }
 

@@ -23,7 +23,11 @@ type BatchWriter struct {
 	last *change.Table
 }
 
-const batchPageSize = 256 << 10
+const (
+	batchPageSize = 256 << 10
+	// footerAllowance is more than a batch's footer takes besides its entries.
+	footerAllowance = 16 << 10
+)
 
 // NewBatchWriter returns a writer with an empty batch.
 func NewBatchWriter() *BatchWriter {
@@ -87,7 +91,14 @@ func (w *BatchWriter) Finish(into *bytes.Buffer, footer BatchFooter, state map[s
 		return err
 	}
 
+	// Growing the buffer bit by bit would take up to three times the memory.
+	size := w.file.endChunks() + footerAllowance
+	for _, entry := range entries {
+		size += len(entry.Value)
+	}
 	into.Reset()
+	into.Grow(size)
+
 	clear(w.tables)
 	w.last = nil
 	if err := w.file.finish(into, entries...); err != nil {

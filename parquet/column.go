@@ -30,6 +30,8 @@ type column struct {
 	indexes    []int32
 	plain      values
 	dictionary *valueDictionary
+	// borrowed has the large values that follow those in plain, and that still belong to the caller.
+	borrowed [][]byte
 
 	// These describe the finished pages of the open row group. The hashes are for its bloom filter.
 	pages        []*page
@@ -123,9 +125,10 @@ func (c *column) add(value pq.Value, repetition byte) {
 
 func (c *column) usesDictionary() bool { return c.dictionary != nil && !c.dictionary.closed }
 
-// pageIsFull reports whether the open page should end: it has reached pageSize, or its dictionary is too large.
+// pageIsFull reports whether the open page should end: it has reached pageSize, it has borrowed values,
+// or its dictionary is too large.
 func (c *column) pageIsFull(pageSize int) bool {
-	if c.usesDictionary() && c.dictionary.tooLarge() {
+	if len(c.borrowed) > 0 || c.usesDictionary() && c.dictionary.tooLarge() {
 		return true
 	}
 	// An entry's levels take about a byte, and an index or a length takes four.
@@ -144,19 +147,24 @@ func (c *column) endPage(to *compressor) error {
 		RepetitionLevelEncoding: format.RLE,
 		DefinitionLevelEncoding: format.RLE,
 	}
-	header.Statistics.NullCount = int64(c.entries - c.plain.count - len(c.indexes))
+	header.Statistics.NullCount = int64(c.entries - c.plain.count - len(c.indexes) - len(c.borrowed))
 
-	// There is no early return on an error, because only compress gives the buffer back.
+	// There is no early return on an error, because only the compressor gives the buffer back.
 	body := to.takeBuffer()
 	body, repetitionsErr := appendLevels(body, &to.scratch, c.repetitions, c.maxRepetition)
 	body, definitionsErr := appendLevels(body, &to.scratch, c.definitions, c.maxDefinition)
 	var indexesErr error
-	if len(c.indexes) > 0 {
+	var largeParts [][]byte
+	switch {
+	case len(c.indexes) > 0:
 		header.Encoding = format.RLEDictionary
 		to.scratch, indexesErr = pq.RLEDictionary.EncodeInt32(to.scratch, c.indexes)
 		body = append(body, to.scratch...)
 		c.dictionary.closed = c.dictionary.tooLarge()
-	} else {
+	case len(c.borrowed) > 0, c.kind == pq.ByteArray && len(c.plain.data) > largePage:
+		c.addToStatistics(&c.plain)
+		largeParts = c.plainParts()
+	default:
 		c.addToStatistics(&c.plain)
 		body = c.appendPlain(body, &c.plain)
 	}
@@ -165,13 +173,18 @@ func (c *column) endPage(to *compressor) error {
 	p.header.DataPageHeader.V = header
 	p.header.DataPageHeader.Valid = true
 	c.pages = append(c.pages, p)
+	if largeParts != nil {
+		to.compressParts(p, body, largeParts)
+	} else {
+		to.compress(p, body)
+	}
 
 	c.entries = 0
 	c.repetitions = c.repetitions[:0]
 	c.definitions = c.definitions[:0]
 	c.indexes = c.indexes[:0]
+	c.borrowed = nil
 	c.plain.reset()
-	to.compress(p, body)
 	return errors.Join(repetitionsErr, definitionsErr, indexesErr)
 }
 

@@ -20,18 +20,21 @@ const (
 // sharedEncoder returns a zstd encoder that all writers share. The first call makes it.
 type sharedEncoder func() (*zstd.Encoder, error)
 
-// newEncoder turns zstd's frame checksums on, so that readers that skip page CRCs still notice damage.
 func newEncoder(level zstd.EncoderLevel) sharedEncoder {
 	return sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(
-			nil,
-			zstd.WithEncoderLevel(level),
-			zstd.WithEncoderConcurrency(min(pagesInFlight, runtime.GOMAXPROCS(0))),
-			zstd.WithWindowSize(1<<20),
-			zstd.WithZeroFrames(true),
-			zstd.WithEncoderCRC(true),
-		)
+		return zstd.NewWriter(nil, encoderOptions(level, min(pagesInFlight, runtime.GOMAXPROCS(0)))...)
 	})
+}
+
+// encoderOptions turn zstd's frame checksums on, so that readers that skip page CRCs still notice damage.
+func encoderOptions(level zstd.EncoderLevel, concurrency int) []zstd.EOption {
+	return []zstd.EOption{
+		zstd.WithEncoderLevel(level),
+		zstd.WithEncoderConcurrency(concurrency),
+		zstd.WithWindowSize(1 << 20),
+		zstd.WithZeroFrames(true),
+		zstd.WithEncoderCRC(true),
+	}
 }
 
 // History is kept for ever, so it is worth compressing harder. Batches expire, and row files are rewritten.
@@ -43,10 +46,27 @@ var (
 // page is a page of a column chunk. Its fields may be read only after its compressor's Wait has returned.
 type page struct {
 	header format.PageHeader
-	// The file gets encodedHeader, and then the compressed body.
-	encodedHeader, body []byte
-	err                 error
+	// The file gets encodedHeader, and then the pieces of the compressed body.
+	encodedHeader []byte
+	body          [][]byte
+	err           error
 }
+
+// encodeHeader completes the header of a page whose body holds so many bytes.
+func (p *page) encodeHeader(uncompressed int) (err error) {
+	var checksum uint32
+	for _, piece := range p.body {
+		p.header.CompressedPageSize += int32(len(piece))
+		checksum = crc32.Update(checksum, crc32.IEEETable, piece)
+	}
+	p.header.UncompressedPageSize = int32(uncompressed)
+	p.header.CRC = int32(checksum)
+	p.encodedHeader, err = thrift.Marshal(new(thrift.CompactProtocol), &p.header)
+	return err
+}
+
+// size returns the bytes that the page takes in the file.
+func (p *page) size() int { return len(p.encodedHeader) + int(p.header.CompressedPageSize) }
 
 // compressor compresses one writer's pages in the background.
 type compressor struct {
@@ -86,12 +106,8 @@ func (c *compressor) fill(p *page, content []byte) error {
 	if err != nil {
 		return err
 	}
-	p.body = encoder.EncodeAll(content, make([]byte, 0, len(content)/3))
-	p.header.UncompressedPageSize = int32(len(content))
-	p.header.CompressedPageSize = int32(len(p.body))
-	p.header.CRC = int32(crc32.ChecksumIEEE(p.body))
-	p.encodedHeader, err = thrift.Marshal(new(thrift.CompactProtocol), &p.header)
-	return err
+	p.body = [][]byte{encoder.EncodeAll(content, make([]byte, 0, len(content)/3))}
+	return p.encodeHeader(len(content))
 }
 
 // reusable empties a buffer for its next use, or returns nil if it has grown too large to keep.

@@ -45,6 +45,8 @@ type fileWriter struct {
 	rows, size int64
 	// sizeAtPageCheck is what size was at the last check for full pages.
 	sizeAtPageCheck int64
+	// borrowed means that some column points to values of the current row, so that its page must end with the row.
+	borrowed bool
 
 	// metadata describes the row groups that have been written, and written counts the file's bytes.
 	metadata format.FileMetaData
@@ -74,10 +76,11 @@ func newFileWriter(schema *pq.Schema, encoder sharedEncoder, pageSize int) *file
 func (w *fileWriter) endRow() error {
 	w.rows++
 	w.size += rowOverhead
-	if w.size-w.sizeAtPageCheck < pageCheckBytes {
+	if w.size-w.sizeAtPageCheck < pageCheckBytes && !w.borrowed {
 		return nil
 	}
 
+	w.borrowed = false
 	w.sizeAtPageCheck = w.size
 	for i := range w.columns {
 		c := &w.columns[i]
@@ -103,6 +106,21 @@ func (w *fileWriter) write(to io.Writer, parts ...[]byte) {
 	}
 }
 
+// endChunks compresses what is left of the open row group, and returns the size of all its pages.
+func (w *fileWriter) endChunks() (size int) {
+	for i := range w.columns {
+		w.keepError(w.columns[i].endChunk(w.compressor))
+	}
+	w.compressor.Wait()
+
+	for i := range w.columns {
+		for _, p := range w.columns[i].pages {
+			size += p.size()
+		}
+	}
+	return size
+}
+
 // endGroup writes the open row group, unless it is empty.
 func (w *fileWriter) endGroup(to io.Writer) error {
 	if w.written == 0 {
@@ -112,11 +130,7 @@ func (w *fileWriter) endGroup(to io.Writer) error {
 		return w.err
 	}
 
-	for i := range w.columns {
-		w.keepError(w.columns[i].endChunk(w.compressor))
-	}
-	w.compressor.Wait()
-
+	w.endChunks()
 	group := format.RowGroup{NumRows: w.rows, FileOffset: w.written, Ordinal: int16(len(w.metadata.RowGroups))}
 	for i := range w.columns {
 		chunk := w.writeChunk(to, &w.columns[i])
@@ -147,7 +161,8 @@ func (w *fileWriter) writeChunk(to io.Writer, c *column) format.ColumnMetaData {
 	for _, p := range c.pages {
 		recordPage(&chunk, p, w.written)
 		w.keepError(p.err)
-		w.write(to, p.encodedHeader, p.body)
+		w.write(to, p.encodedHeader)
+		w.write(to, p.body...)
 	}
 
 	lower := c.lower.AppendBytes([]byte{})
@@ -178,7 +193,7 @@ func recordPage(chunk *format.ColumnMetaData, p *page, offset int64) {
 	}
 	countEncoding(chunk, p.header.Type, encoding)
 	chunk.TotalUncompressedSize += int64(len(p.encodedHeader)) + int64(p.header.UncompressedPageSize)
-	chunk.TotalCompressedSize += int64(len(p.encodedHeader) + len(p.body))
+	chunk.TotalCompressedSize += int64(p.size())
 }
 
 // countEncoding notes that a chunk has one more page of this type and encoding.

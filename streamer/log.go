@@ -122,6 +122,9 @@ func (l *Log) Rebase() { l.state.rebase = true }
 // Hurry has the next batch written within the flush interval, even if it is empty.
 func (l *Log) Hurry() { l.hurried = true }
 
+// ReportOversized has the coming batches say which values are over the limit.
+func (l *Log) ReportOversized(reasons []string) { l.options.Vitals.Oversized(reasons) }
+
 // Seq returns the seq of the last change.
 func (l *Log) Seq() int64 { return l.seq }
 

@@ -7,13 +7,13 @@ import (
 
 	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
+	"github.com/waltrail/waltrail/internal/health/memory"
 )
 
 // Defaults of SourceOptions.
 const (
-	DefaultCopyWorkers  = 2
-	DefaultMaxValueSize = 256 << 20
-	DefaultMaxTables    = 20000
+	DefaultCopyWorkers = 2
+	DefaultMaxTables   = 20000
 )
 
 // SourceOptions are the options that every source takes. Zero values mean the defaults.
@@ -48,7 +48,7 @@ type SourceOptions struct {
 func (o SourceOptions) WithDefaults() SourceOptions {
 	o.CopyWorkers = cmp.Or(o.CopyWorkers, DefaultCopyWorkers)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	o.MaxValueSize = cmp.Or(o.MaxValueSize, DefaultMaxValueSize)
+	o.MaxValueSize = cmp.Or(o.MaxValueSize, DefaultMaxValueSize(memory.Budget()))
 	o.MaxTables = cmp.Or(o.MaxTables, DefaultMaxTables)
 	o.Tables = cmp.Or(o.Tables, &tableconfig.Settings{})
 	o.Keys = cmp.Or(o.Keys, &mask.Keyring{})

@@ -35,6 +35,12 @@ const (
 	oncePatience = 5 * time.Minute
 )
 
+// StaleTableError is the error of a run with Once that has archived everything but a table that it cannot copy.
+type StaleTableError struct{ Cause error }
+
+func (e StaleTableError) Error() string { return e.Cause.Error() }
+func (e StaleTableError) Unwrap() error { return e.Cause }
+
 // Options tune Run. Zero values mean the defaults.
 type Options struct {
 	// FlushInterval is the longest that a change waits for its batch.
@@ -142,6 +148,7 @@ func (s *streamer) session(ctx, uploads context.Context) (*Log, error) {
 		var err error
 		log, err = openLog(ctx, uploads, s.store, head, identity, s.Options)
 		if err == nil {
+			head = nil // it holds its whole file, which may be large
 			s.Vitals.Connected()
 		}
 		return log, err

@@ -78,14 +78,19 @@ func (u *uploader) upload(
 	encode func(*bytes.Buffer) error,
 ) error {
 	file := &u.buffers[footer.Number%2]
-	// A buffer that one huge value has grown is not kept.
-	if int64(file.Cap()) > 2*u.options.BatchSize+1<<20 {
-		*file = bytes.Buffer{}
-	}
 	if err := encode(file); err != nil {
 		return fmt.Errorf("encode batch %d: %w", footer.Number, err)
 	}
-	return u.enqueue(queuedBatch{footer: footer, file: file.Bytes(), rows: rows})
+	if err := u.enqueue(queuedBatch{footer: footer, file: file.Bytes(), rows: rows}); err != nil {
+		return err
+	}
+	if int64(file.Len()) <= u.options.BatchSize+1<<20 {
+		return nil
+	}
+
+	// A large change has grown the buffer. It is not kept, and is gone before the next such change is encoded.
+	*file = bytes.Buffer{}
+	return u.drain()
 }
 
 // drain waits until every queued batch is committed.

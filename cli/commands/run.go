@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -16,9 +17,14 @@ import (
 	"github.com/waltrail/waltrail/functions/forward"
 	"github.com/waltrail/waltrail/functions/load"
 	"github.com/waltrail/waltrail/internal/config"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests/lag"
+	"github.com/waltrail/waltrail/streamer"
 )
+
+// stepsInOneProcess is how many steps may each hold a large value at once: stream, audit, load and forward.
+const stepsInOneProcess = 4
 
 // runFlags are the flags of the streamer and of all four functions.
 type runFlags struct {
@@ -60,6 +66,9 @@ func (f *runFlags) run(ctx context.Context, a *cli.App) error {
 	if err != nil {
 		return err
 	}
+
+	streamerShare := memory.Budget() / stepsInOneProcess
+	f.streaming.MaxValueSize = cmp.Or(f.streaming.MaxValueSize, streamer.DefaultMaxValueSize(streamerShare))
 
 	runAll := func(archive store.Store, stream func(context.Context) error) error {
 		options, err := f.jobs(ctx, a, archive, sinks)

@@ -4,12 +4,15 @@ package run
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/waltrail/waltrail/streamer"
 )
 
 // Job is one of the functions: compact, audit, load or forward.
@@ -39,13 +42,13 @@ type Options struct {
 // Run returns when the stream has ended and the jobs have stopped. A job that fails while the stream runs is logged
 // and tried again: ending the stream for it would make the database keep its WAL.
 func Run(ctx context.Context, options Options) error {
-	if err := options.streamBesideJobs(ctx); err != nil {
-		return err
+	err := options.streamBesideJobs(ctx)
+	// One table that cannot be copied must not keep the others from the later steps.
+	_, staleTable := errors.AsType[streamer.StaleTableError](err)
+	if options.Once && (err == nil || staleTable) {
+		return errors.Join(options.lastRound(ctx), err)
 	}
-	if options.Once {
-		return options.lastRound(ctx)
-	}
-	return nil
+	return err
 }
 
 func (o Options) streamBesideJobs(ctx context.Context) error {

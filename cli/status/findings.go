@@ -61,6 +61,10 @@ func (s *Status) checkStream(last vitals.Summary) {
 	if last.Uncaptured != "" {
 		s.fail("stale table", "some tables are not archived: "+last.Uncaptured, "waltrail doctor --source URL")
 	}
+	for _, reason := range last.Oversized {
+		s.warn("stale table", reason,
+			"raise --max-value-size, give the column the rule drop, or remove the value and run: waltrail copy TABLE")
+	}
 	if s.Requests > 0 {
 		s.warn("requests",
 			fmt.Sprintf("%d requests for copies are waiting", s.Requests),

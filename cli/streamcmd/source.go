@@ -71,8 +71,8 @@ func (f *SourceFlags) AddCapture(flags *pflag.FlagSet) {
 		"add a trigger to each table that records the database user, application and address")
 	f.Tables = tableconfig.Flag(flags)
 	f.keys.Add(flags)
-	f.MaxValueSize = streamer.DefaultMaxValueSize
-	flags.Var((*config.Size)(&f.MaxValueSize), "max-value-size", "refuse a value whose text is larger than this")
+	flags.Var((*config.Size)(&f.MaxValueSize), "max-value-size",
+		"the most text in one value or message; more makes a table stale (default 32MiB, or less with little memory)")
 	flags.IntVar(&f.MaxTables, "max-tables", streamer.DefaultMaxTables,
 		"refuse to start with more tables and partitions than this")
 }

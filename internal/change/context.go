@@ -13,6 +13,7 @@ import (
 const (
 	ActorKey = "actor"
 	// ContextErrorKey says what was wrong with a context that could not be read.
+	// In the Details of a message, it says why the content is missing.
 	ContextErrorKey = "waltrail.error"
 )
 
@@ -34,7 +35,7 @@ const MaxContext = 2048
 // out. For any other message it returns one pair under ContextErrorKey, since a bad context must not stop the stream.
 func ParseContext(message []byte) []Pair {
 	if len(message) > MaxContext {
-		return contextError(fmt.Sprintf("the context has %d bytes, over the limit of %d", len(message), MaxContext))
+		return OversizedContext(len(message))
 	}
 	if !utf8.Valid(message) {
 		return contextError("the context is not UTF-8")
@@ -51,6 +52,11 @@ func ParseContext(message []byte) []Pair {
 		}
 	}
 	return pairs
+}
+
+// OversizedContext returns what stands in place of a context of so many bytes, which is more than MaxContext.
+func OversizedContext(size int) []Pair {
+	return contextError(fmt.Sprintf("the context has %d bytes, over the limit of %d", size, MaxContext))
 }
 
 func contextError(reason string) []Pair { return []Pair{{Key: ContextErrorKey, Value: reason}} }

@@ -57,7 +57,7 @@ func (s *Session) emit(op change.Op, table *change.Table, marker change.Marker) 
 	s.log.Append(c)
 }
 
-// Row appends a change to a table, unless the table's rules filter it out.
+// Row appends a change to a table, unless the table's rules filter it out. One that is too large makes it stale.
 // The rows have the columns of the table's layout, and may be overwritten.
 func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source ...change.Pair) error {
 	if !t.current {
@@ -72,13 +72,16 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 	if len(source) > 0 {
 		c.Source = slices.Concat(c.Source, source)
 	}
+	// The limit is on the source's text, which masks replace.
+	tooLarge := scaffold.CheckChange(c, s.MaxValueSize)
 	if !t.guard.FilterChange(c) {
 		// The diff command sees this change in the source's log, and waits for a batch that ends after it.
 		s.log.Hurry()
 		return nil
 	}
-	if err := scaffold.CheckValueSizes(s.MaxValueSize, c); err != nil {
-		return err
+	if tooLarge != nil {
+		s.skipChange(t, tooLarge)
+		return nil
 	}
 
 	s.log.Append(c)
@@ -93,7 +96,7 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 // Message appends a message, which belongs to no table.
 func (s *Session) Message(prefix, content string) {
 	c := s.next(change.Message, nil)
-	c.Details = []change.Pair{{Key: "prefix", Value: prefix}, {Key: "content", Value: content}}
+	c.Details = scaffold.MessageDetails([]byte(prefix), []byte(content), len(content), s.MaxValueSize)
 	s.log.Append(c)
 }
 

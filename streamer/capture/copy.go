@@ -99,6 +99,8 @@ type copyJob struct {
 	// start is the key after which the chunk begins, or nil.
 	start request.Key
 	bytes int64
+	// began is when the first range was given to a worker.
+	began time.Time
 	// guarded means that rows are appended only once the stream has passed their read. Otherwise a rename that
 	// the stream has yet to show could put a hidden column's values under another name.
 	guarded bool
@@ -138,6 +140,7 @@ func (c *copier) plan(ctx context.Context, began time.Time) (settled bool, err e
 		for _, t := range c.Captured() {
 			// A run with Once cannot wait for NotBefore, but it skips that only for the table's first copy.
 			due := time.Now().After(t.NotBefore) || c.Once && t.Copied.Before(began)
+			due = due && (c.Once || c.oversized.Due(t.ID))
 			layoutIsKnown := t.current && c.touched[t.Layout.Name] == 0 && c.touched[anyTable] == 0
 			if t.NeedsCopy && due && layoutIsKnown {
 				c.jobs = append(c.jobs, c.prepare(t))
@@ -238,6 +241,7 @@ func (c *copier) awaitVisibility(ctx context.Context) error {
 
 // dispatch splits a table into ranges, and gives each to a worker. The group that it returns waits for those reads.
 func (c *copier) dispatch(ctx context.Context, j *copyJob, workers *errgroup.Group) *sync.WaitGroup {
+	j.began = time.Now()
 	var ranges sync.WaitGroup
 	start := func(read func() error) {
 		ranges.Add(1)

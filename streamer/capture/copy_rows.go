@@ -79,18 +79,21 @@ func (c *copier) appendRows(j *copyJob, encoded []byte) ([]byte, error) {
 	leave := max(len(encoded)-bytesPerCall, 0)
 
 	var row change.Row
+	var failure error
 	for len(encoded) > leave {
 		row, encoded = change.ReadRow(encoded, row)
 		copied := c.next(change.Copied, t.TableSchema)
 		copied.CopyID = j.id
 		copied.CommitTime = now
 		copied.After = t.arrange(copied.After, row)
+		tooLarge := scaffold.CheckChange(copied, c.MaxValueSize)
 		if !t.guard.FilterRow(copied.After) {
 			continue
 		}
-		if err := scaffold.CheckValueSizes(c.MaxValueSize, copied); err != nil {
-			t.Copy = nil
-			return nil, err
+		if tooLarge != nil {
+			c.oversized.Note(t.ID, tooLarge, j.progress.Wasted(j.began), t.needsCopy)
+			failure = tooLarge.Problem()
+			break
 		}
 		c.log.Append(copied)
 		j.marker.Rows++
@@ -98,7 +101,7 @@ func (c *copier) appendRows(j *copyJob, encoded []byte) ([]byte, error) {
 
 	j.progress.NoteChunk(j.id, j.marker)
 	c.save(t)
-	return encoded, nil
+	return encoded, failure
 }
 
 // copyRange copies the index-th range of a table. The last has no upper key.

@@ -32,6 +32,7 @@ func (s *Session) accept(wanted request.Copy) {
 
 	const next = "have the connector take a snapshot of it"
 	t := tables[i]
+	s.oversized.Hasten(t.ID)
 	switch {
 	case s.Database != nil && wanted.Differs:
 		s.markStale(t, change.Marker{What: "copy requested", Requested: true, Stale: scaffold.StaleDiffers})

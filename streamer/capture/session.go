@@ -41,6 +41,8 @@ type Session struct {
 	book     *privacy.Rulebook
 	tables   map[change.Name]*Table
 	follower Follower
+	// oversized paces the copies of tables with a value over the limit.
+	oversized *scaffold.Oversized
 
 	// actions wait for the loop, and queue counts their bytes.
 	actions chan action
@@ -122,6 +124,7 @@ func (source *Source) Stream(ctx context.Context, archive streamer.Archive) erro
 	s.Once = archive.Once
 	s.Vitals = archive.Vitals
 	s.log = log
+	s.oversized = scaffold.NewOversized(log, s.Logger, s.wantCopy)
 	s.loop = scaffold.NewLoop(log, scaffold.Stream{
 		LSN:                 s.LSN,
 		Position:            s.position,

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // recopyPause is the least time between two copies of a table for a cause that may recur.
@@ -26,6 +27,16 @@ func (s *Session) markStale(t *Table, marker change.Marker) {
 	marker.What = cmp.Or(marker.What, marker.Stale)
 	s.emit(change.Schema, t.TableSchema, marker)
 	s.requireCopy(t, true)
+}
+
+// skipChange makes a table stale in place of a change that is too large. One marker does for a whole transaction.
+func (s *Session) skipChange(t *Table, cause *scaffold.TooLargeError) {
+	if s.InTransaction && t.skippedIn == s.tx.LSN && t.Stale {
+		return
+	}
+	t.skippedIn = s.tx.LSN
+	s.markStale(t, cause.Marker())
+	s.oversized.Note(t.ID, cause, 0, t.needsCopy)
 }
 
 // Invalidate makes a table stale for a cause that may recur. So that the table is not copied without end,

@@ -49,6 +49,8 @@ type Table struct {
 	guard     *rowfilter.Guard
 	// lastSeq is the seq of the table's newest change in this session.
 	lastSeq int64
+	// skippedIn is the LSN of the last transaction in which a change was too large.
+	skippedIn int64
 	// watched, while it is set, collects the table's first change in each transaction.
 	watched *[]transactionStart
 }
@@ -78,6 +80,8 @@ func (t *Table) stopCapturing() {
 }
 
 func (t *Table) captured() bool { return t != nil && t.TableSchema != nil && !t.Left }
+
+func (t *Table) needsCopy() bool { return t.NeedsCopy }
 
 // columnID returns a column's id, and gives it one if it has none.
 func (t *Table) columnID(name string) int32 {
@@ -127,14 +131,17 @@ func (s *Session) entry(name change.Name) *Table {
 // save stores a table with the next batch, or removes it from the stored state if the session no longer has it.
 func (s *Session) save(t *Table) {
 	s.changed = true
-	switch {
-	case s.log == nil:
-		// Source.Begin and Source.Examine only look at the tables.
-	case s.tables[t.Layout.Name] == t:
+	// Source.Begin and Source.Examine only look at the tables.
+	if s.log == nil {
+		return
+	}
+	if s.tables[t.Layout.Name] == t {
 		scaffold.SaveTable(s.log, t.ID, t)
-	default:
+	} else {
+		t.NeedsCopy = false
 		scaffold.SaveTable[Table](s.log, t.ID, nil)
 	}
+	s.oversized.Review()
 }
 
 // refreshDerived works out the children and the vitals' list of stale tables anew, if any table has changed.

@@ -23,13 +23,17 @@ const sessionPrefix = internalPrefix + "session:"
 func (s *session) readAttribution(w wire) bool {
 	w.int64() // the message's LSN
 	prefix := w.string()
-	content := w.frame()
+	content, size := w.value()
 	token, fromTrigger := bytes.CutPrefix(prefix, []byte(sessionPrefix))
 	switch {
 	case w.bad:
 		return false
+	case string(prefix) == contextPrefix && size > change.MaxContext:
+		s.tx.context = change.OversizedContext(size)
 	case string(prefix) == contextPrefix:
 		s.tx.context = change.ParseContext(content)
+	case fromTrigger && s.isSecret(token) && size > change.MaxContext:
+		s.tx.session = change.OversizedContext(size)
 	case fromTrigger && s.isSecret(token):
 		s.tx.session = change.ParseContext(bytes.ToValidUTF8(content, []byte("\uFFFD")))
 	default:
@@ -68,11 +72,19 @@ func (r *sameLSNRows) readyBytes(buffer []byte) int {
 	return r.start
 }
 
-// add puts a message into the buffer. The order depends on the stream alone, as resuming inside a transaction demands.
+// add puts a message into the buffer.
 func (r *sameLSNRows) add(buffer, message []byte) []byte {
+	return r.place(appendFrame(buffer, message), len(buffer), len(message))
+}
+
+// place moves the buffer's last frame, which begins at start, to where it belongs. Size is that of its message as
+// the server sent it, so that the order depends on the stream alone, as resuming inside a transaction demands.
+func (r *sameLSNRows) place(buffer []byte, start, size int) []byte {
+	frame := wire{rest: buffer[start:]}
+	message := frame.frame()
 	w := wire{rest: message}
 	if w.byte() != pglogrepl.XLogDataByteID {
-		return appendFrame(buffer, message)
+		return buffer
 	}
 	lsn := w.int64()
 	w.int64() // the end of the server's WAL
@@ -85,17 +97,17 @@ func (r *sameLSNRows) add(buffer, message []byte) []byte {
 		pglogrepl.MessageTypeDelete,
 		pglogrepl.MessageTypeTruncate:
 		if lsn != r.lsn || r.size == 0 {
-			*r = sameLSNRows{lsn: lsn, start: len(buffer)}
+			*r = sameLSNRows{lsn: lsn, start: start}
 		}
-		r.size += len(message)
+		r.size += size
 	default:
-		at := r.readyBytes(buffer)
+		at := r.readyBytes(buffer[:start])
 		w.take(flagsAndLSNSize)
 		overtaken := kind == pglogrepl.MessageTypeMessage && lsn == r.lsn && string(w.string()) == contextPrefix
 		*r = sameLSNRows{}
 		if overtaken {
-			return slices.Insert(buffer, at, appendFrame(nil, message)...)
+			return slices.Insert(buffer[:start], at, appendFrame(nil, message)...)
 		}
 	}
-	return appendFrame(buffer, message)
+	return buffer
 }

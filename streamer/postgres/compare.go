@@ -103,11 +103,8 @@ func (c *comparison) Read(ctx context.Context, table *change.Table, share float6
 	row := make(change.Row, len(table.Columns))
 	unthrottled := 0
 	visitValues := func(values [][]byte) error {
-		for i, value := range values {
-			row[reader.positions[i]] = change.Text(value)
-			if value == nil {
-				row[reader.positions[i]].Presence = change.Null
-			}
+		reader.arrange(row, values)
+		for _, value := range values {
 			unthrottled += len(value) + 1
 		}
 		if unthrottled >= bufferSize {

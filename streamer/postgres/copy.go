@@ -29,7 +29,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		Once:   once,
 		Logger: s.logger,
 		Copy: func(ctx context.Context, _ bool) (scaffold.Round, error) {
-			round, err := s.copyRound(ctx, renewBases)
+			round, err := s.copyRound(ctx, once, renewBases)
 			renewBases = false
 			return round, err
 		},
@@ -45,7 +45,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 }
 
 // copyRound catches up with the database, and then copies the tables that need it.
-func (s *session) copyRound(ctx context.Context, renewBases bool) (scaffold.Round, error) {
+func (s *session) copyRound(ctx context.Context, once, renewBases bool) (scaffold.Round, error) {
 	refused, err := s.refresh(ctx, true)
 	if err != nil {
 		return scaffold.Round{}, err
@@ -56,7 +56,7 @@ func (s *session) copyRound(ctx context.Context, renewBases bool) (scaffold.Roun
 		if renewBases {
 			s.tracker.renewBases()
 		}
-		oids = s.tracker.tablesToCopy()
+		oids = s.tracker.dueCopies(once)
 	})
 	if err != nil {
 		return scaffold.Round{}, err
@@ -219,6 +219,7 @@ func (c *copier) work(ctx context.Context, copies []*tableCopy) error {
 
 // dispatch sends a table's ranges to the workers, each as soon as the end of the one before is known.
 func (c *copier) dispatch(ctx context.Context, job *tableCopy, ranges chan<- *copyRange) {
+	job.began = time.Now()
 	r := &copyRange{tableCopy: job, lower: job.start}
 	for c.admits(ctx, r) {
 		r.bounded.Add(1)

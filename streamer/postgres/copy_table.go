@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
@@ -32,6 +33,8 @@ type tableCopy struct {
 	repair bool
 	source []change.Pair
 	guard  *rowfilter.Guard
+	// began is when the first range was given to a worker.
+	began time.Time
 
 	// Only the loop touches the rest.
 

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/request"
 )
@@ -31,7 +29,7 @@ type copyRange struct {
 // copyWorker reads ranges on one of the snapshot's connections.
 type copyWorker struct {
 	*copier
-	conn *pgx.Conn
+	conn *rowConn
 	// buffer has the rows that are read and not yet passed to the loop, as TupleData.
 	buffer []byte
 }
@@ -66,6 +64,7 @@ func (w *copyWorker) copyRange(ctx context.Context, r *copyRange) error {
 			w.complete(r)
 		} else if r.err == nil {
 			r.err = failed
+			w.tracker.noteOversized(r.tableCopy)
 		}
 	})
 }
@@ -144,8 +143,22 @@ func (w *copyWorker) readKey(ctx context.Context, reader *tableReader, r *copyRa
 	})
 }
 
-// add buffers a row, and flushes a full buffer.
+// add buffers a row, and flushes a full buffer. A large row is appended from where it is, to save a copy of it.
 func (w *copyWorker) add(ctx context.Context, reader *tableReader, r *copyRange, values [][]byte) error {
+	size := 0
+	for _, value := range values {
+		size += len(value)
+	}
+	if size > largeMessage {
+		if err := w.flush(ctx, reader, r); err != nil {
+			return err
+		}
+		return w.pass(ctx, r, size, func() {
+			w.appendRow(r, func(row change.Row) { reader.arrange(row, values) })
+			w.releaseChange()
+		})
+	}
+
 	w.buffer = appendTuple(w.buffer, values)
 	if len(w.buffer) < bufferSize {
 		return nil
@@ -158,25 +171,37 @@ func (w *copyWorker) flush(ctx context.Context, reader *tableReader, r *copyRang
 	if len(w.buffer) == 0 {
 		return nil
 	}
-	if err := w.throttle.Take(ctx, len(w.buffer)); err != nil {
-		return err
-	}
-
-	err := w.loop.Do(ctx, func() {
+	err := w.pass(ctx, r, len(w.buffer), func() {
 		rows := wire{rest: w.buffer}
+		readRow := func(row change.Row) { rows.tuple(row, reader.positions) }
 		for len(rows.rest) > 0 {
-			c := w.nextOfCopy(change.Copied, r.tableCopy)
-			c.After = c.After.Blank(len(r.table.Columns))
-			rows.tuple(c.After, reader.positions)
-			if r.guard.FilterRow(c.After) {
-				w.log.Append(c)
-				r.marker.Rows++
-			}
+			w.appendRow(r, readRow)
 		}
-		r.size += int64(len(w.buffer))
-		r.passed += int64(len(w.buffer))
-		w.saveProgress(r.tableCopy)
 	})
 	w.buffer = recycled(w.buffer)
 	return err
+}
+
+// pass has the loop append rows of so many bytes, once the throttle allows it.
+func (w *copyWorker) pass(ctx context.Context, r *copyRange, size int, appendRows func()) error {
+	if err := w.throttle.Take(ctx, size); err != nil {
+		return err
+	}
+	return w.loop.Do(ctx, func() {
+		appendRows()
+		r.size += int64(size)
+		r.passed += int64(size)
+		w.saveProgress(r.tableCopy)
+	})
+}
+
+// appendRow appends the row that fill writes, unless the row filter leaves it out. It runs on the loop.
+func (w *copyWorker) appendRow(r *copyRange, fill func(change.Row)) {
+	c := w.nextOfCopy(change.Copied, r.tableCopy)
+	c.After = c.After.Blank(len(r.table.Columns))
+	fill(c.After)
+	if r.guard.FilterRow(c.After) {
+		w.log.Append(c)
+		r.marker.Rows++
+	}
 }

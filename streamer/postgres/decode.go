@@ -48,6 +48,7 @@ type openTransaction struct {
 func (s *session) handleBuffer(ctx context.Context, buffer []byte) error {
 	// A stop must not cut a message short by cancelling a look-up in the catalog.
 	ctx = context.WithoutCancel(ctx)
+	defer s.releaseChange()
 	offered := false
 	for message := range frames(buffer) {
 		if err := s.handle(ctx, message); err != nil {
@@ -230,13 +231,20 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 		r.entry.Unlisted = nil
 		s.tracker.save(r.RelationID)
 	}
-	if w.bad || !r.guard.FilterChange(c) {
+	if w.bad {
 		return nil
 	}
-	if messageSize > s.options.MaxValueSize {
-		if err := scaffold.CheckValueSizes(s.options.MaxValueSize, c); err != nil {
-			return err
-		}
+	// The limit is on the source's text, which masks replace.
+	var tooLarge *scaffold.TooLargeError
+	if messageSize > s.options.MaxValueSize || len(w.skipped) > 0 {
+		tooLarge = s.measureChange(c, w.skipped)
+	}
+	if !r.guard.FilterChange(c) {
+		return nil
+	}
+	if tooLarge != nil {
+		s.skipChange(r, tooLarge)
+		return nil
 	}
 
 	if r.entry.Copy != nil && c.Op == change.Update && len(c.Before) > 0 {
@@ -310,16 +318,19 @@ func (s *session) readLoneMessage(w *wire) error {
 // One of waltrail's own is a report from the event trigger, or a watermark.
 func (s *session) readMessage(w *wire) error {
 	prefix := w.string()
-	content := w.frame()
+	content, size := w.value()
 	token, internal := bytes.CutPrefix(prefix, []byte(internalPrefix))
 	switch {
 	case w.bad:
 		return nil
 	case !internal:
 		c := s.next(change.Message, nil)
-		c.Details = []change.Pair{{Key: "prefix", Value: string(prefix)}, {Key: "content", Value: string(content)}}
+		c.Details = scaffold.MessageDetails(prefix, content, size, s.options.MaxValueSize)
 		s.log.Append(c)
 		return nil
+	case s.inTransaction && s.isSecret(token) && size > len(content):
+		s.logger.Warn("the event trigger sent a report that is too large, so the catalog is compared", "bytes", size)
+		return s.tracker.applyReport(&report{Missed: true}, s.tx.id)
 	case !s.inTransaction:
 		// waltrail sends none like this.
 		return nil
@@ -347,6 +358,9 @@ func (s *session) next(op change.Op, table *change.Table) *change.Change {
 	}
 	return c
 }
+
+// releaseChange stops the session's change from pointing to values, which may be large.
+func (s *session) releaseChange() { s.change = change.Change{} }
 
 // emit appends a marker at the stream's position.
 func (s *session) emit(op change.Op, table *change.Table, marker change.Marker) {

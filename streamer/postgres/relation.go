@@ -25,6 +25,8 @@ type relation struct {
 	guard     *rowfilter.Guard
 	// enteredIn is the last transaction for which noteFilterEntry made the table stale.
 	enteredIn int64
+	// skippedIn is the last transaction in which a change was too large.
+	skippedIn int64
 }
 
 const (

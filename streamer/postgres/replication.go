@@ -20,9 +20,10 @@ import (
 
 // replication is a connection to a walsender.
 type replication struct {
-	conn    *pgconn.PgConn
-	paced   *pacedConn
-	writing sync.Mutex
+	conn     *pgconn.PgConn
+	paced    *pacedConn
+	diverter *diverter
+	writing  sync.Mutex
 
 	// Buffers of framed messages go to the loop through received, and come back through spent.
 	// Received is closed when the connection ends, and err then says why.
@@ -43,6 +44,7 @@ func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 		}
 		return newPacedConn(conn), nil
 	}
+	diverter := newDiverter(config)
 	if err := s.prepare(ctx, config, s.address.Load()); err != nil {
 		return nil, err
 	}
@@ -56,7 +58,7 @@ func (s *server) connectReplication(ctx context.Context) (*replication, error) {
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	return &replication{conn: conn}, nil
+	return &replication{conn: conn, diverter: diverter}, nil
 }
 
 func (r *replication) close() {
@@ -94,7 +96,7 @@ func (s *Source) acquireSlot(ctx context.Context) (*replication, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.startReceiving()
+	r.startReceiving(s.options.MaxValueSize)
 	return r, nil
 }
 
@@ -113,24 +115,25 @@ func (s *Source) startReplication(ctx context.Context, conn *pgconn.PgConn) erro
 	return pglogrepl.StartReplication(ctx, conn, s.options.Slot, 0, options)
 }
 
-func (r *replication) startReceiving() {
+func (r *replication) startReceiving(maxValueSize int64) {
 	socket := r.conn.Conn()
 	if secured, ok := socket.(*tls.Conn); ok {
 		socket = secured.NetConn()
 	}
 	r.paced = socket.(*pacedConn)
 	r.paced.pace()
+	r.diverter.kind.Store(copyDataType)
 
 	r.received = make(chan []byte, buffersInFlight)
 	r.spent = make(chan []byte, buffersInFlight)
 	for range buffersInFlight {
 		r.spent <- nil
 	}
-	go r.receive()
+	go r.receive(maxValueSize)
 }
 
 // receive gathers messages until the connection ends. It passes a buffer on when that is full or no more has arrived.
-func (r *replication) receive() {
+func (r *replication) receive(maxValueSize int64) {
 	defer close(r.received)
 	frontend := r.conn.Frontend()
 	var rows sameLSNRows
@@ -143,7 +146,11 @@ func (r *replication) receive() {
 		case nil:
 			r.err = fmt.Errorf("receive changes: %w", err)
 		case *pgproto3.CopyData:
-			buffer = rows.add(buffer, message.Data)
+			if r.diverter.diverted == nil {
+				buffer = rows.add(buffer, message.Data)
+			} else {
+				buffer = r.receiveLarge(buffer, &rows, maxValueSize)
+			}
 		case *pgproto3.ErrorResponse:
 			r.err = explainDecoding(pgconn.ErrorResponseToPgError(message))
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
@@ -151,13 +158,40 @@ func (r *replication) receive() {
 		}
 
 		ready := rows.readyBytes(buffer)
-		nothingMore := r.err != nil || frontend.ReadBufferLen()+r.paced.buffered.Buffered() == 0
+		nothingMore := r.err != nil || r.diverter.in.Buffered()+r.paced.buffered.Buffered() == 0
 		if ready >= bufferSize || ready > 0 && nothingMore {
 			heldBack = append(heldBack[:0], buffer[ready:]...)
 			r.received <- buffer[:ready]
+			if int64(ready) > max(largeMessage, maxValueSize/buffersInFlight) {
+				r.awaitLoop()
+			}
 			buffer = append(<-r.spent, heldBack...)
 			rows.start = 0
 		}
+	}
+}
+
+// receiveLarge adds to the buffer the message that pgx got a stand-in for, without its values that are too large.
+func (r *replication) receiveLarge(buffer []byte, rows *sameLSNRows, maxValueSize int64) []byte {
+	body := r.diverter.diverted
+	start := len(buffer)
+	size := body.left
+	buffer = newTrimmer(body, maxValueSize).appendFrame(buffer)
+	if body.err != nil {
+		r.err = fmt.Errorf("receive changes: %w", body.err)
+		return buffer[:start]
+	}
+	return rows.place(buffer, start, size)
+}
+
+// awaitLoop waits until the loop has given every buffer back, so that only one large change is in memory at a time.
+func (r *replication) awaitLoop() {
+	var buffers [buffersInFlight][]byte
+	for i := range buffers {
+		buffers[i] = <-r.spent
+	}
+	for _, buffer := range buffers {
+		r.spent <- buffer
 	}
 }
 

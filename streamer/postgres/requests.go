@@ -57,6 +57,7 @@ func (t *tracker) accept(copies []request.Copy) {
 			continue
 		}
 
+		t.oversized.Hasten(e.ID)
 		if e.canRepair(wanted) {
 			t.emit(change.Schema, e.Table, change.Marker{What: "repair requested", Requested: true})
 			e.Repair = append(slices.Clip(e.Repair), wanted.Keys...)

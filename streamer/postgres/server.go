@@ -275,7 +275,10 @@ func (s *server) connect(ctx context.Context) (*pgx.Conn, error) {
 }
 
 func (s *server) connectAt(ctx context.Context, address *string) (*pgx.Conn, error) {
-	config := s.config.Copy()
+	return s.connectWith(ctx, s.config.Copy(), address)
+}
+
+func (s *server) connectWith(ctx context.Context, config *pgx.ConnConfig, address *string) (*pgx.Conn, error) {
 	if err := s.prepare(ctx, &config.Config, address); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/pace"
@@ -18,7 +17,7 @@ import (
 
 // sharedSnapshot is one view of the database, open on several connections, and its position in the stream.
 type sharedSnapshot struct {
-	conns []*pgx.Conn
+	conns []*rowConn
 	lsn   int64
 	time  time.Time
 	// fromSeq is the first change that the snapshot does not see.
@@ -90,8 +89,9 @@ func (s *Source) exportSnapshot(ctx context.Context, view *sharedSnapshot, conne
 		"SET TRANSACTION SNAPSHOT " + pgconnect.Literal(slot.SnapshotName) + "; " +
 		"SET lock_timeout = '2s'; SET max_parallel_workers_per_gather = 0; SET synchronize_seqscans = off; " +
 		"SAVEPOINT unlocked"
+	largeRow := make(chan struct{}, 1)
 	for range connections {
-		conn, err := s.upstream.connect(ctx)
+		conn, err := s.upstream.connectForRows(ctx, largeRow)
 		if err != nil {
 			return err
 		}

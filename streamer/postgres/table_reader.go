@@ -16,7 +16,6 @@ import (
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
-	"github.com/waltrail/waltrail/streamer/scaffold"
 )
 
 // pagesPerRange is how much of a table is read under one lock.
@@ -62,16 +61,17 @@ func (s *server) measure(ctx context.Context, oids []uint32) (map[uint32]tableSi
 // tableReader reads a table on one of a snapshot's connections.
 type tableReader struct {
 	*Source
-	conn  *pgx.Conn
+	conn  *rowConn
 	facts *tableFacts
+	table *change.Table
 	// columns are those that are read, and positions their indexes in the table schema.
 	columns   []columnFacts
 	positions []int
 }
 
 // newTableReader returns a reader of the stored columns that the table schema has.
-func (s *Source) newTableReader(conn *pgx.Conn, facts *tableFacts, table *change.Table) *tableReader {
-	r := &tableReader{Source: s, conn: conn, facts: facts}
+func (s *Source) newTableReader(conn *rowConn, facts *tableFacts, table *change.Table) *tableReader {
+	r := &tableReader{Source: s, conn: conn, facts: facts, table: table}
 	for i, position := range positionsOf(table, facts.Columns) {
 		if column := facts.Columns[i]; !column.Virtual && position >= 0 {
 			r.columns = append(r.columns, column)
@@ -79,6 +79,16 @@ func (s *Source) newTableReader(conn *pgx.Conn, facts *tableFacts, table *change
 		}
 	}
 	return r
+}
+
+// arrange puts the values of the reader's columns into a row of the table schema.
+func (r *tableReader) arrange(row change.Row, values [][]byte) {
+	for i, value := range values {
+		row[r.positions[i]] = change.Text(value)
+		if value == nil {
+			row[r.positions[i]].Presence = change.Null
+		}
+	}
 }
 
 // locked runs an action under the table's lock.
@@ -164,9 +174,13 @@ func (r *tableReader) read(
 	params [][]byte,
 	visit func(values [][]byte) error,
 ) error {
+	// The connection's other queries read the catalog, and need their rows whole.
+	r.conn.diverter.kind.Store(dataRowType)
+	defer r.conn.diverter.kind.Store(0)
+
 	query := fmt.Sprintf("SELECT %s FROM ONLY %s %s", columnList(columns), pgconnect.Table(r.facts.Name), clause)
 	result := r.conn.PgConn().ExecParams(ctx, query, params, nil, nil, nil)
-	err := r.visitRows(result, columns, visit)
+	err := r.visitRows(ctx, result, columns, visit)
 	if ctx.Err() != nil {
 		// Reading the rest would keep the lock from whoever waits for it.
 		_ = r.conn.PgConn().Conn().Close()
@@ -178,7 +192,12 @@ func (r *tableReader) read(
 	return closeErr
 }
 
-func (r *tableReader) visitRows(result *pgconn.ResultReader, columns []columnFacts, visit func([][]byte) error) error {
+func (r *tableReader) visitRows(
+	ctx context.Context,
+	result *pgconn.ResultReader,
+	columns []columnFacts,
+	visit func([][]byte) error,
+) error {
 	// The query reads today's catalog, in which a name may stand for another column.
 	sameColumn := func(field pgconn.FieldDescription, c columnFacts) bool {
 		return int32(field.TableAttributeNumber) == c.Num
@@ -187,12 +206,13 @@ func (r *tableReader) visitRows(result *pgconn.ResultReader, columns []columnFac
 		if first && !slices.EqualFunc(result.FieldDescriptions(), columns, sameColumn) {
 			return streamer.ErrOutdated
 		}
-		for i, value := range result.Values() {
-			if int64(len(value)) > r.options.MaxValueSize {
-				return scaffold.TooLargeError(r.options.MaxValueSize, r.facts.Name, columns[i].Name, len(value))
-			}
+		var err error
+		if r.conn.diverter.diverted != nil {
+			err = r.visitLargeRow(ctx, columns, visit)
+		} else {
+			err = r.visitSmallRow(columns, result.Values(), visit)
 		}
-		if err := visit(result.Values()); err != nil {
+		if err != nil {
 			return err
 		}
 	}

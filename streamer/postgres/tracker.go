@@ -35,6 +35,8 @@ type tracker struct {
 	log     *streamer.Log
 	entries map[uint32]*entry
 	rules   *privacy.Rulebook
+	// oversized paces the copies of tables with a value over the limit.
+	oversized *scaffold.Oversized
 	// droppedBy has the transaction that dropped each table since the last poll,
 	// so that a poll that was under way does not bring the table back.
 	droppedBy map[uint32]int64
@@ -51,6 +53,7 @@ type tracker struct {
 func (t *tracker) load() error {
 	t.entries = map[uint32]*entry{}
 	t.droppedBy = map[uint32]int64{}
+	t.oversized = scaffold.NewOversized(t.log, t.source.logger, t.wantCopy)
 	t.rules = privacy.NewRulebook(t.source.options.Tables, t.source.options.Keys)
 	if err := t.rules.Load(t.log.State(), t.log.SetState); err != nil {
 		return err
@@ -68,6 +71,7 @@ func (t *tracker) load() error {
 
 // save stores a table's entry with the next batch, or removes it from the stored state if there is none.
 func (t *tracker) save(oid uint32) {
+	t.oversized.Review()
 	e := t.entries[oid]
 	if e == nil {
 		scaffold.SaveTable[entry](t.log, int64(oid), nil)

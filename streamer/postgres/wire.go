@@ -21,7 +21,12 @@ var errMalformed = problem.Temporary("if this recurs, report it as a bug, with t
 type wire struct {
 	rest []byte
 	bad  bool
+	// skipped has the values of the tuples so far whose bytes the trimmer left out.
+	skipped []skippedValue
 }
+
+// skippedValue is the size of a value, and its column's index in the table schema.
+type skippedValue struct{ position, size int }
 
 // take returns the next n bytes, which point into the message.
 func (w *wire) take(n int) []byte {
@@ -64,6 +69,15 @@ func (w *wire) string() []byte {
 // frame returns bytes that come after their length.
 func (w *wire) frame() []byte { return w.take(int(w.uint32())) }
 
+// value is frame for bytes that the trimmer may have left out. Size is more than their length if it has.
+func (w *wire) value() (text []byte, size int) {
+	length := w.uint32()
+	if length&skippedFlag != 0 {
+		return nil, int(length &^ skippedFlag)
+	}
+	return w.take(int(length)), int(length)
+}
+
 // tuple reads TupleData into the given positions of row, and skips a value whose position is -1.
 // The values point into the message.
 func (w *wire) tuple(row change.Row, positions []int) {
@@ -76,7 +90,12 @@ func (w *wire) tuple(row change.Row, positions []int) {
 		var value change.Value
 		switch w.byte() {
 		case pglogrepl.TupleDataTypeText:
-			value = change.Text(w.take(int(w.uint32())))
+			text, size := w.value()
+			if size == len(text) {
+				value = change.Text(text)
+			} else if position >= 0 {
+				w.skipped = append(w.skipped, skippedValue{position: position, size: size})
+			}
 		case pglogrepl.TupleDataTypeNull:
 			value.Presence = change.Null
 		case pglogrepl.TupleDataTypeToast:

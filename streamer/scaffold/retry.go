@@ -9,6 +9,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/streamer"
 )
 
 // copyPatience is how long a run with Once retries tables that keep changing or stay locked.
@@ -68,7 +69,7 @@ func (r CopyRetrier) Run(ctx context.Context) error {
 			retry = false
 			continue
 		case r.Once && problem.IsPermanent(round.Failure):
-			return round.Failure
+			return streamer.StaleTableError{Cause: round.Failure}
 		case r.Once && outOfPatience:
 			return problem.New("run again when the table is left alone for long enough to copy it", round.Failure)
 		case problem.IsPermanent(round.Failure):

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/request"
@@ -63,6 +64,14 @@ type CopyProgress struct {
 
 // Resumable reports whether there is a key to go on from. P may be nil.
 func (p *CopyProgress) Resumable() bool { return p != nil && p.After != nil }
+
+// Wasted returns how much work is lost if a copy that began at some time fails now. P may be nil.
+func (p *CopyProgress) Wasted(began time.Time) time.Duration {
+	if p.Resumable() {
+		return 0
+	}
+	return time.Since(began)
+}
 
 // NoteChunk records the end marker that the chunk being written must get if the copy is interrupted now.
 func (p *CopyProgress) NoteChunk(id int64, end change.Marker) {

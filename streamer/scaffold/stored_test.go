@@ -82,8 +82,8 @@ func TestATooLargeValueIsNamedButNotQuoted(t *testing.T) {
 		Table:  &change.Table{Columns: []change.Column{{Name: "note"}}},
 		Before: change.Row{change.Text([]byte("secret"))},
 	}
-	require.NoError(t, CheckValueSizes(6, c))
-	err := CheckValueSizes(5, c)
+	require.Nil(t, CheckChange(c, 6))
+	err := CheckChange(c, 5).Problem()
 	require.ErrorContains(t, err, "column note")
 	require.NotContains(t, err.Error(), "secret")
 }

@@ -11,15 +11,24 @@ import (
 // shapeMessage makes the event of a logical message, which may be an outbox event.
 func (s *Shaper) shapeMessage(ctx context.Context, item changefeed.Item) error {
 	outboxPrefix := s.router.OutboxPrefix
-	if outboxPrefix != "" && change.Lookup(item.Details, "prefix") == outboxPrefix {
-		s.addOutboxEvent(item, parseOutboxMessage(change.Lookup(item.Details, "content")))
-		return nil
-	}
-	if !s.router.Sends(change.Message) {
+	isOutbox := outboxPrefix != "" && change.Lookup(item.Details, "prefix") == outboxPrefix
+	if !isOutbox && !s.router.Sends(change.Message) {
 		return nil
 	}
 
 	topic := s.router.MessageTopic()
+	// A consumer could not tell a message that was archived without its content from an empty one.
+	if excess := change.Lookup(item.Details, change.ContextErrorKey); excess != "" {
+		event := newEvent(item, topic)
+		event.Rejected = "its content is not archived: " + excess
+		s.add(item, event)
+		return nil
+	}
+	if isOutbox {
+		s.addOutboxEvent(item, parseOutboxMessage(change.Lookup(item.Details, "content")))
+		return nil
+	}
+
 	if s.messages == nil {
 		encoder, err := s.router.Encoder.Messages(ctx, topic)
 		if err != nil {

@@ -120,6 +120,13 @@ func (s *Stream) CannotCapture(reason string) {
 	s.reading.Uncaptured = reason
 }
 
+// Oversized notes which values over the limit keep their tables stale.
+func (s *Stream) Oversized(reasons []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reading.Oversized = reasons
+}
+
 // Consumed notes the Kafka source's counts. The caller may go on changing topics.Nodes.
 func (s *Stream) Consumed(topics Topics) {
 	topics.Nodes = maps.Clone(topics.Nodes)
@@ -165,6 +172,7 @@ func (s *Stream) Summary(nextBy time.Time) Summary {
 		NextBy:     nextBy,
 		LagSeconds: r.Lag.Round(time.Millisecond).Seconds(),
 		Uncaptured: r.Uncaptured,
+		Oversized:  r.Oversized,
 		Topics:     r.Topics,
 	}
 	// A streamer that writes a batch is using its slot, so any other state was read before it connected.

@@ -31,6 +31,8 @@ type Reading struct {
 	Stale, InsertOnly []change.Name
 	// Uncaptured says which tables should be captured and cannot be.
 	Uncaptured string
+	// Oversized names, for each table that a value over the limit keeps stale, its column and the size.
+	Oversized []string
 	// Slot is nil while the source does not answer.
 	Slot *Slot
 	// Topics is nil unless the source is Kafka.
@@ -59,10 +61,11 @@ type Summary struct {
 	LagSeconds float64   `json:"lag_seconds"`
 	Slot       *Slot     `json:"slot,omitempty"`
 	// CopyDone of CopyTotal bytes are copied. Both are 0 while no copy runs.
-	CopyDone   int64   `json:"copy_done,omitempty"`
-	CopyTotal  int64   `json:"copy_total,omitempty"`
-	Uncaptured string  `json:"uncaptured,omitempty"`
-	Topics     *Topics `json:"topics,omitempty"`
+	CopyDone   int64    `json:"copy_done,omitempty"`
+	CopyTotal  int64    `json:"copy_total,omitempty"`
+	Uncaptured string   `json:"uncaptured,omitempty"`
+	Oversized  []string `json:"oversized,omitempty"`
+	Topics     *Topics  `json:"topics,omitempty"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.
