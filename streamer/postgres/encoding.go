@@ -10,7 +10,7 @@ import (
 )
 
 // The stream of a database that is not UTF-8 comes in the database's own encoding, since the server would end it at a
-// character that it cannot convert. This file converts it. pgconnect does the same for every query, copies included.
+// character that it cannot convert. This file converts it. pgconnect does the same for queries.
 
 // convertedEncoding returns the encoding from which the database's text is converted, or "" if it is not.
 func (s *server) convertedEncoding(ctx context.Context) (string, error) {
@@ -43,4 +43,14 @@ func (s *session) convertImages(c *change.Change) (gained int64) {
 		}
 	}
 	return gained
+}
+
+// convertLargeRow turns the values of a copied row into UTF-8, and updates their sizes. Such a row is read straight
+// from the socket, so pgconnect has not seen it.
+func (r *tableReader) convertLargeRow(values [][]byte, sizes []int) {
+	charset := pgconnect.Charset(r.conn.PgConn())
+	for i, raw := range values {
+		values[i] = charset.Decode(raw)
+		sizes[i] += len(values[i]) - len(raw)
+	}
 }
