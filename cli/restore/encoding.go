@@ -7,6 +7,8 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
+const encodingFix = "restore into a database with the source's encoding, or choose other tables with --table"
+
 // recoder turns the archive's text into the target's, where the source or the target is not UTF-8.
 type recoder struct {
 	// source is the encoding whose stand-ins the archive may hold, or "".
@@ -32,7 +34,7 @@ func (c recoder) recode(text []byte, table change.Name, column string) ([]byte, 
 
 	raw, fits := c.target.Encode(text)
 	if foreignBytes || !fits {
-		return nil, problem.Newf("restore into a database with the source's encoding, or choose other tables with --table",
+		return nil, problem.Newf(encodingFix,
 			"column %q of %s has a character that the target's encoding, %s, lacks", column, table, c.target.Name())
 	}
 	return raw, nil
@@ -56,14 +58,13 @@ func (c recoder) recodeRow(t *target, row change.Row) (change.Row, error) {
 
 // checkNames fails if the target cannot spell the name of a table or of one of its columns.
 func (c recoder) checkNames(table *change.Table) error {
-	const fix = "restore into a database with the source's encoding, or choose other tables with --table"
 	if _, err := c.recode([]byte(table.Name.String()), table.Name, ""); err != nil {
-		return problem.Newf(fix, "the name of table %s has no form in the target's encoding", table.Name)
+		return problem.Newf(encodingFix, "the name of table %s has no form in the target's encoding", table.Name)
 	}
 	for _, column := range table.Columns {
 		if _, err := c.recode([]byte(column.Name), table.Name, column.Name); err != nil {
 			const cause = "the name of column %q of %s has no form in the target's encoding"
-			return problem.Newf(fix, cause, column.Name, table.Name)
+			return problem.Newf(encodingFix, cause, column.Name, table.Name)
 		}
 	}
 	return nil

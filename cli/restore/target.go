@@ -134,7 +134,7 @@ func (r *restorer) ensureEmpty(ctx context.Context, t *target) error {
 func notEmptyError(t *target) error {
 	if t.extension != nil {
 		return problem.Newf(
-			"restore into an empty database, delete the rows that were added to it, or choose other tables with --table",
+			"restore into an empty database, delete those rows first, or choose other tables with --table",
 			"table %s is not empty in the target: it has rows besides its extension's own", t.Name,
 		)
 	}

@@ -219,7 +219,7 @@ var textTypes = []uint32{pgtype.TextOID, pgtype.NameOID, pgtype.VarcharOID, pgty
 // convertTextArray converts the elements of a list of strings, which is the only text that pgx asks for in binary
 // format. The list says what it is in its first bytes. Any other value is returned as it is.
 func convertTextArray(value []byte, convert conversion) []byte {
-	// The header has five numbers: the dimensions, a flag for NULLs, the elements' type, their count and the first index.
+	// The header has the dimensions, a flag for NULLs, the elements' type, their count and the first index.
 	const arrayHeaderSize, lengthSize = 20, 4
 	number := binary.BigEndian.Uint32
 	if len(value) < arrayHeaderSize || number(value) != 1 || !slices.Contains(textTypes, number(value[8:])) {

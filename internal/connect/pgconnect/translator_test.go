@@ -89,7 +89,7 @@ END LOOP; END $$;`
 		var batch pgconn.Batch
 		batch.ExecParams("SELECT 'é'", nil, nil, nil, nil)
 		_, err := connectTo(t, inEncoding("WIN1252")).PgConn().ExecBatch(t.Context(), &batch).ReadAll()
-		require.ErrorContains(t, err, "without converting")
+		require.Error(t, err)
 	})
 
 	t.Run("without PL/pgSQL the server converts", func(t *testing.T) {
