@@ -2,6 +2,7 @@ package streamer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -85,6 +86,8 @@ func openLog(
 		head.Former = slices.DeleteFunc(head.Former, func(id string) bool { return id == source.ID })
 		head.Former = append(head.Former, head.Source.ID)
 	}
+	// After a move to a UTF-8 database, the stand-ins from before it must keep their meaning.
+	source.Encoding = cmp.Or(source.Encoding, head.Source.Encoding)
 	head.Source = source
 
 	return &Log{
@@ -121,6 +124,9 @@ func (l *Log) Rebase() { l.state.rebase = true }
 
 // Hurry has the next batch written within the flush interval, even if it is empty.
 func (l *Log) Hurry() { l.hurried = true }
+
+// ReportOversized has the coming batches say which values are over the limit.
+func (l *Log) ReportOversized(reasons []string) { l.options.Vitals.Oversized(reasons) }
 
 // Seq returns the seq of the last change.
 func (l *Log) Seq() int64 { return l.seq }

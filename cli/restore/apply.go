@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,14 +44,22 @@ type applier struct {
 	parts   map[int64]*state.Part
 	readers map[int64]*state.Reader
 
-	batch      *pgconn.Batch
+	batch      []queuedStatement
 	batchBytes int
-	// mustAffectRow says of each statement in the batch whether it has to change exactly one row.
-	mustAffectRow []bool
 	// parameters are those of the statement that is being written.
 	parameters [][]byte
 	// prepared has the text of each statement that is prepared on the server.
 	prepared map[string]bool
+}
+
+// queuedStatement is one statement of a batch.
+type queuedStatement struct {
+	sql string
+	// name is set if the statement is prepared.
+	name       string
+	parameters [][]byte
+	// mustAffectRow means that it has to change exactly one row.
+	mustAffectRow bool
 }
 
 // applyChanges brings a table from its stored progress up to the cut, and returns the number of its changes.
@@ -59,7 +68,6 @@ func (r *restorer) applyChanges(ctx context.Context, table state.Table, from pro
 		restorer: r,
 		parts:    map[int64]*state.Part{},
 		readers:  map[int64]*state.Reader{},
-		batch:    &pgconn.Batch{},
 		prepared: map[string]bool{},
 	}
 	for _, part := range table.Parts {
@@ -112,6 +120,11 @@ func (a *applier) applyAll(ctx context.Context, table state.Table, from progress
 
 // begin locks the target's table, and checks that it is still the one that was filled.
 func (a *applier) begin(ctx context.Context, table state.Table, from progress) (err error) {
+	// Only a refill tests rows against an extension's condition, and that a table is empty before its first rows.
+	extension := a.extensionTables[table.Name]
+	if from.Untouched || extension != nil && extension.Condition != "" {
+		return errNeedsRefill
+	}
 	if a.target, err = a.prepare(ctx, table); err != nil {
 		return err
 	}
@@ -147,6 +160,13 @@ func (a *applier) apply(ctx context.Context, c *change.Change) error {
 	newErr := source.decrypt(newRow)
 	if err := errors.Join(oldErr, newErr); err != nil {
 		return err
+	}
+
+	// The connection converts the parameters. If it cannot, a refill names the column, unless the value is gone by now.
+	for _, row := range []change.Row{oldRow, newRow} {
+		if _, err := a.target.recoder.recodeRow(a.target, row); err != nil {
+			return errNeedsRefill
+		}
 	}
 
 	// The statements name the whole table, but find a row as its partition does.
@@ -206,21 +226,20 @@ func (a *applier) addParameter(value change.Value) string {
 
 // queue adds a statement to the batch, with the parameters that were added for it, and sends the batch if it is full.
 func (a *applier) queue(ctx context.Context, sql string, mustAffectRow bool) error {
+	statement := queuedStatement{sql: sql, parameters: a.parameters, mustAffectRow: mustAffectRow}
+	// A table with no key has another statement for each pattern of NULLs, which are too many to prepare.
 	if a.target.Apply == change.Keyed {
 		prepared, err := a.tx.Prepare(ctx, sql, sql)
 		if err != nil {
 			return err
 		}
 		a.prepared[sql] = true
-		a.batch.ExecPrepared(prepared.Name, a.parameters, nil, nil)
-	} else {
-		// A table with no key has another statement for each pattern of NULLs, which are too many to prepare.
-		a.batch.ExecParams(sql, a.parameters, nil, nil, nil)
+		statement.name = prepared.Name
 	}
-	a.mustAffectRow = append(a.mustAffectRow, mustAffectRow)
+	a.batch = append(a.batch, statement)
 	a.parameters = nil
 
-	if len(a.mustAffectRow) < maxBatchStatements && a.batchBytes < maxBatchBytes {
+	if len(a.batch) < maxBatchStatements && a.batchBytes < maxBatchBytes {
 		return nil
 	}
 	return a.flush(ctx)
@@ -228,22 +247,53 @@ func (a *applier) queue(ctx context.Context, sql string, mustAffectRow bool) err
 
 // flush sends the batch, and checks that its statements found their rows.
 func (a *applier) flush(ctx context.Context) error {
-	mustAffectRow := a.mustAffectRow
-	if len(mustAffectRow) == 0 {
+	batch := a.batch
+	if len(batch) == 0 {
 		return nil
 	}
-	results, err := a.tx.Conn().PgConn().ExecBatch(ctx, a.batch).ReadAll()
-	a.batch = &pgconn.Batch{}
+	a.batch = nil
 	a.batchBytes = 0
-	a.mustAffectRow = nil
-	if err != nil {
-		return err
-	}
 
-	for i, result := range results {
-		if mustAffectRow[i] && result.CommandTag.RowsAffected() != 1 {
-			return errNeedsRefill
+	pipeline := a.tx.Conn().PgConn().StartPipeline(ctx)
+	for _, statement := range batch {
+		if statement.name != "" {
+			pipeline.SendQueryPrepared(statement.name, statement.parameters, nil, nil)
+		} else {
+			pipeline.SendQueryParams(statement.sql, statement.parameters, nil, nil, nil)
 		}
 	}
+	allFound, err := runPipeline(pipeline, batch)
+	if err := cmp.Or(err, pipeline.Close()); err != nil {
+		return err
+	}
+	if !allFound {
+		return errNeedsRefill
+	}
 	return nil
+}
+
+// runPipeline runs a pipeline's statements, and reports whether each changed a row that had to.
+func runPipeline(pipeline *pgconn.Pipeline, batch []queuedStatement) (allFound bool, err error) {
+	if err := pipeline.Sync(); err != nil {
+		return false, err
+	}
+	allFound = true
+	for _, statement := range batch {
+		result, err := pipeline.GetResults()
+		if err != nil {
+			return false, err
+		}
+		reader, isResult := result.(*pgconn.ResultReader)
+		if !isResult {
+			return false, errors.New("the target did not answer every statement")
+		}
+		tag, err := reader.Close()
+		if err != nil {
+			return false, err
+		}
+		if statement.mustAffectRow && tag.RowsAffected() != 1 {
+			allFound = false
+		}
+	}
+	return allFound, nil
 }

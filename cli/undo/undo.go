@@ -65,6 +65,8 @@ type Row struct {
 type undoer struct {
 	Options
 	view *history.View
+	// encoding is the source's, if the archive may have stand-ins for its bytes.
+	encoding string
 	// currentParts has the tables and partitions as they are at the archive's end, by id.
 	currentParts map[int64]*state.Part
 	// rewrittenAt has, by table or partition, the seq of the last schema change that may have rewritten its rows.
@@ -77,7 +79,9 @@ type undoer struct {
 	statements []statement
 	// writtenColumns has the columns that the script writes, whose foreign keys it checks at its end.
 	writtenColumns map[tableColumn]bool
-	result         Result
+	// placeOfBytes names the first column for which the script has bytes with no UTF-8 form, if there is one.
+	placeOfBytes string
+	result       Result
 }
 
 // statement reverses the change with the given seq. One that is skipped is printed as a comment.
@@ -130,6 +134,7 @@ func newUndoer(view *history.View, options Options) *undoer {
 	u := &undoer{
 		Options:        options,
 		view:           view,
+		encoding:       view.Source.Encoding,
 		currentParts:   map[int64]*state.Part{},
 		rewrittenAt:    map[int64]int64{},
 		writtenColumns: map[tableColumn]bool{},

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
@@ -32,6 +33,8 @@ type tableCopy struct {
 	repair bool
 	source []change.Pair
 	guard  *rowfilter.Guard
+	// began is when the first range was given to a worker.
+	began time.Time
 
 	// Only the loop touches the rest.
 
@@ -86,7 +89,7 @@ func (c *copier) chooseMethod(job *tableCopy, watch string) {
 	job.guard = rowfilter.NewGuard(job.table, c.options.Keys)
 
 	e := c.tracker.entries[job.facts.OID]
-	order := newKeyOrder(job.facts, job.table)
+	order := c.keyOrder(job.facts, job.table)
 	inKeyOrder := order != nil && c.resumable(job)
 	progress := job.progress
 	switch {

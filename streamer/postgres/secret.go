@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/waltrail/waltrail/internal/codec/pgcharset"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 )
 
@@ -103,7 +104,7 @@ func (s *session) readReport(content []byte) error {
 		}
 	}
 
-	r, err := s.secret.Load().open(content)
+	r, err := s.secret.Load().open(content, s.charset)
 	if err != nil {
 		s.logger.Warn("the event trigger sent a report that cannot be read", "error", err)
 		r = &report{Missed: true}
@@ -113,14 +114,15 @@ func (s *session) readReport(content []byte) error {
 
 func isPlainReport(content []byte) bool { return bytes.HasPrefix(content, []byte("{")) }
 
-// open decrypts and parses a report.
-func (s *secret) open(content []byte) (*report, error) {
+// open decrypts and parses a report. An encrypted one is in the database's encoding, which charset may convert.
+func (s *secret) open(content []byte, charset *pgcharset.Charset) (*report, error) {
 	// Only an earlier release's trigger sends plain reports, and only its tokens are numbers.
 	_, err := strconv.ParseUint(s.token, 10, 64)
 	if tokenIsEarlier := err == nil; !tokenIsEarlier || !isPlainReport(content) {
 		if content, err = s.decrypt(content); err != nil {
 			return nil, err
 		}
+		content = charset.Decode(content)
 	}
 	var r report
 	if json.Unmarshal(content, &r) != nil {

@@ -27,21 +27,21 @@ func TestAReportOpensOnlyWithItsKey(t *testing.T) {
 	query := strings.Repeat("ALTER TABLE t; ", 1000)
 	sealed := sealReport(ours.key, `{"query": "`+query+`"}`)
 
-	opened, err := ours.open(sealed)
+	opened, err := ours.open(sealed, nil)
 	require.NoError(t, err)
 	require.Equal(t, query, opened.Query)
 
-	_, err = (&secret{token: ours.token, key: []byte("another")}).open(sealed)
+	_, err = (&secret{token: ours.token, key: []byte("another")}).open(sealed, nil)
 	require.Error(t, err)
 }
 
 func TestAPlainReportCountsOnlyWithAnEarlierReleasesToken(t *testing.T) {
 	plain := []byte(`{"missed": true}`)
-	opened, err := (&secret{token: "4711", key: []byte("key")}).open(plain)
+	opened, err := (&secret{token: "4711", key: []byte("key")}).open(plain, nil)
 	require.NoError(t, err)
 	require.True(t, opened.Missed)
 
-	_, err = (&secret{token: "5c1e-uuid", key: []byte("key")}).open(plain)
+	_, err = (&secret{token: "5c1e-uuid", key: []byte("key")}).open(plain, nil)
 	require.Error(t, err)
 }
 
@@ -51,7 +51,7 @@ func FuzzDecrypt(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		ours := &secret{key: []byte("key")}
 		text = text[:min(len(text), 1<<16)]
-		_, _ = ours.open([]byte(text))
+		_, _ = ours.open([]byte(text), nil)
 		decrypted, err := ours.decrypt(sealReport(ours.key, text))
 		require.NoError(t, err)
 		require.Equal(t, text, string(decrypted))

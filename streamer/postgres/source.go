@@ -159,6 +159,9 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	if err != nil {
 		return identity, err
 	}
+	if identity.Encoding, err = s.convertedEncoding(ctx); err != nil {
+		return identity, err
+	}
 	identity.ID = system + "/" + databaseOID
 	if s.upstream.isStandby {
 		if err := s.checkStandby(ctx, system, identity.Name); err != nil {

@@ -104,6 +104,9 @@ func applySettings(ctx context.Context, conn *pgconn.PgConn) error {
 	if err := requireDirect(ctx, conn); err != nil {
 		return err
 	}
+	if err := startTranslating(ctx, conn); err != nil {
+		return err
+	}
 	return conn.Exec(ctx, settingsQuery(conn, forSession)).Close()
 }
 
@@ -117,7 +120,7 @@ const (
 
 // settingsQuery returns a query that makes those of the settings that the server's version knows.
 func settingsQuery(conn *pgconn.PgConn, lasting scope) string {
-	encoding := Setting{Name: "client_encoding", Value: clientEncoding(conn.ParameterStatus("server_encoding"))}
+	encoding := Setting{Name: "client_encoding", Value: clientEncoding(conn)}
 	var rows []string
 	for _, s := range slices.Concat(TextSettings, sessionSettings, []Setting{encoding}) {
 		rows = append(rows, "("+Literal(s.Name)+", "+Literal(s.Value)+")")
@@ -128,9 +131,12 @@ func settingsQuery(conn *pgconn.PgConn, lasting scope) string {
 }
 
 // clientEncoding returns the encoding in which to talk to a database.
-func clientEncoding(serverEncoding string) string {
+func clientEncoding(conn *pgconn.PgConn) string {
+	if charset := Charset(conn); charset != nil {
+		return charset.Name()
+	}
 	// SQL_ASCII databases hold any bytes, and asking for UTF-8 would make the server fail on them.
-	if serverEncoding == "SQL_ASCII" {
+	if conn.ParameterStatus("server_encoding") == "SQL_ASCII" {
 		return "SQL_ASCII"
 	}
 	return "UTF8"

@@ -92,7 +92,7 @@ func ConnectAllowingPooler(ctx context.Context, config *pgx.ConnConfig) (*pgx.Co
 	}
 
 	config = config.Copy()
-	config.AfterConnect = nil
+	config.AfterConnect = startTranslating
 	// This mode gives its statements no names, so the server does not keep them.
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	config.RuntimeParams["options"] = strings.TrimSuffix(config.RuntimeParams["options"], directMark)

@@ -33,6 +33,8 @@ type Reading struct {
 	Uncaptured string
 	// Upgrade is set while the database has an earlier release's set-up.
 	Upgrade *Upgrade
+	// Oversized names, for each table that a value over the limit keeps stale, its column and the size.
+	Oversized []string
 	// Slot is nil while the source does not answer.
 	Slot *Slot
 	// Topics is nil unless the source is Kafka.
@@ -64,6 +66,7 @@ type Summary struct {
 	CopyDone   int64    `json:"copy_done,omitempty"`
 	CopyTotal  int64    `json:"copy_total,omitempty"`
 	Uncaptured string   `json:"uncaptured,omitempty"`
+	Oversized  []string `json:"oversized,omitempty"`
 	Topics     *Topics  `json:"topics,omitempty"`
 	Upgrade    *Upgrade `json:"upgrade,omitempty"`
 }

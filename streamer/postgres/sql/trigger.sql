@@ -326,7 +326,7 @@ described := ({{template "describe" .}});
         IF (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc
             WHERE proname = 'pg_logical_emit_message' AND pronamespace = 'pg_catalog'::regnamespace) THEN
           WITH input AS MATERIALIZED (SELECT uuid_send(gen_random_uuid()) AS nonce,
-            convert_to(message::text, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END) AS plain)
+            convert_to(message::text, getdatabaseencoding()) AS plain)
           SELECT encode(nonce || substr(varbit_send(('x' || encode(plain, 'hex'))::varbit # ('x' || encode(substr(pad, 1, length(plain)), 'hex'))::varbit), 5), 'base64')
           INTO sealed FROM input, LATERAL (SELECT string_agg(sha256(message_key || nonce || int4send(block)), '' ORDER BY block) AS pad
             FROM generate_series(0, length(plain) / 32) block) stream;
