@@ -30,7 +30,7 @@ func TestInitAndTeardown(t *testing.T) {
 	before := s.db.Schema(t)
 	s.run("init")
 	s.run("init")
-	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "1|2|3|1")
+	equal(t, "slots, publications, triggers, schemas", s.sql(waltrailObjects), "1|2|4|1")
 	s.run("stream", "--once")
 	batches := s.batchCount()
 	s.run("teardown")
