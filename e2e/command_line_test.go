@@ -25,8 +25,8 @@ import (
 func TestCommandLine(t *testing.T) {
 	t.Parallel()
 	s := siteFor(t, testenv.Database{})
-	s.expect(0, args("version"), "archive format 1")
-	s.expect(0, args("version", "--json"), `"format":1`)
+	s.expect(0, args("version"), "archive format 2")
+	s.expect(0, args("version", "--json"), `"format":2`)
 	s.refused(2, args("stream", "--flush-intervall", "1s"), "unknown flag", "--help")
 	s.refused(2, args("stream", "--flush-interval", "5"), "not a duration", "5s")
 	s.refused(2, args("stream", "--batch-size", "1TB"), "out of range")

@@ -77,11 +77,13 @@ UPDATE orders SET total = %[1]d WHERE id = 1; INSERT INTO log VALUES ('twice'); 
 	require.NoError(s.t, errors.Join(frozen.Close(), os.WriteFile(path, file.Bytes(), 0o666)))
 }
 
+// An archive of format 1 is read whole, and then goes on with files of today's format.
 func TestFrozenArchivesGoOn(t *testing.T) {
 	const path = "testdata/format-1.zip"
 	s := frozenSite(t)
-	if _, err := os.Stat(path); err != nil && *freeze {
-		s.writeFrozen(path)
+	todays := fmt.Sprintf("testdata/format-%d.zip", store.Format)
+	if _, err := os.Stat(todays); err != nil && *freeze {
+		s.writeFrozen(todays)
 		return
 	}
 	frozen, err := zip.OpenReader(path)
@@ -147,6 +149,10 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 		"id,size,paid\n1,3000,false\n2,NULL,false")
 	require.NoError(t, os.WriteFile(s.publicKey()+"2", []byte(s.run("public-key").stdout), 0o600))
 	s.run("verify", "--public-key", s.publicKey(), "--public-key", s.publicKey()+"2")
+	s.run("stream", "--once")
+	batches := s.objects("batches/")
+	require.NoError(t, archive.Delete(t.Context(), batches[0]))
+	asJSON("accept-loss")
 	testenv.KeepPromises(t, "testdata/json-fields.txt", fields)
 }
 

@@ -197,13 +197,13 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 	sample := sealedSample(t)
 	for _, key := range []string{store.LabelKey, store.Manifests.Key(1), store.Seals.Key(int64(len(sample.objects("seals/"))))} {
 		s := sample.clone(t)
-		newer := regexp.MustCompile(`("format": ?|waltrail-seal )1`).ReplaceAll(s.read(key), []byte("${1}2"))
+		newer := regexp.MustCompile(`("format": ?|waltrail-seal )2`).ReplaceAll(s.read(key), []byte("${1}3"))
 		if strings.HasPrefix(key, "manifests") {
 			require.NoError(t, store.FillChecksum(newer))
 		}
 		s.write(key, newer)
 		for _, command := range []string{"compact", "audit", "verify"} {
-			s.refused(1, args(command), key, "format version 2 is newer", "upgrade waltrail")
+			s.refused(1, args(command), key, "format version 3 is newer", "upgrade waltrail")
 		}
 	}
 }

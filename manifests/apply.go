@@ -29,6 +29,7 @@ func (c *Catalog) Apply(m *Manifest) error {
 	steps := []func(*Manifest) error{
 		c.applyPurges,
 		c.applyOldestBatch,
+		c.applyLosses,
 		c.applyBatches,
 		c.applySchemas,
 		c.applyRemovedFiles,
@@ -115,7 +116,7 @@ func (c *Catalog) applySchemas(m *Manifest) error {
 	}
 	for _, event := range m.Markers {
 		event.DDL = ""
-		if !event.Is(change.CopyBegin) {
+		if !event.Is(change.CopyBegin) && !c.endsBrokenChunk(event) {
 			c.Markers = append(c.Markers, event)
 		}
 	}

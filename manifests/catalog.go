@@ -39,6 +39,7 @@ type Catalog struct {
 	// TableSchemas has every table schema that the archive ever had.
 	TableSchemas parquet.Bindings `json:"descriptions"`
 	// Markers has the markers in order. To stay small, it leaves out their DDL, and those that begin a copy.
+	// It also leaves out the end of each chunk that a loss has cut into, so that no reader builds on that chunk.
 	Markers []MarkerRecord `json:"events"`
 	// Files has each table's files, in order of seq.
 	Files map[int64][]File `json:"files"`
@@ -53,6 +54,8 @@ type Catalog struct {
 	// expire without reading any.
 	Milestones []Milestone `json:"milestones"`
 
+	// Losses has every accepted loss of batches, in the order of acceptance.
+	Losses Losses `json:"losses,omitempty"`
 	// Erasures has every erasure in its latest stage, oldest first.
 	Erasures []Erasure `json:"erasures,omitempty"`
 	// RetentionCutoffs has the latest retention cut-offs.

@@ -31,9 +31,11 @@ type Manifest struct {
 
 	// Batches are those whose changes this manifest moves into history.
 	Batches []Batch `json:"batches,omitempty"`
+	// Losses are the lost batches that this manifest accepts. A manifest has either these or Batches.
+	Losses Losses `json:"losses,omitempty"`
 	// TableSchemas are the table schemas that first appear in those batches.
 	TableSchemas []*parquet.Binding `json:"descriptions,omitempty"`
-	// Markers are the markers in those batches.
+	// Markers are the markers in those batches, or the gap that a loss leaves.
 	Markers []MarkerRecord `json:"events,omitempty"`
 	// Tables has each table that is new or has changed, whole.
 	Tables []*Table `json:"tables,omitempty"`

@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -48,7 +47,7 @@ func (p Pins) Protects(removal Removal) bool {
 
 // MovePin pins a table's files as of a manifest, and then deletes those of the pins in old that are earlier.
 func MovePin(ctx context.Context, s store.Store, table, manifest int64, old []int64) error {
-	if err := store.Commit(ctx, s, pinKey(table, manifest), bytes.NewReader(store.Label()), nil); err != nil {
+	if err := store.Touch(ctx, s, pinKey(table, manifest)); err != nil {
 		return err
 	}
 	for _, pinned := range old {

@@ -62,6 +62,8 @@ type Report struct {
 	Handovers     []MarkerRecord  `json:"handovers,omitempty"`
 	SchemaChanges []SchemaChange  `json:"schema_changes,omitempty"`
 	Expiries      []Expiry        `json:"expiries,omitempty"`
+	// Losses are not limited to the period, since they say which batches were not checked.
+	Losses Losses `json:"losses,omitempty"`
 	// Erasures and Expired are not limited to the period, since one of any time can take changes out of it.
 	Erasures []Erasure `json:"erasures,omitempty"`
 	Expired  []Expired `json:"expired,omitempty"`

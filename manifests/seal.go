@@ -45,6 +45,8 @@ func (k PublicKey) Parse() (*ecdsa.PublicKey, error) {
 // Seal is the auditor's signed statement that it has checked a manifest against the files. Since each seal has the hash
 // of the one before, it vouches for all earlier manifests too.
 type Seal struct {
+	// Format is the version that the seal states, which is part of what is signed.
+	Format         int
 	Archive        string
 	Manifest       int64
 	ManifestSHA256 string
@@ -75,7 +77,7 @@ func (s *Seal) statement() []byte {
 	signedAt := s.Time.UTC().Format(time.RFC3339)
 	key := base64.StdEncoding.EncodeToString(s.Key)
 	return fmt.Appendf(nil, sealStatement,
-		store.Format, s.Archive, s.Manifest, s.ManifestSHA256, s.Previous, signedAt, key)
+		s.Format, s.Archive, s.Manifest, s.ManifestSHA256, s.Previous, signedAt, key)
 }
 
 // File returns the seal as it is stored.
@@ -98,6 +100,7 @@ func NewSeal(ctx context.Context, signer Signer, m *Manifest, previous *Seal) (*
 		return nil, err
 	}
 	s := &Seal{
+		Format:         store.Format,
 		Archive:        m.Archive,
 		Manifest:       m.Number,
 		ManifestSHA256: m.SHA256,
@@ -134,16 +137,15 @@ func ParseSeal(file []byte) (*Seal, error) {
 func decodeSeal(file []byte) (*Seal, error) {
 	var (
 		s                        Seal
-		version                  int
 		signedAt, key, signature string
 	)
 	_, err := fmt.Sscanf(string(file), sealStatement+sealSignature,
-		&version, &s.Archive, &s.Manifest, &s.ManifestSHA256, &s.Previous, &signedAt, &key, &signature)
+		&s.Format, &s.Archive, &s.Manifest, &s.ManifestSHA256, &s.Previous, &signedAt, &key, &signature)
 	// A newer format may fail to scan, and its version is then the more useful error.
-	if version > store.Format {
-		return nil, store.CheckFormat(version)
+	if s.Format > store.Format {
+		return nil, store.CheckFormat(s.Format)
 	}
-	if err != nil {
+	if err != nil || s.Format < 1 {
 		return nil, errNotASeal
 	}
 

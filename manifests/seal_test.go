@@ -49,7 +49,7 @@ func sampleSeal(t testing.TB, signer Signer) []byte {
 func TestASealIsSignedOverItsFirstSevenLines(t *testing.T) {
 	signer := newTestSigner(t)
 	file := string(sampleSeal(t, signer))
-	start := "waltrail-seal 1\narchive: a\nmanifest: 12\nsha256: " + store.Hash(nil) + "\nprevious: none\ntime: "
+	start := "waltrail-seal 2\narchive: a\nmanifest: 12\nsha256: " + store.Hash(nil) + "\nprevious: none\ntime: "
 	require.True(t, strings.HasPrefix(file, start), file)
 
 	statement, encoded, _ := strings.Cut(file, "signature: ")

@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -109,7 +108,7 @@ func (v *verifier) recordDamage(key string, err error) error {
 // checkLabel checks the object that marks the archive as one.
 func (v *verifier) checkLabel(ctx context.Context) error {
 	label, readErr := store.Read(ctx, v.archive, store.LabelKey)
-	if readErr == nil && bytes.Equal(label, store.Label()) {
+	if readErr == nil && store.IsLabel(label) {
 		return nil
 	}
 

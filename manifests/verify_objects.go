@@ -114,6 +114,9 @@ func (v *verifier) listObjects(ctx context.Context) (listing, error) {
 			if err != nil {
 				return listing{}, err
 			}
+			if v.isAcceptedLoss(object.Key) {
+				continue
+			}
 			if _, known := v.expected[object.Key]; known {
 				stored.expectedKeys = append(stored.expectedKeys, object.Key)
 			} else if number, isBatch := store.Batches.Number(object.Key); isBatch {

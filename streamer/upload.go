@@ -157,12 +157,7 @@ func (u *uploader) commit(ctx context.Context, batch queuedBatch) error {
 // commitBatch creates a batch's object. Repeating it is safe; if another writer got there first, it returns
 // store.ErrConflict.
 func commitBatch(ctx context.Context, s store.Store, footer parquet.BatchFooter, file []byte) error {
-	key := store.Batches.Key(footer.Number)
-	metadata := map[string]string{
-		"start-lsn": strconv.FormatInt(footer.StartLSN, 10),
-		"end-lsn":   strconv.FormatInt(footer.EndLSN, 10),
-	}
-	if err := store.Commit(ctx, s, key, bytes.NewReader(file), metadata); err != nil {
+	if err := putBatch(ctx, s, footer, file); err != nil {
 		return err
 	}
 	if footer.Number == 1 {
@@ -176,7 +171,16 @@ func commitBatch(ctx context.Context, s store.Store, footer parquet.BatchFooter,
 		return err
 	}
 	if !exists {
-		return fmt.Errorf("%s follows an expired batch: %w", key, store.ErrConflict)
+		return fmt.Errorf("%s follows an expired batch: %w", store.Batches.Key(footer.Number), store.ErrConflict)
 	}
 	return nil
+}
+
+// putBatch is commitBatch without the check for the batch before.
+func putBatch(ctx context.Context, s store.Store, footer parquet.BatchFooter, file []byte) error {
+	metadata := map[string]string{
+		"start-lsn": strconv.FormatInt(footer.StartLSN, 10),
+		"end-lsn":   strconv.FormatInt(footer.EndLSN, 10),
+	}
+	return store.Commit(ctx, s, store.Batches.Key(footer.Number), bytes.NewReader(file), metadata)
 }

@@ -5,8 +5,10 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,12 +19,20 @@ import (
 	"github.com/waltrail/waltrail/cli/loadcmd"
 	"github.com/waltrail/waltrail/cli/sources"
 	"github.com/waltrail/waltrail/cli/streamcmd"
+	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
 )
 
 // byteOrderMark is what some editors put at the start of a text file.
 const byteOrderMark = "\uFEFF"
+
+// How far an answer of printFromHistory needs the archive to reach.
+var (
+	archiveEnd moment.Moment
+	// anyMoment is for an answer that is whole whatever was lost later.
+	anyMoment = moment.Moment{Time: time.Unix(0, 0)}
+)
 
 // All returns every command of the waltrail program. The first one supplies the example in the program's help.
 func All(a *cli.App) []*cobra.Command {
@@ -44,6 +54,7 @@ func All(a *cli.App) []*cobra.Command {
 		diffCommand(a),
 		copyCommand(a),
 		doctorCommand(a),
+		acceptLossCommand(a),
 		handoverCommand(a),
 	}
 	return slices.Concat(commands, forwardcmd.All(a), streamcmd.All(a, sources.Others))
@@ -55,17 +66,19 @@ func newSourceFlags() streamcmd.SourceFlags {
 }
 
 // printFromHistory opens the archive's whole history, with the batches that are not compacted yet, and prints the
-// result that read makes of it.
+// result that read makes of it. If a batch is lost, read gets the history before it. The command then fails after
+// printing, unless the answer needs nothing later than the moment until.
 func printFromHistory[Result fmt.Stringer](
 	ctx context.Context,
 	a *cli.App,
+	until moment.Moment,
 	read func(store.Store, *history.View) (Result, error),
 ) error {
 	archive, err := a.OpenArchive(ctx)
 	if err != nil {
 		return err
 	}
-	view, removeView, err := history.OpenComplete(ctx, archive)
+	view, removeView, err := history.OpenUpToLoss(ctx, archive)
 	if err != nil {
 		return err
 	}
@@ -73,7 +86,11 @@ func printFromHistory[Result fmt.Stringer](
 
 	result, err := read(archive, view)
 	if err != nil {
+		// What was not found may have been in the lost batch.
+		return errors.Join(err, view.Lost)
+	}
+	if err := cli.PrintResult(a, result); err != nil {
 		return err
 	}
-	return cli.PrintResult(a, result)
+	return view.CheckReaches(until)
 }

@@ -97,7 +97,8 @@ func changeHold(ctx context.Context, archive store.Store, typedName string, tabl
 
 // tablesToHold returns the sorted ids of the tables that match, and of the other tables that have had their rows.
 func tablesToHold(ctx context.Context, archive store.Store, patterns tablefilter.Patterns) ([]int64, error) {
-	view, removeView, err := history.OpenComplete(ctx, archive)
+	// A lost batch must not keep anyone from protecting the history before it.
+	view, removeView, err := history.OpenUpToLoss(ctx, archive)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/waltrail/waltrail/cli/compactcmd"
 	"github.com/waltrail/waltrail/cli/forwardcmd"
 	"github.com/waltrail/waltrail/cli/loadcmd"
+	"github.com/waltrail/waltrail/cli/loss"
 	"github.com/waltrail/waltrail/cli/run"
 	"github.com/waltrail/waltrail/cli/streamcmd"
 	"github.com/waltrail/waltrail/functions/forward"
@@ -62,6 +63,9 @@ func (f *runFlags) run(ctx context.Context, a *cli.App) error {
 	}
 
 	runAll := func(archive store.Store, stream func(context.Context) error) error {
+		if err := loss.CheckEnd(ctx, archive); err != nil {
+			return err
+		}
 		options, err := f.jobs(ctx, a, archive, sinks)
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/waltrail/waltrail/cli"
 	"github.com/waltrail/waltrail/cli/output"
 	"github.com/waltrail/waltrail/cli/timeline"
+	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
@@ -42,7 +43,8 @@ func transactionsCommand(a *cli.App) *cobra.Command {
 			}
 
 			ctx := command.Context()
-			return printFromHistory(ctx, a, func(_ store.Store, view *history.View) (transactionsResult, error) {
+			until := moment.Moment{Time: search.To}
+			return printFromHistory(ctx, a, until, func(_ store.Store, view *history.View) (transactionsResult, error) {
 				found, err := timeline.Transactions(ctx, view, search)
 				return transactionsResult{Transactions: found}, err
 			})

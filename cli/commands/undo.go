@@ -60,8 +60,11 @@ It runs nothing. Read it, and then give it to psql.`,
 			if options.Keys, err = keyFlags.Open(ctx); err != nil {
 				return err
 			}
-			return printFromHistory(ctx, a, func(_ store.Store, view *history.View) (undoResult, error) {
+			return printFromHistory(ctx, a, anyMoment, func(_ store.Store, view *history.View) (undoResult, error) {
 				result, err := undo.Write(ctx, view, options)
+				if err == nil && view.Lost != nil {
+					a.Logger.Warn("later edits are not known", "reason", view.Lost)
+				}
 				if len(result.EditedSince)+len(result.Irreversible)+len(result.Notes) > 0 {
 					a.Logger.Warn("read the top of the script",
 						"edited_since", len(result.EditedSince),

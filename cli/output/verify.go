@@ -16,6 +16,9 @@ func VerifySummary(report *manifests.Report) string {
 		kind := strings.ToUpper(string(finding.Problem))
 		fmt.Fprintf(&text, "%s %s: %s\n", kind, printable(finding.Object), printable(finding.Detail))
 	}
+	for _, loss := range report.Losses {
+		fmt.Fprintf(&text, "accepted loss: %s\n", printable(loss.String()))
+	}
 	for _, key := range report.Unlisted {
 		fmt.Fprintf(&text, "not checked: %s, whose manifest is not written yet or not readable\n", key)
 	}
@@ -48,6 +51,7 @@ func VerifyReport(report *manifests.Report) string {
 		coverageSection(report.Tables),
 		continuitySection(report.Epochs),
 		gapSection(report.Gaps),
+		lossSection(report.Losses),
 		handoverSection(report.Handovers),
 		schemaChangeSection(report.SchemaChanges),
 		expirySection(report.Expiries),
@@ -91,6 +95,15 @@ func gapSection(gaps []manifests.MarkerRecord) *section {
 	s := newSection("GAPS", "from", "to", "LSN", "cause")
 	for _, gap := range gaps {
 		s.addRow(timeOr(gap.SinceTime, "?"), timestamp(gap.Time), lsnRange(gap.SinceLSN, gap.LSN), gap.Stale)
+	}
+	return s
+}
+
+func lossSection(losses []manifests.Loss) *section {
+	s := newSection("LOST BATCHES", "accepted", "manifest", "batches", "effect", "cause")
+	for _, loss := range losses {
+		batches := numberRange(loss.FirstBatch, loss.LastBatch)
+		s.addRow(timestamp(loss.Accepted), number(loss.Manifest), batches, string(loss.Effect), loss.Cause)
 	}
 	return s
 }

@@ -91,7 +91,10 @@ func newViewBuilder(ctx context.Context, archive store.Store, folder string, opt
 	if b.view, err = history.OpenView(ctx, archive); err != nil {
 		return nil, err
 	}
-	if err := b.view.Complete(ctx, b.scratch); err != nil {
+	if err := b.view.CompleteUpToLoss(ctx, b.scratch); err != nil {
+		return nil, err
+	}
+	if err := b.view.CheckReaches(b.At); err != nil {
 		return nil, err
 	}
 	if b.cut, err = state.FindCut(ctx, b.view, b.At); err != nil {
@@ -238,12 +241,19 @@ func (b *viewBuilder) defineChanges(ctx context.Context) error {
 	// A pattern would overlook a missing batch, and take in expired ones that are not deleted yet. A list does not.
 	var paths []string
 	for number := b.view.OldestBatch; number <= b.view.Newest; number++ {
+		if b.view.Losses.Cover(number) {
+			continue
+		}
 		if b.checksHashes {
 			if _, err := parquet.ReadBatch(ctx, b.archive, number); err != nil {
 				return err
 			}
 		}
 		paths = append(paths, b.archive.Location(store.Batches.Key(number)))
+	}
+
+	if len(paths) == 0 {
+		return nil
 	}
 
 	query := "FROM " + readAsStored(paths...)

@@ -99,12 +99,15 @@ func withChosenTables(
 	options Options,
 	write func(*restorer, []state.Table) ([]Table, error),
 ) (Result, error) {
-	view, removeView, err := history.OpenComplete(ctx, archive)
+	view, removeView, err := history.OpenUpToLoss(ctx, archive)
 	if err != nil {
 		return Result{}, err
 	}
 	defer removeView()
 
+	if err := view.CheckReaches(options.At); err != nil {
+		return Result{}, err
+	}
 	cut, err := state.FindCut(ctx, view, options.At)
 	if err != nil {
 		return Result{}, err

@@ -91,12 +91,15 @@ func (s *Status) read(ctx context.Context, archive store.Store, options Options)
 		return nil
 	}
 
-	newest, err := parquet.ReadBatch(ctx, archive, view.Newest)
+	newest, err := s.readNewest(ctx, archive, view)
 	if err != nil {
 		return err
 	}
 	s.describeStream(newest)
 	if err := s.readFunctions(ctx, archive, view, options.Catalog); err != nil {
+		return err
+	}
+	if err := s.checkBatchesExist(ctx, archive, view); err != nil {
 		return err
 	}
 	pending, err := request.Pending(ctx, archive)
@@ -147,7 +150,9 @@ func (s *Status) readFunctions(
 
 	var err error
 	s.Lag.Compact, err = lag.Compact(ctx, archive, view.Head)
-	if err != nil {
+	if store.IsLoss(err) {
+		s.reportLoss(err)
+	} else if err != nil {
 		return err
 	}
 	s.Lag.Audit, err = lag.Behind(ctx, archive, s.Sealed)

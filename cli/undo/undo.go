@@ -118,6 +118,9 @@ func Write(ctx context.Context, view *history.View, options Options) (Result, er
 		)
 	}
 
+	if err := u.checkLosses(); err != nil {
+		return Result{}, err
+	}
 	u.noteSchemaChanges()
 	u.noteIncompleteTables()
 	lastFirst := func(a, b statement) int { return cmp.Compare(b.seq, a.seq) }

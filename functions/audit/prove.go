@@ -52,19 +52,34 @@ func prove(ctx context.Context, archive store.Store, catalog *manifests.Catalog,
 	if err := catalog.Apply(m); err != nil {
 		return compactorFault(err)
 	}
-
-	p := &proof{
-		archive:  archive,
-		catalog:  catalog,
-		manifest: m,
-		filter:   filter,
-		salt:     rand.Text(),
-		balance:  tableSums{},
-	}
-	if err := p.readAll(ctx, previousBatch); err != nil {
+	if err := checkLosses(ctx, archive, m, previousBatch); err != nil {
 		return err
 	}
-	return p.checkBalance()
+
+	proveWithout := func(unproved manifests.Losses) error {
+		p := &proof{
+			archive:  archive,
+			catalog:  catalog,
+			manifest: m,
+			filter:   filter,
+			unproved: unproved,
+			salt:     rand.Text(),
+			balance:  tableSums{},
+		}
+		if err := p.readAll(ctx, previousBatch); err != nil {
+			return err
+		}
+		return p.checkBalance()
+	}
+	failure := proveWithout(nil)
+	if failure == nil {
+		return nil
+	}
+	unproved, err := lostSinceCompaction(ctx, archive, m)
+	if err != nil || len(unproved) == 0 {
+		return failure
+	}
+	return proveWithout(unproved)
 }
 
 // proof compares one manifest's inputs with its outputs.
@@ -74,6 +89,8 @@ type proof struct {
 	catalog  *manifests.Catalog
 	manifest *manifests.Manifest
 	filter   removal.Filter
+	// unproved has the manifest's batches that are lost, whose changes are left out on both sides.
+	unproved manifests.Losses
 	salt     string
 
 	// lock guards the fields below.
@@ -141,7 +158,9 @@ func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
 	outputs := newSummer(p.salt)
 	footer, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
-		outputs.add(c)
+		if !p.unproved.CoverSeq(c.Seq) {
+			outputs.add(c)
+		}
 		return nil
 	})
 	if err != nil {
@@ -178,15 +197,30 @@ func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error
 		unseenSchemas[schema.SchemaID] = true
 	}
 
+	for _, loss := range p.manifest.Losses {
+		if loss.Effect != manifests.LeavesGap {
+			continue
+		}
+		if err := visit(loss.Gap(previous)); err != nil {
+			return err
+		}
+	}
+
 	records := p.manifest.Batches
 	first := previous.Number + 1
 	last := previous.Number + int64(len(records))
 	for batch, err := range parquet.ReadBatches(ctx, p.archive, first, last) {
+		record := records[0]
+		records = records[1:]
+		if p.unproved.Cover(record.Number) {
+			// Any of the new table schemas may have come from this batch.
+			clear(unseenSchemas)
+			previous = record
+			continue
+		}
 		if err != nil {
 			return err
 		}
-		record := records[0]
-		records = records[1:]
 		if err := p.checkBatch(batch, record, previous); err != nil {
 			return err
 		}
@@ -198,7 +232,9 @@ func (p *proof) readBatches(ctx context.Context, previous manifests.Batch) error
 		}
 		previous = record
 	}
-	if len(unseenSchemas) > 0 || !slices.EqualFunc(events, p.manifest.Markers, manifests.SameJSON) {
+	isUnproved := func(event manifests.MarkerRecord) bool { return p.unproved.CoverSeq(event.Seq) }
+	recorded := slices.DeleteFunc(slices.Clone(p.manifest.Markers), isUnproved)
+	if len(unseenSchemas) > 0 || !slices.EqualFunc(events, recorded, manifests.SameJSON) {
 		return compactorFault(errors.New("its events and descriptions are not those of its batches"))
 	}
 

@@ -2,7 +2,6 @@ package forward
 
 import (
 	"context"
-	"math"
 
 	"github.com/waltrail/waltrail/functions/forward/changefeed"
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
@@ -30,9 +29,12 @@ func (f *Forwarder) positionAt(ctx context.Context, point Point) (checkpoint.Pos
 	if point == (Point{}) {
 		return changefeed.Beginning, nil
 	}
-	view, err := f.history.View(ctx, math.MaxInt64)
+	view, err := f.history.ViewUpToLoss(ctx)
 	if err != nil {
 		return checkpoint.Position{}, err
+	}
+	if point.Seq > view.Head.LastSeq && view.Lost != nil {
+		return checkpoint.Position{}, view.Lost
 	}
 	if point.Seq > view.Head.LastSeq {
 		return checkpoint.Position{}, problem.Newf("give a lower one, or write a time as 2026-03-04 15:00 UTC",
@@ -41,6 +43,9 @@ func (f *Forwarder) positionAt(ctx context.Context, point Point) (checkpoint.Pos
 
 	seq := point.Seq
 	if point.End || !point.Moment.IsZero() {
+		if err := view.CheckReaches(point.Moment); err != nil {
+			return checkpoint.Position{}, err
+		}
 		cut, err := state.FindCut(ctx, view, point.Moment)
 		if err != nil {
 			return checkpoint.Position{}, err

@@ -5,7 +5,6 @@ package load
 // its jobs. One listing of those tells Plan which of thousands of tables need a worker.
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -108,7 +107,7 @@ func (l *Loader) RunTable(ctx context.Context, table int64) (Result, error) {
 			return result, nil
 		}
 	}
-	return result, store.Commit(ctx, l.archive, key, bytes.NewReader(store.Label()), nil)
+	return result, store.Touch(ctx, l.archive, key)
 }
 
 func byTable(jobs []job) map[int64][]job {

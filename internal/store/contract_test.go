@@ -173,7 +173,7 @@ func checkPrepareArchive(t *testing.T, s store.Store) {
 	require.NoError(t, store.PrepareArchive(t.Context(), s))
 
 	require.NoError(t, s.Delete(t.Context(), store.LabelKey))
-	require.NoError(t, create(t, s, store.LabelKey, `{"format": 2}`))
+	require.NoError(t, create(t, s, store.LabelKey, `{"format": 3}`))
 	err := store.PrepareArchive(t.Context(), s)
 	require.ErrorContains(t, err, "upgrade waltrail")
 	require.True(t, problem.IsPermanent(err))

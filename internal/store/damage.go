@@ -16,7 +16,17 @@ var (
 	ErrMisplaced = errors.New("it is out of order")
 )
 
-const damageFix = "run `waltrail verify`, and put the object back from a backup or an earlier version"
+// damageFix returns the user's next step for an object that is missing or damaged.
+func damageFix(key string) string {
+	const putBack = "run `waltrail verify`, and put the object back from a backup or an earlier version"
+	if _, isBatch := Batches.Number(key); isBatch {
+		return putBack + "; if there is none, run `waltrail accept-loss`"
+	}
+	return putBack
+}
+
+// IsLoss reports whether an error says that an object is missing or damaged, and not only that it could not be read.
+func IsLoss(err error) bool { return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) }
 
 // Damage says which object is damaged, and how. It matches both ErrDamaged and its Cause.
 type Damage struct {
@@ -36,14 +46,14 @@ func Damaged(key string, cause error) error {
 	if problem.IsPermanent(cause) {
 		return fmt.Errorf("%s: %w", key, cause)
 	}
-	return problem.New(damageFix, &Damage{Key: key, Cause: cause})
+	return problem.New(damageFix(key), &Damage{Key: key, Cause: cause})
 }
 
 // ExplainMissing adds the user's next step to ErrNotFound, for an object that must exist.
 // Other errors and nil pass through.
 func ExplainMissing(key string, err error) error {
 	if errors.Is(err, ErrNotFound) {
-		return problem.Newf(damageFix, "%s is missing (%w)", key, ErrNotFound)
+		return problem.Newf(damageFix(key), "%s is missing (%w)", key, ErrNotFound)
 	}
 	return err
 }

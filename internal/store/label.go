@@ -10,14 +10,36 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Format is the version of every file that this build writes.
-const Format = 1
+// Format is the version of every file that this build writes. It reads all earlier ones too, in any mix.
+const Format = 2
 
-// LabelKey is the key of the object that marks a directory or prefix as an archive, and states its format version.
+// LabelKey is the key of the object that marks a directory or prefix as an archive. It states the format version
+// in which the archive began, since it is never rewritten.
 const LabelKey = "waltrail.json"
 
 // Label returns the content of LabelKey.
-func Label() []byte { return fmt.Appendf(nil, "{\"format\": %d}\n", Format) }
+func Label() []byte { return labelOf(Format) }
+
+func labelOf(version int) []byte { return fmt.Appendf(nil, "{\"format\": %d}\n", version) }
+
+// IsLabel reports whether content is the label of a format that this build reads.
+func IsLabel(content []byte) bool {
+	for version := 1; version <= Format; version++ {
+		if bytes.Equal(content, labelOf(version)) {
+			return true
+		}
+	}
+	return false
+}
+
+// Touch creates an object whose key says everything. One that exists already stays, whatever format it states.
+func Touch(ctx context.Context, s Store, key string) error {
+	err := s.Create(ctx, key, bytes.NewReader(Label()), nil)
+	if errors.Is(err, ErrExists) {
+		return nil
+	}
+	return err
+}
 
 // CheckFormat refuses a file that this build cannot read.
 func CheckFormat(version int) error {

@@ -34,6 +34,8 @@ type Session struct {
 	// Once means that the source returns when it has caught up.
 	Once   bool
 	Vitals *vitals.Stream
+	// Recovery is set in the first session after a loss of batches was accepted.
+	Recovery *streamer.Recovery
 
 	savedPosition
 	log      *streamer.Log
@@ -196,6 +198,10 @@ func (s *Session) load(ctx context.Context) error {
 	s.lsn = at.LSN
 	s.time = at.Time.UnixMicro()
 
+	var err error
+	if s.Recovery, err = s.log.TakeRecovery(); err != nil {
+		return err
+	}
 	tables, err := scaffold.LoadTables[Table](s.log.State())
 	if err != nil {
 		return err
@@ -207,6 +213,7 @@ func (s *Session) load(ctx context.Context) error {
 	if err := s.book.Load(s.log.State(), s.log.SetState); err != nil {
 		return err
 	}
+	s.recoverFromLoss(tables)
 	if err := s.book.Unlock(ctx); err != nil {
 		return err
 	}

@@ -88,9 +88,13 @@ func (d database) locate(ctx context.Context, stored json.RawMessage) (p positio
 func (d database) resume(
 	ctx context.Context, session *capture.Session, stored json.RawMessage,
 ) (capture.Follower, error) {
-	p, gap, err := d.locate(ctx, stored)
-	if err != nil {
-		return nil, err
+	var p position
+	gap := session.Recovery.PositionGap()
+	if gap == "" {
+		var err error
+		if p, gap, err = d.locate(ctx, stored); err != nil {
+			return nil, err
+		}
 	}
 
 	if gap != "" {

@@ -178,6 +178,9 @@ func (d database) resume(
 		}
 	}
 	if point.gap == "" {
+		point.gap = session.Recovery.PositionGap()
+	}
+	if point.gap == "" {
 		return newFollower(d, session, point.position, point.complete)
 	}
 

@@ -32,8 +32,7 @@ func (s *Source) Start(ctx context.Context) (streamer.Position, error) {
 }
 
 // loadTracker restores the tracker from the log, and returns the log's resume point.
-func (s *session) loadTracker(ctx context.Context) (resumePoint, error) {
-	var stored resumePoint
+func (s *session) loadTracker(ctx context.Context) (stored resumePoint, err error) {
 	if err := json.Unmarshal(s.log.Position().Checkpoint, &stored); err != nil {
 		return stored, fmt.Errorf("read the checkpoint: %w", err)
 	}
@@ -45,7 +44,14 @@ func (s *session) loadTracker(ctx context.Context) (resumePoint, error) {
 		wantPoll:        pace.NewSignal(),
 		wantCopy:        pace.NewSignal(),
 	}
+	s.tracker.recovery, err = s.log.TakeRecovery()
+	if err != nil {
+		return stored, err
+	}
 	if err := s.tracker.load(); err != nil {
+		return stored, err
+	}
+	if err := s.tracker.recoverFromLoss(ctx); err != nil {
 		return stored, err
 	}
 	return stored, s.tracker.rules.Unlock(ctx)
@@ -89,6 +95,11 @@ func (s *session) resume(ctx context.Context, slot slotState, slotIsNew bool) er
 	case walEnd < at.LSN:
 		// What the slot still holds may be in the archive already, so it falls into the gap.
 		err = s.gap("the server's WAL ends before the archive does", max(flushed, slot.confirmed), now)
+		s.overlap = newOverlap(resumePoint{EpochStart: s.epochStart}, s.lsn, slot.confirmed)
+		return err
+	case s.tracker.recovery.PositionGap() != "":
+		// The slot may repeat what the archive has, which can no longer be compared, and so is skipped.
+		err = s.gap(s.tracker.recovery.PositionGap(), at.LSN, now)
 		s.overlap = newOverlap(resumePoint{EpochStart: s.epochStart}, s.lsn, slot.confirmed)
 		return err
 	}

@@ -35,6 +35,8 @@ type tracker struct {
 	log     *streamer.Log
 	entries map[uint32]*entry
 	rules   *privacy.Rulebook
+	// recovery is set in the first session after a loss of batches was accepted.
+	recovery *streamer.Recovery
 	// droppedBy has the transaction that dropped each table since the last poll,
 	// so that a poll that was under way does not bring the table back.
 	droppedBy map[uint32]int64

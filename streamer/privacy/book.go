@@ -24,6 +24,8 @@ type Rulebook struct {
 	KeyRefs map[change.Mask]mask.KeyRef `json:"locks,omitempty"`
 	// Former has, by table name, the hidden column names of the table that last gave up that name.
 	Former map[string]map[string]change.Mask `json:"former,omitempty"`
+	// Recalled means that Lines may be incomplete, because batches were lost. The next Review then loosens no rule.
+	Recalled bool `json:"recalled,omitempty"`
 
 	settings *tableconfig.Settings
 	keys     *mask.Keyring

@@ -70,6 +70,8 @@ type review struct {
 	applied map[string]bool
 	// matched has the lines that have matched a table or a column in this one.
 	matched map[string]bool
+	// onlyTightens means that a line which seems new may be an old one, and so must not replace a rule.
+	onlyTightens bool
 }
 
 func (b *Rulebook) newReview() review {
@@ -84,6 +86,7 @@ func (b *Rulebook) newReview() review {
 // setting matches nothing, or leaves a table without a usable key or row filter.
 func (b *Rulebook) Review(tables []*Facts, logger *slog.Logger) error {
 	r := b.newReview()
+	r.onlyTightens = b.Recalled
 	changedRoots := map[uint32]bool{}
 	for _, facts := range tables {
 		if err := r.refuseFilterOnPartition(facts); err != nil {
@@ -155,7 +158,7 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 			return false
 		}
 		changed = true
-		return true
+		return !r.onlyTightens
 	}
 
 	entries := r.book.settings.Matching(facts.names()...)
@@ -259,6 +262,7 @@ func (r review) recordLines(logger *slog.Logger) error {
 			logger.Warn("a rule matches nothing any more", "rule", line, "fix", fix)
 		}
 	}
+	b.Recalled = false
 	b.saveArchiveWide()
 	return nil
 }

@@ -82,6 +82,10 @@ func (b *Builder) readBatches(ctx context.Context, newest int64, inTime func() b
 	}
 
 	for batch, err := range store.ReadAhead(ctx, first, last, batchesReadAtOnce, read) {
+		if len(b.Batches) > 0 && b.isLost(batch, err, previous) {
+			// What lies before a loss gets a manifest of its own. The next one then fails at its first batch.
+			break
+		}
 		if err != nil {
 			return nil, err
 		}

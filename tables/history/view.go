@@ -8,8 +8,10 @@ package history
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 )
@@ -19,6 +21,8 @@ type View struct {
 	*manifests.Catalog
 	// Newest is the archive's newest batch, as of when the view was opened or last advanced.
 	Newest int64
+	// Lost, if set, is the error for the missing or damaged batch at which the view ends. Only CompleteUpToLoss sets it.
+	Lost error
 
 	archive store.Store
 	scratch store.Store
@@ -38,6 +42,19 @@ func OpenView(ctx context.Context, archive store.Store) (*View, error) {
 
 // OpenComplete is OpenView and Complete, into a temporary folder that remove deletes.
 func OpenComplete(ctx context.Context, archive store.Store) (view *View, remove func(), err error) {
+	view, remove, err = OpenUpToLoss(ctx, archive)
+	if err != nil {
+		return nil, nil, err
+	}
+	if view.Lost != nil {
+		remove()
+		return nil, nil, view.Lost
+	}
+	return view, remove, nil
+}
+
+// OpenUpToLoss is OpenComplete with CompleteUpToLoss.
+func OpenUpToLoss(ctx context.Context, archive store.Store) (view *View, remove func(), err error) {
 	view, err = OpenView(ctx, archive)
 	if err != nil {
 		return nil, nil, err
@@ -52,7 +69,7 @@ func OpenComplete(ctx context.Context, archive store.Store) (view *View, remove 
 		remove()
 		return view, remove, err
 	}
-	if err := view.Complete(ctx, scratch); err != nil {
+	if err := view.CompleteUpToLoss(ctx, scratch); err != nil {
 		remove()
 		return view, remove, err
 	}
@@ -76,6 +93,30 @@ func (v *View) Complete(ctx context.Context, scratch store.Store) error {
 		}
 	}
 	return nil
+}
+
+// CompleteUpToLoss is Complete, except that a lost batch ends the view and sets Lost. The caller must then give no
+// answer that needs what lies behind that, which CheckReaches tells.
+func (v *View) CompleteUpToLoss(ctx context.Context, scratch store.Store) error {
+	err := v.Complete(ctx, scratch)
+	if !store.IsLoss(err) {
+		return err
+	}
+	v.Newest = v.Head.Number
+	v.Lost = err
+	if v.Head.Number > 0 {
+		v.Lost = fmt.Errorf("the archive can be read only up to %s: %w", moment.Moment{Time: v.Head.CompleteTime}, err)
+	}
+	return nil
+}
+
+// CheckReaches returns Lost, unless the view has every commit up to a moment.
+func (v *View) CheckReaches(at moment.Moment) error {
+	// The first lost commit may have the very LSN at which the last batch ends.
+	if at.Compare(v.Head.CompleteTime, v.Head.EndLSN-1) <= 0 {
+		return nil
+	}
+	return v.Lost
 }
 
 // Advance adds the batches that have been written since Complete. If the compactor has committed a manifest

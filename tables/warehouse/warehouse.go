@@ -125,7 +125,9 @@ func (w *Warehouse) Claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if string(stored) != wanted {
+	// The claim may be from an earlier format.
+	_, storedFlags, _ := strings.Cut(string(stored), ", ")
+	if storedFlags != w.catalogFlags+"\n" {
 		return problem.Newf("give the same flags, or delete warehouse/ to load it anew",
 			"the warehouse was loaded with %.100q, not with %q", strings.TrimSpace(string(stored)), w.catalogFlags)
 	}

@@ -1,12 +1,11 @@
 package changefeed
 
 // This file walks the archive in the order of seqs. It reads batches while they exist, and history where they have
-// expired.
+// expired or are lost.
 
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
@@ -43,22 +42,20 @@ func (r *reader) readUpTo(ctx context.Context, lastBatch int64) error {
 	return nil
 }
 
-// readBatches visits the changes of the batches up to last. It stops early if the next batch is unknown or has expired.
+// readBatches visits the changes of the batches up to last. It stops early if the next batch is unknown or gone.
 func (r *reader) readBatches(ctx context.Context, last int64) (needsHistory bool, err error) {
 	if r.position.Batch == 0 {
 		return true, nil
 	}
 	for batch, err := range parquet.ReadBatches(ctx, r.archive, r.position.Batch, last) {
-		if errors.Is(err, store.ErrNotFound) {
+		if store.IsLoss(err) {
 			return true, nil
 		}
 		if err != nil {
 			return false, err
 		}
 		if batch.FirstSeq > r.position.Seq+1 || batch.LastSeq < r.position.Seq {
-			const fix = "run `waltrail verify`; if the archive was replaced, " +
-				"start anew with `waltrail forward --remove`"
-			return false, problem.Newf(fix, "batch %d does not continue from seq %d", batch.Number, r.position.Seq)
+			return true, r.explainJump(ctx, batch.Number)
 		}
 
 		if err := batch.Scan(func(c *change.Change) error { return r.visit(ctx, c) }); err != nil {
@@ -69,16 +66,36 @@ func (r *reader) readBatches(ctx context.Context, last int64) (needsHistory bool
 	return false, nil
 }
 
+// explainJump takes a batch that does not continue from the position. It fails unless an accepted loss is the cause,
+// which history then bridges. The sink may have had some of the lost batches before they were lost.
+func (r *reader) explainJump(ctx context.Context, batch int64) error {
+	view, err := r.history.ViewUpToLoss(ctx)
+	if err != nil {
+		return err
+	}
+	if view.Losses.Cover(batch-1) || view.Losses.Cover(batch) {
+		return nil
+	}
+	if view.Lost != nil {
+		return view.Lost
+	}
+	const fix = "run `waltrail verify`; if the archive was replaced, start anew with `waltrail forward --remove`"
+	return problem.Newf(fix, "batch %d does not continue from seq %d", batch, r.position.Seq)
+}
+
 // maxSortedSeqs bounds the changes that are sorted on disk at a time.
 const maxSortedSeqs = 500_000
 
 // readHistory visits the changes up to the end of history, from where batches take over.
 func (r *reader) readHistory(ctx context.Context) error {
-	view, err := r.history.View(ctx, math.MaxInt64)
+	view, err := r.history.ViewUpToLoss(ctx)
 	if err != nil {
 		return err
 	}
 	if r.position.Batch > view.Head.Number || r.position.Seq > view.Head.LastSeq {
+		if view.Lost != nil {
+			return view.Lost
+		}
 		return problem.Newf("run `waltrail verify`", "the archive has no changes that follow seq %d", r.position.Seq)
 	}
 

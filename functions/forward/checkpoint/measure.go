@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +31,7 @@ func Measure(ctx context.Context, archive store.Store, name string) (SinkStatus,
 		position = newest.Position
 	}
 
-	// Where the next batch is unknown or has expired, the lag is the age of the last change that was sent.
+	// Where the next batch is unknown, expired or lost, the lag is the age of the last change that was sent.
 	status := SinkStatus{
 		Name: name,
 		Seq:  position.Seq,
@@ -43,7 +42,7 @@ func Measure(ctx context.Context, archive store.Store, name string) (SinkStatus,
 		switch {
 		case err == nil:
 			status.Lag = behind
-		case !errors.Is(err, store.ErrNotFound):
+		case !store.IsLoss(err):
 			return status, err
 		}
 	}
@@ -82,4 +81,23 @@ func sinkNames(ctx context.Context, archive store.Store) ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// FurthestBatch returns the highest batch that any sink is known to have read, or 0.
+func FurthestBatch(ctx context.Context, archive store.Store) (int64, error) {
+	names, err := sinkNames(ctx, archive)
+	if err != nil {
+		return 0, err
+	}
+	var furthest int64
+	for _, name := range names {
+		newest, err := Newest(ctx, archive, name)
+		if err != nil {
+			return 0, err
+		}
+		if newest != nil {
+			furthest = max(furthest, newest.Batch-1)
+		}
+	}
+	return furthest, nil
 }

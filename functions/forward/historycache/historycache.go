@@ -52,10 +52,21 @@ func (c *Cache) View(ctx context.Context, seq int64) (*history.View, error) {
 	if c.view != nil && c.view.Head.LastSeq >= seq {
 		return c.view, nil
 	}
+	view, err := c.ViewUpToLoss(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if view.Lost != nil && view.Head.LastSeq < seq {
+		return nil, view.Lost
+	}
+	return view, nil
+}
 
+// ViewUpToLoss returns a view that reaches the archive's end, or else the first lost batch.
+func (c *Cache) ViewUpToLoss(ctx context.Context) (*history.View, error) {
 	if !c.advance(ctx) {
 		c.Close()
-		view, remove, err := history.OpenComplete(ctx, c.archive)
+		view, remove, err := history.OpenUpToLoss(ctx, c.archive)
 		if err != nil {
 			return nil, err
 		}
@@ -69,7 +80,7 @@ func (c *Cache) View(ctx context.Context, seq int64) (*history.View, error) {
 
 // advance reports whether there is an open view, and it could be brought up to the archive's end.
 func (c *Cache) advance(ctx context.Context) bool {
-	if c.view == nil {
+	if c.view == nil || c.view.Lost != nil {
 		return false
 	}
 	current, err := c.view.Advance(ctx)

@@ -3,7 +3,6 @@ package routing
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ func (r *Router) CheckNames(ctx context.Context) (checked bool, err error) {
 	if len(patterns) == 0 && len(columns) == 0 {
 		return true, nil
 	}
-	view, err := r.history.View(ctx, math.MaxInt64)
+	view, err := r.history.ViewUpToLoss(ctx)
 	if err != nil {
 		return false, err
 	}
