@@ -121,7 +121,7 @@ func (s *sourceState) take(footer *parquet.BatchFooter) map[string]json.RawMessa
 		s.rebase = false
 	}
 	footer.StateBase = s.base
-	return part
+	return s.withRules(part)
 }
 
 // Rebase makes the source's state independent of the batches up to number upTo, so that those may be deleted.

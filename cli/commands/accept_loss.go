@@ -29,7 +29,8 @@ func acceptLossCommand(a *cli.App) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "accept-loss",
 		Short: "Give up lost or damaged batches as a recorded gap, so that the archive goes on",
-		Long: `Record every batch that is missing or damaged as lost, for good. Try a backup first: verify names the batches.
+		Long: `Record every batch that is missing or damaged as lost, for good.
+Try a backup first: verify names the batches.
 The intact batches stay in history, the streamer copies every table again if it must, and nothing is deleted.`,
 		Example: "  waltrail accept-loss --archive s3://bucket/shop",
 		Args:    cobra.NoArgs,

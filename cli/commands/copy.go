@@ -42,9 +42,10 @@ The tables stay usable meanwhile.`,
 			if err != nil || len(patterns) == 0 {
 				return cli.Usagef("name one such as public.orders", "%q names no table", args)
 			}
-			return printFromHistory(ctx, a, anyMoment, func(archive store.Store, view *history.View) (copyResult, error) {
+			ask := func(archive store.Store, view *history.View) (copyResult, error) {
 				return askForCopies(ctx, archive, view, patterns)
-			})
+			}
+			return printFromHistory(ctx, a, anyMoment, ask)
 		},
 	}
 }

@@ -111,7 +111,8 @@ func (s *survey) noteBatch(batch *parquet.Batch) error {
 
 // losesChanges reports whether any loss so far leaves a gap, or may, since nothing follows it.
 func (s *survey) losesChanges() bool {
-	return slices.ContainsFunc(s.backlog.Losses, func(l manifests.Loss) bool { return l.Effect != manifests.LeavesWhole })
+	mayLeaveGap := func(l manifests.Loss) bool { return l.Effect != manifests.LeavesWhole }
+	return slices.ContainsFunc(s.backlog.Losses, mayLeaveGap)
 }
 
 // damage describes the losses for the streamer.

@@ -21,7 +21,7 @@ type View struct {
 	*manifests.Catalog
 	// Newest is the archive's newest batch, as of when the view was opened or last advanced.
 	Newest int64
-	// Lost, if set, is the error for the missing or damaged batch at which the view ends. Only CompleteUpToLoss sets it.
+	// Lost is set by CompleteUpToLoss: the error for the missing or damaged batch at which the view ends.
 	Lost error
 
 	archive store.Store

@@ -16,6 +16,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/functions/forward/historycache"
@@ -85,12 +86,14 @@ func (f *Feed) PositionAt(ctx context.Context, seq int64) (checkpoint.Position, 
 		return checkpoint.Position{}, err
 	}
 
-	position := checkpoint.Position{Seq: seq, Time: view.Head.CompleteTime}
+	position := checkpoint.Position{Seq: seq, Time: view.Head.CompleteTime, Waiting: f.unannouncedAt(seq)}
 	for _, id := range f.history.PartIDs() {
 		if f.partAt(id, seq).waiting {
 			position.Waiting = append(position.Waiting, id)
 		}
 	}
+	slices.Sort(position.Waiting)
+	position.Waiting = slices.Compact(position.Waiting)
 	return position, nil
 }
 

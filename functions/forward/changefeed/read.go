@@ -193,6 +193,11 @@ func (r *reader) dispatch(ctx context.Context, c *change.Change) error {
 	switch {
 	case c.Op == change.Schema, c.Op == change.CopyEnd:
 		return r.runJob(ctx, c, r.applyMarker)
+	case c.Op == change.Gap:
+		for _, id := range r.unannouncedAt(c.Seq) {
+			r.setWaiting(id, true)
+		}
+		return nil
 	case c.Op.IsMarker(), c.CopyID != 0:
 		// Gaps and copied rows take effect at the end of a copy.
 		return nil
