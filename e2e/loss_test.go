@@ -132,3 +132,34 @@ func TestASinkGoesOnAfterALoss(t *testing.T) {
 	s.checkHealed()
 	s.expect(0, forward, `"later"`)
 }
+
+func TestALossInsideATransactionIsAcceptedBesideARunningStreamer(t *testing.T) {
+	s := newSite(t)
+	s.openShop()
+	s.sql("INSERT INTO orders SELECT g, repeat(md5(g::text), 8) FROM generate_series(1000, 2000) g")
+	before := len(s.objects("batches/"))
+	s.run("stream", "--once", "--batch-size", "32KiB")
+	s.remove(s.objects("batches/")[before+3])
+
+	streaming := s.startStreaming("stream")
+	s.expect(0, args("accept-loss"), "history has a gap there")
+	s.trade(2)
+	s.awaitLog(streaming, "a loss of batches was accepted")
+	s.stop(streaming)
+	s.run("run", "--once")
+	s.expect(0, args("diff"), "EQUAL")
+	s.run("verify")
+}
+
+func TestTopicsGoOnAfterALoss(t *testing.T) {
+	k := newTopicSite(t, 1)
+	k.send(sqlServerEvent("c", 1, 1, 1, "first"))
+	k.run("run", "--once")
+	k.remove(k.objects("batches/")...)
+	k.run("accept-loss")
+
+	k.send(sqlServerEvent("c", 2, 1, 2, "second"))
+	k.run("run", "--once")
+	k.expect(0, args("verify", "--report", "-"), "the archive lost the batch that said where to resume")
+	equal(t, "the history", k.query("SELECT DISTINCT name FROM dbo.t_history ORDER BY name"), "name\nfirst\nsecond")
+}

@@ -17,6 +17,8 @@ type Layout struct {
 	Key     []string        `json:"key,omitempty"`
 	// Version differs between two tables that have had one name, if the source can tell.
 	Version string `json:"version,omitempty"`
+	// Recalled means that the layout was lost, and worked out again from a table schema, which has no Alias or Version.
+	Recalled bool `json:"recalled,omitempty"`
 	// FullBefore, Upsert and Cells are as in change.Table.
 	FullBefore bool `json:"full_before,omitempty"`
 	Upsert     bool `json:"upsert,omitempty"`

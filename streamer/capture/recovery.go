@@ -73,6 +73,7 @@ func recalledTable(schema *change.Table, outdated *Table) *Table {
 		ColumnIDs:   map[string]int32{},
 		Layout: Layout{
 			Name:       schema.Name,
+			Recalled:   true,
 			FullBefore: schema.FullBefore,
 			Upsert:     schema.Upsert,
 			Cells:      schema.Apply == change.Cells,

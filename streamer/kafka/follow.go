@@ -66,6 +66,13 @@ func (s *Source) resume(
 		return nil, problem.New("run `waltrail verify`", fmt.Errorf("read the checkpoint: %w", err))
 	}
 
+	// The offsets are then older than the archive's end, so records are archived again.
+	if reason := session.Recovery.PositionGap(); reason != "" {
+		if err := session.Gap(reason, session.LSN(), time.Now()); err != nil {
+			return nil, err
+		}
+	}
+
 	partitions, err := s.listPartitions(ctx, client)
 	if err != nil {
 		return nil, err

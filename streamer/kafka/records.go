@@ -137,10 +137,16 @@ func (f *follower) archiveTombstone(ctx context.Context, p *partition, e *envelo
 // nameOf returns the archive's name for an event's table. If a table of another database already has that name, it is
 // database.schema.table. A layout's Version holds its database.
 func (f *follower) nameOf(e *envelope.Event) change.Name {
-	if t := f.session.Table(e.Table); t != nil && t.Layout.Version != e.Database {
-		return change.Name{Schema: e.Database + "." + e.Table.Schema, Name: e.Table.Name}
+	t := f.session.Table(e.Table)
+	if t == nil || t.Layout.Version == e.Database && !t.Layout.Recalled {
+		return e.Table
 	}
-	return e.Table
+	qualified := change.Name{Schema: e.Database + "." + e.Table.Schema, Name: e.Table.Name}
+	// A recalled table's database is unknown. It is this one, unless this one has a table of its own.
+	if t.Layout.Recalled && f.session.Table(qualified) == nil {
+		return e.Table
+	}
+	return qualified
 }
 
 // archiveChange archives a row's change or a truncate, if its table is wanted.

@@ -85,10 +85,11 @@ func layoutOf(name change.Name, e *envelope.Event, previous *capture.Layout) cap
 		Accumulates: true,
 		FilterFix:   "filter by a column of its key",
 	}
-	if previous != nil {
+	if previous != nil && !previous.Recalled {
 		layout.Version = previous.Version
 		layout.Alias = previous.Alias
-
+	}
+	if previous != nil {
 		// The delete of a Cassandra partition may name only the key's first columns.
 		hasPartOfKey := e.IsMutation && len(e.Key) < len(previous.Key)
 		if len(e.Key) == 0 || hasPartOfKey {
