@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/cli/compactcmd"
 	"github.com/waltrail/waltrail/cli/forwardcmd"
 	"github.com/waltrail/waltrail/cli/loadcmd"
+	"github.com/waltrail/waltrail/cli/loss"
 	"github.com/waltrail/waltrail/cli/run"
 	"github.com/waltrail/waltrail/cli/streamcmd"
 	"github.com/waltrail/waltrail/functions/forward"
@@ -71,6 +72,9 @@ func (f *runFlags) run(ctx context.Context, a *cli.App) error {
 	f.streaming.MaxValueSize = cmp.Or(f.streaming.MaxValueSize, streamer.DefaultMaxValueSize(streamerShare))
 
 	runAll := func(archive store.Store, stream func(context.Context) error) error {
+		if err := loss.CheckEnd(ctx, archive); err != nil {
+			return err
+		}
 		options, err := f.jobs(ctx, a, archive, sinks)
 		if err != nil {
 			return err

@@ -37,6 +37,8 @@ type tracker struct {
 	rules   *privacy.Rulebook
 	// oversized paces the copies of tables with a value over the limit.
 	oversized *scaffold.Oversized
+	// recovery is set in the first session after a loss of batches was accepted.
+	recovery *streamer.Recovery
 	// droppedBy has the transaction that dropped each table since the last poll,
 	// so that a poll that was under way does not bring the table back.
 	droppedBy map[uint32]int64
