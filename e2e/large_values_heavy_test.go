@@ -11,7 +11,13 @@ const (
 )
 
 func TestHeavyLargestValuesInTheModulesMemory(t *testing.T) {
-	checkLargestValues(t, newSite(t, "max_wal_size=8GB"), moduleStreamerMiB, moduleFunctionMiB, 32, 4)
+	s := newSite(t, "max_wal_size=8GB")
+	// Four tables are more than a step can work on at once with such values.
+	sum := streamLargestValues(t, s, moduleStreamerMiB, 32, 4)
+	together := s.clone(t)
+	checkFunctionsCope(t, s, moduleFunctionMiB, sum)
+	// The command run has every step in one process, and takes four times the memory for the same limit.
+	together.capped(4*moduleStreamerMiB).runToPeak(0, "run", "--once", "--exclude", "aside.*")
 }
 
 func TestHeavyValuesAndMessagesFarOverTheLimit(t *testing.T) {

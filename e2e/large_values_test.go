@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,13 +15,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
 // capped returns the site with a waltrail that cannot get more than so many MiB of memory, whoever runs the tests.
 // Go never unmaps memory, so this limit is harder to keep than a container's of the same size.
 func (s *site) capped(mib int) *site {
-	script := fmt.Sprintf("#!/bin/sh\nunset GOGC GOMEMLIMIT\nulimit -d %d && exec '%s' \"$@\"\n", mib<<10, binary)
+	kib := (mib<<20 + memory.UntouchedData) >> 10
+	script := fmt.Sprintf("#!/bin/sh\nunset GOGC GOMEMLIMIT\nulimit -d %d && exec '%s' \"$@\"\n", kib, binary)
 	capped := *s
 	capped.program = filepath.Join(s.home, fmt.Sprint("waltrail-", mib))
 	require.NoError(s.t, os.WriteFile(capped.program, []byte(script), 0o700))
@@ -31,6 +34,7 @@ func (s *site) capped(mib int) *site {
 func (s *site) runToPeak(status int, args ...string) (log string) {
 	s.t.Helper()
 	command := s.command(args...)
+	command.Stdout = io.Discard
 	process := testenv.Start(s.t, command)
 	peak := process.WaitForPeakMiB()
 	log = process.Log()
@@ -46,8 +50,9 @@ func noise(size int) string {
 	return base64.StdEncoding.EncodeToString(random[:size*3/4+3])[:size]
 }
 
-// checkLargestValues takes the largest changes that a streamer with so much memory allows through every step.
-func checkLargestValues(t *testing.T, s *site, streamerMiB, functionMiB, limitMiB, tables int) {
+// streamLargestValues copies and streams the largest changes that a streamer with so much memory allows.
+// It returns the MD5 of the value that they are made of.
+func streamLargestValues(t *testing.T, s *site, streamerMiB, limitMiB, tables int) (sum string) {
 	value := noise(limitMiB<<20 - 100)
 	s.sql("CREATE SCHEMA aside; CREATE TABLE aside.seed (v text); ALTER TABLE aside.seed ALTER v SET STORAGE EXTERNAL")
 	_, err := s.db.Connect(t).Exec(t.Context(), "INSERT INTO aside.seed VALUES ($1)", value)
@@ -71,14 +76,17 @@ func checkLargestValues(t *testing.T, s *site, streamerMiB, functionMiB, limitMi
 	streamer.runToPeak(0, stream...)
 	streamer.runToPeak(0, stream...)
 	equal(t, "stale markers", s.duck("SELECT count(*) FROM raw WHERE op = 's' AND after['stale'] LIKE '%limit%'"), "0")
+	return fmt.Sprintf("%x", md5.Sum([]byte(value)))
+}
 
+// checkFunctionsCope takes what streamLargestValues has archived through the later steps.
+func checkFunctionsCope(t *testing.T, s *site, functionMiB int, sum string) {
 	functions := s.capped(functionMiB)
 	functions.runToPeak(0, "compact")
 	functions.runToPeak(0, "audit")
 	functions.runToPeak(0, "load")
-	functions.runToPeak(0, "forward", "--sink", "stdout", "--once")
+	functions.runToPeak(0, "forward", "--to", "-")
 
-	sum := fmt.Sprintf("%x", md5.Sum([]byte(value)))
 	equal(t, "the rows", s.query("SELECT count(*) AS n, min(md5(a)) AS a, max(md5(c)) AS c, sum(n) AS u FROM docs0"),
 		lines("n,a,c,u", fmt.Sprintf("4,%s,%s,1", sum, sum)))
 }
@@ -102,11 +110,13 @@ func checkExcess(t *testing.T, s *site, streamerMiB, limitMiB, giantMiB int) {
 }
 
 func TestTheLargestValuesPassEveryStepInLittleMemory(t *testing.T) {
-	checkLargestValues(t, newSite(t), 140, 600, 8, 1)
+	s := newSite(t)
+	sum := streamLargestValues(t, s, 192, 8, 1)
+	checkFunctionsCope(t, s, 600, sum)
 }
 
 func TestValuesAndMessagesLargerThanMemoryDoNotStopTheStream(t *testing.T) {
-	checkExcess(t, newSite(t, "default_toast_compression=lz4"), 110, 4, 120)
+	checkExcess(t, newSite(t, "default_toast_compression=lz4"), 96, 4, 140)
 }
 
 func TestATableWithTooLargeAValueIsStaleUntilThatIsGone(t *testing.T) {
@@ -171,9 +181,9 @@ func TestAMessageOverTheLimitIsRecordedAsSuchAndNeverForwarded(t *testing.T) {
 	equal(t, "the context", s.duck("SELECT context['waltrail.error'] FROM raw WHERE op = 'c'"),
 		"the context has 3000000 bytes, over the limit of 2048")
 
-	sent := s.try("forward", "--sink", "stdout", "--once", "--outbox-prefix", "outbox", "--operation", "message")
+	sent := s.try("forward", "--to", "-", "--outbox-prefix", "outbox", "--operation", "message")
 	equal(t, "events", strings.Count(sent.stdout, "aggregatetype"), 1)
 	require.NotContains(t, sent.stdout, "ppp")
-	letters := s.try("dead-letters", "--sink", "stdout").stdout
+	letters := s.try("dead-letters").stdout
 	equal(t, "dead letters", strings.Count(letters, "its content is not archived"), 2)
 }

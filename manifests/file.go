@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/parquet"
 )
@@ -143,6 +144,10 @@ func (f File) Scan(
 	defer body.Close()
 	history, err := parquet.OpenHistory(f.Key, body)
 	if err != nil {
+		return parquet.HistoryFooter{}, err
+	}
+
+	if err := memory.AwaitTurn(ctx, history); err != nil {
 		return parquet.HistoryFooter{}, err
 	}
 

@@ -16,6 +16,7 @@ type Snapshot interface {
 	// Tables returns the schemas of the tables that hold captured rows. They have no table or schema ids.
 	Tables() []*change.Table
 	// Read visits about a share, from 0 to 1, of the rows of one of Tables.
+	// If the caller has set the table's Omitted or Filter, it may leave out those values and rows.
 	Read(ctx context.Context, table *change.Table, share float64, visit func(change.Row) error) error
 	// Reached reports whether an archive that ends at a position has all that the snapshot has.
 	// If not, it asks the streamer to cut a batch soon, where the source has a way to.

@@ -63,6 +63,10 @@ func (d *tableDiff) readSource(
 	// A collection of documents has no columns of its own, so it is read with the archive's.
 	if documents, isDocuments := snapshot.(streamer.Documents); isDocuments {
 		documents.Shape(source, d.part.Table)
+	} else {
+		// A value that the rules leave out may be too large to read.
+		source.Omitted = d.part.Omitted
+		source.Filter = d.part.Filter
 	}
 	sourcePositions, sameColumns := matchColumns(d.part.Table, source)
 	if !sameColumns {

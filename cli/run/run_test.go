@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/waltrail/waltrail/streamer"
 )
 
 // The tests run in synctest bubbles, where sleeping takes no real time.
@@ -89,4 +91,12 @@ func TestOnceReportsFailures(t *testing.T) {
 		require.EqualError(t, Run(t.Context(), options), "compact: broken")
 		require.Equal(t, []string{"compact"}, r.calls)
 	})
+}
+
+func TestATableThatCannotBeCopiedDoesNotPreventTheLastRound(t *testing.T) {
+	var r recorder
+	options := r.options(0, streamer.StaleTableError{Cause: errBroken})
+	options.Once = true
+	require.ErrorIs(t, Run(t.Context(), options), errBroken)
+	require.ElementsMatch(t, []string{"compact", "load", "forward"}, r.calls)
 }

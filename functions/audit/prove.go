@@ -17,6 +17,7 @@ import (
 
 	"github.com/waltrail/waltrail/functions/removal"
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
@@ -116,6 +117,8 @@ func (p *proof) checkBalance() error {
 
 // readRemoved adds a removed file's changes to the balance, except those that the filter leaves out.
 func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
+	ctx, end := memory.StartTask(ctx)
+	defer end()
 	inputs := newSummer(p.salt)
 	var leftOut manifests.LeftOut
 	_, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
@@ -139,6 +142,8 @@ func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 
 // readAdded checks an added file's footer, and subtracts its changes from the balance.
 func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
+	ctx, end := memory.StartTask(ctx)
+	defer end()
 	outputs := newSummer(p.salt)
 	footer, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
 		outputs.add(c)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/warehouse"
@@ -69,6 +70,8 @@ func (r *round) stepEach(ctx context.Context, jobs []job) (remaining []job, fail
 	group.SetLimit(parallelJobs)
 	for _, j := range jobs {
 		group.Go(func() error {
+			ctx, end := memory.StartTask(ctx)
+			defer end()
 			result, err := r.stepWithRetries(ctx, j)
 
 			r.lock.Lock()

@@ -1,6 +1,9 @@
 package change
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 // This file has a compact binary form of rows and changes, for hashing them and for temporary files. It never gets into
 // the archive, so it has no version, and its reader trusts its input.
@@ -27,6 +30,9 @@ func ReadRow(data []byte, into Row) (row Row, rest []byte) {
 
 // AppendChange appends a change in binary form. Equal changes, and only those, give equal bytes.
 func AppendChange(data []byte, c *Change) []byte {
+	// Growing for one large value after another would copy the earlier ones each time.
+	data = slices.Grow(data, roomFor(c.Before)+roomFor(c.After)+roomForOtherFields)
+
 	var schemaID int64
 	if c.Table != nil {
 		schemaID = c.Table.SchemaID
@@ -39,6 +45,17 @@ func AppendChange(data []byte, c *Change) []byte {
 	data = appendPairs(data, c.Details)
 	data = appendPairs(data, c.Context)
 	return appendPairs(data, c.Source)
+}
+
+// roomForOtherFields is usually enough for a change's numbers and pairs.
+const roomForOtherFields = 256
+
+// roomFor returns at least the size of a row's values in binary form.
+func roomFor(row Row) (size int) {
+	for i := range row {
+		size += binary.MaxVarintLen32 + len(row[i].Text)
+	}
+	return size
 }
 
 func appendPairs(data []byte, pairs []Pair) []byte {

@@ -76,17 +76,6 @@ func TestASessionResumesInsideATransaction(t *testing.T) {
 	require.EqualValues(t, 3, second.CompleteSeq)
 }
 
-func TestATooLargeValueEndsTheSessionWithNothingArchived(t *testing.T) {
-	archive := storetest.NewMemory()
-	source := newSource(t, nil, "")
-	source.MaxValueSize = 3
-	err := streamOnce(t, source, archive, func(ctx context.Context, s *Session, _ *script) error {
-		return s.Push(ctx, 0, transaction(s, 200, insert(ctx, s, "1", "long")))
-	})
-	require.ErrorContains(t, err, "--max-value-size")
-	require.Empty(t, streamertest.Changes(t, archive))
-}
-
 func fiveOrders() *fakeDatabase {
 	return &fakeDatabase{
 		layout: layoutOf(orders, "id", "note"),

@@ -9,6 +9,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/testenv/storetest"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/scaffold"
 	"github.com/waltrail/waltrail/streamer/streamertest"
 )
 
@@ -17,6 +18,7 @@ func withTables(t *testing.T, layouts []Layout, test func(*Session)) {
 	use := func(log *streamer.Log, archive streamer.Archive) {
 		s := newSource(t, &fakeDatabase{}, "").newSession()
 		s.log = log
+		s.oversized = scaffold.NewOversized(log, s.Logger, s.wantCopy)
 		s.Vitals = archive.Vitals
 		s.lsn = streamertest.StartLSN
 		for _, layout := range layouts {

@@ -69,11 +69,13 @@ type tableReader struct {
 	positions []int
 }
 
-// newTableReader returns a reader of the stored columns that the table schema has.
+// newTableReader returns a reader of the stored columns that the table schema has, and does not omit.
 func (s *Source) newTableReader(conn *rowConn, facts *tableFacts, table *change.Table) *tableReader {
 	r := &tableReader{Source: s, conn: conn, facts: facts, table: table}
 	for i, position := range positionsOf(table, facts.Columns) {
-		if column := facts.Columns[i]; !column.Virtual && position >= 0 {
+		column := facts.Columns[i]
+		omitted := slices.ContainsFunc(table.Omitted, func(o change.Omitted) bool { return o.Name == column.Name })
+		if !column.Virtual && position >= 0 && !omitted {
 			r.columns = append(r.columns, column)
 			r.positions = append(r.positions, position)
 		}

@@ -16,7 +16,7 @@ func readTuple(data []byte) (row change.Row, length int, valid bool) {
 	w := wire{rest: data}
 	row = make(change.Row, 3)
 	w.tuple(row, []int{0, 1, 2})
-	return row, len(data) - len(w.rest), !w.bad
+	return row, len(data) - len(w.rest), !w.bad && len(w.skipped) == 0
 }
 
 // referenceTuple is readTuple by pglogrepl. It adds the checks that pglogrepl lacks: of lengths, and of kinds of value.

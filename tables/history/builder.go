@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -180,6 +181,8 @@ func (b *Builder) addFiles(
 			if err := ctx.Err(); err != nil {
 				return err
 			}
+			ctx, end := memory.StartTask(ctx)
+			defer end()
 			var err error
 			files[i], err = write(ctx, i)
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -57,6 +58,9 @@ func (v *View) Lookup(ctx context.Context, table int64, filter Filter, visit fun
 func (v *View) filterFile(ctx context.Context, file manifests.File, filter Filter) (filteredFile, error) {
 	lookup, err := parquet.OpenLookup(file.Key, store.NewRangeReader(ctx, v.StoreOf(file), file.Key, file.Size))
 	if err != nil {
+		return filteredFile{}, err
+	}
+	if err := memory.AwaitTurn(ctx, lookup); err != nil {
 		return filteredFile{}, err
 	}
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -31,6 +32,14 @@ func newSpool() *spool {
 func (s *spool) add(c *change.Change) {
 	table := manifests.TableOf(c)
 	s.encoded = change.AppendChange(s.encoded[:0], c)
+
+	// A large change becomes a block as it is, which saves a copy.
+	if len(s.encoded) > maxBlockBytes {
+		s.blocks[table] = append(s.blocks[table], s.encoded)
+		s.size += cap(s.encoded)
+		s.encoded = nil
+		return
+	}
 
 	capacity := 0
 	if blocks := s.blocks[table]; len(blocks) > 0 {
@@ -85,6 +94,12 @@ func spoolBatch(ctx context.Context, archive store.Store, number int64) (*spoole
 	}
 	schemas, err := batch.Tables()
 	if err != nil {
+		return nil, err
+	}
+
+	ctx, end := memory.StartTask(ctx)
+	defer end()
+	if err := memory.AwaitTurn(ctx, batch); err != nil {
 		return nil, err
 	}
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/health/memory"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -145,7 +146,11 @@ func (s *fileSet) discardOpen() {
 }
 
 func (s *fileSet) openTyped(ctx context.Context, f *dataFile) (*parquet.RowFile, error) {
-	return parquet.OpenRowFile(f.Key, store.NewRangeReader(ctx, s.attempt.StoreOf(f.File), f.Key, f.Size))
+	file, err := parquet.OpenRowFile(f.Key, store.NewRangeReader(ctx, s.attempt.StoreOf(f.File), f.Key, f.Size))
+	if err != nil {
+		return nil, err
+	}
+	return file, memory.AwaitTurn(ctx, file)
 }
 
 // eachGroup visits the row groups of the files that may have a part's rows. It goes from the newest file to the

@@ -162,6 +162,10 @@ func TestEventsOfAChange(t *testing.T) {
 		want: []string{`0 m outbox.event.A 7 ` +
 			`{"id":"1","aggregatetype":"A","aggregateid":"7","type":"T","payload":"x","seq":1,"step":0} id=1 type=T`},
 	}, {
+		name:   "a message that was too large",
+		change: change.Change{Op: change.Message, Details: []change.Pair{{Key: change.ContextErrorKey, Value: "x"}}},
+		want:   []string{"0 m cdc.message rejected"},
+	}, {
 		name:   "a logical message",
 		change: message("note", "hello"),
 		want:   []string{`0 m cdc.message {"prefix":"note"}`},

@@ -1,5 +1,5 @@
 // Package memory finds out how much memory the process may use. Every command calls Limit as it starts, and the
-// streamer derives the size of the largest value from Budget.
+// streamer derives the size of the largest value from Budget. The functions take turns on large values with AwaitTurn.
 package memory
 
 import (
@@ -29,9 +29,14 @@ func Budget() int64 {
 // Limit makes the garbage collector keep the process within Budget, as far as it can.
 func Limit() { debug.SetMemoryLimit(Budget()) }
 
-// fromResourceLimit returns what `ulimit -d` has set.
+// UntouchedData is what the program maps beside its heap and never uses. It takes no memory, but `ulimit -d` counts it.
+const UntouchedData = 40 << 20
+
+// fromResourceLimit returns what `ulimit -d` leaves.
 func fromResourceLimit() (uint64, error) {
 	var limit syscall.Rlimit
-	err := syscall.Getrlimit(syscall.RLIMIT_DATA, &limit)
-	return limit.Cur, err
+	if err := syscall.Getrlimit(syscall.RLIMIT_DATA, &limit); err != nil {
+		return 0, err
+	}
+	return max(limit.Cur, UntouchedData) - UntouchedData, nil
 }
