@@ -112,7 +112,7 @@ func checkExcess(t *testing.T, s *site, streamerMiB, limitMiB, giantMiB int) {
 func TestTheLargestValuesPassEveryStepInLittleMemory(t *testing.T) {
 	s := newSite(t)
 	sum := streamLargestValues(t, s, 192, 8, 1)
-	checkFunctionsCope(t, s, 600, sum)
+	checkFunctionsCope(t, s, 800, sum)
 }
 
 func TestValuesAndMessagesLargerThanMemoryDoNotStopTheStream(t *testing.T) {

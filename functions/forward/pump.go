@@ -23,10 +23,16 @@ type transfer struct {
 	onRejected func(checkpoint.Letter)
 }
 
+// largeParcel is the size of events above which a parcel is sent before the next is made, to bound the memory.
+const largeParcel = 16 << 20
+
 // parcel holds the events between two positions.
 type parcel struct {
 	events []events.Event
 	end    checkpoint.Position
+	size   int
+	// done, if set, is closed once the parcel is sent or given up.
+	done chan struct{}
 }
 
 // packer is the feed's output. It shapes items into events, and collects those into parcels.
@@ -46,6 +52,7 @@ func (p *packer) Take(ctx context.Context, item changefeed.Item) error {
 	for _, event := range shaped {
 		if p.filter == nil || p.filter(event) {
 			p.open.events = append(p.open.events, event)
+			p.open.size += len(event.Value)
 		}
 	}
 	return nil
@@ -54,13 +61,20 @@ func (p *packer) Take(ctx context.Context, item changefeed.Item) error {
 // Reach implements changefeed.Output.
 func (p *packer) Reach(ctx context.Context, end checkpoint.Position) error {
 	p.open.end = end
+	if p.open.size > largeParcel {
+		p.open.done = make(chan struct{})
+	}
 	select {
 	case p.parcels <- p.open:
-		p.open = parcel{}
-		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+
+	if p.open.done != nil {
+		<-p.open.done
+	}
+	p.open = parcel{}
+	return nil
 }
 
 // pump carries out a transfer. If reading fails, the parcels before the failure are still sent.
@@ -79,12 +93,14 @@ func (f *Forwarder) pump(ctx context.Context, t transfer) error {
 	// After a failure the loop goes on emptying the channel, and so waits for the reader to stop.
 	var sendErr error
 	for next := range parcels {
-		if sendErr != nil {
-			continue
+		if sendErr == nil {
+			sendErr = f.sendParcel(ctx, next, t)
 		}
-		sendErr = f.sendParcel(ctx, next, t)
 		if sendErr != nil {
 			stopReading()
+		}
+		if next.done != nil {
+			close(next.done)
 		}
 	}
 	if sendErr != nil {

@@ -72,7 +72,7 @@ func (w *wire) frame() []byte { return w.take(int(w.uint32())) }
 // value is frame for bytes that the trimmer may have left out. Size is more than their length if it has.
 func (w *wire) value() (text []byte, size int) {
 	length := w.uint32()
-	if length&skippedFlag != 0 {
+	if length > skippedFlag {
 		return nil, int(length &^ skippedFlag)
 	}
 	return w.take(int(length)), int(length)
