@@ -3,7 +3,8 @@
 {{/* The tables that could be captured. A table of an extension has a dump_condition if pg_dump dumps some of its rows. */}}
 {{define "candidates" -}}
 SELECT c.oid, n.nspname, c.relname, c.relnamespace, c.relowner, c.relkind, c.relpersistence, c.relfilenode, c.relnatts, c.relreplident,
-  x.extname, x.extcondition[array_position(x.extconfig, c.oid)] AS dump_condition,
+  coalesce(x.extname, CASE WHEN {{template "is work schema"}} THEN 'pg_repack' END) AS extname,
+  x.extcondition[array_position(x.extconfig, c.oid)] AS dump_condition,
   root.oid AS root_oid, root.nspname AS root_nspname, root.relname AS root_relname,
   (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
     WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
@@ -27,6 +28,11 @@ LEFT JOIN LATERAL (
 WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
   AND (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relispartition)
   AND n.nspname NOT IN ('information_schema', 'waltrail')
+{{- end}}
+
+{{/* pg_repack fills a second copy of a table in this schema, where no rule or pattern would cover it. */}}
+{{define "is work schema" -}}
+(n.nspname = 'repack' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'))
 {{- end}}
 
 {{define "matches" -}}

@@ -69,7 +69,7 @@ WITH published AS MATERIALIZED ({{template "published schemas" .}})
 SELECT n.oid, n.nspname, '' AS relname, format('ALTER PUBLICATION %I ADD TABLES IN SCHEMA %I', p.pubname, n.nspname) AS statement
 FROM pg_publication p, pg_namespace n
 WHERE p.pubname IN ('{{.Inserts}}', '{{.Next}}') AND p.oid IN (SELECT publication FROM published)
-  AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+  AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' AND NOT {{template "is work schema"}}
   AND (p.oid, n.oid) NOT IN (SELECT publication, namespace FROM published)
 {{- end}}
 
