@@ -1,0 +1,20 @@
+package testenv
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// StartPostgresWithExtensions starts a server that has PostGIS, pg_cron, pg_partman and pg_repack.
+// pg_cron can be installed only in the first database that NewDatabase creates.
+func StartPostgresWithExtensions(t testing.TB) *Postgres {
+	t.Helper()
+	bin := os.Getenv("POSTGRES_EXTENSIONS_TOOL")
+	require.NotEmpty(t, bin, "run the tests with `make test-services`, which sets POSTGRES_EXTENSIONS_TOOL")
+	p := newPostgres(t, bin, []string{"shared_preload_libraries=pg_cron", "cron.database_name=db1", "jit=off"})
+	p.initdb(t)
+	p.Start(t)
+	return p
+}
