@@ -18,8 +18,8 @@ const dumpedTables = `CREATE TABLE orders (id int PRIMARY KEY, note text); INSER
 	CREATE TABLE tag (name text PRIMARY KEY); INSERT INTO tag VALUES ('a');
 	CREATE TABLE badge (code int NOT NULL); CREATE UNIQUE INDEX badge_code ON badge (code);
 	ALTER TABLE badge REPLICA IDENTITY USING INDEX badge_code; INSERT INTO badge VALUES (1);
-	CREATE SCHEMA sales; CREATE TABLE sales.sale (zone int PRIMARY KEY) PARTITION BY LIST (zone);
-	CREATE TABLE sales.sale_1 PARTITION OF sales.sale DEFAULT; INSERT INTO sales.sale VALUES (1);
+	CREATE SCHEMA sales; CREATE TABLE sales.sale (zone int) PARTITION BY LIST (zone);
+	CREATE TABLE sales.sale_1 PARTITION OF sales.sale (PRIMARY KEY (zone)) DEFAULT; INSERT INTO sales.sale VALUES (1);
 	CREATE TABLE visit (page text); ALTER TABLE visit REPLICA IDENTITY FULL; INSERT INTO visit VALUES ('a')`
 
 // traps are statements on dumpedTables that a forgotten publication or trigger would fail.
@@ -29,7 +29,7 @@ var traps = []string{
 	"DROP INDEX CONCURRENTLY badge_code; UPDATE badge SET code = 2;",
 	"ALTER TABLE orders DROP CONSTRAINT orders_pkey; UPDATE orders SET note = 'c'; DELETE FROM orders;",
 	"INSERT INTO visit VALUES ('b'); ALTER TABLE visit REPLICA IDENTITY DEFAULT; DELETE FROM visit;",
-	"ALTER TABLE sales.sale DROP CONSTRAINT sale_pkey; UPDATE sales.sale SET zone = 2;",
+	"ALTER TABLE sales.sale_1 DROP CONSTRAINT sale_1_pkey; UPDATE sales.sale SET zone = 2;",
 	"CREATE TABLE later (id int PRIMARY KEY); ALTER TABLE later SET UNLOGGED; UPDATE later SET id = 1;",
 }
 
@@ -61,7 +61,10 @@ func TestEveryRoleCanDumpAndNoDumpHasASecret(t *testing.T) {
 		dumps["pg_dump by "+user] = succeedsSilently(t, s.db.As(user).Client("pg_dump"))
 	}
 	for _, user := range args(superuser, readsEverything) {
-		dumps["pg_dumpall by "+user] = succeedsSilently(t, s.db.As(user).Client("pg_dumpall", "--no-role-passwords", "-d"))
+		command := s.db.As(user).Client("pg_dumpall", "--no-role-passwords", "-d")
+		// It does not pass the URL's password on to pg_dump.
+		command.Env = append(command.Env, "PGPASSWORD=pw")
+		dumps["pg_dumpall by "+user] = succeedsSilently(t, command)
 	}
 	for name, dump := range dumps {
 		contains(t, dump, "COPY public.orders (id, note) FROM stdin;\n1\ta\n")
@@ -132,6 +135,10 @@ func TestACopyOfTheDatabaseHasNoTrap(t *testing.T) {
 					copied := way.copy(t, s.db)
 					if way.hasRows {
 						sameRows(t, copied.Rows(t), rows)
+					}
+					// With no event trigger, nothing of waltrail's runs in these copies. The docs give this way round.
+					if setUp.user == plainOwner && (way.name == "schema only" || way.name == "from a template") {
+						siteFor(t, copied).run("teardown", "--slot", s.slotName())
 					}
 					checkNoTraps(t, copied.As(plainOwner), i+j)
 				})

@@ -40,7 +40,7 @@ func TestPostgresExtensions(t *testing.T) {
 			equal(t, "reference systems", s.query(systems), lines("s", "910001 first 910002 second"))
 
 			admin.SQL(t, changeConfiguration)
-			succeedsSilently(t, admin.Client("pg_repack", "--elevel=WARNING", "--table=place", "-d"))
+			succeedsSilently(t, admin.Repack("place"))
 			app.SQL(t, "INSERT INTO place VALUES (2, 'SRID=4326;POINT(3 4)'); UPDATE place SET id = 3 WHERE id = 1")
 			s.checkClean(0)
 			equal(t, "reference systems", s.query(systems), lines("s", "910001 changed 910003 third"))

@@ -103,7 +103,7 @@ func (s *site) checkEqualToSource() {
 // checkArchivedDDL demands that each statement is in the view schema_changes.
 func (s *site) checkArchivedDDL(statements ...string) {
 	s.t.Helper()
-	archived := strings.Split(strings.ReplaceAll(s.query("SELECT DISTINCT ddl FROM schema_changes"), `"`, ""), "\n")
+	archived := strings.Split(strings.NewReplacer(`"`, "", ";", "").Replace(s.query("SELECT ddl FROM schema_changes")), "\n")
 	for _, statement := range statements {
 		require.True(s.t, slices.Contains(archived, statement), "%s is missing from:\n%s", statement, lines(archived...))
 	}

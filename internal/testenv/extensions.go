@@ -2,6 +2,9 @@ package testenv
 
 import (
 	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,4 +20,10 @@ func StartPostgresWithExtensions(t testing.TB) *Postgres {
 	p.initdb(t)
 	p.Start(t)
 	return p
+}
+
+// Repack returns a command that rewrites a table with pg_repack, as the superuser. That program takes no URL.
+func (d Database) Repack(table string) *exec.Cmd {
+	return exec.Command(filepath.Join(d.bin, "pg_repack"), "--host=127.0.0.1", "--port", strconv.Itoa(d.Port),
+		"--username=postgres", "--dbname", d.Name, "--elevel=WARNING", "--table", table)
 }
