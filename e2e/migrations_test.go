@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -97,6 +98,12 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 		{"", keyless, addKey},
 		{partitioned, partition, dropKey},
 		{partitioned, partition, addColumn},
+		{partitioned + partition + "CREATE TABLE t_2 PARTITION OF t FOR VALUES FROM (-9) TO (0);", "DROP TABLE t_2;", dropKey},
+		{partitioned + partition + "ALTER TABLE t DETACH PARTITION t_1;", "ALTER TABLE t ATTACH PARTITION t_1 DEFAULT;", dropKey},
+		{keyless + "CREATE TABLE child () INHERITS (t); ALTER TABLE child ADD PRIMARY KEY (id);", "DROP TABLE child;", addKey},
+		{keyless + "CREATE TABLE child () INHERITS (t);", "ALTER TABLE child ADD PRIMARY KEY (id);", "ALTER TABLE t DROP id;"},
+		{keyless + "ALTER TABLE t SET UNLOGGED;", "ALTER TABLE t SET LOGGED;", addKey},
+		{keyless + addKey, "DROP TABLE t;" + keyless, addKey},
 		{"DROP SCHEMA @;", "CREATE SCHEMA @;", keyless + addKey},
 	}
 
@@ -221,4 +228,41 @@ func TestALockedTableDoesNotRestartTheSession(t *testing.T) {
 	equal(t, "changes to the locked table's columns",
 		s.query("SELECT what FROM schema_changes WHERE table_name = 'tile' AND what LIKE '%twice%' AND seq > "+start), "what")
 	s.checkRestore()
+}
+
+// Changing a publication locks it until the transaction ends, and the event trigger does that in each of these.
+func TestOpenMigrationsDoNotFailEachOther(t *testing.T) {
+	s := newSite(t)
+	s.sql(`CREATE TABLE keyless (id int); CREATE TABLE keyed (id int PRIMARY KEY); INSERT INTO keyed VALUES (1);
+		CREATE TABLE sale (zone int PRIMARY KEY) PARTITION BY LIST (zone)`)
+	s.run("stream", "--once")
+	open := s.db.Connect(t)
+	_, err := open.Exec(t.Context(), "BEGIN; CREATE SCHEMA first; CREATE TABLE first.t (id int PRIMARY KEY)")
+	require.NoError(t, err)
+
+	for _, migration := range []string{
+		"CREATE TABLE second (id int PRIMARY KEY); INSERT INTO second VALUES (1); UPDATE second SET id = 2",
+		"CREATE SCHEMA third; CREATE TABLE third.t (id int); INSERT INTO third.t VALUES (1)",
+		"CREATE TABLE sale_1 PARTITION OF sale DEFAULT; INSERT INTO sale VALUES (1); UPDATE sale SET zone = 2",
+		"ALTER TABLE keyless ADD PRIMARY KEY (id); INSERT INTO keyless VALUES (1); UPDATE keyless SET id = 2",
+	} {
+		// The limit only ends a test that hangs.
+		silentSQL(t, s.db, "SET statement_timeout = '1min';"+migration)
+	}
+
+	// A table that loses its key must leave the publication, so this one may wait, for longer than any limit of ours.
+	keyDrop := testenv.Start(t, s.db.Client("psql", "-Xq", "-v", "ON_ERROR_STOP=1",
+		"-c", "ALTER TABLE keyed DROP CONSTRAINT keyed_pkey", "-c", "UPDATE keyed SET id = 2"))
+	testenv.Eventually(t, "it has ended or waits", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return !keyDrop.Running() || s.sql("SELECT count(*) FROM pg_locks WHERE waitstart < now() - interval '3 s'") != "0"
+	})
+	_, err = open.Exec(t.Context(), "INSERT INTO first.t VALUES (1); COMMIT")
+	require.NoError(t, err)
+	<-keyDrop.Done()
+	equal(t, "what dropping the key prints", keyDrop.Log(), "")
+
+	s.run("stream", "--once")
+	s.sql(identifyEveryTable)
+	s.checkEqualToSource()
 }

@@ -46,14 +46,13 @@ func TestAnotherConsumerOfMessagesSeesNoLiteral(t *testing.T) {
 		"ALTER TABLE account ADD pin text DEFAULT 'canary-default'",
 		"ALTER TABLE account ADD salted text GENERATED ALWAYS AS (name || 'canary-expression') STORED",
 		"ALTER TABLE account ALTER name SET NOT NULL /* canary-comment */, ADD note text",
-		"CREATE TABLE derived AS SELECT 'canary-query' AS word",
 		"CREATE TABLE zone_1 PARTITION OF zone FOR VALUES IN ('canary-bound')",
 	}
 	// It is sent as one query, as many tools for migrations do.
 	_, err := s.db.Connect(t).Exec(t.Context(), `CREATE ROLE eve LOGIN PASSWORD 'canary-password';
 		CREATE TYPE mood AS ENUM ('canary-label'); CREATE TABLE zone (name text, m mood) PARTITION BY LIST (name);
 		`+strings.Join(ddl, ";\n")+`;
-		INSERT INTO api_key VALUES ('canary-row');
+		INSERT INTO api_key VALUES ('canary-row'); CREATE TABLE derived AS SELECT 'canary-query' AS word;
 		DO $$ BEGIN EXECUTE 'ALTER TABLE api_key ADD owner text DEFAULT ''canary-block'''; END $$;
 		ALTER TYPE mood RENAME VALUE 'canary-label' TO 'canary-renamed';
 		SELECT pg_logical_emit_message(true, 'application', 'meant for everyone')`)
