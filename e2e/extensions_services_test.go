@@ -47,6 +47,9 @@ func TestPostgresExtensions(t *testing.T) {
 			equal(t, "archived rows that PostGIS installs",
 				s.duck("SELECT count(*) FROM raw WHERE coalesce(after['srid'], before['srid'])::int < 910000"), "0")
 
+			equal(t, "tables with archived rows", s.duck(`SELECT string_agg(DISTINCT table_name, ' ' ORDER BY table_name) FROM raw
+				WHERE op IN ('r', 'c') AND table_name <> 'job'`), "place spatial_ref_sys")
+
 			// Only the superuser can read pg_cron's jobs.
 			jobs := ""
 			if user == superuser {

@@ -72,7 +72,8 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 		partition   = "CREATE TABLE t_1 PARTITION OF t DEFAULT;"
 		writes      = "INSERT INTO t (v) VALUES (1); UPDATE t SET v = v + 1; DELETE FROM t WHERE v = 4;"
 	)
-	races := []struct{ before, meanwhile, migration string }{
+	type race struct{ before, meanwhile, migration string }
+	races := []race{
 		{keyless, addKey, dropKey},
 		{keyless, addKey, addColumn},
 		{keyless, addKey, nothing},
@@ -83,7 +84,6 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 		{keyless, full, "ALTER TABLE t ADD twice int GENERATED ALWAYS AS (v * 2) STORED;"},
 		{keyless, byIndex, "DROP INDEX i;"},
 		{keyless, nothing, addKey},
-		{keyless, "ALTER TABLE t SET UNLOGGED;", addKey},
 		{keyless + addKey, dropKey, addColumn},
 		{keyless + addKey, dropKey, addKey},
 		{keyless + addKey, dropKey, full},
@@ -108,13 +108,17 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 	}
 
 	server := sharedServer(t)
+	// On earlier versions a publication lists the table, which rules this out.
+	if server.Version >= 15 {
+		races = append(races, race{keyless, "ALTER TABLE t SET UNLOGGED;", addKey})
+	}
 	for _, isolation := range args("REPEATABLE READ", "SERIALIZABLE") {
 		t.Run(isolation, func(t *testing.T) {
 			app := ownedDatabase(t, server)
 			s := siteFor(t, app.As(superuser))
 			migrator, other := app.Connect(t), app.Connect(t)
-			in := func(race int, sql string) string {
-				return strings.ReplaceAll("SET search_path = @;"+sql, "@", fmt.Sprint("race", race))
+			in := func(number int, sql string) string {
+				return strings.ReplaceAll("SET search_path = @;"+sql, "@", fmt.Sprint("race", number))
 			}
 			for i, race := range races {
 				_, err := other.Exec(t.Context(), in(i, "CREATE SCHEMA @;"+race.before))

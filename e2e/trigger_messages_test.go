@@ -73,7 +73,7 @@ func TestAnotherConsumerOfMessagesSeesNoLiteral(t *testing.T) {
 	s.run("stream", "--once", "--session-trigger")
 	s.checkArchivedDDL(ddl...)
 	equal(t, "the password is archived", strings.Contains(decodeAll(t, s.archive), "canary-password"), false)
-	s.checkRestore()
+	s.expect(0, args("diff"), "EQUAL")
 }
 
 func TestReportsFollowWhatAStatementTouches(t *testing.T) {

@@ -269,4 +269,4 @@ DROP SCHEMA moved CASCADE;
 CREATE SCHEMA vacant; DROP SCHEMA vacant;
 DROP SCHEMA "Odd ""name"" %s" CASCADE;
 DROP OWNED BY colleague;
-DROP TABLE IF EXISTS virtual;
+DROP TABLE IF EXISTS virtual, by_function;
