@@ -128,4 +128,16 @@ func TestNoStatementGainsAnErrorOrAWarning(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("the way round where inserts are listed", func(t *testing.T) {
+		s := siteFor(t, ownedDatabase(t, server))
+		s.sql("CREATE TABLE line (id int PRIMARY KEY); INSERT INTO line VALUES (1)")
+		s.run("stream", "--once")
+		silentSQL(t, s.db, fmt.Sprintf(`BEGIN;
+			ALTER PUBLICATION %[1]s_inserts DROP TABLE line; ALTER PUBLICATION %[1]s_updates DROP TABLE line;
+			ALTER TABLE line SET UNLOGGED;
+			COMMIT;
+			UPDATE line SET id = 2; ALTER TABLE line SET LOGGED`, s.slotName()))
+		s.checkEqualToSource()
+	})
 }
