@@ -157,24 +157,27 @@ func TestACopyOfTheDatabaseHasNoTrap(t *testing.T) {
 	}
 }
 
+// cleanRestore is one way to restore a dump over its own database, with flags of pg_restore.
+type cleanRestore struct {
+	name, user              string
+	running, sessionTrigger bool
+	flags                   []string
+}
+
+// The heavy tests have the other ways.
 func TestTheStreamerHealsAfterARestoreOverItsDatabase(t *testing.T) {
-	server := sharedServer(t)
-	for _, test := range []struct {
-		name, user     string
-		running        bool
-		sessionTrigger bool
-		flags          []string
-	}{
-		{name: "stopped", user: superuser},
-		{name: "running", user: superuser, running: true, flags: args("--if-exists")},
+	checkCleanRestores(t, []cleanRestore{
+		{name: "stopped", user: superuser, flags: args("--if-exists")},
 		{name: "running, with the session trigger", user: superuser, running: true, sessionTrigger: true},
-		{name: "stopped, in one transaction", user: superuser, sessionTrigger: true, flags: args("--single-transaction")},
-		{name: "stopped, as the owner", user: plainOwner, flags: args("--if-exists")},
 		{name: "running, as the owner", user: plainOwner, running: true},
-	} {
+	})
+}
+
+func checkCleanRestores(t *testing.T, ways []cleanRestore) {
+	server := sharedServer(t)
+	for _, test := range ways {
 		t.Run(test.name, func(t *testing.T) {
-			sessionTrigger := fmt.Sprint("--session-trigger=", test.sessionTrigger)
-			s := dumpedSite(t, server, test.user, sessionTrigger)
+			s := dumpedSite(t, server, test.user, fmt.Sprint("--session-trigger=", test.sessionTrigger))
 			s.env = append(s.env, fmt.Sprint("WALTRAIL_SESSION_TRIGGER=", test.sessionTrigger))
 			dump := filepath.Join(s.home, "dump")
 			succeedsSilently(t, s.db.Client("pg_dump", "--format=custom", "--no-sync", "--file", dump))

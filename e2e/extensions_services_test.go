@@ -38,6 +38,8 @@ func TestPostgresExtensions(t *testing.T) {
 			require.NotContains(t, s.run("run", "--once").stderr, "level=ERROR")
 			equal(t, "publications for all tables", s.sql(publicationsOfAllTables), "0")
 			equal(t, "reference systems", s.query(systems), lines("s", "910001 first 910002 second"))
+			equal(t, "tables with archived rows", s.duck(`SELECT string_agg(DISTINCT table_name, ' ' ORDER BY table_name)
+				FROM raw WHERE op = 'r' AND table_name <> 'job'`), "place spatial_ref_sys")
 
 			admin.SQL(t, changeConfiguration)
 			succeedsSilently(t, admin.Repack("place"))
@@ -46,9 +48,6 @@ func TestPostgresExtensions(t *testing.T) {
 			equal(t, "reference systems", s.query(systems), lines("s", "910001 changed 910003 third"))
 			equal(t, "archived rows that PostGIS installs",
 				s.duck("SELECT count(*) FROM raw WHERE coalesce(after['srid'], before['srid'])::int < 910000"), "0")
-
-			equal(t, "tables with archived rows", s.duck(`SELECT string_agg(DISTINCT table_name, ' ' ORDER BY table_name) FROM raw
-				WHERE op IN ('r', 'c') AND table_name <> 'job'`), "place spatial_ref_sys")
 
 			// Only the superuser can read pg_cron's jobs.
 			jobs := ""
