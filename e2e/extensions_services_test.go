@@ -49,6 +49,9 @@ func TestPostgresExtensions(t *testing.T) {
 			equal(t, "archived rows that PostGIS installs",
 				s.duck("SELECT count(*) FROM raw WHERE coalesce(after['srid'], before['srid'])::int < 910000"), "0")
 
+			equal(t, "changes to pg_repack's work tables",
+				s.duck("SELECT count(*) FROM raw WHERE schema_name = 'repack'"), "0")
+
 			// Only the superuser can read pg_cron's jobs.
 			jobs := ""
 			if user == superuser {

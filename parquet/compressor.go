@@ -46,7 +46,7 @@ var (
 // page is a page of a column chunk. Its fields may be read only after its compressor's Wait has returned.
 type page struct {
 	header format.PageHeader
-	// The file gets encodedHeader, and then the pieces of the compressed body.
+	// The file gets encodedHeader, and then the fragments of the compressed body.
 	encodedHeader []byte
 	body          [][]byte
 	err           error
@@ -55,9 +55,9 @@ type page struct {
 // encodeHeader completes the header of a page whose body holds so many bytes.
 func (p *page) encodeHeader(uncompressed int) (err error) {
 	var checksum uint32
-	for _, piece := range p.body {
-		p.header.CompressedPageSize += int32(len(piece))
-		checksum = crc32.Update(checksum, crc32.IEEETable, piece)
+	for _, fragment := range p.body {
+		p.header.CompressedPageSize += int32(len(fragment))
+		checksum = crc32.Update(checksum, crc32.IEEETable, fragment)
 	}
 	p.header.UncompressedPageSize = int32(uncompressed)
 	p.header.CRC = int32(checksum)

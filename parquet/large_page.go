@@ -8,7 +8,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A page with large values is compressed straight from where they are, into small pieces. The usual way would copy
+// A page with large values is compressed straight from where they are, into small fragments. The usual way would copy
 // them into the column and again into the page's buffer, and grow the output by copying that too.
 
 // largePage is the size of values from which a page is written in this way.
@@ -63,10 +63,10 @@ func fillFromParts(p *page, parts [][]byte) error {
 	return errors.Join(closeErr, p.encodeHeader(size))
 }
 
-// pageWriter adds each write to a page's body, as a piece of its own.
+// pageWriter adds each write to a page's body, as a fragment of its own.
 type pageWriter struct{ page *page }
 
-func (w pageWriter) Write(piece []byte) (int, error) {
-	w.page.body = append(w.page.body, bytes.Clone(piece))
-	return len(piece), nil
+func (w pageWriter) Write(fragment []byte) (int, error) {
+	w.page.body = append(w.page.body, bytes.Clone(fragment))
+	return len(fragment), nil
 }

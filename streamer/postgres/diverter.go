@@ -27,15 +27,15 @@ const (
 
 // diverter keeps large messages from pgx, which reads each message into memory whole.
 //
-// It lies between pgx and the connection. In place of a large message it gives pgx a stand-in with no values, and
-// leaves the real body on the connection. Whoever gets the stand-in from pgx can then read that piece by piece.
+// It lies between pgx and the connection. In place of a large message it gives pgx a dummy with no values, and
+// leaves the real body on the connection. Whoever gets the dummy from pgx can then read that in parts.
 type diverter struct {
 	in *bufio.Reader
 	// kind is the type of message that is diverted, or 0 for none. After a failure pgx reads in the background.
 	kind atomic.Int32
-	// passing is what pgx has yet to read of the current message or its stand-in.
+	// passing is what pgx has yet to read of the current message or its dummy.
 	passing io.LimitedReader
-	// diverted is the body of the last message, if pgx got a stand-in for it.
+	// diverted is the body of the last message, if pgx got a dummy for it.
 	diverted *largeBody
 }
 
@@ -49,7 +49,7 @@ func newDiverter(config *pgconn.Config) *diverter {
 	return d
 }
 
-// Read never goes beyond one message. So pgx cannot read ahead, and a stand-in is the last thing that it has read.
+// Read never goes beyond one message. So pgx cannot read ahead, and a dummy is the last thing that it has read.
 func (d *diverter) Read(into []byte) (int, error) {
 	if d.passing.N == 0 {
 		if err := d.startMessage(); err != nil {
@@ -80,18 +80,18 @@ func (d *diverter) startMessage() error {
 		return nil
 	}
 
-	standIn, err := d.standIn(kind)
+	dummy, err := d.dummy(kind)
 	if err != nil {
 		return err
 	}
-	d.passing = io.LimitedReader{R: bytes.NewReader(standIn), N: int64(len(standIn))}
+	d.passing = io.LimitedReader{R: bytes.NewReader(dummy), N: int64(len(dummy))}
 	d.diverted = &largeBody{in: d.in, left: int(length) - 4}
 	_, err = d.in.Discard(headerSize)
 	return err
 }
 
-// standIn returns an empty CopyData, or a DataRow with a NULL for each column of the next message.
-func (d *diverter) standIn(kind byte) ([]byte, error) {
+// dummy returns an empty CopyData, or a DataRow with a NULL for each column of the next message.
+func (d *diverter) dummy(kind byte) ([]byte, error) {
 	if kind == copyDataType {
 		return (&pgproto3.CopyData{}).Encode(nil)
 	}
@@ -157,13 +157,13 @@ func (b *largeBody) size() int { return int(int32(binary.BigEndian.Uint32(b.fixe
 // appendString appends at most limit bytes of the text before the next zero byte, and then that byte.
 func (b *largeBody) appendString(data []byte, limit int) []byte {
 	for b.err == nil {
-		piece, err := b.in.ReadSlice(0)
+		fragment, err := b.in.ReadSlice(0)
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			b.err = err
 		}
-		b.claim(len(piece))
+		b.claim(len(fragment))
 
-		text, ended := bytes.CutSuffix(piece, []byte{0})
+		text, ended := bytes.CutSuffix(fragment, []byte{0})
 		text = text[:min(len(text), limit)]
 		data = append(data, text...)
 		limit -= len(text)

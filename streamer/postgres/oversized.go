@@ -67,7 +67,7 @@ func (s *server) connectForRows(ctx context.Context, largeRow chan struct{}) (*r
 	return &rowConn{Conn: conn, diverter: diverter, largeRow: largeRow}, err
 }
 
-// visitLargeRow reads the row that pgx got a stand-in for, and visits it unless it is too large.
+// visitLargeRow reads the row that pgx got a dummy for, and visits it unless it is too large.
 func (r *tableReader) visitLargeRow(ctx context.Context, columns []columnFacts, visit func([][]byte) error) error {
 	select {
 	case r.conn.largeRow <- struct{}{}:

@@ -57,9 +57,9 @@ func TestARowThatNobodyReadsIsSkipped(t *testing.T) {
 	frontend, d := frontendOf(t, dataRowType, large, large, small)
 
 	for range 2 {
-		standIn, err := frontend.Receive()
+		dummy, err := frontend.Receive()
 		require.NoError(t, err)
-		require.Equal(t, &pgproto3.DataRow{Values: make([][]byte, 4)}, standIn)
+		require.Equal(t, &pgproto3.DataRow{Values: make([][]byte, 4)}, dummy)
 	}
 	values, sizes := newTrimmer(d.diverted, testLimit).dataRow()
 	require.Equal(t, [][]byte{{}, nil, nil, []byte("last")}, values)
@@ -117,7 +117,7 @@ func TestASkippedChangeCountsWhenATransactionIsResumed(t *testing.T) {
 func TestAReportThatIsTooLargeCountsAsMissed(t *testing.T) {
 	withSession(t, "", func(s *session) {
 		createOrders(t, s)
-		s.secret.Store(new("secret"))
+		s.secret.Store(&secret{token: "secret"})
 		send := func(token string) {
 			content := appendFrame(nil, []byte("{}"+strings.Repeat(" ", minReportSize)))
 			message := xlog(9, 'M', byte(1), int64(9), []byte(internalPrefix+token+"\x00"), content)

@@ -171,7 +171,7 @@ func (r *replication) receive(maxValueSize int64) {
 	}
 }
 
-// receiveLarge adds to the buffer the message that pgx got a stand-in for, without its values that are too large.
+// receiveLarge adds to the buffer the message that pgx got a dummy for, without its values that are too large.
 func (r *replication) receiveLarge(buffer []byte, rows *sameLSNRows, maxValueSize int64) []byte {
 	body := r.diverter.diverted
 	start := len(buffer)
