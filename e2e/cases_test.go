@@ -58,10 +58,10 @@ var silentChanges = map[string][]string{
 	"type-change-rewrite":   {"fee", "word"},
 }
 
-// madeUnwatched has the tables that are made during a case. With no event trigger they are found late, and copied.
+// madeUnwatched has the tables that are made or moved during a case. With no event trigger they are found late, and copied.
 var madeUnwatched = map[string][]string{
 	"partition-routing":       {"sale_3"},
-	"table-swap-and-recreate": {"price", "scratch"},
+	"table-swap-and-recreate": {"filed", "price", "scratch"},
 }
 
 // caseRun is one way to run the cases.

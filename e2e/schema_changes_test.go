@@ -58,9 +58,17 @@ func TestSchemaChangesAreEvents(t *testing.T) {
 			for _, step := range steps {
 				start := s.duck("SELECT max(seq) FROM raw")
 				began := s.sql("SELECT now()")
+				// Version 14 cannot publish a schema, and refuses this statement for a table that is listed.
+				if s.db.Version < 15 && strings.Contains(step.ddl, "SET UNLOGGED") {
+					s.sql("ALTER PUBLICATION waltrail_" + s.db.Name + "_inserts DROP TABLE warm")
+				}
 				s.sql(step.ddl)
 				s.run("run", "--once")
-				equal(t, "copies after "+step.ddl, s.copiesAfter(start), step.copied)
+				copied := step.copied
+				if !trigger && s.db.Version >= 15 && strings.Contains(step.ddl, "SET SCHEMA") {
+					copied = "thing"
+				}
+				equal(t, "copies after "+step.ddl, s.copiesAfter(start), copied)
 				events := s.query(fmt.Sprintf(
 					"SELECT what, ddl, commit_time BETWEEN '%s' AND now() AS timely FROM schema_changes WHERE seq > %s",
 					began,
@@ -164,4 +172,15 @@ func TestAColumnSeenOnlyInADroppedPartition(t *testing.T) {
 	s.sql("ALTER TABLE sale ADD amount int; INSERT INTO sale VALUES (1, 10), (2, 5); DROP TABLE a")
 	s.run("run", "--once")
 	equal(t, "the sum", s.query("SELECT sum(amount) AS total FROM sale_history WHERE _op = 'c'"), lines("total", "15"))
+}
+
+func TestRowsInsertedDuringAnUnwatchedDetourAreCopied(t *testing.T) {
+	s := newSite(t)
+	s.env = append(s.env, "WALTRAIL_EVENT_TRIGGER=false")
+	s.sql("CREATE TABLE item (id int PRIMARY KEY)")
+	s.run("run", "--once")
+	s.sql(`CREATE SCHEMA detour; ALTER TABLE item SET SCHEMA detour; INSERT INTO detour.item VALUES (1);
+		ALTER TABLE detour.item SET SCHEMA public; DROP SCHEMA detour`)
+	s.run("run", "--once")
+	s.checkRestore()
 }

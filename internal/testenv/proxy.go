@@ -45,7 +45,8 @@ func (p *Proxy) Cut(t testing.TB) { p.Outage(t, func() {}) }
 func (p *Proxy) Outage(t testing.TB, meanwhile func()) {
 	p.proxy.Stop()
 	meanwhile()
-	require.NoError(t, p.proxy.Start())
+	// A child process that another test is starting holds the old listener for a moment.
+	Eventually(t, "the proxy listens again", func() bool { return p.proxy.Start() == nil })
 }
 
 // Swallow drops everything that goes "upstream" to the database or "downstream" from it, and closes nothing.

@@ -51,6 +51,8 @@ type tableFacts struct {
 	// no member. Between two readings with the same value, the table never left that publication.
 	InsertFeed string `json:"insert_feed,omitempty"`
 	UpdateFeed string `json:"update_feed,omitempty"`
+	// SchemaEntry is set if the table's inserts are published by way of its schema. It changes with each move.
+	SchemaEntry string `json:"schema_entry,omitempty"`
 }
 
 // rootFacts names the table at the top of a partition's tree.

@@ -25,6 +25,8 @@ const (
 // the two, and has reported any rewrite itself.
 func silentChange(old, facts *tableFacts, watched bool) string {
 	leftInserts := old.InsertFeed != facts.InsertFeed
+	// It may have been moved to a schema that was not published yet, and back.
+	moved := old.SchemaEntry != "" && facts.SchemaEntry != "" && old.SchemaEntry != facts.SchemaEntry
 	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly()
 	switch {
 	case facts.Partitioned:
@@ -33,7 +35,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 		return staleAttached
 	case leftInserts && facts.polled():
 		return staleConfiguration
-	case leftInserts, leftUpdates:
+	case leftInserts, leftUpdates, moved && !watched:
 		return staleUnlisted
 	}
 

@@ -125,6 +125,9 @@ SELECT json_build_object('snapshot', pg_current_snapshot()::text, 'watch', {{tem
     'deferrable', EXISTS (SELECT FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary AND NOT i.indimmediate),
     'extension', CASE WHEN t.extname IS NOT NULL THEN json_build_object('name', t.extname, 'condition', t.dump_condition,
       'readable', has_table_privilege(t.oid, 'SELECT') AND has_schema_privilege(t.relnamespace, 'USAGE') AND NOT row_security_active(t.oid)) END,
+    'schema_entry', (SELECT d.xmin::text FROM publication p JOIN published_schema s ON s.publication = p.oid AND s.namespace = t.relnamespace
+      JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = t.oid AND d.refclassid = 'pg_namespace'::regclass
+      WHERE p.pubname = '{{.Inserts}}' AND NOT EXISTS (SELECT FROM pg_publication_rel m WHERE m.prpubid = p.oid AND m.prrelid = t.oid) LIMIT 1),
     'insert_feed', {{template "feed" .Inserts}},
     'update_feed', {{template "feed" .Updates}},
     'columns', a.columns
