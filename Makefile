@@ -85,7 +85,7 @@ test-oldest:
 CONCURRENT = Copy|Diff|Kill|AtOnce|Restarts|Outages|Paused|Promotion|Standby|Handover|OldPrimary|Gap|Forward|Sinks|RandomWorkload|StepsRun
 
 test-race:
-	CGO_ENABLED=1 TEST_BUILD_FLAGS=-race $(TOOLS) $(SERVICES) $(POSTGRES) -- \
+	TEST_BUILD_FLAGS=-race $(TOOLS) $(SERVICES) $(POSTGRES) -- \
 		$(GO_TEST) -timeout 90m -tags integration,services -run '$(CONCURRENT)' ./e2e
 
 test-localstack:

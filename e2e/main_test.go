@@ -40,6 +40,9 @@ func buildAndTest(m *testing.M) (int, error) {
 	binary = filepath.Join(folder, "waltrail")
 	flags := strings.Fields(os.Getenv("TEST_BUILD_FLAGS"))
 	build := exec.Command("go", slices.Concat(args("build", "-o", binary), flags, args("../cmd/waltrail"))...)
+	if slices.Contains(flags, "-race") {
+		build.Env = append(os.Environ(), "CGO_ENABLED=1")
+	}
 	if output, err := build.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("build waltrail: %w\n%s", err, output)
 	}
