@@ -16,8 +16,8 @@ import (
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-// notRun matches the docs' commands that need a server of their own, which the tests of sources and of failover start.
-var notRun = regexp.MustCompile(`--source '?(mysql|mongodb|kafka)://|^waltrail handover`)
+// notRun matches the docs' commands that need a server of their own or a damaged archive, and so have their own tests.
+var notRun = regexp.MustCompile(`--source '?(mysql|mongodb|kafka)://|^waltrail (handover|accept-loss)`)
 
 var (
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
