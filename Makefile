@@ -63,9 +63,9 @@ lint:
 	$(TOOLS) actionlint -- actionlint
 
 # The race detector needs cgo, and by default waits for a second as each package ends.
-# Half of the time goes into linking, which is faster with fewer garbage collections.
+# Most of the time goes into linking, which Go skips for a package whose code and result it has cached.
 unit:
-	CGO_ENABLED=1 GOGC=400 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race ./...
+	CGO_ENABLED=1 GOGC=400 GORACE=atexit_sleep_ms=0 go test -vet=off -race ./...
 
 test:
 	$(TOOLS) httpfs $(POSTGRES) -- $(GO_TEST) -timeout 30m -tags integration ./...
