@@ -73,6 +73,8 @@ type Table struct {
 	PrimaryKey []int32 `json:"primary_key,omitempty"`
 	// Deferrable means that two rows can have one PrimaryKey within a transaction.
 	Deferrable bool `json:"deferrable,omitempty"`
+	// ForeignKeys has the table's references to other rows.
+	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
 	// InsertOnly means that the source reports no updates or deletes.
 	InsertOnly bool `json:"insert_only,omitempty"`
 	// FullBefore means that updates and deletes carry the whole old row, not just its key.
