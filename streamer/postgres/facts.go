@@ -47,6 +47,8 @@ type tableFacts struct {
 	Identity   []int32 `json:"identity,omitempty"`
 	PrimaryKey []int32 `json:"primary_key,omitempty"`
 	Deferrable bool    `json:"deferrable,omitempty"`
+	// ForeignKeys is nil, and not just empty, in a report by an earlier release's trigger.
+	ForeignKeys []foreignKeyFacts `json:"foreign_keys,omitzero"`
 	// InsertFeed and UpdateFeed identify the table's membership of the two publications, and are empty while it is
 	// no member. Between two readings with the same value, the table never left that publication.
 	InsertFeed string `json:"insert_feed,omitempty"`

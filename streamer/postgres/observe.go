@@ -189,6 +189,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	if facts.fillUnread(e.Facts) {
 		t.wantPoll.Raise()
 	}
+	t.enterParents(facts, e.Facts)
 	marker := t.assess(e, facts, by)
 	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
 	// At an archive's first poll, warnAbout has named them all.

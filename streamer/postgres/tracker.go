@@ -110,6 +110,7 @@ func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.
 	table := tableSchema(facts, e.Table, t.idsFor(facts), watched)
 	t.rules.Protect(table, facts.forRules(), e.Table)
 	table.ID = e.ID
+	table.ForeignKeys = t.foreignKeysOf(facts, table)
 	if facts.Root != nil {
 		table.Root = &change.Root{ID: t.entryFor(facts.Root.OID).ID, Name: facts.Root.Name}
 	}

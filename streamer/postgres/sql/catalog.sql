@@ -57,6 +57,19 @@ WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
   WHERE p.pubname = '{{.}}' AND t.relpersistence = 'p')
 {{- end}}
 
+{{/* A table's foreign keys. A parent that is a partition goes by its root. For each partition of a partitioned parent the
+     server keeps another row, which is left out. */}}
+{{define "foreign keys" -}}
+ARRAY(SELECT json_build_object('columns', k.conkey, 'parent', parent::int8, 'on_delete', k.confdeltype, 'on_update', k.confupdtype,
+        'parent_columns', ARRAY(SELECT r.attnum FROM unnest(k.confkey) WITH ORDINALITY key(num, place)
+          JOIN pg_attribute a ON a.attrelid = k.confrelid AND a.attnum = key.num
+          JOIN pg_attribute r ON r.attrelid = parent AND r.attname = a.attname ORDER BY place))
+      FROM pg_constraint k, coalesce(pg_partition_root(k.confrelid)::oid, k.confrelid) parent
+      WHERE k.conrelid = t.oid AND k.contype = 'f'
+        AND k.conrelid IS DISTINCT FROM (SELECT up.conrelid FROM pg_constraint up WHERE up.oid = k.conparentid)
+      ORDER BY k.conkey, k.conname)
+{{- end}}
+
 {{/* One JSON document, which facts.go reads. */}}
 {{define "describe" -}}
 WITH RECURSIVE candidate AS ({{template "candidates" .}}),
@@ -123,6 +136,7 @@ SELECT json_build_object('snapshot', pg_current_snapshot()::text, 'watch', {{tem
     'filenode', t.relfilenode::int8, 'last_num', t.relnatts, 'full', t.relreplident = 'f', 'identity', t.identity,
     'primary_key', (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary),
     'deferrable', EXISTS (SELECT FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary AND NOT i.indimmediate),
+    'foreign_keys', {{template "foreign keys"}},
     'extension', CASE WHEN t.extname IS NOT NULL THEN json_build_object('name', t.extname, 'condition', t.dump_condition,
       'readable', has_table_privilege(t.oid, 'SELECT') AND has_schema_privilege(t.relnamespace, 'USAGE') AND NOT row_security_active(t.oid)) END,
     'schema_entry', (SELECT d.xmin::text FROM publication p JOIN published_schema s ON s.publication = p.oid AND s.namespace = t.relnamespace
@@ -153,6 +167,7 @@ FROM (SELECT owner, 1, xmin FROM permanent
   UNION ALL SELECT 0, 10, xmin FROM pg_depend WHERE classid = to_regclass('pg_publication_namespace')
   UNION ALL SELECT 0, 11, xmin FROM pg_extension
   UNION ALL SELECT 0, 12, xmin FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND classid = 'pg_class'::regclass
+  UNION ALL SELECT t.owner, 14, k.xmin FROM pg_constraint k JOIN permanent t ON t.oid = k.conrelid WHERE k.contype = 'f'
   UNION ALL SELECT 0, 13, xmin FROM pg_class WHERE oid = {{template "key oid" .}}) row(owner, kind, xmin)
 {{- end}}
 
