@@ -135,13 +135,13 @@ func collectRows(ctx context.Context, histories *rowhistory.Result, keys *mask.K
 	var rows []*Row
 	var failure error
 	seen := map[*rowhistory.Row]*Row{}
-	histories.Each(func(traced *rowhistory.Row, step rowhistory.Entry) {
+	histories.EachOnLine(func(traced *rowhistory.Row, step rowhistory.Entry) {
 		if !traced.Wanted || failure != nil {
 			return
 		}
 		row := seen[traced]
 		if row == nil {
-			row = &Row{Live: traced.Live}
+			row = &Row{Live: traced.LiveOnLine}
 			seen[traced] = row
 			rows = append(rows, row)
 			if step.Op == change.Copied {
@@ -155,8 +155,11 @@ func collectRows(ctx context.Context, histories *rowhistory.Result, keys *mask.K
 			failure = err
 			return
 		}
-		// A later copy is worth showing only if it found something new.
-		if step.CopyID == 0 || len(entry.Columns) > 0 {
+		// A later copy is worth showing only if it found something new, and a backfill not at all.
+		hadColumns := len(entry.Columns) > 0
+		entry.Columns = slices.DeleteFunc(entry.Columns, func(c Column) bool { return change.IsWorkColumn(c.Name) })
+		changesNothing := step.CopyID == 0 && !hadColumns
+		if changesNothing || len(entry.Columns) > 0 {
 			row.Entries = append(row.Entries, entry)
 		}
 	})

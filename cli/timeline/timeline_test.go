@@ -163,7 +163,7 @@ func TestTransactionsMatchAModelWhereverTheRangesEnd(t *testing.T) {
 		require.NoError(t, err)
 
 		for _, rangeLength := range []int64{1, 5, firstRangeLength} {
-			s := &scanner{Search: search, view: view, tables: tables, pending: map[commitKey]*Transaction{}}
+			s := newScanner(view, search, tables)
 			found, err := s.scan(t.Context(), rangeLength)
 			require.NoError(t, err)
 			var got []string

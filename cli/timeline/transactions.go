@@ -13,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // History is stored by table, and a transaction may span many tables. So Transactions reads all tables over one range
@@ -75,17 +76,47 @@ func Transactions(ctx context.Context, view *history.View, search Search) ([]*Tr
 	if err != nil {
 		return nil, err
 	}
-	s := &scanner{Search: search, view: view, tables: tables, pending: map[commitKey]*Transaction{}}
-	return s.scan(ctx, firstRangeLength)
+	return newScanner(view, search, tables).scan(ctx, firstRangeLength)
 }
 
 // scanner reads history backwards for one Search.
 type scanner struct {
 	Search
-	view   *history.View
-	tables []*manifests.Table
+	view  *history.View
+	lines *succession.Lines
+	// wanted has, for each table whose history is read, the lines of the chosen tables that it is in.
+	wanted map[int64][]succession.Line
 	// pending has the transactions whose changes are still being counted.
 	pending map[commitKey]*Transaction
+}
+
+func newScanner(view *history.View, search Search, tables []*manifests.Table) *scanner {
+	s := &scanner{
+		Search:  search,
+		view:    view,
+		lines:   succession.Read(view.Catalog),
+		wanted:  map[int64][]succession.Line{},
+		pending: map[commitKey]*Transaction{},
+	}
+	for _, table := range tables {
+		line := s.lines.Of(table.ID)
+		for _, id := range line.Tables() {
+			s.wanted[id] = append(s.wanted[id], line)
+		}
+	}
+	return s
+}
+
+// countsUnder returns the chosen table to whose past a change belongs, or 0. Of several, it prefers the heir.
+func (s *scanner) countsUnder(table, seq int64) int64 {
+	heir, _ := s.lines.Heir(table, seq)
+	var found int64
+	for _, line := range s.wanted[table] {
+		if line.Covers(table, seq) && (found == 0 || line.Head() == heir) {
+			found = line.Head()
+		}
+	}
+	return found
 }
 
 // scan reads one range after another, of which the first has rangeLength seqs.
@@ -132,11 +163,14 @@ func (s *scanner) readRange(ctx context.Context, first, last int64) (nextLast in
 			return lookup.HasSeqs(group, first, last), nil
 		},
 	}
-	for _, table := range s.tables {
-		err := s.view.Lookup(ctx, table.ID, inRange, func(c *change.Change) error {
+	for _, table := range slices.Sorted(maps.Keys(s.wanted)) {
+		err := s.view.Lookup(ctx, table, inRange, func(c *change.Change) error {
 			// Copied rows belong to no transaction.
-			if c.TxID != 0 && first <= c.Seq && c.Seq <= last {
-				s.count(table.Source, c)
+			if c.TxID == 0 || c.Seq < first || c.Seq > last {
+				return nil
+			}
+			if head := s.countsUnder(table, c.Seq); head != 0 {
+				s.count(s.view.Tables[head].Source, c)
 			}
 			return nil
 		})

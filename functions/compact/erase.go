@@ -23,6 +23,7 @@ import (
 	"github.com/waltrail/waltrail/internal/request/legalhold"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/tables/succession"
 	"github.com/waltrail/waltrail/tables/warehouse/filename"
 )
 
@@ -99,7 +100,7 @@ func (c *Compactor) readyRequest(ctx context.Context, id string) (asked *request
 		return nil, "its request to be readable"
 	}
 
-	tables := slices.Collect(maps.Keys(asked.Tables))
+	tables := succession.Read(c.catalog).Kin(slices.Collect(maps.Keys(asked.Tables))...)
 	if hold := legalHolds.Covering(tables...); hold != "" {
 		return nil, "the release of legal hold " + hold
 	}

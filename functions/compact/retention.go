@@ -6,6 +6,7 @@ import (
 	"github.com/waltrail/waltrail/internal/request/legalhold"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // advanceRetention records in m each retention cut-off that can move forward, except those under a legal hold.
@@ -20,10 +21,11 @@ func (c *Compactor) advanceRetention(ctx context.Context, m *manifests.Manifest)
 		return err
 	}
 
+	lines := succession.Read(c.catalog)
 	m.RetentionCutoffs = manifests.RetentionCutoffs{}
 	for table, parts := range allowed {
 		for part, cutoff := range parts {
-			if legalHolds.Covering(table, part) != "" {
+			if legalHolds.Covering(lines.Kin(table, part)...) != "" {
 				continue
 			}
 			cutoff.Manifest = m.Number

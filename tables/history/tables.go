@@ -9,6 +9,7 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // TablesMatching returns, in order of id, the tables whose latest name matches, including those that are gone. With
@@ -33,7 +34,7 @@ func (v *View) TablesMatching(patterns tablefilter.Patterns) ([]*manifests.Table
 }
 
 // TableNamed returns the one table that a user means by a name. It prefers a captured table to those that are gone,
-// and then the one with the highest id.
+// then one that has not been replaced, and then the one with the highest id.
 func (v *View) TableNamed(name string) (*manifests.Table, error) {
 	patterns, err := tablefilter.Parse([]string{name})
 	namesOne := err == nil && len(patterns) == 1
@@ -45,10 +46,9 @@ func (v *View) TableNamed(name string) (*manifests.Table, error) {
 		return nil, err
 	}
 
-	captured := slices.DeleteFunc(slices.Clone(tables), func(t *manifests.Table) bool { return t.Gone != "" })
-	if len(captured) > 0 {
-		tables = captured
-	}
+	lines := succession.Read(v.Catalog)
+	tables = unlessAll(tables, func(t *manifests.Table) bool { return t.Gone != "" })
+	tables = unlessAll(tables, func(t *manifests.Table) bool { return t.Gone != "" && lines.IsReplaced(t.ID) })
 
 	chosen := tables[len(tables)-1]
 	for _, other := range tables {
@@ -58,6 +58,14 @@ func (v *View) TableNamed(name string) (*manifests.Table, error) {
 		}
 	}
 	return chosen, nil
+}
+
+// unlessAll leaves out the tables that are worse, unless all are.
+func unlessAll(tables []*manifests.Table, isWorse func(*manifests.Table) bool) []*manifests.Table {
+	if better := slices.DeleteFunc(slices.Clone(tables), isWorse); len(better) > 0 {
+		return better
+	}
+	return tables
 }
 
 // BindingsOf returns the table schemas of the rows in a table's history, oldest first. They include its partitions'.

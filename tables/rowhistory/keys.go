@@ -2,7 +2,6 @@ package rowhistory
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -161,7 +160,7 @@ func (s *keySet) filter() *history.Filter {
 			return true, nil
 		}
 		for _, key := range probes {
-			found, err := key.mayBeIn(lookup, group)
+			found, err := key.mayBeIn(file.Table, lookup, group)
 			if err != nil {
 				return false, err
 			}
@@ -178,9 +177,9 @@ func (s *keySet) filter() *history.Filter {
 type keyProbes []columnProbes
 
 // mayBeIn reports whether a row group may have a wanted value in every column.
-func (k keyProbes) mayBeIn(lookup *parquet.Lookup, group int) (bool, error) {
+func (k keyProbes) mayBeIn(table int64, lookup *parquet.Lookup, group int) (bool, error) {
 	for _, column := range k {
-		found, err := column.mayBeIn(lookup, group)
+		found, err := column.mayBeIn(table, lookup, group)
 		if err != nil {
 			return false, err
 		}
@@ -192,11 +191,21 @@ func (k keyProbes) mayBeIn(lookup *parquet.Lookup, group int) (bool, error) {
 }
 
 // columnProbes looks for the values of one column. It has a probe for each field and type that the column has had.
-type columnProbes []*parquet.Probe
+type columnProbes map[storage]*parquet.Probe
+
+// storage is a field of a table's history, and a type in which that has stored a column.
+type storage struct {
+	table      int64
+	field      int32
+	storedType change.Type
+}
 
 // mayBeIn reports whether a row group may have a wanted value in any of those fields.
-func (c columnProbes) mayBeIn(lookup *parquet.Lookup, group int) (bool, error) {
-	for _, probe := range c {
+func (c columnProbes) mayBeIn(table int64, lookup *parquet.Lookup, group int) (bool, error) {
+	for where, probe := range c {
+		if where.table != table {
+			continue
+		}
 		found, err := lookup.HasKey(group, probe)
 		if err != nil {
 			return false, err
@@ -220,17 +229,17 @@ func (s *keySet) probesFor(d *keyDefinition) keyProbes {
 }
 
 func (s *keySet) probesForColumn(d *keyDefinition, column int) columnProbes {
-	type storage struct {
-		field      int32
-		storedType change.Type
-	}
-	probes := map[storage]*parquet.Probe{}
+	probes := columnProbes{}
 	for _, b := range s.bindings {
 		position := b.ColumnIndex(d.table.Columns[column].ID)
 		if position < 0 {
 			continue
 		}
-		where := storage{field: b.FieldIDs[position], storedType: parquet.StoredType(b.Columns[position])}
+		where := storage{
+			table:      b.RootTable().ID,
+			field:      b.FieldIDs[position],
+			storedType: parquet.StoredType(b.Columns[position]),
+		}
 		if probes[where] != nil {
 			continue
 		}
@@ -242,5 +251,5 @@ func (s *keySet) probesForColumn(d *keyDefinition, column int) columnProbes {
 		}
 		probes[where] = probe
 	}
-	return slices.Collect(maps.Values(probes))
+	return probes
 }

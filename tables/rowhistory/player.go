@@ -4,6 +4,7 @@ package rowhistory
 // that each row keeps its identity: a change takes its row out from under the old key and puts it back under the new.
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -28,33 +29,46 @@ type trackedRow struct {
 type player struct {
 	result *Result
 	visit  func(*Row, Entry)
+	// parts has the rows that are left so far, by part.
+	parts  map[int64]*partRows
+	linker *linker
+	// at is the rank of the change that is being played.
+	at rank
 	// rowsSeen counts the rows that have appeared so far.
 	rowsSeen int
 }
 
-// play visits every entry, and returns the rows that are left, by part.
-func (r *Result) play(visit func(*Row, Entry)) map[int64]*partRows {
-	p := &player{result: r, visit: visit}
-	parts := map[int64]*partRows{}
-	for _, found := range r.changes {
-		c := new(change.Change)
-		change.ReadChange(found.encoded, r.view.TableSchemas.TableSchema, c)
+func (r *Result) newPlayer(visit func(*Row, Entry)) *player {
+	return &player{result: r, visit: visit, parts: map[int64]*partRows{}, linker: newLinker(r.view, r.line)}
+}
 
-		part := parts[c.Table.ID]
+// play visits the entries of the next changes.
+func (p *player) play(changes []foundChange) {
+	view := p.result.view
+	for _, found := range changes {
+		c := new(change.Change)
+		change.ReadChange(found.encoded, view.TableSchemas.TableSchema, c)
+
+		part := p.parts[c.Table.ID]
 		if part == nil {
 			part = &partRows{byKey: map[state.Key][]*trackedRow{}, lastWithKey: map[state.Key]*trackedRow{}}
-			parts[c.Table.ID] = part
+			p.parts[c.Table.ID] = part
 		}
-		part.setSchema(r.view, c.Table)
+		part.setSchema(view, c.Table)
+		p.at = found.rank
 		p.apply(part, c, found)
 	}
-	return parts
+}
+
+func (p *player) emit(row *trackedRow, entry Entry) {
+	p.linker.note(row.id, entry, p.at)
+	p.visit(row.id, entry)
 }
 
 // newRow starts tracking the next row. Rows appear in the same order in every play, so it reuses the first play's ids.
-func (p *player) newRow() *trackedRow {
+func (p *player) newRow(c *change.Change) *trackedRow {
 	if p.rowsSeen == len(p.result.rows) {
-		p.result.rows = append(p.result.rows, &Row{})
+		p.result.rows = append(p.result.rows, cmp.Or(p.linker.recognise(c, p.at), &Row{}))
 	}
 	row := &trackedRow{id: p.result.rows[p.rowsSeen], number: p.rowsSeen}
 	p.rowsSeen++
@@ -62,9 +76,9 @@ func (p *player) newRow() *trackedRow {
 }
 
 // lastOrNewRow returns the latest row to have had a key, or a new one.
-func (p *player) lastOrNewRow(part *partRows, key state.Key) *trackedRow {
+func (p *player) lastOrNewRow(part *partRows, c *change.Change, key state.Key) *trackedRow {
 	if part.lastWithKey[key] == nil {
-		part.lastWithKey[key] = p.newRow()
+		part.lastWithKey[key] = p.newRow(c)
 	}
 	return part.lastWithKey[key]
 }
@@ -80,7 +94,7 @@ func identifyingImage(c *change.Change) change.Row {
 func (p *player) apply(part *partRows, c *change.Change, found foundChange) {
 	if c.Op == change.Truncate {
 		for _, row := range part.all() {
-			p.visit(row.id, Entry{Change: c, Old: part.valuesOf(row)})
+			p.emit(row, Entry{Change: c, Old: part.valuesOf(row)})
 		}
 		clear(part.byKey)
 		return
@@ -91,33 +105,33 @@ func (p *player) apply(part *partRows, c *change.Change, found foundChange) {
 	repairFindsNoRow := c.CopyID != 0 && c.Op == change.Delete && len(part.byKey[key]) == 0
 	switch {
 	case c.Table.Apply == change.Cells:
-		p.applyToCells(part, c, key, found.rank)
+		p.applyToCells(part, c, key)
 	case found.abandoned, repairFindsNoRow:
 		// These change nothing. They still hold values of the row, which an erasure must find.
-		p.visit(p.lastOrNewRow(part, key).id, Entry{Change: c, Old: image, New: image})
+		p.emit(p.lastOrNewRow(part, c, key), Entry{Change: c, Old: image, New: image})
 	default:
-		p.applyToRow(part, c, key, found.rank)
+		p.applyToRow(part, c, key)
 	}
 }
 
 // applyToCells plays a change to a table of cells. Those come in any order, so all with one key count as one row, and
 // none tells what a value was before.
-func (p *player) applyToCells(part *partRows, c *change.Change, key state.Key, at rank) {
-	row := p.lastOrNewRow(part, key)
+func (p *player) applyToCells(part *partRows, c *change.Change, key state.Key) {
+	row := p.lastOrNewRow(part, c, key)
 	row.schema = c.Table
 	row.values = identifyingImage(c)
-	row.rank = at
+	row.rank = p.at
 
 	if len(c.Before) > 0 {
 		delete(part.byKey, key)
 	} else {
 		part.byKey[key] = []*trackedRow{row}
 	}
-	p.visit(row.id, Entry{Change: c, Old: c.Before, New: c.After})
+	p.emit(row, Entry{Change: c, Old: c.Before, New: c.After})
 }
 
 // applyToRow plays an insert, an update, a delete or a copied row.
-func (p *player) applyToRow(part *partRows, c *change.Change, key state.Key, at rank) {
+func (p *player) applyToRow(part *partRows, c *change.Change, key state.Key) {
 	row := part.take(c, key)
 	entry := Entry{Change: c, Old: p.oldValues(part, row, c)}
 
@@ -125,7 +139,7 @@ func (p *player) applyToRow(part *partRows, c *change.Change, key state.Key, at 
 		// A row that so far only an abandoned chunk has shown is this one, unless this one is new.
 		row = part.lastWithKey[key]
 		if row == nil || row.schema != nil || c.Op == change.Insert {
-			row = p.newRow()
+			row = p.newRow(c)
 		}
 	}
 	row.schema = c.Table
@@ -137,11 +151,11 @@ func (p *player) applyToRow(part *partRows, c *change.Change, key state.Key, at 
 			state.Inherit(c.Table, entry.New, entry.Old)
 		}
 		row.values = entry.New
-		row.rank = at
+		row.rank = p.at
 		row.copyID = c.CopyID
 		part.put(row, entry.New)
 	}
-	p.visit(row.id, entry)
+	p.emit(row, entry)
 }
 
 // oldValues returns a row as it was before a change: its latest values, if those can be trusted, overlaid with what
@@ -207,15 +221,21 @@ func (p *partRows) setSchema(view *history.View, schema *change.Table) {
 	}
 }
 
-// valuesOf returns a row in the present schema's columns. A value whose column has had another mask since is unknown.
+// valuesOf returns a row in the present schema's columns.
 func (p *partRows) valuesOf(row *trackedRow) change.Row {
-	values := slices.Clone(p.reader.Project(row.schema.SchemaID, row.values))
-	if row.schema == p.schema {
+	return project(p.reader, row.schema, p.schema, row.values)
+}
+
+// project returns a row of one schema in the columns of another, which is the reader's. A value whose column has had
+// another mask since is unknown.
+func project(reader *state.Reader, from, to *change.Table, row change.Row) change.Row {
+	values := slices.Clone(reader.Project(from.SchemaID, row))
+	if from == to {
 		return values
 	}
-	for i, column := range p.schema.Columns {
-		position := row.schema.ColumnIndex(column.ID)
-		if position >= 0 && row.schema.Columns[position].Mask != column.Mask {
+	for i, column := range to.Columns {
+		position := from.ColumnIndex(column.ID)
+		if position >= 0 && from.Columns[position].Mask != column.Mask {
 			values[i] = change.Value{}
 		}
 	}

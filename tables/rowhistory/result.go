@@ -8,15 +8,18 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
-// Row stands for one row, from its insert or first copy to its delete, whatever its key. A key that is used again
-// belongs to another Row. Its address identifies it.
+// Row stands for one row, from its insert or first copy to its delete, whatever its key and in all the tables of its
+// line. A key that is used again belongs to another Row. Its address identifies it.
 type Row struct {
 	// Wanted is false for a row that only shared a key with a wanted one.
 	Wanted bool
-	// Live means that the source had the row at the archive's end.
+	// Live means that the source had the row at the archive's end, in any of the tables that were traced.
 	Live bool
+	// LiveOnLine is Live without the predecessors that were put aside.
+	LiveOnLine bool
 }
 
 // Entry is one change in a row's history. The caller may keep it.
@@ -52,6 +55,7 @@ func MayBeMove(deleted, inserted *change.Change) bool {
 // those again for each call of Each.
 type Result struct {
 	view *history.View
+	line succession.Line
 	// changes is in the order in which they apply.
 	changes []foundChange
 	// rows is in order of first appearance.
@@ -67,6 +71,9 @@ type rank int64
 func rankAt(seq int64) rank         { return rank(2 * seq) }
 func rankJustBefore(seq int64) rank { return rank(2*seq - 1) }
 
+// seq returns the seq of the last change from the source that has applied at this rank.
+func (r rank) seq() int64 { return int64(r / 2) }
+
 type foundChange struct {
 	rank rank
 	seq  int64
@@ -75,8 +82,12 @@ type foundChange struct {
 	encoded   []byte
 }
 
-func newResult(view *history.View, found [][]byte, wants func(*change.Change, change.Row) bool) *Result {
-	r := &Result{view: view}
+func (f foundChange) compareRank(other rank) int { return cmp.Compare(f.rank, other) }
+
+// result plays the changes that the last pass has found.
+func (t *tracer) result() *Result {
+	view := t.view
+	r := &Result{view: view, line: t.line}
 	snapshotSeqs := map[int64]int64{}
 	for _, e := range view.Markers {
 		if e.Is(change.CopyEnd) {
@@ -85,14 +96,15 @@ func newResult(view *history.View, found [][]byte, wants func(*change.Change, ch
 			r.staleMarkers = append(r.staleMarkers, e)
 		}
 	}
-	r.changes = sortChanges(view, found, snapshotSeqs)
+	r.changes = sortChanges(view, t.found, snapshotSeqs)
 
-	parts := r.play(func(row *Row, e Entry) {
+	p := r.newPlayer(func(row *Row, e Entry) {
 		if !row.Wanted && e.Op != change.Truncate {
-			row.Wanted = wants(e.Change, e.Old) || wants(e.Change, e.New)
+			row.Wanted = t.Wants(e.Change, e.Old) || t.Wants(e.Change, e.New)
 		}
 	})
-	markLive(view, parts)
+	p.play(r.changes)
+	r.markLive(p.parts)
 	return r
 }
 
@@ -118,15 +130,19 @@ func sortChanges(view *history.View, found [][]byte, snapshotSeqs map[int64]int6
 }
 
 // markLive sets Live for the rows that are left after the last change, in the parts that are still captured.
-func markLive(view *history.View, parts map[int64]*partRows) {
-	for _, table := range state.Plan(view.Catalog, state.Cut{Seq: view.Head.LastSeq}) {
+func (r *Result) markLive(parts map[int64]*partRows) {
+	for _, table := range state.Plan(r.view.Catalog, state.Cut{Seq: r.view.Head.LastSeq}) {
+		putAside := r.line.Has(table.ID) && table.ID != r.line.Head()
 		for _, part := range table.Parts {
 			if parts[part.ID] == nil {
 				continue
 			}
 			for _, row := range parts[part.ID].all() {
 				// A row that was last seen before the part's base has been deleted unseen.
-				row.id.Live = row.rank >= rankJustBefore(part.Base.FromSeq)
+				if row.rank >= rankJustBefore(part.Base.FromSeq) {
+					row.id.Live = true
+					row.id.LiveOnLine = row.id.LiveOnLine || !putAside
+				}
 			}
 		}
 	}
@@ -134,7 +150,7 @@ func markLive(view *history.View, parts map[int64]*partRows) {
 
 // Each visits every entry of every row, in the order in which they happened. A row has the same *Row in every call.
 func (r *Result) Each(visit func(*Row, Entry)) {
-	r.play(visit)
+	r.newPlayer(visit).play(r.changes)
 }
 
 // mayHaveChangedUnseen reports whether the table was stale at some time between a row's latest entry and a change.

@@ -1,6 +1,7 @@
 package rowhistory
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // Condition asks for a row that has any one of some values in a column.
@@ -65,27 +67,31 @@ func NewSelector(
 	keys *mask.Keyring,
 ) (*Selector, error) {
 	s := &Selector{checks: map[int64][]check{}}
-	for _, condition := range conditions {
-		for _, related := range RelatedTables(view, table) {
-			isOwn := related == table
-			positions, err := Positions(view, related, condition.Column)
-			if err != nil && isOwn {
-				return nil, err
-			}
+	line := succession.Read(view.Catalog).Of(table)
+	bindings := line.Columns().Renumber(view.TableSchemas)
+	others := slices.DeleteFunc(RelatedTables(view, table), line.Has)
 
-			bindings := view.BindingsOf(related)
-			matchers := newMatchers(condition, keys)
-			if err := s.addChecks(ctx, matchers, bindings, positions); err != nil {
-				return nil, err
-			}
-			if !isOwn {
-				continue
-			}
-			if len(matchers.byForm) == 0 {
-				return nil, problem.Newf("use another column",
-					"column %q of %s is redacted", condition.Column, bindings[0].RootTable().Name)
-			}
-			if err := matchers.unsuitableValue(); err != nil {
+	for _, condition := range conditions {
+		positions, err := Positions(view, table, condition.Column)
+		if err != nil {
+			return nil, err
+		}
+		matchers := newMatchers(condition, keys)
+		if err := s.addChecks(ctx, matchers, bindings, positions); err != nil {
+			return nil, err
+		}
+		if len(matchers.byForm) == 0 {
+			return nil, problem.Newf("use another column",
+				"column %q of %s is redacted", condition.Column, view.Tables[table].Source)
+		}
+		if err := matchers.unsuitableValue(); err != nil {
+			return nil, err
+		}
+
+		for _, other := range others {
+			// An error means only that this table lacks the column.
+			positions, _ := Positions(view, other, condition.Column)
+			if err := s.addChecks(ctx, matchers, view.BindingsOf(other), positions); err != nil {
 				return nil, err
 			}
 		}
@@ -208,20 +214,20 @@ func (s *Selector) keysOf(view *history.View) []*change.Change {
 // positionOmitted is the position of a column that a rule leaves out.
 const positionOmitted = -2
 
-// Positions returns, by schema id, where each of a table's schemas has the column with a latest name. Dropped columns
-// of that name count too. The position is negative in a schema that lacks the column or leaves it out by a rule.
+// Positions returns, by schema id, where each schema of a table and its predecessors has the column with a latest
+// name. Dropped columns of that name count too. The position is negative in a schema that lacks the column or leaves it
+// out by a rule.
 func Positions(view *history.View, table int64, name string) (map[int64]int, error) {
-	bindings := view.BindingsOf(table)
+	line := succession.Read(view.Catalog).Of(table)
+	bindings := line.Columns().Renumber(view.TableSchemas)
+	names, columnIDs := columnsByName(view, line)
 
 	// The name is looked up in a table that has a column for every name that a field has.
+	own := view.BindingsOf(table)
 	allNames := &change.Table{Name: view.Tables[table].Source}
-	allNames.Omitted = bindings[len(bindings)-1].Omitted
-	columnIDs := map[string][]int32{}
-	for _, field := range view.Tables[table].Fields {
-		if columnIDs[field.Source] == nil {
-			allNames.Columns = append(allNames.Columns, change.Column{Name: field.Source})
-		}
-		columnIDs[field.Source] = append(columnIDs[field.Source], field.Column)
+	allNames.Omitted = own[len(own)-1].Omitted
+	for _, name := range names {
+		allNames.Columns = append(allNames.Columns, change.Column{Name: name})
 	}
 	found, err := rowfilter.Locate(allNames, name)
 	if err != nil {
@@ -240,4 +246,25 @@ func Positions(view *history.View, table int64, name string) (map[int64]int, err
 		}
 	}
 	return positions, nil
+}
+
+// columnsByName returns the names that a line's columns had last, and the line's ids of the columns with each.
+func columnsByName(view *history.View, line succession.Line) (names []string, ids map[string][]int32) {
+	columns := line.Columns()
+	ids = map[string][]int32{}
+	namedBy := map[int32]int64{}
+	for _, table := range line.Tables() {
+		for _, field := range view.Tables[table].Fields {
+			id := columns.ID(table, field.Column)
+			namedBy[id] = cmp.Or(namedBy[id], table)
+			if namedBy[id] != table {
+				continue
+			}
+			if ids[field.Source] == nil {
+				names = append(names, field.Source)
+			}
+			ids[field.Source] = append(ids[field.Source], id)
+		}
+	}
+	return names, ids
 }

@@ -1,5 +1,6 @@
 // Package rowhistory follows single rows through a table's history, across changes of their keys and of the table's
-// schema. The history, undo and erase commands call it, and so does the change feed when it needs a row's old values.
+// schema, and into its predecessors. The history, undo and erase commands call it, and so does the change feed when it
+// needs a row's old values.
 //
 // Trace collects the changes that a Query wants, then all that share a key with those, and so on until no new key
 // turns up. Its main type, Result, plays these changes in order, and so tells which Row each belongs to. A Selector
@@ -18,6 +19,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 const (
@@ -32,7 +34,7 @@ var ErrTooMuch = errors.New("too much history")
 
 // Query says which rows are followed.
 type Query struct {
-	// Tables are those whose history is searched, as RelatedTables returns them.
+	// Tables are those whose history is searched, as RelatedTables returns them. The first one's line is followed.
 	Tables []int64
 	// Wants is asked about each old and new image of a row. An image may be empty.
 	Wants func(c *change.Change, image change.Row) bool
@@ -46,25 +48,31 @@ type Query struct {
 	SkipEarlier bool
 }
 
-// RelatedTables returns a table, and the other tables in whose history it or its partitions have been at some time.
+// RelatedTables returns a table, then its predecessors, and then the other tables in whose history any of those or
+// their partitions have been at some time.
 func RelatedTables(view *history.View, table int64) []int64 {
+	line := succession.Read(view.Catalog).Of(table)
 	parts := map[int64]bool{}
-	for _, schema := range view.BindingsOf(table) {
-		parts[schema.ID] = true
-	}
-
-	related := map[int64]bool{table: true}
 	for _, schema := range view.TableSchemas {
-		if parts[schema.ID] {
-			related[schema.RootTable().ID] = true
+		if line.Has(schema.RootTable().ID) {
+			parts[schema.ID] = true
 		}
 	}
-	return slices.Sorted(maps.Keys(related))
+
+	others := map[int64]bool{}
+	for _, schema := range view.TableSchemas {
+		if root := schema.RootTable().ID; parts[schema.ID] && !line.Has(root) {
+			others[root] = true
+		}
+	}
+	return append(line.Tables(), slices.Sorted(maps.Keys(others))...)
 }
 
 // Trace returns the history of the wanted rows, and of every row that has shared a key with one of them.
 func Trace(ctx context.Context, view *history.View, query Query) (*Result, error) {
-	t := &tracer{Query: query, view: view, keys: newKeySet(view, query.Tables)}
+	line := succession.Read(view.Catalog).Of(query.Tables[0])
+	view = renumberedView(view, line)
+	t := &tracer{Query: query, view: view, line: line, keys: newKeySet(view, query.Tables)}
 	for _, c := range query.Keys {
 		t.keys.add(c)
 	}
@@ -81,7 +89,7 @@ func Trace(ctx context.Context, view *history.View, query Query) (*Result, error
 		noNewKeys := t.keys.size == sizeBefore
 		farEnoughBack := query.SkipEarlier && pass > 0 && t.keys.fullBefore
 		if noNewKeys || farEnoughBack {
-			return newResult(view, t.found, query.Wants), nil
+			return t.result(), nil
 		}
 		filter = t.keys.filter()
 	}
@@ -92,6 +100,7 @@ func Trace(ctx context.Context, view *history.View, query Query) (*Result, error
 type tracer struct {
 	Query
 	view *history.View
+	line succession.Line
 	keys *keySet
 	// found has the changes of the present pass, in their binary form.
 	found      [][]byte

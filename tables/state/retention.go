@@ -7,6 +7,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // AllowedCutoffs returns the retention cut-offs that are allowed at a time, where they are ahead of the catalog's.
@@ -15,7 +16,7 @@ import (
 // A part's cut-off is its newest base that was complete a whole retention period ago, so every moment since then can
 // still be restored. For a part that had left its table by then, it is the marker with which it left.
 func AllowedCutoffs(catalog *manifests.Catalog, now time.Time) manifests.RetentionCutoffs {
-	retentions := retentionsByTable(catalog)
+	retentions := inheritRetentions(catalog, retentionsByTable(catalog))
 	cutoffs := manifests.RetentionCutoffs{}
 
 	// Tables with the same retention period share one pass over the markers.
@@ -69,6 +70,34 @@ func retentionsByTable(catalog *manifests.Catalog) map[int64]int64 {
 		partitionLeaves := schema.Root != nil && e.Gone != ""
 		if !partitionLeaves {
 			retentions[schema.RootTable().ID] = schema.RetentionMillis
+		}
+	}
+	return retentions
+}
+
+// inheritRetentions gives a predecessor the period of the table whose past it holds. Where it serves several tables,
+// the longest period counts, and none is the longest.
+func inheritRetentions(catalog *manifests.Catalog, own map[int64]int64) map[int64]int64 {
+	lines := succession.Read(catalog)
+	isCaptured := func(table int64) bool { return catalog.Tables[table].Gone == "" }
+
+	retentions := maps.Clone(own)
+	for table := range own {
+		var periods []int64
+		for _, successor := range lines.Successors(table) {
+			if !lines.IsReplaced(successor) {
+				periods = append(periods, own[successor])
+			}
+		}
+		if len(periods) == 0 {
+			continue
+		}
+		if isCaptured(table) && (own[table] != 0 || !lines.IsReplaced(table)) {
+			periods = append(periods, own[table])
+		}
+		retentions[table] = slices.Max(periods)
+		if slices.Contains(periods, 0) {
+			retentions[table] = 0
 		}
 	}
 	return retentions

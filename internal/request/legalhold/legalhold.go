@@ -25,6 +25,7 @@ type Hold struct {
 	Name   string    `json:"name"`
 	Placed time.Time `json:"placed"`
 	// Tables has ids, so that the hold follows renames. If it is empty, the hold covers all tables.
+	// It covers their successors too, so those who ask about a table must also name its kin.
 	Tables []int64 `json:"table_ids,omitempty"`
 }
 
