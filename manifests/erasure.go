@@ -14,6 +14,10 @@ type Erasure struct {
 	Batch  int64                 `json:"batch"`
 	Seq    int64                 `json:"seq"`
 	Tables map[int64]ErasedTable `json:"tables"`
+	// Spared names the tables that the user has exempted.
+	Spared []string `json:"spared,omitempty"`
+	// Remains names the places that still had one of the given values, and that the erasure does not reach.
+	Remains []string `json:"remains,omitempty"`
 	// Begun is the manifest after which every rewrite of a file leaves the changes out.
 	Begun int64 `json:"begun"`
 	// Removed is the manifest as of which no file of history has them, or 0.
@@ -28,6 +32,9 @@ type ErasedTable struct {
 	// Live counts those of the rows that the source still had.
 	Live    int64 `json:"live"`
 	Changes int64 `json:"changes"`
+	// Blanked counts the changes that stay, but lose a value. Columns has the ids of the columns that lose theirs.
+	Blanked int64   `json:"blanked,omitempty"`
+	Columns []int32 `json:"columns,omitempty"`
 }
 
 // Covers reports whether the erasure, which may be nil, removes changes of a table.
@@ -74,6 +81,12 @@ func (c *Catalog) ErasedAt(table int64) int64 {
 		}
 	}
 	return 0
+}
+
+// ErasedColumn reports whether an erasure has put NULLs in place of a column's values.
+func (c *Catalog) ErasedColumn(table int64, column int32) bool {
+	hasColumn := func(e Erasure) bool { return slices.Contains(e.Tables[table].Columns, column) }
+	return slices.ContainsFunc(c.Erasures, hasColumn)
 }
 
 // applyErasure works out what the next stage must look like, and fails if the manifest says anything else.

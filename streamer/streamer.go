@@ -79,6 +79,10 @@ func Run(ctx context.Context, source Source, archive store.Store, options Option
 	for {
 		log, err := s.session(ctx, uploads)
 		connected = connected || log != nil
+		if s.wasRebased(ctx, log, err) {
+			s.Logger.Info("an erasure has added a batch, so streaming resumes behind that")
+			continue
+		}
 		if err != nil {
 			s.Vitals.Disconnected(err)
 		}
@@ -165,6 +169,19 @@ func (s *streamer) session(ctx, uploads context.Context) (*Log, error) {
 		log.close()
 	}
 	return log, err
+}
+
+// wasRebased reports whether a session ended only because Rebase took its next batch's number. The newest batch then
+// has the whole state, and is empty and no further in the source than the session was.
+func (s *streamer) wasRebased(ctx context.Context, log *Log, cause error) bool {
+	if log == nil || !errors.Is(cause, store.ErrConflict) {
+		return false
+	}
+	head, err := readHead(ctx, s.store, 0)
+	if err != nil || head == nil {
+		return false
+	}
+	return head.StateBase == head.Number && head.LastSeq < head.FirstSeq && head.EndLSN == log.Durable()
 }
 
 // findHead returns the newest batch, and starts the archive if it has none. The first call also tests the store.

@@ -132,14 +132,14 @@ func (p *proof) checkBalance() error {
 	return nil
 }
 
-// readRemoved adds a removed file's changes to the balance, except those that the filter leaves out.
+// readRemoved adds a removed file's changes to the balance, as the filter leaves them.
 func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 	ctx, end := memory.StartTask(ctx)
 	defer end()
 	inputs := newSummer(p.salt)
 	var leftOut manifests.LeftOut
 	_, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
-		if p.filter.LeavesOut(c) {
+		if p.filter.Apply(c) {
 			leftOut.Count(c)
 		} else {
 			inputs.add(c)

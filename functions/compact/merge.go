@@ -111,11 +111,11 @@ func runMerges(
 	filter removal.Filter,
 ) error {
 	for group := range slices.Chunk(small, smallMergesPerGroup) {
-		if err := builder.Merge(ctx, group, parallelSmallMerges, filter.LeavesOut); err != nil {
+		if err := builder.Merge(ctx, group, parallelSmallMerges, filter.Apply); err != nil {
 			return err
 		}
 	}
-	return builder.Merge(ctx, large, 1, filter.LeavesOut)
+	return builder.Merge(ctx, large, 1, filter.Apply)
 }
 
 func sizeOf(file manifests.File) int64 { return file.Size }

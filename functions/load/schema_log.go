@@ -22,7 +22,7 @@ func (r *round) schemaLogJob() job {
 	return job{
 		table:       parquet.EventsTable,
 		name:        warehouse.NameOf(r.view.Catalog, warehouse.History, parquet.EventsTable),
-		fingerprint: fmt.Sprint(strconv.Itoa(entries), firstFolder, lastFolder),
+		fingerprint: fmt.Sprint(entries, firstFolder, lastFolder, r.view.ErasedAt(parquet.EventsTable)),
 		step: func(ctx context.Context) (outcome, error) {
 			if err := r.registerBatches(ctx); err != nil {
 				return finished, err
@@ -40,7 +40,8 @@ func (r *round) registerBatches(ctx context.Context) error {
 	return r.warehouse.Glue.PutBatches(ctx, name, r.view.OldestBatch, r.view.Newest)
 }
 
-// loadSchemaLog writes schema_changes anew, as one file. The log only grows, so its length serves as the progress.
+// loadSchemaLog writes schema_changes anew, as one file. Its length serves as the progress, since only an erasure
+// changes what is in it already.
 func (r *round) loadSchemaLog(ctx context.Context, entries int) error {
 	target, err := r.openTable(ctx, warehouse.History, parquet.EventsTable)
 	if err != nil {
@@ -48,7 +49,8 @@ func (r *round) loadSchemaLog(ctx context.Context, entries int) error {
 	}
 	progress := strconv.Itoa(entries)
 	published, _ := target.Published()
-	if entries == 0 || published.Progress == progress {
+	isCurrent := published.Progress == progress && !r.predatesErasure(parquet.EventsTable, published)
+	if entries == 0 || isCurrent {
 		return nil
 	}
 

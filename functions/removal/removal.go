@@ -1,4 +1,4 @@
-// Package removal decides which changes erasure and retention remove from history.
+// Package removal decides which changes and values erasure and retention remove from history.
 //
 // Its main type is Filter. The compactor applies it when it rewrites a file, and the auditor applies the same one to
 // check that the rewrite lost nothing else.
@@ -56,23 +56,35 @@ func NewErasure(asked *request.Erase, manifest int64) *manifests.Erasure {
 		RequestSHA256: asked.SHA256,
 		Batch:         asked.Batch,
 		Seq:           asked.Seq,
+		Spared:        asked.Spared,
+		Remains:       asked.Remains,
 		Begun:         manifest,
 		Tables:        map[int64]manifests.ErasedTable{},
 	}
 	for id, table := range asked.Tables {
-		erasure.Tables[id] = manifests.ErasedTable{Rows: table.Rows, Live: table.Live, Changes: table.Seqs.Count()}
+		counts := manifests.ErasedTable{
+			Rows:    table.Rows,
+			Live:    table.Live,
+			Changes: table.Seqs.Count(),
+			Blanked: table.Blanked,
+		}
+		for _, blank := range table.Blanks {
+			if blank.Part == request.Column {
+				counts.Columns = append(counts.Columns, int32(blank.Index))
+			}
+		}
+		erasure.Tables[id] = counts
 	}
 	return erasure
 }
 
-// LeavesOut reports whether a change has expired or is being erased. Markers and messages always stay.
+// LeavesOut reports whether a change has expired or is being erased. Markers always stay, and messages do not expire.
 func (f Filter) LeavesOut(c *change.Change) bool {
-	if !c.Op.IsRow() {
+	if c.Op.IsMarker() {
 		return false
 	}
-	// A partition's changes are in the history of its root.
-	table := c.Table.RootTable().ID
-	return f.hasExpired(table, c) || f.erases(table, c)
+	table := manifests.TableOf(c)
+	return c.Op.IsRow() && f.hasExpired(table, c) || f.erases(table, c)
 }
 
 // hasExpired reports whether a change is before its retention cut-off. A copy expires as a whole, by its id, because
@@ -93,7 +105,7 @@ func (f Filter) erases(table int64, c *change.Change) bool {
 	if f.request == nil || c.Op == change.Truncate {
 		return false
 	}
-	return f.request.Tables[table].Seqs.Overlaps(c.Seq, c.Seq)
+	return f.request.Tables[table].Seqs.Has(c.Seq)
 }
 
 // NeedsRewrite reports whether a file may still hold changes that the filter leaves out.
@@ -121,7 +133,7 @@ func (f Filter) mayHoldErased(file manifests.File) bool {
 	if f.request == nil {
 		return false
 	}
-	overlapsErased := f.request.Tables[file.Table].Seqs.Overlaps(file.FirstSeq, file.LastSeq)
+	overlapsErased := f.request.Tables[file.Table].Touches(file.FirstSeq, file.LastSeq)
 	return overlapsErased && !writtenAfter(file, f.begun)
 }
 

@@ -111,3 +111,9 @@ func ParseMarker(details []Pair) (Marker, error) {
 	}
 	return m, nil
 }
+
+// IsMarkerText reports whether a key of a marker's details has free text, which no reader acts on.
+func IsMarkerText(key string) bool {
+	_, err := ParseMarker([]Pair{{Key: key, Value: "any text"}})
+	return err == nil && key != "gone"
+}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
+	"slices"
 
 	"github.com/waltrail/waltrail/internal/store"
 )
@@ -13,14 +14,19 @@ import (
 // eraseFolder has the requests to the compactor, which deletes each once the erasure's last manifest is sealed.
 const eraseFolder = Root + "erase/"
 
-// Erase asks for changes to be removed from history. It names them by seq, so it contains no personal data.
+// Erase asks for changes, or values in them, to be removed from history. It names them by seq, so it contains no
+// personal data.
 type Erase struct {
 	Format int `json:"format"`
 	// Batch is the newest batch that was searched for the rows, and Seq is its last change.
 	Batch int64 `json:"batch"`
 	Seq   int64 `json:"seq"`
-	// Tables is keyed by table id.
+	// Tables is keyed by table id. The id 0 stands for the messages and markers.
 	Tables map[int64]ErasedTable `json:"tables"`
+	// Spared names the tables that the user has exempted, and Remains the places where the search saw a value that this
+	// request does not remove. Both are only for the receipt.
+	Spared  []string `json:"spared,omitempty"`
+	Remains []string `json:"remains,omitempty"`
 
 	// ID names the stored request. SHA256 is the hash of its bytes, and is set by ReadErase.
 	ID     string `json:"-"`
@@ -32,7 +38,17 @@ type ErasedTable struct {
 	// Rows counts the rows whose changes these are, and Live those that the source still had.
 	Rows int64 `json:"rows"`
 	Live int64 `json:"live"`
-	Seqs Seqs  `json:"seqs"`
+	// Seqs are the changes that go.
+	Seqs Seqs `json:"seqs"`
+	// Blanks are the values that go from changes that stay, and Blanked counts those changes.
+	Blanks  []Blank `json:"blanks,omitempty"`
+	Blanked int64   `json:"blanked,omitempty"`
+}
+
+// Touches reports whether a change with a seq from first to last may go, or lose a value.
+func (t ErasedTable) Touches(first, last int64) bool {
+	overlaps := func(blank Blank) bool { return blank.Seqs.Overlaps(first, last) }
+	return t.Seqs.Overlaps(first, last) || slices.ContainsFunc(t.Blanks, overlaps)
 }
 
 // EraseKey returns where the request with an id is stored.
@@ -91,6 +107,11 @@ func (e *Erase) validate() error {
 	for _, table := range e.Tables {
 		if !table.Seqs.ascendUpTo(e.Seq) {
 			return errors.New("its seqs are out of order")
+		}
+		for _, blank := range table.Blanks {
+			if !blank.Part.isKnown() || blank.Index < 0 || !blank.Seqs.ascendUpTo(e.Seq) {
+				return errors.New("one of its blanks is malformed")
+			}
 		}
 	}
 	return nil

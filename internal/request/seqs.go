@@ -19,15 +19,24 @@ func NewSeqs(seqs []int64) Seqs {
 	slices.Sort(seqs)
 	var ranges Seqs
 	for _, seq := range seqs {
-		newest := len(ranges) - 1
-		if newest >= 0 && seq <= ranges[newest].last()+1 {
-			ranges[newest] = seqRange{ranges[newest].first(), seq}
-		} else {
-			ranges = append(ranges, seqRange{seq, seq})
-		}
+		ranges.Add(seq, seq)
 	}
 	return ranges
 }
+
+// Add adds the seqs from first to last. They must not lie before the last range.
+func (s *Seqs) Add(first, last int64) {
+	ranges := *s
+	newest := len(ranges) - 1
+	if newest >= 0 && first <= ranges[newest].last()+1 {
+		ranges[newest] = seqRange{ranges[newest].first(), last}
+	} else {
+		*s = append(ranges, seqRange{first, last})
+	}
+}
+
+// Has reports whether a seq is in the set.
+func (s Seqs) Has(seq int64) bool { return s.Overlaps(seq, seq) }
 
 // Overlaps reports whether the set has any seq from first to last, inclusive.
 func (s Seqs) Overlaps(first, last int64) bool {

@@ -131,7 +131,8 @@ func (b *Builder) recordBatch(batch *spooledBatch, previous manifests.Batch) err
 }
 
 // Merge replaces each run of neighbouring files with one file, and leaves out the changes for which gone reports true.
-// It works on up to parallel runs at once. If it fails, the manifest is as it was.
+// Gone may also alter a change that stays. It works on up to parallel runs at once. If it fails, the manifest is as it
+// was.
 func (b *Builder) Merge(
 	ctx context.Context,
 	runs [][]manifests.File,

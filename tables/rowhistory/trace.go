@@ -64,44 +64,63 @@ func RelatedTables(view *history.View, table int64) []int64 {
 
 // Trace returns the history of the wanted rows, and of every row that has shared a key with one of them.
 func Trace(ctx context.Context, view *history.View, query Query) (*Result, error) {
-	t := &tracer{Query: query, view: view, keys: newKeySet(view, query.Tables)}
-	for _, c := range query.Keys {
-		t.keys.add(c)
+	t := newTracer(view, query)
+	found := &inMemory{keys: t.keys}
+	if err := t.collectAll(ctx, found); err != nil {
+		return nil, err
 	}
-	filter := query.FirstFilter
-	if len(query.Keys) > 0 {
-		filter = t.keys.filter()
-	}
-
-	for pass := range maxPasses {
-		sizeBefore := t.keys.size
-		if err := t.readHistory(ctx, filter); err != nil {
-			return nil, err
-		}
-		noNewKeys := t.keys.size == sizeBefore
-		farEnoughBack := query.SkipEarlier && pass > 0 && t.keys.fullBefore
-		if noNewKeys || farEnoughBack {
-			return newResult(view, t.found, query.Wants), nil
-		}
-		filter = t.keys.filter()
-	}
-	return nil, problem.Newf("choose the rows by a column that does not change",
-		"%w: a row has had more than %d keys, or as many versions in a table with no key", ErrTooMuch, maxPasses)
+	return newResult(view, found.changes, query.Wants), nil
 }
 
 type tracer struct {
 	Query
 	view *history.View
 	keys *keySet
-	// found has the changes of the present pass, in their binary form.
-	found      [][]byte
-	foundBytes int
+	// found has the changes of the present pass.
+	found collection
+}
+
+// collection keeps the changes that a pass has found.
+type collection interface {
+	reset()
+	add(*change.Change) error
+}
+
+func newTracer(view *history.View, query Query) *tracer {
+	t := &tracer{Query: query, view: view, keys: newKeySet(view, query.Tables)}
+	for _, c := range query.Keys {
+		t.keys.add(c)
+	}
+	return t
+}
+
+// collectAll reads history until no new key turns up, and leaves the changes of the last pass in found.
+func (t *tracer) collectAll(ctx context.Context, found collection) error {
+	t.found = found
+	filter := t.FirstFilter
+	if len(t.Keys) > 0 {
+		filter = t.keys.filter()
+	}
+
+	for pass := range maxPasses {
+		sizeBefore := t.keys.size
+		if err := t.readHistory(ctx, filter); err != nil {
+			return err
+		}
+		noNewKeys := t.keys.size == sizeBefore
+		farEnoughBack := t.SkipEarlier && pass > 0 && t.keys.fullBefore
+		if noNewKeys || farEnoughBack {
+			return nil
+		}
+		filter = t.keys.filter()
+	}
+	return problem.Newf("choose the rows by a column that does not change",
+		"%w: a row has had more than %d keys, or as many versions in a table with no key", ErrTooMuch, maxPasses)
 }
 
 // readHistory makes one pass. A nil filter reads everything.
 func (t *tracer) readHistory(ctx context.Context, filter *history.Filter) error {
-	t.found = nil
-	t.foundBytes = 0
+	t.found.reset()
 	if filter == nil {
 		everyGroup := func(manifests.File, *parquet.Lookup, int) (bool, error) { return true, nil }
 		filter = &history.Filter{Group: everyGroup}
@@ -129,11 +148,27 @@ func (t *tracer) collect(c *change.Change) error {
 	}
 
 	t.keys.add(c)
+	return t.found.add(c)
+}
+
+// inMemory is a collection of up to maxBytes. It has the changes in their binary form.
+type inMemory struct {
+	keys    *keySet
+	changes [][]byte
+	size    int
+}
+
+func (m *inMemory) reset() {
+	m.changes = nil
+	m.size = 0
+}
+
+func (m *inMemory) add(c *change.Change) error {
 	// The clone drops the spare capacity that appending has left.
 	encoded := slices.Clone(change.AppendChange(nil, c))
-	t.found = append(t.found, encoded)
-	t.foundBytes += len(encoded)
-	if t.foundBytes+t.keys.size > maxBytes {
+	m.changes = append(m.changes, encoded)
+	m.size += len(encoded)
+	if m.size+m.keys.size > maxBytes {
 		return problem.Newf("take fewer rows at a time, or use `waltrail restore --at` or `waltrail query`",
 			"%w: these rows of %s have more than 1 GiB of changes", ErrTooMuch, c.Table.RootTable().Name)
 	}

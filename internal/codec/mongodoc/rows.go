@@ -98,6 +98,16 @@ func Field(document []byte, name string) change.Value {
 	return row[fixedColumns]
 }
 
+// Without returns the text of a document with a field removed. A text that is invalid stays as it is.
+func Without(document []byte, name string) []byte {
+	decoded, err := decode(document)
+	if err != nil {
+		return document
+	}
+	remover := extractor{column: name, removes: true}
+	return encode(remover.extract(documentValue(decoded), name).Data)
+}
+
 func withoutID(document []byte) []byte {
 	return rewrite(document, func(key string, value bsoncore.Value) (string, bsoncore.Value) {
 		if key == IDColumn {
@@ -150,6 +160,8 @@ type extractor struct {
 	column string
 	// indexed means that each placeholder records its value's position in found.
 	indexed bool
+	// removes means that no placeholder is left.
+	removes bool
 	found   []bsoncore.Value
 }
 
@@ -178,6 +190,9 @@ func (e *extractor) extract(container bsoncore.Value, path string) bsoncore.Valu
 
 // replace collects a value, and returns its placeholder.
 func (e *extractor) replace(value bsoncore.Value) bsoncore.Value {
+	if e.removes {
+		return bsoncore.Value{}
+	}
 	placeholder := bsoncore.NewDocumentBuilder().AppendString(placeholderKey, e.column)
 	if e.indexed {
 		placeholder.AppendInt32(indexKey, int32(len(e.found)))
