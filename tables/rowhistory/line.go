@@ -4,6 +4,7 @@ package rowhistory
 // folds each table on its own, so no value passes from one to another. Only a row's identity does, by its key.
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -35,11 +36,15 @@ func isOnLine(line succession.Line, c *change.Change, at rank) bool {
 	return !line.Has(table) || line.Covers(table, at.seq())
 }
 
-// sighting is the latest row to have had a key, and the table in which it had.
+// sighting is the latest row to have had a key, and the entry that left it there.
 type sighting struct {
-	row    *Row
-	table  int64
-	exists bool
+	row   *Row
+	entry Entry
+}
+
+// isOutside reports whether there is a sighting, in another table than a change's.
+func (s sighting) isOutside(c *change.Change) bool {
+	return s.row != nil && s.entry.Table.RootTable().ID != c.Table.RootTable().ID
 }
 
 // linker recognises a row in the other tables of its line.
@@ -104,18 +109,32 @@ func (l *linker) recognise(c *change.Change, at rank) *Row {
 	if !ok {
 		return nil
 	}
-	table := c.Table.RootTable().ID
 	insertedOnLine := c.Op == change.Insert && isOnLine(l.line, c, at)
 
-	known, onLine := l.onLine[key]
-	if onLine && known.table != table && !insertedOnLine {
+	known := l.onLine[key]
+	if known.isOutside(c) && (!insertedOnLine || refills(c, known.entry)) {
 		return known.row
 	}
 	// An application that writes to both tables may write to the new one first.
-	if early := l.offLine[key]; early.exists && early.table != table && early.row != known.row {
+	early := l.offLine[key]
+	if early.isOutside(c) && len(early.entry.New) > 0 && early.row != known.row {
 		return early.row
 	}
 	return nil
+}
+
+// refills reports whether an insert repeats the row that an entry left in a predecessor, in all the columns that both
+// have. That is how a table is filled if it is created under the name.
+func refills(c *change.Change, earlier Entry) bool {
+	for i, value := range earlier.New {
+		column := earlier.Table.Columns[i]
+		position := c.Table.ColumnIndex(column.ID)
+		isComparable := position >= 0 && value.Presence != change.Absent && column.Mask != change.Encrypt
+		if isComparable && !value.Equal(c.After[position]) {
+			return false
+		}
+	}
+	return len(earlier.New) > 0
 }
 
 // note remembers the key under which an entry leaves its row.
@@ -124,7 +143,7 @@ func (l *linker) note(row *Row, entry Entry, at rank) {
 	if !ok {
 		return
 	}
-	seen := sighting{row: row, table: entry.Table.RootTable().ID, exists: len(entry.New) > 0}
+	seen := sighting{row: row, entry: entry}
 	if isOnLine(l.line, entry.Change, at) {
 		l.onLine[key] = seen
 	} else {
@@ -147,8 +166,9 @@ func (r *Result) EachOnLine(visit func(*Row, Entry)) {
 			return
 		}
 		previous, known := latest[row]
-		if known && entry.Op == change.Copied && previous.Table.RootTable().ID != entry.Table.RootTable().ID {
-			entry.Old = r.carryOver(previous, entry.Table)
+		arrives := entry.Op == change.Copied || entry.Op == change.Insert && len(previous.New) > 0
+		if known && arrives && previous.Table.RootTable().ID != entry.Table.RootTable().ID {
+			entry = r.asCopy(entry, previous)
 		}
 		latest[row] = entry
 		visit(row, entry)
@@ -164,13 +184,18 @@ func (r *Result) EachOnLine(visit func(*Row, Entry)) {
 	p.play(rest)
 }
 
-// carryOver returns the row that an entry left, in the columns of another table of the line.
-func (r *Result) carryOver(entry Entry, schema *change.Table) change.Row {
-	if len(entry.New) == 0 {
-		return nil
+// asCopy returns the entry with which a row arrives in a successor, as a copy of what its previous entry left.
+func (r *Result) asCopy(entry, previous Entry) Entry {
+	copied := *entry.Change
+	copied.Op = change.Copied
+	copied.CopyID = cmp.Or(entry.CopyID, entry.Seq)
+	copied.TxID = 0
+	arrival := Entry{Change: &copied, New: entry.New}
+	if len(previous.New) > 0 {
+		reader := state.NewReader(r.view.TableSchemas.TableSchema, entry.Table, entry.Table)
+		arrival.Old = project(reader, previous.Table, entry.Table, previous.New)
 	}
-	reader := state.NewReader(r.view.TableSchemas.TableSchema, schema, schema)
-	return project(reader, entry.Table, schema, entry.New)
+	return arrival
 }
 
 // takeOver visits the rows with which a table begins its span, as copied ones.

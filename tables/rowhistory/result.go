@@ -84,8 +84,8 @@ type foundChange struct {
 
 func (f foundChange) compareRank(other rank) int { return cmp.Compare(f.rank, other) }
 
-// result plays the changes that the last pass has found.
-func (t *tracer) result() *Result {
+// result plays changes that the last pass has found.
+func (t *tracer) result(found [][]byte) *Result {
 	view := t.view
 	r := &Result{view: view, line: t.line}
 	snapshotSeqs := map[int64]int64{}
@@ -96,7 +96,7 @@ func (t *tracer) result() *Result {
 			r.staleMarkers = append(r.staleMarkers, e)
 		}
 	}
-	r.changes = sortChanges(view, t.found, snapshotSeqs)
+	r.changes = sortChanges(view, found, snapshotSeqs)
 
 	p := r.newPlayer(func(row *Row, e Entry) {
 		if !row.Wanted && e.Op != change.Truncate {
