@@ -32,6 +32,7 @@ func (c *Catalog) Apply(m *Manifest) error {
 		c.applyLosses,
 		c.applyBatches,
 		c.applySchemas,
+		c.applyLiterals,
 		c.applyRemovedFiles,
 		c.applyAddedFiles,
 		c.applyCutoffs,

@@ -38,6 +38,8 @@ type Catalog struct {
 	Tables map[int64]*Table `json:"tables"`
 	// TableSchemas has every table schema that the archive ever had.
 	TableSchemas parquet.Bindings `json:"descriptions"`
+	// Literals is the file that has their literals, or nil if no manifest has named one.
+	Literals *LiteralsFile `json:"literals,omitempty"`
 	// Markers has the markers in order. To stay small, it leaves out their DDL, and those that begin a copy.
 	// It also leaves out the end of each chunk that a loss has cut into, so that no reader builds on that chunk.
 	Markers []MarkerRecord `json:"events"`
@@ -106,6 +108,18 @@ func Open(ctx context.Context, s store.Store) (*Catalog, error) {
 
 // OpenAt returns the catalog as of the manifest with this number.
 func OpenAt(ctx context.Context, s store.Store, number int64) (*Catalog, error) {
+	c, err := OutlineAt(ctx, s, number)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.readLiterals(ctx, s); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// OutlineAt is OpenAt from the manifests alone. The table schemas lack their literals, so no rows may be read by them.
+func OutlineAt(ctx context.Context, s store.Store, number int64) (*Catalog, error) {
 	lastCheckpoint := number - number%checkpointEvery // 0 if there is none yet
 	read := func(ctx context.Context, n int64) (*Manifest, error) { return Read(ctx, s, n) }
 
@@ -161,7 +175,7 @@ func (c *Catalog) Next(now time.Time) (m *Manifest, err error) {
 		Source:   c.Source,
 	}
 	if m.Number%checkpointEvery == 0 {
-		m.Checkpoint, err = gzjson.Encode(c)
+		m.Checkpoint, err = gzjson.Encode(c.withoutLiterals())
 	}
 	return m, err
 }
@@ -176,7 +190,7 @@ func (c *Catalog) CheckCheckpoint(m *Manifest) error {
 	if err != nil {
 		return err
 	}
-	if !SameJSON(stored, c) {
+	if !SameJSON(stored.withoutLiterals(), c.withoutLiterals()) {
 		return errors.New("its checkpoint is not the sum of the manifests before it")
 	}
 	return nil

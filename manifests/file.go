@@ -113,8 +113,9 @@ func FileKey(table *Table, manifest int64, sha256 string) string {
 	return fmt.Sprintf("%s%d/%012d-%.16s.parquet", folder, table.ID, manifest, sha256)
 }
 
-// fileKey matches the results of FileKey, and captures the manifest's number.
-var fileKey = regexp.MustCompile(`^` + HistoryFolder + `(?:tier-[a-z0-9-]+/)?\d+/(\d{12})-[0-9a-f]{16}\.parquet$`)
+// fileKey matches the results of FileKey and literalsKey, and captures the manifest's number.
+var fileKey = regexp.MustCompile(
+	`^` + HistoryFolder + `(?:(?:tier-[a-z0-9-]+/)?\d+|literals)/(\d{12})-[0-9a-f]{16}\.(?:parquet|json)$`)
 
 // WrittenFor returns the number of the manifest in a history file's key. It reports false for any other key.
 func WrittenFor(key string) (int64, bool) {

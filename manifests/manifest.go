@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/parquet"
 )
@@ -35,6 +36,8 @@ type Manifest struct {
 	Losses Losses `json:"losses,omitempty"`
 	// TableSchemas are the table schemas that first appear in those batches.
 	TableSchemas []*parquet.Binding `json:"descriptions,omitempty"`
+	// Literals, if set, replaces the file that has the literals of all table schemas.
+	Literals *LiteralsFile `json:"literals,omitempty"`
 	// Markers are the markers in those batches, or the gap that a loss leaves.
 	Markers []MarkerRecord `json:"events,omitempty"`
 	// Tables has each table that is new or has changed, whole.
@@ -84,7 +87,12 @@ func (m *Manifest) Footer(table *Table) parquet.HistoryFooter {
 // Encode returns the manifest's file, with its checksum filled in, and sets SHA256.
 func (m *Manifest) Encode() ([]byte, error) {
 	m.Checksum = store.BlankChecksum
-	file, err := json.Marshal(m)
+	stored := *m
+	stored.TableSchemas = nil
+	for _, binding := range m.TableSchemas {
+		stored.TableSchemas = append(stored.TableSchemas, withoutLiterals(binding))
+	}
+	file, err := json.Marshal(stored)
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +140,10 @@ func decode(file []byte) (*Manifest, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	// A manifest of format 1 quotes whole statements.
+	for i, marker := range m.Markers {
+		m.Markers[i].DDL = sqltext.Blank(marker.DDL, change.Dialect(m.Source.Kind))
 	}
 	return m, validate(m.TableSchemas, m.Tables)
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 )
 
 // MarkerRecord is a manifest's record of a marker. With these, a reader knows of schema changes, copies and gaps
@@ -25,7 +26,7 @@ func (e MarkerRecord) Is(op change.Op) bool { return e.Op == string(op) }
 // StartsEpoch reports whether the event is a gap or a handover.
 func (e MarkerRecord) StartsEpoch() bool { return e.Is(change.Gap) || e.Is(change.Handover) }
 
-// EventOf returns the record of a marker.
+// EventOf returns the record of a marker. Its DDL has no literals, since those may be passwords or row values.
 func EventOf(c *change.Change) (MarkerRecord, error) {
 	marker, err := change.ParseMarker(c.Details)
 	// The event must equal itself after being stored as JSON. The history file of events keeps the original bytes.
@@ -43,6 +44,7 @@ func EventOf(c *change.Change) (MarkerRecord, error) {
 	}
 	if c.Table != nil {
 		event.SchemaID = c.Table.SchemaID
+		event.DDL = sqltext.Blank(event.DDL, c.Table.Dialect)
 	}
 	return event, err
 }

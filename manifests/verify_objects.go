@@ -46,6 +46,10 @@ func (v *verifier) addToInventory(m *Manifest, sealed bool) {
 	for _, file := range m.Added {
 		v.expect(file.Key, file.SHA256, time.UnixMicro(file.MinTime), time.UnixMicro(file.MaxTime))
 	}
+	if m.Literals != nil {
+		// Every period depends on this file.
+		v.expected[m.Literals.Key] = expectation{sha256: m.Literals.SHA256}
+	}
 	if sealed {
 		v.allowDeletions(m)
 	}
@@ -308,6 +312,9 @@ func (v *verifier) readConcurrentWork(ctx context.Context) (concurrentWork, erro
 		if number > v.Manifests {
 			for _, file := range m.Added {
 				work.added[file.Key] = true
+			}
+			if m.Literals != nil {
+				work.added[m.Literals.Key] = true
 			}
 		}
 		if number <= sealed {

@@ -53,6 +53,13 @@ func prove(ctx context.Context, archive store.Store, catalog *manifests.Catalog,
 	if err := catalog.Apply(m); err != nil {
 		return compactorFault(err)
 	}
+	err = catalog.CheckLiterals(ctx, archive, m)
+	if errors.Is(err, manifests.ErrLiteralsChanged) {
+		return compactorFault(err)
+	}
+	if err != nil {
+		return err
+	}
 	if err := checkLosses(ctx, archive, m, previousBatch); err != nil {
 		return err
 	}

@@ -72,6 +72,10 @@ func changesNothing(m *manifests.Manifest) bool {
 
 // commit stores a manifest, and adds it to the catalog and to the result.
 func (c *Compactor) commit(ctx context.Context, m *manifests.Manifest, result *Result) error {
+	if err := c.catalog.StoreLiterals(ctx, c.archive, m); err != nil {
+		return err
+	}
+
 	lastSeqBefore := c.catalog.Head.LastSeq
 	// The catalog checks the manifest as it applies it, so applying comes first: an invalid one is never stored.
 	if err := c.apply(m); err != nil {

@@ -48,6 +48,9 @@ func (c *Compactor) sweep(ctx context.Context) error {
 // listedFiles returns the keys of the files that history consists of.
 func (c *Compactor) listedFiles() map[string]bool {
 	listed := map[string]bool{}
+	if c.catalog.Literals != nil {
+		listed[c.catalog.Literals.Key] = true
+	}
 	for _, files := range c.catalog.Files {
 		for _, file := range files {
 			listed[file.Key] = true

@@ -59,11 +59,11 @@ func Behind(ctx context.Context, archive store.Store, done int64) (Lag, error) {
 		return Lag{}, err
 	}
 	// Before the first manifest there is no LSN to count from.
-	from, err := manifests.OpenAt(ctx, archive, max(1, done))
+	from, err := manifests.OutlineAt(ctx, archive, max(1, done))
 	if err != nil {
 		return Lag{}, err
 	}
-	to, err := manifests.OpenAt(ctx, archive, newest)
+	to, err := manifests.OutlineAt(ctx, archive, newest)
 	if err != nil {
 		return Lag{}, err
 	}

@@ -1,16 +1,16 @@
 package postgres
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // The event trigger reports the client's whole query, which may have many statements. A marker should quote only the
-// DDL, so this file has just enough of an SQL lexer to split a query and to blank its constants.
+// DDL that concerns its table, which this file picks out.
 
 // maxDDL is the most bytes of DDL that a marker quotes.
 const maxDDL = 16 << 10
@@ -31,7 +31,7 @@ type taggedStatements struct {
 }
 
 func newClientQuery(text string) *clientQuery {
-	return &clientQuery{statements: splitStatements(text), byTag: map[string]*taggedStatements{}}
+	return &clientQuery{statements: sqltext.Split(text), byTag: map[string]*taggedStatements{}}
 }
 
 // ddl returns the statements that can be the command with this tag on a table, or else just the tag. The others are
@@ -121,124 +121,4 @@ func matchesTag(statement, tag string) bool {
 	}
 	// The second word of the tag may come after UNLOGGED or the like.
 	return slices.Contains(words[1:min(len(words), 3)], tagWords[1])
-}
-
-// blankValues replaces a query's strings and numbers with "?", and its comments with a space.
-func blankValues(query string) string {
-	// Whether \' ends a string depends on standard_conforming_strings, so nothing of such a query is safe to keep.
-	if strings.Contains(query, `\'`) {
-		return ""
-	}
-
-	var blanked strings.Builder
-	for query != "" {
-		length, blank := token(query)
-		text := query[:length]
-		isComment := blank && length > 1
-		switch {
-		case isComment:
-			blanked.WriteByte(' ')
-		case isConstant(text):
-			blanked.WriteByte('?')
-		default:
-			blanked.WriteString(text)
-		}
-		query = query[length:]
-	}
-	return blanked.String()
-}
-
-// isConstant reports whether a token is a number or any kind of string.
-func isConstant(text string) bool {
-	first := text[0]
-	isNumber := first >= '0' && first <= '9'
-	isDollarQuoted := len(text) > 1 && first == '$'
-	isEscaped := len(text) > 1 && first != '"' && text[1] == '\''
-	return first == '\'' || isNumber || isDollarQuoted || isEscaped
-}
-
-var (
-	dollarTag = regexp.MustCompile(`^\$(?:[\pL_][\pL\pN_]*)?\$`)
-	word      = regexp.MustCompile(`^[\pL\pN_][\pL\pN_$]*`)
-)
-
-// splitStatements cuts a query at the semicolons outside quotes and comments.
-// It drops each statement's leading comments.
-func splitStatements(query string) []string {
-	var statements []string
-	start := 0
-	for i := 0; i <= len(query); {
-		if i == len(query) || query[i] == ';' {
-			if statement := strings.TrimSpace(query[start:i]); statement != "" {
-				statements = append(statements, statement)
-			}
-			start = i + 1
-			i++
-			continue
-		}
-		length, blank := token(query[i:])
-		if blank && start == i {
-			start += length
-		}
-		i += length
-	}
-	return statements
-}
-
-// token returns the length of the token that text starts with, and whether it is a space or comment.
-func token(text string) (length int, blank bool) {
-	through := func(from int, end string) int {
-		if i := strings.Index(text[from:], end); i >= 0 {
-			return from + i + len(end)
-		}
-		return len(text)
-	}
-	switch first := text[0]; {
-	case first <= ' ':
-		return 1, true
-	case strings.HasPrefix(text, "--"):
-		return through(2, "\n"), true
-	case strings.HasPrefix(text, "/*"):
-		return blockComment(text), true
-	case first == '\'' || first == '"':
-		return through(1, text[:1]), false
-	case strings.HasPrefix(text, "E'") || strings.HasPrefix(text, "e'"):
-		return escapedString(text), false
-	}
-	if tag := dollarTag.FindString(text); tag != "" {
-		return through(len(tag), tag), false
-	}
-	return max(1, len(word.FindString(text))), false
-}
-
-// blockComment returns the length of the comment that text starts with. Such comments nest.
-func blockComment(text string) int {
-	depth := 0
-	for i := 0; i+1 < len(text); i++ {
-		switch text[i : i+2] {
-		case "/*":
-			depth++
-			i++
-		case "*/":
-			depth--
-			i++
-			if depth == 0 {
-				return i + 1
-			}
-		}
-	}
-	return len(text)
-}
-
-// escapedString returns the length of the E'…' string that text starts with.
-func escapedString(text string) int {
-	for i := 2; i < len(text); i++ {
-		switch {
-		case text[i] == '\\', strings.HasPrefix(text[i:], "''"):
-			i++
-		case text[i] == '\'':
-			return i + 1
-		}
-	}
-	return len(text)
 }

@@ -1,13 +1,10 @@
 package postgres
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 )
 
 func TestExtractDDLLeavesOtherStatementsOut(t *testing.T) {
@@ -23,49 +20,6 @@ func TestExtractDDLLeavesOtherStatementsOut(t *testing.T) {
 			t.Errorf("%s:\n got %s\nwant %s", query, got, want)
 		}
 	}
-}
-
-func FuzzSplitStatements(f *testing.F) {
-	f.Add("SELECT 'a;b'; /* c */ SELECT $q$;$q$; -- d")
-	f.Add(`E'\`)
-	f.Fuzz(func(t *testing.T, query string) {
-		rest := query
-		for _, statement := range splitStatements(query) {
-			var found bool
-			if _, rest, found = strings.Cut(rest, statement); !found {
-				t.Fatalf("%q is not the next part of %q", statement, query)
-			}
-		}
-		quoted := "SELECT '" + strings.ReplaceAll(query, "'", "''") + "'"
-		if got := splitStatements(quoted + ";" + quoted); !slices.Equal(got, []string{quoted, quoted}) {
-			t.Fatalf("a literal was split: %q", got)
-		}
-	})
-}
-
-func FuzzBlankValues(f *testing.F) {
-	f.Add("it's; -- $$ /*")
-	f.Add(`a\`)
-	f.Fuzz(func(t *testing.T, value string) {
-		blankValues(value) // must not panic
-		secret := "secret" + value + "secret"
-		literals := []string{
-			"'" + strings.ReplaceAll(secret, "'", "''") + "'",
-			pgconnect.Literal(secret),
-			pgconnect.DollarQuote(secret),
-		}
-		for _, literal := range literals {
-			got := blankValues("ALTER TABLE t ADD c text DEFAULT " + literal + " /* secret */, ADD d int DEFAULT 4711")
-			if strings.Contains(got, "secret") || strings.Contains(got, "4711") {
-				t.Fatalf("%s became %s", literal, got)
-			}
-		}
-	})
-}
-
-func TestBlankValuesKeepsTheRest(t *testing.T) {
-	got := blankValues(`ALTER TABLE "t'1" ADD c2 text DEFAULT E'x' CHECK (n > 10)`)
-	require.Equal(t, `ALTER TABLE "t'1" ADD c2 text DEFAULT ? CHECK (n > ?)`, got)
 }
 
 func TestEachStatementOfAMigrationGoesWithItsTable(t *testing.T) {

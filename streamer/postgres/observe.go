@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 )
 
 // The tracker learns of schema changes in two ways, each at a definite point in the stream: from the event trigger's
@@ -72,7 +73,7 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 
 	if r.Query != "" || t.queryXID != xid || t.query == nil {
 		if t.rules.HidesValues() {
-			r.Query = blankValues(r.Query)
+			r.Query = sqltext.Blank(r.Query, change.Postgres)
 		}
 		t.query = newClientQuery(r.Query)
 		t.queryXID = xid

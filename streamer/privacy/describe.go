@@ -161,7 +161,7 @@ func columnChanges(old, table *change.Table) (found phrases) {
 		position := old.ColumnIndex(c.ID)
 		if position < 0 {
 			if wasOmitted := oldRules[c.ID].mask != ""; !wasOmitted {
-				found.addf("add column %s %s", c.Name, c.SourceType)
+				found.addf("add column %s %s", c.Name, c.TypeName())
 			}
 			continue
 		}
@@ -171,7 +171,7 @@ func columnChanges(old, table *change.Table) (found phrases) {
 			found.addf("rename column %s to %s", before.Name, c.Name)
 		}
 		if before.SourceType != c.SourceType {
-			found.addf("retype column %s from %s to %s", c.Name, before.SourceType, c.SourceType)
+			found.addf("retype column %s from %s to %s", c.Name, before.TypeName(), c.TypeName())
 		}
 		if before.NotNull != c.NotNull || before.Generated != c.Generated {
 			found.addf("alter column %s", c.Name)

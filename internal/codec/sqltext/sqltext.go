@@ -1,0 +1,71 @@
+// Package sqltext has just enough of an SQL lexer to split a query into statements, and to blank its literals.
+//
+// The streamer uses it to quote DDL in markers, and the manifests to keep that DDL without any value.
+package sqltext
+
+import (
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/change"
+)
+
+// Split cuts a PostgreSQL query at the semicolons outside quotes and comments.
+// It drops each statement's leading comments.
+func Split(query string) []string {
+	var statements []string
+	var statement strings.Builder
+	endStatement := func() {
+		if text := strings.TrimSpace(statement.String()); text != "" {
+			statements = append(statements, text)
+		}
+		statement.Reset()
+	}
+
+	for token := range tokens(query, change.Postgres) {
+		isLeading := statement.Len() == 0 && (token.kind == space || token.kind == comment)
+		switch {
+		case token.text == ";":
+			endStatement()
+		case !isLeading:
+			statement.WriteString(token.text)
+		}
+	}
+	endStatement()
+	return statements
+}
+
+// sizedTypes are the last words of the types that take sizes in parentheses, as varchar(20) does.
+var sizedTypes = map[string]bool{
+	"bigint": true, "binary": true, "bit": true, "char": true, "character": true, "datetime": true, "decimal": true,
+	"float": true, "int": true, "numeric": true, "smallint": true, "time": true, "timestamp": true, "timestamptz": true,
+	"timetz": true, "tinyint": true, "varbinary": true, "varbit": true, "varchar": true, "varying": true, "vector": true,
+}
+
+// Blank replaces a query's strings and numbers with "?", and its comments with a space. The sizes of types stay.
+// Blanking the result again changes nothing.
+func Blank(query string, dialect change.Dialect) string {
+	var blanked strings.Builder
+	var afterSizedType, inSizes bool
+	for token := range tokens(query, dialect) {
+		switch {
+		case token.kind == ambiguous:
+			return blanked.String() + "?"
+		case token.kind == comment:
+			blanked.WriteByte(' ')
+			continue
+		case token.kind == space:
+			blanked.WriteString(token.text)
+			continue
+		case inSizes && (token.kind == number || token.text == ","):
+			blanked.WriteString(token.text)
+			continue
+		case token.kind == text || token.kind == number:
+			blanked.WriteByte('?')
+		default:
+			blanked.WriteString(token.text)
+		}
+		inSizes = afterSizedType && token.text == "("
+		afterSizedType = sizedTypes[strings.ToLower(token.text)]
+	}
+	return blanked.String()
+}
