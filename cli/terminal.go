@@ -42,7 +42,8 @@ func (t *terminal) Write(text []byte) (int, error) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	t.wipeBar()
-	return t.file.Write(text)
+	_, err := t.file.Write(hidePasswords(text))
+	return len(text), err
 }
 
 // wipeBar needs the lock held.

@@ -76,7 +76,7 @@ func (d *directory) create(path string, body Body) error {
 	}
 
 	stagedPath := d.Location(stagingFolder + "/" + rand.Text())
-	staged, err := os.OpenFile(stagedPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	staged, err := os.OpenFile(stagedPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, d.permissions()&^executable)
 	if err != nil {
 		return err
 	}
@@ -94,6 +94,22 @@ func (d *directory) create(path string, body Body) error {
 		return ErrExists
 	}
 	return linkErr
+}
+
+const (
+	ownerOnly  fs.FileMode = 0o700
+	ownerGroup fs.FileMode = 0o770
+	executable fs.FileMode = 0o111
+)
+
+// permissions returns those of a new folder. Only its owner may read the archive, unless someone has shared the
+// archive's folder with a group by giving it the set-group-id bit.
+func (d *directory) permissions() fs.FileMode {
+	info, err := os.Stat(d.root)
+	if err == nil && info.Mode()&fs.ModeSetgid != 0 {
+		return ownerGroup
+	}
+	return ownerOnly
 }
 
 // writeAndClose writes body to the disk. It closes the file even if that fails.
@@ -114,7 +130,7 @@ func (d *directory) makeFolder(path string) error {
 	if _, known := d.durable.Load(path); known {
 		return nil
 	}
-	if err := os.MkdirAll(path, 0o777); err != nil {
+	if err := os.MkdirAll(path, d.permissions()); err != nil {
 		return err
 	}
 	for child := path; child != d.root; child = filepath.Dir(child) {
