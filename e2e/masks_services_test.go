@@ -33,8 +33,8 @@ func TestEncryptionUnderKMSAndUndo(t *testing.T) {
 	s.run("run", "--once")
 	s.refused(1, args("undo", "--tx", hashed), `a rule hides column "email"`)
 	target := s.db.EmptyCopy(t)
-	s.refused(1, args("restore", "--to", target.URL(), "--encryption-key", ""), "--encryption-key", "--force")
-	s.run("restore", "--to", target.URL(), "--where", "email=b")
+	s.refused(1, args("restore", "--masked", "--to", target.URL(), "--encryption-key", ""), "--encryption-key", "--force")
+	s.run("restore", "--masked", "--to", target.URL(), "--where", "email=b")
 	equal(t, "restored", target.SQL(t, "SELECT born FROM users"), "1999-12-31")
 }
 

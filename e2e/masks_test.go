@@ -56,9 +56,10 @@ func TestMaskedValuesAppearNowhere(t *testing.T) {
 			contains(t, s.timeline("members", "GONE-canary-5"), "phone: GONE-canary-4 → GONE-canary-6", " (hash)",
 				"name: [redacted] (redact)")
 			target := s.db.NewDatabase(t)
-			s.refused(1, args("restore", "--to", target.URL(), "--encryption-key", s.newKeyFile("wrong")),
+			s.refused(1, args("restore", "--masked", "--to", target.URL(), "--encryption-key", s.newKeyFile("wrong")),
 				"not the one that the archive was written with")
-			s.run("restore", "--to", target.URL())
+			s.refused(1, args("restore", "--to", target.URL()), "members.login (hash)", "members.name (redact)", "--masked")
+			s.run("restore", "--masked", "--to", target.URL())
 			equal(t, "restored", target.SQL(t, "SELECT length(login), name, phone FROM members WHERE plan IS NOT NULL"),
 				"64|[redacted]|GONE-canary-6GONE-canary-13")
 			s.refused(1, args("stream", "--once", "--mask-key", "another key of some length"),

@@ -52,6 +52,7 @@ type restoreFlags struct {
 	whole  []string
 	follow bool
 	once   bool
+	masked bool
 	force  bool
 	keys   cli.KeyFlags
 }
@@ -78,8 +79,9 @@ After an error the target is as it was. A time with no zone is in this machine's
 	flags.BoolVar(&f.follow, "follow", false,
 		"then keep the target up to date, and go on from there when started again")
 	flags.BoolVar(&f.once, "once", false, "with --follow: catch up with the archive, then exit")
+	flags.BoolVar(&f.masked, "masked", false, "accept hashed and redacted values in place of the real ones")
 	flags.BoolVar(&f.force, "force", false,
-		"accept rows that may be wrong: of stale tables, still encrypted, or in columns of other types")
+		"accept rows that may be wrong: of stale tables, masked, still encrypted, or in columns of other types")
 	f.keys.Add(flags)
 	return command
 }
@@ -117,7 +119,7 @@ func (f *restoreFlags) run(ctx context.Context, a *cli.App) error {
 
 // options checks and parses the flags.
 func (f *restoreFlags) options(ctx context.Context, a *cli.App) (options restore.Options, err error) {
-	options = restore.Options{Force: f.force, Logger: a.Logger}
+	options = restore.Options{Masked: f.masked, Force: f.force, Logger: a.Logger}
 	if err := cli.Required("to", f.to, "postgres://user@localhost/shop_copy"); err != nil {
 		return options, err
 	}

@@ -43,6 +43,9 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 	if err := checkTables(tables, cut, options); err != nil {
 		return nil, err
 	}
+	if err := checkMasks(tables, options); err != nil {
+		return nil, err
+	}
 	return tables, nil
 }
 

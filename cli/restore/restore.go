@@ -36,7 +36,9 @@ type Options struct {
 	Whole tablefilter.Patterns
 	// Keys decrypt encrypted columns, and let Where match masked ones.
 	Keys *mask.Keyring
-	// Force accepts tables that are stale at that moment, values that cannot be decrypted,
+	// Masked accepts hashed and redacted values in place of the real ones.
+	Masked bool
+	// Force accepts those too, tables that are stale at that moment, values that cannot be decrypted,
 	// and target columns of other types.
 	Force  bool
 	Logger *slog.Logger
