@@ -88,7 +88,15 @@ func (source *Source) Begin(
 	if err := s.book.Unlock(ctx); err != nil {
 		return start, err
 	}
-	return start, s.review(ctx)
+	if err := s.review(ctx); err != nil || source.Database == nil {
+		return start, err
+	}
+	catalog, err := source.Database.ListTables(ctx)
+	if err != nil {
+		return start, err
+	}
+	s.book.WarnOfSecrets(s.factsOf(catalog), source.Logger)
+	return start, nil
 }
 
 // Examine returns what the doctor command says of the source's tables and their rules.

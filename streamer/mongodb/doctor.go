@@ -10,7 +10,13 @@ import (
 	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
+
+// Survey returns the collections that the table patterns take. It changes nothing.
+func (s *Source) Survey(ctx context.Context) ([]*privacy.Facts, error) {
+	return s.capture().Survey(ctx)
+}
 
 // Examine runs the doctor command's checks. It does not estimate a workload.
 func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload) {

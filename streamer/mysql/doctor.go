@@ -15,6 +15,7 @@ import (
 	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // grantsFix is the next step for a user who lacks a privilege.
@@ -113,6 +114,14 @@ func explainAccess(err error) error {
 		return problem.New(grantsFix, err)
 	}
 	return err
+}
+
+// Survey returns the tables that the table patterns take. It changes nothing.
+func (s *Source) Survey(ctx context.Context) ([]*privacy.Facts, error) {
+	if _, err := s.Identify(ctx); err != nil {
+		return nil, err
+	}
+	return s.capture().Survey(ctx)
 }
 
 // Examine runs the doctor command's checks. It does not estimate a workload.

@@ -74,12 +74,21 @@ func (s *Source) reviewRules(ctx context.Context, book *privacy.Rulebook) error 
 }
 
 // checkRules refuses rules that a new archive would refuse, before a slot is made for it.
+// It also warns of the secrets that the rules leave in the clear.
 func (s *Source) checkRules(ctx context.Context) error {
 	book := privacy.NewRulebook(s.options.Tables, s.options.Keys)
 	if err := book.Unlock(ctx); err != nil {
 		return err
 	}
-	return s.reviewRules(ctx, book)
+	if err := s.reviewRules(ctx, book); err != nil {
+		return err
+	}
+	catalog, err := s.describe(ctx, s.pool, nil)
+	if err != nil {
+		return err
+	}
+	book.WarnOfSecrets(s.wantedTables(catalog), s.logger)
+	return nil
 }
 
 // scrubbed returns facts that may be stored: without the defaults of the columns that a rule hides.

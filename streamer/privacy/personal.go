@@ -20,8 +20,7 @@ var (
 		`(first|last|middle|full|given|family|maiden|sur|user|nick)_?name|` +
 		`birth(day|date)?|dob|gender|ethnicity|religion|diagnosis|salary|` +
 		`address|street|post(al)?_?code|zip(code)?|latitude|longitude|ip|` +
-		`iban|(card|account)_(number|no)|credit_card|cvv|` +
-		`password|passwd|secret|token|api_key` +
+		`iban|(card|account)_(number|no)|credit_card` +
 		`)(e?s)?(_|$)`)
 )
 
@@ -33,21 +32,20 @@ func snakeCase(name string) string {
 }
 
 // looksPersonal guesses from a column's name and type whether it has personal data. It reads no values.
-func looksPersonal(c Column) bool {
-	if c.Address {
-		return true
-	}
+func looksPersonal(c Column) bool { return c.Address || namedAfter(c, personalName) }
 
-	// Columns such as email_verified, password_changed_at and address_id only refer to personal data.
+// namedAfter reports whether a column's name says that it holds one of the things that a pattern finds.
+func namedAfter(c Column, things *regexp.Regexp) bool {
+	// Columns such as email_verified, password_changed_at and address_id only refer to such a thing.
 	name := snakeCase(c.Name)
 	isFlag := c.Type == change.Type{Kind: change.Bool}
 	isTime := strings.HasSuffix(name, "_at")
 	subject, isID := strings.CutSuffix(name, "_id")
-	isReference := isID && personalName.MatchString(subject)
+	isReference := isID && things.MatchString(subject)
 	if isFlag || isTime || isReference {
 		return false
 	}
-	return personalName.MatchString(name)
+	return things.MatchString(name)
 }
 
 // Unclassified returns a finding for each table with columns that look personal and have no rule. The findings are
@@ -82,9 +80,13 @@ func (b *Rulebook) Unclassified(tables []*Facts) []problem.Finding {
 func (b *Rulebook) unclassifiedColumns(facts *Facts) []string {
 	var names []string
 	for _, c := range facts.Columns {
-		if !isClassified(b.rulesOf(facts.ID).Columns[c.Num]) && looksPersonal(c) {
+		if !b.hasRule(facts, c) && (looksPersonal(c) || looksSecret(facts, c)) {
 			names = append(names, c.Name)
 		}
 	}
 	return names
+}
+
+func (b *Rulebook) hasRule(facts *Facts, c Column) bool {
+	return isClassified(b.rulesOf(facts.ID).Columns[c.Num])
 }
