@@ -38,8 +38,11 @@ func (c comparison) run(ctx context.Context) (map[change.Name]Table, error) {
 	results := map[change.Name]Table{}
 	sourceTables := map[change.Name]*change.Table{}
 	for _, table := range c.snapshot.Tables() {
-		if c.wanted(table) {
-			sourceTables[table.Name] = table
+		if !c.wanted(table) {
+			continue
+		}
+		sourceTables[table.Name] = table
+		if !isWorkTable(table) {
 			result := Table{Name: table.Name, LSN: c.snapshot.LSN()}
 			result.skip("the archive does not have it")
 			results[table.Name] = result
@@ -89,6 +92,11 @@ func (c comparison) run(ctx context.Context) (map[change.Name]Table, error) {
 		}
 	}
 	return results, nil
+}
+
+// isWorkTable reports whether a table is named like an online migration's, which the archive need not have.
+func isWorkTable(table *change.Table) bool {
+	return table.Dialect == change.MySQL && change.IsWorkTableName(table.Name)
 }
 
 // readArchive works out a table's rows at the cut, and adds each to the diff of its partition.

@@ -85,6 +85,17 @@ func (m *MySQL) command(t testing.TB, program string, args ...string) *exec.Cmd 
 	return command
 }
 
+// AlterOnline rebuilds a table with pt-online-schema-change.
+func (m *MySQL) AlterOnline(t testing.TB, database, table, alteration string, flags ...string) {
+	t.Helper()
+	target := fmt.Sprintf("D=%s,t=%s,h=127.0.0.1,P=%d,u=root", database, table, m.Port)
+	args := []string{"--no-version-check", "--recursion-method=none", "--execute", "--alter", alteration, target}
+	output, err := exec.Command(Program(t, "pt-online-schema-change"), append(args, flags...)...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("pt-online-schema-change: %v\n%s", err, output)
+	}
+}
+
 // Start starts a server that is stopped.
 func (m *MySQL) Start(t testing.TB) {
 	t.Helper()

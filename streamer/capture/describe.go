@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
@@ -59,6 +60,11 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 		marker = change.Marker{What: "create table", Empty: true}
 	default:
 		marker = change.Marker{What: "capture table", Stale: "it has not been copied yet"}
+		if t.ArrivedLSN != 0 {
+			// It has been there since its rename, with rows that are unknown.
+			marker.SinceLSN = t.ArrivedLSN - 1
+			marker.SinceTime = t.ArrivedTime.Add(-time.Microsecond)
+		}
 		layout = withEarlierColumns(t, layout)
 		lost, err := s.lostHidingTable(ctx)
 		if err != nil {
@@ -157,6 +163,8 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 	t.TableSchema = table
 	t.Left = false
 	t.Born = false
+	t.ArrivedLSN = 0
+	t.ArrivedTime = time.Time{}
 	t.DDL = ""
 	if marker.Stale != "" {
 		s.requireCopy(t, true)

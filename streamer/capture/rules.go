@@ -105,15 +105,12 @@ func (s *Session) lostHidingTable(ctx context.Context) (bool, error) {
 	if s.Database == nil || !s.book.HidesValues() {
 		return false, nil
 	}
-	if s.present == nil {
-		catalog, err := s.Database.ListTables(ctx)
-		if err != nil {
-			return false, err
-		}
-		s.present = namesOf(catalog)
+	present, err := s.presentNames(ctx)
+	if err != nil {
+		return false, err
 	}
 	for name, t := range s.tables {
-		if t.captured() && s.Filter.Takes(name) && !s.present[name] && s.book.HidesValuesOf(uint32(t.ID)) {
+		if t.captured() && s.Filter.Takes(name) && !present[name] && s.book.HidesValuesOf(uint32(t.ID)) {
 			return true, nil
 		}
 	}

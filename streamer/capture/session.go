@@ -217,6 +217,7 @@ func (s *Session) load(ctx context.Context) error {
 		return err
 	}
 	s.recoverFromLoss(tables)
+	s.reviewWorkTables()
 	if err := s.book.Unlock(ctx); err != nil {
 		return err
 	}

@@ -159,6 +159,7 @@ func (a *Alteration) newName(column string) string {
 // Alter follows a statement. New columns and types enter the table schema once a row or the catalog shows them.
 func (s *Session) Alter(name change.Name, a Alteration) error {
 	s.Touch(name)
+	s.followWorkRenames(name, a.Renamed)
 	t := s.tables[name]
 	if t == nil {
 		return nil

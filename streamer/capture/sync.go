@@ -25,6 +25,18 @@ func namesOf(catalog TableList) map[change.Name]bool {
 	return names
 }
 
+// presentNames returns the names in the catalog. It reads that at most once between two statements.
+func (s *Session) presentNames(ctx context.Context) (map[change.Name]bool, error) {
+	if s.present == nil {
+		catalog, err := s.Database.ListTables(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.present = namesOf(catalog)
+	}
+	return s.present, nil
+}
+
 // keepSyncing applies the catalog after statements, at most ten times a second, until ctx ends or that fails.
 func (s *Session) keepSyncing(ctx context.Context) error {
 	for {
@@ -88,8 +100,7 @@ func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible i
 		if s.touched[layout.Name] != 0 {
 			continue
 		}
-		s.entry(layout.Name).Computed = nil
-		if _, err := s.Describe(ctx, layout); err != nil {
+		if err := s.applyLayout(ctx, layout); err != nil {
 			return err
 		}
 	}
@@ -105,4 +116,14 @@ func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible i
 		}
 	}
 	return nil
+}
+
+// applyLayout describes one of a catalog's tables, unless it is a work table.
+func (s *Session) applyLayout(ctx context.Context, layout Layout) error {
+	if skips, err := s.SkipsWorkTable(ctx, layout.Name); skips || err != nil {
+		return err
+	}
+	s.entry(layout.Name).Computed = nil
+	_, err := s.Describe(ctx, layout)
+	return err
 }

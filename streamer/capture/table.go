@@ -23,6 +23,11 @@ type Table struct {
 	DDL string `json:"ddl,omitempty"`
 	// Left means that the table is no longer captured.
 	Left bool `json:"left,omitempty"`
+	// Work means that the table is an online migration's, and is not captured while it has this name.
+	Work bool `json:"work,omitempty"`
+	// ArrivedLSN and ArrivedTime are those of the rename that gave it its name, until its capture begins.
+	ArrivedLSN  int64     `json:"arrived_lsn,omitempty"`
+	ArrivedTime time.Time `json:"arrived_time,omitzero"`
 	// ColumnIDs has the columns' ids by name, and LastColumn is the highest id given out so far.
 	ColumnIDs  map[string]int32 `json:"column_ids,omitempty"`
 	LastColumn int32            `json:"last_column,omitempty"`

@@ -128,6 +128,9 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 	if t == nil && m.refused {
 		return nil, nil
 	}
+	if skips, err := f.session.SkipsWorkTable(ctx, m.Name); skips || err != nil {
+		return nil, err
+	}
 
 	list, err := f.Tables(ctx, m.Name.Name, func(name change.Name) bool { return name == m.Name })
 	m.refused = len(list.Uncaptured) > 0

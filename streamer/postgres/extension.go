@@ -3,9 +3,12 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 )
 
@@ -92,8 +95,27 @@ func checksumOf(ctx context.Context, db rowQuerier, t *tableFacts) (string, erro
 // table count only while it is streamed, since they lack its checksum and the streamer's own right to read it.
 func (t *tracker) admitsReported(facts *tableFacts) bool {
 	if facts.Extension == nil {
-		return true
+		return !t.isWorkTable(facts.OID, facts.Name)
 	}
 	e := t.entries[facts.OID]
 	return e.captured() && !e.Facts.polled() && facts.streamsConfiguration()
+}
+
+var (
+	repackTable  = regexp.MustCompile(`^(table|log)_\d+$`)
+	squeezeTable = regexp.MustCompile(`^tmp_(\d+)$`)
+)
+
+// isWorkTable reports whether a table that the stream shows, and that is not captured, is one that pg_repack or
+// pg_squeeze fills with another's rows. Both name it after that table's OID. A poll does not ask, since it knows
+// pg_repack's by their schema and never sees pg_squeeze's. So it captures a user's table of such a name.
+func (t *tracker) isWorkTable(oid uint32, name change.Name) bool {
+	if t.entries[oid].captured() {
+		return false
+	}
+	if match := squeezeTable.FindStringSubmatch(name.Name); match != nil {
+		original, err := strconv.ParseUint(match[1], 10, 32)
+		return err == nil && t.entries[uint32(original)] != nil
+	}
+	return name.Schema == "repack" && repackTable.MatchString(name.Name)
 }

@@ -40,7 +40,7 @@ const (
 // If not, the table changed without a report from the event trigger, and its schema is inferred.
 func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 	oid := r.RelationID
-	if e := t.entries[oid]; e.captured() && e.Facts.polled() {
+	if e := t.entries[oid]; e.captured() && e.Facts.polled() || t.isWorkTable(oid, r.name()) {
 		r.ignored = true
 		return nil
 	}

@@ -86,37 +86,38 @@ func (c Columns) ID(table int64, id int32) int32 {
 func (c Columns) Renumber(all parquet.Bindings) []*parquet.Binding {
 	var bindings []*parquet.Binding
 	for _, binding := range all {
-		switch position := slices.Index(c.tables, binding.RootTable().ID); {
+		table := binding.RootTable().ID
+		switch position := slices.Index(c.tables, table); {
 		case position == 0:
 			bindings = append(bindings, binding)
 		case position > 0:
-			bindings = append(bindings, &parquet.Binding{Table: c.renumber(binding.Table), FieldIDs: binding.FieldIDs})
+			schema := renumber(binding.Table, func(id int32) int32 { return c.ID(table, id) })
+			bindings = append(bindings, &parquet.Binding{Table: schema, FieldIDs: binding.FieldIDs})
 		}
 	}
 	slices.SortFunc(bindings, func(a, b *parquet.Binding) int { return cmp.Compare(a.SchemaID, b.SchemaID) })
 	return bindings
 }
 
-func (c Columns) renumber(schema *change.Table) *change.Table {
-	table := schema.RootTable().ID
+func renumber(schema *change.Table, newID func(int32) int32) *change.Table {
 	renumbered := *schema
 	renumbered.ForeignKeys = nil
-	renumbered.Key = c.ids(table, schema.Key)
-	renumbered.PrimaryKey = c.ids(table, schema.PrimaryKey)
+	renumbered.Key = mapIDs(schema.Key, newID)
+	renumbered.PrimaryKey = mapIDs(schema.PrimaryKey, newID)
 	renumbered.Columns = slices.Clone(schema.Columns)
 	for i, column := range schema.Columns {
-		renumbered.Columns[i].ID = c.ID(table, column.ID)
+		renumbered.Columns[i].ID = newID(column.ID)
 	}
 	renumbered.Omitted = slices.Clone(schema.Omitted)
 	for i, column := range schema.Omitted {
-		renumbered.Omitted[i].ID = c.ID(table, column.ID)
+		renumbered.Omitted[i].ID = newID(column.ID)
 	}
 	return &renumbered
 }
 
-func (c Columns) ids(table int64, own []int32) (ids []int32) {
-	for _, id := range own {
-		ids = append(ids, c.ID(table, id))
+func mapIDs(ids []int32, newID func(int32) int32) (mapped []int32) {
+	for _, id := range ids {
+		mapped = append(mapped, newID(id))
 	}
-	return ids
+	return mapped
 }

@@ -82,11 +82,3 @@ func (l Line) Covers(table, seq int64) bool {
 	return slices.ContainsFunc(l, func(s Span) bool { return s.Table == table && s.Covers(seq) })
 }
 
-// UpTo returns the spans that have begun by a seq.
-func (l Line) UpTo(seq int64) Line {
-	count := 1
-	for count < len(l) && l[count].Start.Seq <= seq {
-		count++
-	}
-	return l[:count]
-}

@@ -6,11 +6,13 @@
 package succession
 
 import (
+	"math"
 	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
 )
 
 // maxVacancy is how long a name may be unused before a table that is renamed to it keeps a past of its own.
@@ -60,6 +62,9 @@ func (t *tenure) succeeds(previous *tenure) bool {
 
 // Lines has the line of each table of a catalog. A partition goes by its root.
 type Lines struct {
+	schemas parquet.Bindings
+	// markers has the first marker of each table schema, by its id.
+	markers map[int64]manifests.MarkerRecord
 	// latest has each table's newest tenure, and holders each name's.
 	latest  map[int64]*tenure
 	holders map[change.Name]*tenure
@@ -69,9 +74,20 @@ type Lines struct {
 
 // Read derives the lines from a catalog.
 func Read(catalog *manifests.Catalog) *Lines {
-	l := &Lines{latest: map[int64]*tenure{}, holders: map[change.Name]*tenure{}, heads: map[int64][]int64{}}
+	return ReadUpTo(catalog, math.MaxInt64)
+}
+
+// ReadUpTo derives the lines as they were at a seq.
+func ReadUpTo(catalog *manifests.Catalog, seq int64) *Lines {
+	l := &Lines{
+		schemas: catalog.TableSchemas,
+		markers: map[int64]manifests.MarkerRecord{},
+		latest:  map[int64]*tenure{},
+		holders: map[change.Name]*tenure{},
+		heads:   map[int64][]int64{},
+	}
 	for _, marker := range catalog.Markers {
-		if marker.Is(change.Schema) {
+		if marker.Is(change.Schema) && marker.Seq <= seq {
 			l.note(marker, catalog.TableSchemas.TableSchema(marker.SchemaID))
 		}
 	}
@@ -84,6 +100,9 @@ func Read(catalog *manifests.Catalog) *Lines {
 }
 
 func (l *Lines) note(marker manifests.MarkerRecord, schema *change.Table) {
+	if _, known := l.markers[schema.SchemaID]; !known {
+		l.markers[schema.SchemaID] = marker
+	}
 	// A table that becomes a partition goes by its root's name from then on.
 	if marker.Gone != "" || schema.Root != nil {
 		l.endTenure(schema.ID, marker)

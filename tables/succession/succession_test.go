@@ -99,7 +99,6 @@ func TestHeirsAndKin(t *testing.T) {
 	}
 	require.Equal(t, []int64{1, 2, 3}, lines.Kin(1))
 	require.Equal(t, []int64{4}, lines.Kin(4))
-	require.Equal(t, "1:0-30 2:40-60", spell(lines.Of(3).UpTo(65)))
 
 	heir, _ := Read(catalogOf("1 name log, 1 name log_1, 2 create log")).Heir(1, 15)
 	require.EqualValues(t, 1, heir, "a table that is rotated keeps its rows")
@@ -131,13 +130,14 @@ func TestColumnSwaps(t *testing.T) {
 			}
 			bindings = append(bindings, &parquet.Binding{Table: &schema})
 		}
-		return ReadSwaps(bindings)
+		return swapsWithin(bindings)
 	}
 
 	twice := swapsOf("v", "v new", "- new", "- v", "- v new", "- - v")
-	for schemaID, want := range map[int64]int32{1: 2, 2: 2, 4: 3, 5: 3, 6: 4} {
-		require.Equal(t, want, twice.Former(4, schemaID), schemaID)
+	for schemaID, holder := range map[int64]int32{1: 2, 2: 2, 3: 3, 4: 3, 5: 3, 6: 4} {
+		require.EqualValues(t, 4, twice.Latest(holder, schemaID), schemaID)
 	}
+	require.Negative(t, twice.Latest(3, 2))
 	require.Empty(t, swapsOf("v", "-", "- v"), "a new column has no past")
 	require.Empty(t, swapsOf("v w", "w v"), "columns that exchange names keep their own")
 }
