@@ -105,6 +105,11 @@ func TestHeavyOpenSearch(t *testing.T) {
 			fmt.Sprintf("%s %s %d %d", h.ID, h.Source["price"], len(h.Source["body"]), len(h.Source["text"])))
 	}
 	sameRows(t, sorted(notes), args(`["1","x"] 1.50 0 3002`, `["2","y"] 0.0 0 4002`))
+
+	other := siteFor(t, s.db.NewDatabase(t))
+	other.sql(`CREATE TABLE "Note" (a int, b text, PRIMARY KEY (a, b)); INSERT INTO "Note" VALUES (1, 'x')`)
+	other.run("stream", "--once")
+	other.expect(1, append(args("forward"), to...), "index note has been filled by another archive")
 }
 
 const flinkJob = `

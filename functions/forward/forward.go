@@ -111,6 +111,7 @@ func (f *Forwarder) prepare(ctx context.Context, batchNumber int64) error {
 	if err != nil {
 		return err
 	}
+	f.sender.owner = sink.Owner{Archive: batch.Archive, SentUpTo: batch.LastSeq}
 	f.router = routing.New(f.options.Settings, batch.Source.Name, f.history, f.options.Logger)
 	f.shaper = events.New(f.router)
 	f.namesChecked, err = f.router.CheckNames(ctx)
@@ -219,6 +220,9 @@ func workAndRelease(lease *checkpoint.Lease, work func(*checkpoint.Lease) error)
 func (f *Forwarder) catchUp(lease *checkpoint.Lease, lastBatch int64) error {
 	if err := f.prepare(lease.Context, lastBatch); err != nil {
 		return err
+	}
+	if position := lease.Position(); position.Seq == 0 || position.Snapshot && position.Job.Done == 0 {
+		f.sender.owner.SentUpTo = 0
 	}
 	return f.pump(lease.Context, transfer{
 		span:      changefeed.Range{From: lease.Position(), LastBatch: lastBatch, LastSeq: math.MaxInt64},

@@ -26,6 +26,7 @@ const (
 // sender gets events into a sink. It connects, keeps to the rate limit, and retries.
 type sender struct {
 	open    func(context.Context) (sink.Sink, error)
+	owner   sink.Owner
 	maxSize int
 	// limiter is nil if there is no rate limit.
 	limiter *rate.Limiter
@@ -142,6 +143,11 @@ func (s *sender) attempt(ctx context.Context, events []*sink.Event) error {
 			return err
 		}
 		s.connection = connection
+	}
+	if claimer, claims := s.connection.(sink.Claimer); claims {
+		if err := claimer.Claim(ctx, s.owner, events); err != nil {
+			return err
+		}
 	}
 	return s.connection.Send(ctx, events)
 }

@@ -22,6 +22,19 @@ type Sink interface {
 	Close()
 }
 
+// Claimer is a Sink in which the events of two archives must not mix.
+type Claimer interface {
+	// Claim records that the destinations of these events belong to an owner. It fails if one has another.
+	Claim(ctx context.Context, owner Owner, events []*Event) error
+}
+
+// Owner is the archive that events come from.
+type Owner struct {
+	Archive string
+	// SentUpTo is the highest seq that an earlier run can have sent. It is 0 for a sink that is new.
+	SentUpTo int64
+}
+
 // Target is a service that has not been contacted yet.
 type Target struct {
 	Traits

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ import (
 // limits stays well below the 10 MiB that Amazon's smallest instances take in a request.
 var limits = sink.Limits{Count: 2000, Bytes: 5 << 20}
 
+const bulkEndpoint = "_bulk"
+
 // maxIDSize is the longest id that a document may have. A longer or empty key is replaced by its hash.
 const maxIDSize = 512
 
@@ -29,8 +32,10 @@ type documentRef struct {
 	ID    string `json:"_id"`
 }
 
+func indexOf(e *sink.Event) string { return strings.ToLower(e.Topic) }
+
 func refOf(e *sink.Event) documentRef {
-	ref := documentRef{Index: strings.ToLower(e.Topic), ID: string(e.Key)}
+	ref := documentRef{Index: indexOf(e), ID: string(e.Key)}
 	if len(ref.ID) > maxIDSize || ref.ID == "" {
 		ref.ID = "sha256:" + store.Hash(e.Key)
 	}
@@ -41,8 +46,8 @@ func refOf(e *sink.Event) documentRef {
 func (c *cluster) Send(ctx context.Context, events []*sink.Event) error {
 	for len(events) > 0 {
 		ready, deferred := splitReady(events)
-		for _, call := range limits.Calls(ready) {
-			if err := c.writeOrSplit(ctx, call); err != nil {
+		for _, batch := range limits.Calls(ready) {
+			if err := c.writeOrSplit(ctx, batch); err != nil {
 				return err
 			}
 		}
@@ -106,7 +111,7 @@ func (c *cluster) write(ctx context.Context, events, incomplete []*sink.Event) e
 	if err != nil {
 		return err
 	}
-	answer, err := post[bulkAnswer](ctx, c, "_bulk", "application/x-ndjson", body)
+	answer, err := call[bulkAnswer](ctx, c, http.MethodPost, bulkEndpoint, body)
 	if err != nil {
 		return err
 	}

@@ -79,6 +79,8 @@ type cluster struct {
 	user, password string
 	// aws is nil unless requests are signed.
 	aws *aws.Config
+	// claimed has the indexes that are known to belong to the archive.
+	claimed map[string]bool
 }
 
 func newCluster(address *serviceurl.Address, tlsConfig *tls.Config) *cluster {
@@ -87,23 +89,31 @@ func newCluster(address *serviceurl.Address, tlsConfig *tls.Config) *cluster {
 		base.Scheme = "https"
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig}
-	return &cluster{base: base, transport: transport}
+	return &cluster{base: base, transport: transport, claimed: map[string]bool{}}
 }
 
 // Close implements sink.Sink.
 func (c *cluster) Close() { c.transport.CloseIdleConnections() }
 
-var errTooLarge = errors.New("the request is larger than the cluster takes")
+// These are the answers that a caller may have a way round.
+var (
+	errTooLarge   = errors.New("the request is larger than the cluster takes")
+	errNotFound   = errors.New("404 Not Found")
+	errBadRequest = errors.New("400 Bad Request")
+)
 
-// post sends a request, and decodes its answer. An error leaves out the answer's text, which may quote a document.
-func post[Answer any](ctx context.Context, c *cluster, endpoint, contentType string, body []byte) (Answer, error) {
+// call sends a request, and decodes its answer. An error leaves out the answer's text, which may quote a document.
+func call[Answer any](ctx context.Context, c *cluster, method, endpoint string, body []byte) (Answer, error) {
 	var answer Answer
 	address := c.base.JoinPath(endpoint).String()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return answer, problem.New("check the sink's address", err)
 	}
-	request.Header.Set("Content-Type", contentType)
+	request.Header.Set("Content-Type", "application/json")
+	if endpoint == bulkEndpoint {
+		request.Header.Set("Content-Type", "application/x-ndjson")
+	}
 	if err := c.authorize(request, body); err != nil {
 		return answer, problem.Temporary("check the AWS credentials", err)
 	}
@@ -119,13 +129,23 @@ func post[Answer any](ctx context.Context, c *cluster, endpoint, contentType str
 	}
 	if response.StatusCode != http.StatusOK {
 		return answer, problem.Temporary("check the login, its rights and the cluster's health",
-			fmt.Errorf("%s answers %s", endpoint, response.Status))
+			fmt.Errorf("%s answers %w", endpoint, statusError(response)))
 	}
 	if json.NewDecoder(response.Body).Decode(&answer) != nil {
 		return answer, problem.Temporary("check the sink's address",
 			fmt.Errorf("the answer of %s is cut short, or is not a cluster's", endpoint))
 	}
 	return answer, nil
+}
+
+func statusError(response *http.Response) error {
+	switch response.StatusCode {
+	case http.StatusNotFound:
+		return errNotFound
+	case http.StatusBadRequest:
+		return errBadRequest
+	}
+	return errors.New(response.Status)
 }
 
 // authorize adds the login or the AWS signature to a request.

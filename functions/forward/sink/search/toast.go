@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/waltrail/waltrail/functions/forward/sink"
 	"github.com/waltrail/waltrail/internal/problem"
@@ -38,7 +39,7 @@ func (c *cluster) fillFromIndex(ctx context.Context, events []*sink.Event) (map[
 		refs = append(refs, refOf(e))
 	}
 	query, _ := json.Marshal(map[string][]documentRef{"docs": refs}) // strings cannot fail
-	answer, err := post[multiGetAnswer](ctx, c, "_mget", "application/json", query)
+	answer, err := call[multiGetAnswer](ctx, c, http.MethodPost, "_mget", query)
 	if err != nil {
 		return nil, err
 	}
