@@ -22,6 +22,7 @@ import (
 	"github.com/waltrail/waltrail/functions/forward/historycache"
 	"github.com/waltrail/waltrail/functions/forward/routing"
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/debezium"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
@@ -35,6 +36,8 @@ type Item struct {
 	Order, TableOrder int64
 	// Created marks the schema change with which a table appears.
 	Created bool
+	// Edge marks the copied rows with which a snapshot begins and ends.
+	Edge debezium.SnapshotEdge
 	Origin
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/debezium"
+	"github.com/waltrail/waltrail/tables/state"
 )
 
 // runJob runs the job of a change, and reports the position before and after it.
@@ -62,6 +64,11 @@ func (r *reader) sendJobItem(ctx context.Context, item Item) error {
 	}
 
 	r.position.Job.Done = r.step
+	if r.position.Snapshot {
+		if err := r.markEdge(ctx, &item, item.Edge == debezium.LastRow); err != nil {
+			return err
+		}
+	}
 	// A schema change that opens its job keeps step 0, like any change that is in the archive itself.
 	opensJob := item.Op == change.Schema && r.step == 1
 	if !opensJob {
@@ -78,22 +85,18 @@ func (r *reader) sendSnapshot(ctx context.Context) error {
 		return err
 	}
 
+	parts := r.unsentSnapshotParts(seq)
+	last, err := r.lastSnapshotRow(ctx, parts, seq)
+	if err != nil {
+		return err
+	}
+
 	cause := &change.Change{Seq: seq, LSN: view.Head.EndLSN, CommitTime: r.position.Time.UnixMicro()}
 	r.origin = Origin{From: seq, Snapshot: true}
 	r.step = r.position.Job.Before
-	for _, id := range r.history.PartIDs() {
-		alreadySent := id < r.position.Job.Part
-		_, uncaptured := r.lastLeftCapture(id, seq)
-		if alreadySent || uncaptured {
-			continue
-		}
-		part := r.partAt(id, seq)
-		if !r.sinkHas(part) {
-			continue
-		}
-
-		r.resumeJob(part.Table, id)
-		if err := r.sendRows(ctx, cause, part.Part, change.Copied); err != nil {
+	for _, part := range parts {
+		r.resumeJob(part.Table, part.ID)
+		if err := r.sendSnapshotPart(ctx, cause, part, last); err != nil {
 			return err
 		}
 	}
@@ -101,4 +104,34 @@ func (r *reader) sendSnapshot(ctx context.Context) error {
 	r.position.Snapshot = false
 	r.position.Job = checkpoint.Job{}
 	return nil
+}
+
+// unsentSnapshotParts returns the parts of the snapshot at a seq, from the one that the position has got to.
+func (r *reader) unsentSnapshotParts(seq int64) (parts []*state.Part) {
+	for _, id := range r.history.PartIDs() {
+		alreadySent := id < r.position.Job.Part
+		_, uncaptured := r.lastLeftCapture(id, seq)
+		if alreadySent || uncaptured {
+			continue
+		}
+		if part := r.partAt(id, seq); r.sinkHas(part) {
+			parts = append(parts, part.Part)
+		}
+	}
+	return parts
+}
+
+func (r *reader) sendSnapshotPart(ctx context.Context, cause *change.Change, part *state.Part, last snapshotRow) error {
+	c := derivedChange(cause, change.Copied, part.Table)
+	rowReader := r.rowReader(part.Table)
+	current := snapshotRow{partID: part.ID}
+	return r.eachRow(ctx, part, cause.Seq, func(row state.Row) error {
+		current.number++
+		c.After = rowReader.Read(row)
+		item := Item{Change: c}
+		if current == last {
+			item.Edge = debezium.LastRow
+		}
+		return r.sendJobItem(ctx, item)
+	})
 }

@@ -88,6 +88,8 @@ func (r *reader) setWaiting(id int64, waiting bool) {
 	switch {
 	case listed && !waiting:
 		r.position.Waiting = slices.Concat(ids[:i], ids[i+1:])
+		// The snapshot is over when nothing waits, even if its final table had no row to say so.
+		r.position.Copying = r.position.Copying && len(r.position.Waiting) > 0
 	case !listed && waiting:
 		r.position.Waiting = slices.Concat(ids[:i], []int64{id}, ids[i:])
 	}

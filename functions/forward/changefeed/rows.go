@@ -113,6 +113,11 @@ func (r *reader) sendFirstCopy(ctx context.Context, copyEnd *change.Change, part
 		return err
 	}
 
+	lastSeq, err := r.lastCopiedSeq(ctx, table.Parts[0], copyEnd.Seq)
+	if err != nil {
+		return err
+	}
+
 	cursor := r.position.Job.Cursor
 	rowReader := r.rowReader(part.Table)
 	r.step = max(r.step, r.position.Job.Done)
@@ -142,7 +147,13 @@ func (r *reader) sendFirstCopy(ctx context.Context, copyEnd *change.Change, part
 
 		r.step++
 		r.position.Job.Done = r.step
-		return r.sendOrQueue(ctx, Item{Change: &c, Step: r.step})
+		item := Item{Change: &c, Step: r.step}
+		if c.Op == change.Copied {
+			if err := r.markEdge(ctx, &item, c.Seq == lastSeq); err != nil {
+				return err
+			}
+		}
+		return r.sendOrQueue(ctx, item)
 	}
 	cursors := map[int64]*state.Cursor{part.ID: &cursor}
 	return state.Replay(ctx, r.history.Current(), table, state.Cut{Seq: copyEnd.Seq}, cursors, visit)

@@ -112,8 +112,8 @@ func (s *Shaper) addRow(item changefeed.Item, route *routing.Route, before, afte
 		key, ok := route.Encoder.Key(row)
 		event.Key = s.keep(key)
 		if !ok {
-			event.Rejected = "a value of its key is unknown, or does not fit the key's type; " +
-				"`decimals: string` may help"
+			event.Rejected = "a value of its key is unknown, or does not fit the key's schema; " +
+				"for a decimal that is not finite, `decimals: string` helps"
 		}
 	}
 

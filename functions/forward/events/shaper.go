@@ -120,5 +120,11 @@ func newEvent(item changefeed.Item, topic string) *sink.Event {
 }
 
 func debeziumChange(item changefeed.Item) debezium.Change {
-	return debezium.Change{Change: item.Change, Step: item.Step, Order: item.Order, TableOrder: item.TableOrder}
+	return debezium.Change{
+		Change:     item.Change,
+		Step:       item.Step,
+		Order:      item.Order,
+		TableOrder: item.TableOrder,
+		Edge:       item.Edge,
+	}
 }

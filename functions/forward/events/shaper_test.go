@@ -95,9 +95,9 @@ func TestEventsOfAChange(t *testing.T) {
 			`2 c users {"id":2} {"id":2,"org":"a"} __debezium.oldkey={"id":1}`,
 		},
 	}, {
-		name:   "a key that does not fit its type",
+		name:   "a key that does not fit its type is its text",
 		change: batchtest.Insert(users, row("x", "a")),
-		want:   []string{`0 c users {"id":null,"org":"a"} rejected`},
+		want:   []string{`0 c users {"id":"x"} {"id":"x","org":"a"}`},
 	}, {
 		name:   "an update into the filter is a create",
 		adjust: onlyA,

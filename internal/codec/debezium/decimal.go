@@ -12,7 +12,7 @@ import (
 func (o Options) decimalCodec(precision, scale int) codec {
 	switch {
 	case o.Decimals == DecimalString:
-		return textCodec(schema{Type: "string"})
+		return convertedTextCodec(schema{Type: "string"}, appendDecimalString)
 	case o.Decimals == DecimalDouble:
 		return floatCodec("double", 64)
 	case precision == 0:
@@ -28,6 +28,20 @@ func (o Options) decimalCodec(precision, scale int) codec {
 		return ok
 	}
 	return codec{schema: s, write: write}
+}
+
+// specialDecimals has Debezium's words for the decimals that are no finite number.
+var specialDecimals = map[string]string{
+	"NaN":       "NAN",
+	"Infinity":  "POSITIVE_INFINITY",
+	"-Infinity": "NEGATIVE_INFINITY",
+}
+
+func appendDecimalString(into, text []byte) ([]byte, bool) {
+	if word, isSpecial := specialDecimals[string(text)]; isSpecial {
+		return append(into, word...), true
+	}
+	return append(into, text...), true
 }
 
 func variableScaleCodec() codec {

@@ -59,7 +59,18 @@ type Change struct {
 	Step int64
 	// Order counts the transaction's changes from 1, and TableOrder those of this table. They are 0 if unknown.
 	Order, TableOrder int64
+	// Edge is set for the copied rows with which a snapshot begins and ends.
+	Edge SnapshotEdge
 }
+
+// SnapshotEdge is what source.snapshot says in place of "true".
+type SnapshotEdge string
+
+// The edges. A snapshot's only row is its last.
+const (
+	FirstRow SnapshotEdge = "first"
+	LastRow  SnapshotEdge = "last"
+)
 
 // Encoder holds the options and buffers that its Tables and Notices share. It is not safe for concurrent use, and the
 // bytes that any of them returns are valid only until the next call.

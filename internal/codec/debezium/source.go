@@ -3,6 +3,7 @@ package debezium
 // This file has the fields that every envelope ends with: the source, the transaction, the operation and the times.
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -66,26 +67,41 @@ func (e *Encoder) writeTimes(micros int64) {
 	e.optionalIntegerField("ts_ns", micros*1000)
 }
 
-// sourceHeader is all that the source's fields up to xmin depend on. A transaction's changes to a table share it.
+// sourceHeader is all that the source's fields up to db depend on. A transaction's changes to a table share it.
 type sourceHeader struct {
 	table      *change.Table
-	lsn        int64
-	txID       int64
 	commitTime int64
-	copied     bool
+	snapshot   string
 }
 
+// frozenTxID is the id that PostgreSQL gives to rows which every transaction sees. A copied row has no other.
+const frozenTxID = 2
+
 func (e *Encoder) writeSource(c Change) {
+	copied := c.Op == change.Copied
 	header := sourceHeader{
 		table:      c.Table,
-		lsn:        c.LSN,
-		txID:       c.TxID,
 		commitTime: c.CommitTime,
-		copied:     c.Op == change.Copied,
+		snapshot:   cmp.Or(string(c.Edge), strconv.FormatBool(copied)),
 	}
+	var name change.Name
+	if c.Table != nil {
+		name = c.Table.RootTable().Name
+	}
+	txID := c.TxID
+	if copied && txID == 0 {
+		txID = frozenTxID
+	}
+
 	e.w.field("source")
 	e.w.open(structKind)
 	e.lastSource.write(e.w, header, func() { e.writeSourceHeader(header) })
+	e.writeSequence(c)
+	e.textField("schema", name.Schema)
+	e.textField("table", name.Name)
+	e.optionalIntegerField("txId", txID)
+	e.optionalIntegerField("lsn", c.LSN)
+	e.optionalField("xmin", false)
 	e.extraMapField("context", c.Context)
 	e.extraMapField("details", c.Source)
 	e.extraMapField("exact", e.exact)
@@ -94,35 +110,30 @@ func (e *Encoder) writeSource(c Change) {
 }
 
 func (e *Encoder) writeSourceHeader(header sourceHeader) {
-	var name change.Name
 	connector := "postgresql"
-	if header.table != nil {
-		name = header.table.RootTable().Name
-		if header.table.Dialect != change.Postgres {
-			connector = string(header.table.Dialect)
-		}
+	if header.table != nil && header.table.Dialect != change.Postgres {
+		connector = string(header.table.Dialect)
 	}
 
 	e.textField("version", e.Version)
 	e.textField("connector", connector)
 	e.textField("name", "waltrail")
 	e.writeTimes(header.commitTime)
-	e.optionalTextField("snapshot", strconv.FormatBool(header.copied))
+	e.optionalTextField("snapshot", header.snapshot)
 	e.w.field("db")
 	e.w.text(change.Escape(e.database))
+}
 
-	// The sequence is a string with a JSON array in it: the previous commit's LSN, which is not known, and this one.
+// writeSequence writes a string with a JSON array of two numbers, by which consumers order events and drop duplicates.
+// Debezium has two LSNs there, but ours are those of commits, and start again in each epoch.
+func (e *Encoder) writeSequence(c Change) {
 	e.optionalField("sequence", true)
-	e.scratch = append(e.scratch[:0], `[null,"`...)
-	e.scratch = strconv.AppendInt(e.scratch, header.lsn, 10)
+	e.scratch = append(e.scratch[:0], `["`...)
+	e.scratch = strconv.AppendInt(e.scratch, c.Seq, 10)
+	e.scratch = append(e.scratch, `","`...)
+	e.scratch = strconv.AppendInt(e.scratch, c.Step, 10)
 	e.scratch = append(e.scratch, `"]`...)
 	e.w.text(e.scratch)
-
-	e.textField("schema", name.Schema)
-	e.textField("table", name.Name)
-	e.optionalIntegerField("txId", header.txID)
-	e.optionalIntegerField("lsn", header.lsn)
-	e.optionalField("xmin", false)
 }
 
 func (e *Encoder) writeTransaction(c Change) {

@@ -22,6 +22,7 @@ type boundColumn struct {
 	position int
 	// escapedName is the field's name as JSON spells it, without the quotes.
 	escapedName string
+	inKey       bool
 }
 
 // flatFields follow the columns in the format Flat.
@@ -47,7 +48,9 @@ var reservedInDocuments = []string{
 func (e *Encoder) Table(ctx context.Context, table *change.Table, topic string, shown, key []int) (*Table, error) {
 	t := &Table{Encoder: e}
 	for _, position := range shown {
-		t.columns = append(t.columns, e.bindColumn(table, position))
+		bound := e.bindColumn(table, position)
+		bound.inKey = slices.Contains(key, position) && e.Format != Document
+		t.columns = append(t.columns, bound)
 	}
 	for _, position := range key {
 		column := table.Columns[position]
@@ -113,31 +116,6 @@ func (t *Table) valueSchema(table *change.Table, topic string) (schema, error) {
 	return structOf(row.Name, slices.Concat(fields, flatFields)...), nil
 }
 
-// Key encodes a row's key, or returns nil for a table that has none.
-// It reports false if a required value is missing, or if a value does not fit its type.
-func (t *Table) Key(row change.Row) ([]byte, bool) {
-	if len(t.key) == 0 {
-		return nil, true
-	}
-	t.begin(t.keyFrame)
-	for _, column := range t.key {
-		value := row[column.position]
-		present := value.Presence == change.Present
-		switch {
-		case column.Optional:
-			t.optionalField(column.escapedName, present)
-		case present:
-			t.w.field(column.escapedName)
-		default:
-			return nil, false
-		}
-		if present && !column.write(t.w, value.Text) {
-			return nil, false
-		}
-	}
-	return t.end(t.keyFrame), true
-}
-
 // Value encodes a change. It also returns the names of the TOAST values that the source did not send again.
 func (t *Table) Value(c Change) (value []byte, unchanged []string) {
 	t.begin(t.valueFrame)
@@ -191,7 +169,7 @@ func (t *Table) writeNewestRow(c Change) {
 }
 
 // writeColumns writes a field for each column. What an old row lacks is null. So is a value that its type cannot hold,
-// whose text goes into exact.
+// unless it is in the key and has a stand-in. The text of such a value goes into exact.
 func (t *Table) writeColumns(row change.Row, which image) {
 	t.exact = t.exact[:0]
 	for i := range t.columns {
@@ -214,10 +192,13 @@ func (t *Table) writeColumns(row change.Row, which image) {
 		out := t.w.buffer()
 		start := len(*out)
 		t.w.present()
-		if !column.write(t.w, value.Text) {
+		if t.writeIfItFits(column, value.Text) {
+			continue
+		}
+		t.exact = append(t.exact, change.Pair{Key: column.Field, Value: string(value.Text)})
+		if !column.inKey || !t.writeStandIn(column, value.Text) {
 			*out = (*out)[:start]
 			t.w.null()
-			t.exact = append(t.exact, change.Pair{Key: column.Field, Value: string(value.Text)})
 		}
 	}
 }

@@ -57,7 +57,7 @@ func (o Options) temporalCodec(kind change.Kind, source sourceType) (codec, bool
 	case kind == change.Date && o.ISOTimes:
 		return isoCodec(schema{Type: "string"}, dateOnly), true
 	case kind == change.Date:
-		return integerCodec(timeSchema("int32", "Date"), unixDays), true
+		return integerCodec(timeSchema("int32", "Date"), unixDays).withStandIn(dateStandIn), true
 
 	case source.name == "time with time zone":
 		return convertedTextCodec(timeSchema("string", "ZonedTime"), appendZonedTime), true
@@ -71,7 +71,7 @@ func (o Options) temporalCodec(kind change.Kind, source sourceType) (codec, bool
 	case isInterval(source.name) && o.ISOTimes:
 		return convertedTextCodec(timeSchema("string", "Interval"), appendISOInterval), true
 	case isInterval(source.name):
-		return integerCodec(timeSchema("int64", "MicroDuration"), intervalMicros), true
+		return integerCodec(timeSchema("int64", "MicroDuration"), intervalMicros).withStandIn(intervalStandIn), true
 	}
 	return codec{}, false
 }
@@ -91,7 +91,7 @@ func unixTimeCodec(s schema, microsPerUnit int64) codec {
 		}
 		belowInfinity := m.Days < TimestampInfinity/unitsPerDay
 		return m.Days*unitsPerDay + m.Micros/microsPerUnit, ok && belowInfinity
-	})
+	}).withStandIn(timestampStandIn)
 }
 
 // unixDays returns a date as the number of days since 1970.

@@ -27,6 +27,8 @@ type codec struct {
 	schema
 	// write reports false for a value that the schema cannot hold. The caller then discards what it has written.
 	write func(w writer, text []byte) bool
+	// standIn, if set, gives a number to a value that write refuses, for use in a key.
+	standIn func(text []byte) (int64, bool)
 }
 
 // The names of Debezium's logical types for text.
@@ -84,8 +86,9 @@ func (o Options) codecOf(table *change.Table, column change.Column) codec {
 }
 
 func (o Options) scalarCodec(t change.Type, source sourceType) codec {
+	isBits := source.name == "bit" || source.name == "bit varying"
 	switch {
-	case t.Kind == change.Bool, source.name == "bit" && source.size == 1:
+	case t.Kind == change.Bool, isBits && source.size == 1:
 		return codec{schema: schema{Type: "boolean"}, write: writeBoolean}
 	case t.Kind == change.Int32, t.Kind == change.Int64:
 		return wholeNumberCodec(t.Kind, source)
@@ -99,7 +102,7 @@ func (o Options) scalarCodec(t change.Type, source sourceType) codec {
 		return o.moneyCodec()
 	case t.Kind == change.Bytes:
 		return codec{schema: schema{Type: "bytes"}, write: writeBytes}
-	case source.name == "bit", source.name == "bit varying":
+	case isBits:
 		s := logical("bytes", "io.debezium.data.Bits")
 		// The mask turns the -1 of an unlimited length into the largest int32, as Debezium has it.
 		s.Parameters = map[string]string{"length": strconv.Itoa(source.size & math.MaxInt32)}
