@@ -31,7 +31,7 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 		}
 	}
 	if len(options.Tables) > 0 {
-		tables = slices.DeleteFunc(tables, func(table state.Table) bool { return !options.Tables.Match(table.Name) })
+		tables = matchingWithHeirs(tables, options.Tables)
 	}
 	tables = withoutUnmarked(tables, options)
 

@@ -1,7 +1,5 @@
 package change
 
-import "reflect"
-
 // ForeignKey is a table's reference to the rows of a parent table, which may be the table itself.
 type ForeignKey struct {
 	// Columns has the ids of the referring columns.
@@ -24,14 +22,3 @@ const (
 	SetNull    Action = "set null"
 	SetDefault Action = "set default"
 )
-
-// OnlyForeignKeysDiffer reports whether two schemas of a table differ in their foreign keys, and in nothing else.
-func OnlyForeignKeysDiffer(a, b *Table) bool {
-	if reflect.DeepEqual(a.ForeignKeys, b.ForeignKeys) {
-		return false
-	}
-	aligned := *a
-	aligned.SchemaID = b.SchemaID
-	aligned.ForeignKeys = b.ForeignKeys
-	return reflect.DeepEqual(&aligned, b)
-}

@@ -3,6 +3,7 @@ package change
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -63,6 +64,8 @@ type Table struct {
 	Name
 	// Root is nil unless the table is a partition.
 	Root *Root `json:"root,omitempty"`
+	// Ancestors has the ids of the tables that it inherits from, at any level. Each of them shows its rows too.
+	Ancestors []int64 `json:"ancestors,omitempty"`
 	// Partitioned tables have no rows of their own.
 	Partitioned bool     `json:"partitioned,omitempty"`
 	Dialect     Dialect  `json:"dialect"`
@@ -144,6 +147,18 @@ func (t *Table) RootTable() Root {
 
 // HasKey reports whether rows are found by Key.
 func (t *Table) HasKey() bool { return t.Apply == Keyed || t.Apply == Cells }
+
+// OnlyRelativesDiffer reports whether two schemas of a table differ in foreign keys or ancestors, and in nothing else.
+func OnlyRelativesDiffer(a, b *Table) bool {
+	aligned := *a
+	aligned.SchemaID = b.SchemaID
+	if reflect.DeepEqual(&aligned, b) {
+		return false
+	}
+	aligned.ForeignKeys = b.ForeignKeys
+	aligned.Ancestors = b.Ancestors
+	return reflect.DeepEqual(&aligned, b)
+}
 
 // ColumnIndex returns the index in Columns of the column with this id, or -1.
 func (t *Table) ColumnIndex(id int32) int {

@@ -43,7 +43,7 @@ func (s *Source) describeChanged(ctx context.Context, p *poll, last *catalogMemo
 
 	switch {
 	case changed == nil:
-	case mayAffectPartitions(changed, p.catalog):
+	case mayAffectOthers(changed, p.catalog):
 		p.catalog, err = s.describe(ctx, tx, nil)
 		if err != nil {
 			return nil, err
@@ -88,11 +88,12 @@ func (m *catalogMemory) changedIn(fingerprints map[uint32]int64) []uint32 {
 	return slices.Compact(changed)
 }
 
-// mayAffectPartitions reports whether a changed table has partitions, whose facts name their root. A table in the
-// middle of a tree is not described, and so counts by its absence.
-func mayAffectPartitions(changed []uint32, c *sourceCatalog) bool {
-	isPartitioned := func(t *tableFacts) bool { return t.Partitioned }
-	return len(c.Tables)+len(c.LeftOut) < len(changed) || slices.ContainsFunc(c.Tables, isPartitioned)
+// mayAffectOthers reports whether a changed table has partitions or heirs, whose facts name it. A partition in the
+// middle of a tree is not described, and so counts by its absence. Under TimescaleDB, any new table may mean that
+// a hypertable is now compressed.
+func mayAffectOthers(changed []uint32, c *sourceCatalog) bool {
+	isParent := func(t *tableFacts) bool { return t.Partitioned || t.HasChildren }
+	return c.Timescale || len(c.Tables)+len(c.LeftOut) < len(changed) || slices.ContainsFunc(c.Tables, isParent)
 }
 
 func withoutTables(fingerprints map[uint32]int64, changed []uint32) map[uint32]bool {

@@ -22,7 +22,7 @@ func TestAPollDescribesOnlyWhatMayHaveChanged(t *testing.T) {
 
 func TestAChangedRootOrBranchAffectsItsPartitions(t *testing.T) {
 	plain := &sourceCatalog{Tables: []*tableFacts{{OID: 10}}, LeftOut: []uint32{11}}
-	require.False(t, mayAffectPartitions([]uint32{10, 11}, plain))
-	require.True(t, mayAffectPartitions([]uint32{10, 11, 12}, plain))
-	require.True(t, mayAffectPartitions([]uint32{10}, &sourceCatalog{Tables: []*tableFacts{{Partitioned: true}}}))
+	require.False(t, mayAffectOthers([]uint32{10, 11}, plain))
+	require.True(t, mayAffectOthers([]uint32{10, 11, 12}, plain))
+	require.True(t, mayAffectOthers([]uint32{10}, &sourceCatalog{Tables: []*tableFacts{{Partitioned: true}}}))
 }

@@ -36,9 +36,12 @@ func (s *Source) checkReadable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.refuseCompressed(catalog); err != nil {
+		return err
+	}
 	var wanted []uint32
 	for _, table := range catalog.Tables {
-		if s.filter.Takes(table.names()...) && !table.Partitioned && !table.Unlogged {
+		if s.filter.Takes(table.names()...) && !table.Partitioned && !table.Unlogged && !table.Foreign {
 			wanted = append(wanted, table.OID)
 		}
 	}
@@ -81,6 +84,8 @@ func (s *Source) warnAbout(ctx context.Context, catalog *sourceCatalog) {
 	for _, table := range catalog.Tables {
 		switch {
 		case !s.filter.Takes(table.names()...):
+		case table.Foreign:
+			s.logger.Warn("a foreign table is not archived", "table", table.Name.String())
 		case table.Unlogged:
 			s.logger.Warn("an unlogged table is not archived",
 				"table", table.Name.String(), "fix", "ALTER TABLE "+pgconnect.Table(table.Name)+" SET LOGGED")

@@ -187,7 +187,7 @@ func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) 
 	err = c.loop.Do(ctx, func() {
 		c.report(0)
 		for _, job := range copies {
-			c.chooseMethod(job, catalog.Watch)
+			c.chooseMethod(job)
 		}
 	})
 	return copies, err
@@ -195,14 +195,11 @@ func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) 
 
 // agreedSchema returns a table's schema if the facts from a snapshot at fromSeq agree with it, and the table has
 // not turned stale since. Otherwise it returns nil, and asks for a poll.
-func (t *tracker) agreedSchema(facts *tableFacts, watch string, fromSeq int64) *change.Table {
+func (t *tracker) agreedSchema(facts *tableFacts, fromSeq int64) *change.Table {
 	e := t.entries[facts.OID]
 	known := e.captured() && e.Facts != nil && e.StaleSeq < fromSeq
-	if known && t.describeAs(e, facts, e.Watch != "") == e.Table {
-		watched := watch != "" && watch == e.Watch
-		if silentChange(e.Facts, facts, watched) == "" {
-			return e.Table
-		}
+	if known && t.describeAs(e, facts, e.Watch != "") == e.Table && silentChange(e.Facts, facts, false) == "" {
+		return e.Table
 	}
 	t.wantPoll.Raise()
 	return nil

@@ -77,8 +77,8 @@ func (c *copier) prepare(oid uint32) *tableCopy {
 
 // chooseMethod decides how a table is read, once the snapshot is taken.
 // It fails the job if the stream and the snapshot disagree about the table's schema.
-func (c *copier) chooseMethod(job *tableCopy, watch string) {
-	job.table = c.tracker.agreedSchema(job.facts, watch, c.view.fromSeq)
+func (c *copier) chooseMethod(job *tableCopy) {
+	job.table = c.tracker.agreedSchema(job.facts, c.view.fromSeq)
 	if job.table == nil {
 		job.err = streamer.ErrOutdated
 		return

@@ -227,10 +227,8 @@ func (s *session) readRow(ctx context.Context, op change.Op, w *wire) error {
 	if op != change.Truncate {
 		r.readImages(w, c)
 		messageSize += s.convertImages(c)
-	} else if r.entry.Unlisted != nil {
-		// A truncate resets the server's count of writes.
-		r.entry.Unlisted = nil
-		s.tracker.save(r.RelationID)
+	} else {
+		s.tracker.noteTruncate(r.RelationID, s.tx.id)
 	}
 	if w.bad {
 		return nil

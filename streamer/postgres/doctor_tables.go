@@ -55,6 +55,10 @@ func (e *examination) checkTables(ctx context.Context) error {
 		if table.Partitioned || !e.filter.Takes(table.names()...) {
 			continue
 		}
+		if table.Foreign {
+			e.warnf("leave it out with --exclude", "%s is a foreign table, and so not archived", table.Name)
+			continue
+		}
 		if table.Unlogged {
 			e.warnf("ALTER TABLE "+pgconnect.Table(table.Name)+" SET LOGGED, or leave it out with --exclude",
 				"%s is unlogged, and so not archived", table.Name)

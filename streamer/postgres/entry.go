@@ -27,7 +27,7 @@ type entry struct {
 	Rewritten bool `json:"rewritten,omitempty"`
 	// Left means that the table is no longer captured.
 	Left bool `json:"left,omitempty"`
-	// Missing partitions are wanted but cannot be published. They keep their root stale.
+	// Missing tables are wanted but cannot be captured. They keep their root or their ancestors stale.
 	Missing bool `json:"missing,omitempty"`
 	// Unlisted is the count of writes when a transaction took the table out of the publication for updates.
 	// If it is the same when the table is put back, no update was missed.

@@ -56,7 +56,7 @@ func (s *Source) settleExtensions(ctx context.Context, db rowQuerier, c *sourceC
 		if t.Extension == nil {
 			return false
 		}
-		isConfiguration := t.Extension.Condition != nil && !t.Partitioned && !t.Unlogged
+		isConfiguration := t.Extension.Condition != nil && !t.Partitioned && !t.Unlogged && !t.Foreign
 		if isConfiguration && t.Extension.Readable {
 			return false
 		}

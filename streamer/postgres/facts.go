@@ -20,6 +20,8 @@ type sourceCatalog struct {
 	// Watch is empty unless the event triggers are on. It changes whenever they are altered, so between two
 	// readings with the same value they were never off.
 	Watch string `json:"watch"`
+	// Timescale means that the database has TimescaleDB's list of hypertables.
+	Timescale bool `json:"timescale"`
 	// Tables has roots before their partitions.
 	Tables []*tableFacts `json:"tables"`
 	// LeftOut has the OIDs of the extensions' tables that are not archived. It is empty in a report.
@@ -34,10 +36,26 @@ type tableFacts struct {
 	Root        *rootFacts `json:"root,omitempty"`
 	Partitioned bool       `json:"partitioned,omitempty"`
 	Unlogged    bool       `json:"unlogged,omitempty"`
+	Foreign     bool       `json:"foreign,omitempty"`
+	// Ancestors are the tables that it inherits from, at any level. It is nil, and not just empty, in an earlier
+	// release's facts.
+	Ancestors []ancestorFacts `json:"ancestors,omitzero"`
+	// HasChildren means that it may have partitions or heirs.
+	HasChildren bool `json:"has_children,omitempty"`
+	// Compressed is set for a compressed hypertable and its chunks, except in a report.
+	Compressed bool `json:"-"`
 	// Extension is set for a table that belongs to one.
 	Extension *extensionFacts `json:"extension,omitempty"`
 	// Filenode names the table's file, which every rewrite replaces.
 	Filenode uint32 `json:"filenode"`
+	// Toast is the OID of its TOAST table, or 0. ALTER TABLE replaces that in a rewrite; TRUNCATE and VACUUM do not.
+	Toast uint32 `json:"toast,omitempty"`
+	// IndexXmin is the last transaction that wrote its oldest index's row in pg_class, as every rewrite does.
+	IndexXmin string `json:"index_xmin,omitempty"`
+	// TruncatedBy is the last transaction that the stream has shown to truncate it, since these facts were read.
+	TruncatedBy string `json:"truncated_by,omitempty"`
+	// DroppedXmins has the transaction that dropped each former column.
+	DroppedXmins map[int32]string `json:"dropped_xmins,omitempty"`
 	// LastNum is the highest attribute number that the table has used, even for a column that is dropped.
 	LastNum int32 `json:"last_num"`
 	// Columns are in the order of their numbers.
@@ -101,12 +119,24 @@ type columnFacts struct {
 	Unsure bool `json:"unsure,omitempty"`
 }
 
-// names returns the names by which a table pattern can take the table: its own, and its root's.
+// names returns the names by which a table pattern can take the table: its own, and its root's or its ancestors'.
 func (t *tableFacts) names() []change.Name {
+	names := []change.Name{t.Name}
 	if t.Root != nil {
-		return []change.Name{t.Name, t.Root.Name}
+		names = append(names, t.Root.Name)
 	}
-	return []change.Name{t.Name}
+	for _, ancestor := range t.Ancestors {
+		names = append(names, ancestor.Name)
+	}
+	return names
+}
+
+// fillOmitted takes what an earlier release's trigger does not report from earlier facts, which may be nil.
+func (t *tableFacts) fillOmitted(earlier *tableFacts) {
+	if earlier != nil && t.ForeignKeys == nil {
+		t.ForeignKeys = earlier.ForeignKeys
+		t.Ancestors = earlier.Ancestors
+	}
 }
 
 func (t *tableFacts) rootOID() uint32 {
@@ -153,6 +183,9 @@ func (s *Source) describe(ctx context.Context, db rowQuerier, tables []uint32) (
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
 	result.doubtUnread()
+	if err := markCompressed(ctx, db, &result); err != nil {
+		return nil, err
+	}
 	return &result, s.settleExtensions(ctx, db, &result)
 }
 

@@ -20,19 +20,6 @@ type foreignKeyFacts struct {
 // actions has the codes of the actions that change rows.
 var actions = map[string]change.Action{"c": change.Cascade, "n": change.SetNull, "d": change.SetDefault}
 
-// enterParents gives an id to each table that a foreign key refers to, since it may not have been observed yet.
-// Facts that say nothing of foreign keys take them from the earlier ones, which may be nil.
-func (t *tracker) enterParents(facts, earlier *tableFacts) {
-	for _, key := range facts.ForeignKeys {
-		if t.droppedBy[key.Parent] == 0 {
-			t.entryFor(key.Parent)
-		}
-	}
-	if facts.ForeignKeys == nil && earlier != nil {
-		facts.ForeignKeys = earlier.ForeignKeys
-	}
-}
-
 // foreignKeysOf returns a table schema's foreign keys, without those whose parent or columns it no longer has.
 func (t *tracker) foreignKeysOf(facts *tableFacts, table *change.Table) (keys []change.ForeignKey) {
 	isLeftOut := func(id int32) bool { return table.ColumnIndex(id) < 0 }

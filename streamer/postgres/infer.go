@@ -32,9 +32,13 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 		t.remove(r.RelationID, change.Left, t.noticedLate())
 		return nil
 	}
+	if live.Compressed {
+		t.observeUncaptured(live, observation{})
+		return nil
+	}
 	// With the trigger on, a table that it has not announced is in the middle of CREATE TABLE AS.
 	born := e == nil && t.Watch != "" && t.Watch == today.Watch
-	base := &tableFacts{OID: r.RelationID, Name: r.name()}
+	base := &tableFacts{OID: r.RelationID, Name: r.name(), Ancestors: live.Ancestors}
 	if e != nil && e.layout() != nil {
 		base = e.layout()
 	} else if !born {
@@ -70,6 +74,7 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 		marker.Stale = staleJoined
 	}
 	e = t.entryFor(r.RelationID)
+	t.enterRelatives(facts)
 	e.Inferred = facts
 	e.XID = xid
 	t.wantPoll.Raise()

@@ -24,6 +24,8 @@ type report struct {
 	OldSnapshot bool `json:"old_snapshot"`
 	// Tag is the command's, such as "ALTER TABLE".
 	Tag string `json:"tag"`
+	// KeptIndexes means that the statement dropped no index, and so no primary key.
+	KeptIndexes bool `json:"kept_indexes"`
 	// Query comes with the first report of each query only.
 	Query string `json:"query"`
 	// Locked has more on the tables that nobody else could touch at the time.
@@ -51,10 +53,19 @@ type poll struct {
 type observation struct {
 	catalog *sourceCatalog
 	// xid is the reporting transaction, or 0 for a poll.
-	xid    int64
-	tag    string
-	ddl    string
-	locked lockedTable
+	xid         int64
+	tag         string
+	ddl         string
+	locked      lockedTable
+	keptIndexes bool
+}
+
+// marker returns a marker with the statement that was reported, or else with the time of the last check.
+func (t *tracker) marker(by observation) change.Marker {
+	if by.xid == 0 {
+		return t.noticedLate()
+	}
+	return change.Marker{DDL: by.ddl}
 }
 
 // applyReport follows the statement that transaction xid has reported.
@@ -91,16 +102,20 @@ func (t *tracker) applyReport(r *report, xid int64) error {
 	}
 	r.Catalog.doubtUnread()
 	for _, facts := range r.Catalog.Tables {
-		if !t.admitsReported(facts) {
+		// A report does not say whether a hypertable is compressed.
+		e := t.entries[facts.OID]
+		mayBeCompressed := r.Catalog.Timescale && e != nil && e.Missing
+		if mayBeCompressed || !t.admitsReported(facts) {
 			t.wantPoll.Raise()
 			continue
 		}
 		by := observation{
-			catalog: r.Catalog,
-			xid:     xid,
-			tag:     r.Tag,
-			ddl:     t.query.ddl(r.Tag, facts.Name.Name),
-			locked:  r.Locked[facts.OID],
+			catalog:     r.Catalog,
+			xid:         xid,
+			tag:         r.Tag,
+			ddl:         t.query.ddl(r.Tag, facts.Name.Name),
+			locked:      r.Locked[facts.OID],
+			keptIndexes: r.KeptIndexes,
 		}
 		if err := t.observe(facts, by); err != nil {
 			return err
@@ -168,6 +183,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	lastXID := t.droppedBy[facts.OID]
 	if e != nil {
 		lastXID = e.XID
+		facts.fillOmitted(e.Facts)
 	}
 	if lastXID != by.xid && !by.catalog.Snapshot.sees(lastXID) {
 		// These facts are older than what is known, and a statement that they report goes unaccounted for.
@@ -180,7 +196,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	published := facts.InsertFeed != "" || facts.Partitioned
-	if !published || !t.source.filter.Takes(facts.names()...) {
+	if !published || facts.Compressed || !t.source.filter.Takes(facts.names()...) {
 		t.observeUncaptured(facts, by)
 		return nil
 	}
@@ -189,7 +205,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	if facts.fillUnread(e.Facts) {
 		t.wantPoll.Raise()
 	}
-	t.enterParents(facts, e.Facts)
+	t.enterRelatives(facts)
 	marker := t.assess(e, facts, by)
 	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
 	// At an archive's first poll, warnAbout has named them all.
@@ -206,19 +222,20 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 
 // observeUncaptured is observe for a table that is not wanted, or not published.
 func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
+	marker := t.marker(by)
+	isMissing := facts.whyMissing() != "" && t.source.filter.Takes(facts.names()...)
+	if isMissing {
+		t.entryFor(facts.OID)
+	}
 	e := t.entries[facts.OID]
 	if e != nil {
 		e.XID = max(e.XID, by.xid)
 	}
-	if facts.Root != nil && !facts.Unlogged && t.source.filter.Takes(facts.names()...) {
-		t.recordMissingPartition(facts)
+	if isMissing {
+		t.recordMissing(facts, marker)
 		return
 	}
 
-	marker := change.Marker{DDL: by.ddl}
-	if by.xid == 0 {
-		marker = t.noticedLate()
-	}
 	if e.captured() && e.layout().Root != nil {
 		marker.Detached = facts.Root == nil || facts.Root.OID != e.layout().Root.OID
 	}
@@ -227,12 +244,15 @@ func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
 
 // assess returns the marker that says what new facts mean for the table's rows. It also keeps e.Unlisted up to date.
 func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Marker {
-	watched := by.catalog.Watch != "" && e.Watch == by.catalog.Watch
+	known := e.captured() && e.Facts != nil
+	watched := by.xid != 0 && by.catalog.Watch != "" && e.Watch == by.catalog.Watch
+	if known && followsSkipped(e, facts, by) {
+		watched = false
+	}
 	var count *writeCount
 	if by.locked.Writes != nil {
 		count = &writeCount{XID: by.xid, Filenode: facts.Filenode, Writes: *by.locked.Writes}
 	}
-	known := e.captured() && e.Facts != nil
 	// CREATE TABLE AS sends its rows before the trigger runs, if its schema is published.
 	streamedFromBirth := by.locked.Created && e.captured() && e.StaleSeq == 0
 
@@ -243,6 +263,8 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 		stale = staleJoined
 	case e.Rewritten:
 		stale = staleRewritten
+	case (by.xid == 0 || by.keptIndexes) && lostTrustedKey(e, facts):
+		stale = staleKeyless
 	default:
 		earlier := e.Facts
 		if watched && by.tag == "ALTER TABLE" {
@@ -262,9 +284,14 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 	}
 
 	var marker change.Marker
-	timeIsUnknown := by.xid == 0 || known && !watched
+	createdUnseen := !known && e.Inferred != nil && !by.locked.Created
+	timeIsUnknown := by.xid == 0 || known && !watched || createdUnseen
 	if stale == staleUnlisted || stale != staleIdentity && timeIsUnknown {
 		marker = t.noticedLate()
+	}
+	// An earlier release did not record inheritance, so it may date from any time.
+	if known && stale == "" && e.Facts.Ancestors == nil && len(facts.Ancestors) > 0 {
+		marker = change.Marker{SinceLSN: 1}
 	}
 	marker.Stale = stale
 	marker.DDL = by.ddl

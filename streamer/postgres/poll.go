@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -133,7 +134,8 @@ func (s *session) pollCatalog(ctx context.Context, p *poll, fingerprint string) 
 
 // readCatalog first brings the publications and session triggers up to date, and then fills in the poll.
 func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory) (*catalogMemory, error) {
-	if err := s.maintainSetUp(ctx); err != nil {
+	refused, err := s.maintainSetUp(ctx)
+	if err != nil {
 		return nil, err
 	}
 	watch, err := s.readSecret(ctx)
@@ -150,6 +152,7 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	if err != nil {
 		return nil, err
 	}
+	s.noteRefusal(cmp.Or(refused, s.refuseCompressed(p.catalog)))
 	// A trigger counts only if its reports could be recognised from before this snapshot on.
 	if p.catalog.Watch != watch {
 		p.catalog.Watch = ""
@@ -157,28 +160,27 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	return memory, nil
 }
 
-// maintainSetUp lists and unlists tables, and gives them the session trigger.
-func (s *session) maintainSetUp(ctx context.Context) error {
+// maintainSetUp lists and unlists tables, and gives them the session trigger. Refused is as in refresh.
+func (s *session) maintainSetUp(ctx context.Context) (refused, err error) {
 	found, err := s.readInstallation(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	restoring, err := s.isBeingRestored(ctx, found)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if restoring || found.publications < 2 {
-		return errPublicationsDropped
+		return nil, errPublicationsDropped
 	}
 	s.vitals.NeedsUpgrade(s.pendingUpgrade(found))
 
-	refused, err := s.updateMembership(ctx)
+	refused, err = s.updateMembership(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.noteRefusal(refused)
 	s.retryTriggersAt, err = s.addSessionTriggers(ctx)
-	return err
+	return refused, err
 }
 
 // noteRefusal reports why some tables cannot be published, or with nil that all can. It logs each reason once.

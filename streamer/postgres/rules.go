@@ -26,6 +26,9 @@ func (t *tableFacts) forRules() *privacy.Facts {
 		facts.RootID = t.Root.OID
 		facts.Root = &t.Root.Name
 	}
+	for _, a := range t.Ancestors {
+		facts.Ancestors = append(facts.Ancestors, privacy.Ancestor{ID: a.OID, Name: a.Name, Columns: a.Columns})
+	}
 	for _, c := range t.Columns {
 		facts.Columns = append(facts.Columns, privacy.Column{
 			Num:       c.Num,

@@ -14,6 +14,7 @@ const (
 	staleUnlisted      = "the table was outside the publication for a time"
 	staleIdentity      = "updates and deletes were not captured until now"
 	staleRewritten     = "a statement rewrote its rows"
+	staleKeyless       = "its primary key was dropped unnoticed"
 	staleAttached      = "the partition was attached or detached"
 	staleEntered       = "a row came into the filter without its large values"
 	staleConfiguration = "its extension's configuration rows changed"
@@ -112,7 +113,7 @@ func unwatchedChange(old, facts *tableFacts) string {
 	}
 	// VACUUM FULL and TRUNCATE replace the file too, but leave the columns alone.
 	columnsChanged := altered || addedAndDropped || len(added)+len(dropped) > 0
-	if old.Filenode != facts.Filenode && columnsChanged {
+	if mayBeRewritten(old, facts) && columnsChanged {
 		return staleRewritten
 	}
 	return ""

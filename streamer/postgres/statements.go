@@ -27,8 +27,8 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 // internalPrefix starts the prefix of every logical message that waltrail writes. None of them is archived.
 const internalPrefix = "waltrail.internal:"
 
-// everyTable is an SQL expression for the OIDs of all tables, partitioned or not.
-const everyTable = "ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p'))"
+// everyTable is an SQL expression for the OIDs of all tables, including partitioned and foreign ones.
+const everyTable = "ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f'))"
 
 // statements holds the SQL for one slot and one choice of tables. The templates in sql/ explain each.
 type statements struct {

@@ -110,6 +110,7 @@ func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.
 	table := tableSchema(facts, e.Table, t.idsFor(facts), watched)
 	t.rules.Protect(table, facts.forRules(), e.Table)
 	table.ID = e.ID
+	table.Ancestors = t.ancestorIDs(facts)
 	table.ForeignKeys = t.foreignKeysOf(facts, table)
 	if facts.Root != nil {
 		table.Root = &change.Root{ID: t.entryFor(facts.Root.OID).ID, Name: facts.Root.Name}
@@ -180,8 +181,9 @@ func completeMarker(marker change.Marker, e *entry, table *change.Table) change.
 	if marker.Empty {
 		marker.Stale = ""
 	}
-	// Only staleness that was noticed late reaches back in time. New rules apply from here on.
-	if marker.Stale == "" || staleByRules {
+	// Only staleness and new ancestors that were noticed late reach back in time. New rules apply from here on.
+	newAncestors := e.captured() && !slices.Equal(e.Table.Ancestors, table.Ancestors)
+	if (marker.Stale == "" || staleByRules) && !newAncestors {
 		marker.SinceLSN = 0
 		marker.SinceTime = time.Time{}
 	}
@@ -221,27 +223,6 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 		t.rules.Forget(oid)
 	}
 	t.save(oid)
-}
-
-// recordMissingPartition records a wanted partition that cannot be published, whose rows the archive therefore lacks.
-func (t *tracker) recordMissingPartition(facts *tableFacts) {
-	e := t.entryFor(facts.OID)
-	table := t.describeAs(e, facts, false)
-	if e.Missing && table == e.Table {
-		return
-	}
-
-	marker := t.noticedLate()
-	marker.What = "cannot capture partition"
-	marker.Stale = "its partition " + facts.Name.String() + " cannot be published"
-	t.emit(change.Schema, table, marker)
-	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
-
-	e.Table = table
-	e.Left = true
-	e.Missing = true
-	e.cancelCopy()
-	t.save(facts.OID)
 }
 
 // distrustTrigger makes the next poll compare every table as if there were no event trigger.

@@ -77,7 +77,12 @@ func TestWhichReportsLeaveATableNeedingACopy(t *testing.T) {
 		"a rewrite while empty":      {happen: func(t *testing.T, s *session) { rewrite(t, s, lockedTable{Empty: true}) }},
 		"a new key with no writes":   {happen: func(t *testing.T, s *session) { replaceKey(t, s, 0) }},
 		"a new key with a write":     {happen: func(t *testing.T, s *session) { replaceKey(t, s, 1) }, stale: staleIdentity},
-		"a column replaced, watched": {happen: replaceNote},
+		"a column replaced, reported": {
+			happen: func(t *testing.T, s *session) {
+				reportOf(t, s, 2, ordersAfter(dropColumn("note"), addColumn("note", pgtype.TextOID)), lockedTable{})
+			},
+		},
+		"a column replaced with the trigger skipped": {happen: replaceNote, stale: staleAmbiguous},
 		"a column replaced after the trigger failed": {
 			happen: func(t *testing.T, s *session) {
 				require.NoError(t, s.tracker.applyReport(&report{Missed: true}, 2))

@@ -114,6 +114,9 @@ func SchemaChanges(old, table *change.Table) []string {
 		return found
 	}
 
+	if !slices.Equal(old.Ancestors, table.Ancestors) {
+		found = append(found, "change inheritance")
+	}
 	found = append(found, columnChanges(old, table)...)
 	if !slices.Equal(old.PrimaryKey, table.PrimaryKey) || old.Deferrable != table.Deferrable {
 		found = append(found, "change primary key")

@@ -29,6 +29,8 @@ type Facts struct {
 	change.Name
 	// Root is the name of that partitioned table, or nil.
 	Root *change.Name
+	// Ancestors are the tables that this one inherits from, at any level.
+	Ancestors []Ancestor
 	// Alias is another name by which the configuration may refer to the table, if it has one.
 	Alias change.Name
 	// Columns are in the same order as those that Describe returns.
@@ -64,7 +66,7 @@ func (f *Facts) names() []change.Name {
 	if f.Root != nil {
 		return []change.Name{f.Name, *f.Root}
 	}
-	return []change.Name{f.Name, cmp.Or(f.Alias, f.Name)}
+	return append(f.ancestorNames(), f.Name, cmp.Or(f.Alias, f.Name))
 }
 
 // rootOrOwnID returns the root's id for a partition, and the table's own id otherwise.

@@ -28,6 +28,7 @@ type resolver struct {
 // and retention.
 func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	defer b.saveTables(facts.ID, facts.RootID)
+	b.inherit(facts)
 	own, shared := b.ownAndShared(facts)
 	r := resolver{
 		facts:      facts,

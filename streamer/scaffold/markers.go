@@ -18,7 +18,7 @@ const (
 // RuleChanges comes from privacy.RuleChanges, and stale is the marker's reason, if it has one.
 func SummarizeChange(old, table *change.Table, ruleChanges []string, stale string) string {
 	changes := append(privacy.SchemaChanges(old, table), ruleChanges...)
-	if stale == "" && change.OnlyForeignKeysDiffer(old, table) {
+	if stale == "" && len(changes) == 0 && change.OnlyRelativesDiffer(old, table) {
 		changes = append(changes, "record foreign keys")
 	}
 	return cmp.Or(strings.Join(changes, "; "), stale, "alter table")

@@ -49,6 +49,7 @@ func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 		}
 	}
 
+	p.addHeirs(byID)
 	var tables []Table
 	for _, id := range slices.Sorted(maps.Keys(byID)) {
 		tables = append(tables, *byID[id])
@@ -63,6 +64,8 @@ type planner struct {
 	// has that partition's instead.
 	roots    map[int64]*change.Table
 	departed map[membership]departure
+	// heirsInDoubt has the ids of the tables for which Table.HeirsInDoubt is set.
+	heirsInDoubt map[int64]bool
 	// removedRows counts, by copy id, the copied rows that erasure and retention have removed.
 	removedRows map[int64]int64
 }
@@ -81,10 +84,11 @@ type departure struct {
 
 func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
 	p := &planner{
-		parts:       map[int64]*Part{},
-		roots:       map[int64]*change.Table{},
-		departed:    map[membership]departure{},
-		removedRows: catalog.LeftOut.Copies,
+		parts:        map[int64]*Part{},
+		roots:        map[int64]*change.Table{},
+		departed:     map[membership]departure{},
+		heirsInDoubt: map[int64]bool{},
+		removedRows:  catalog.LeftOut.Copies,
 	}
 	for _, e := range events {
 		// A gap has no schema, since it concerns every table.
@@ -274,6 +278,13 @@ func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
 	}
 
 	part := p.parts[schema.ID]
+	if part != nil && !part.gone && !slices.Equal(part.Ancestors, schema.Ancestors) {
+		p.doubtHeirs(part.Ancestors, schema.Ancestors)
+		// That alone leaves the table's own rows as they are.
+		if e.Stale == "" && e.Gone == "" {
+			return
+		}
+	}
 	if part == nil || part.gone {
 		// The table may have existed at the cut, with rows that are unknown.
 		part = p.setSchema(schema)

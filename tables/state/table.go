@@ -16,6 +16,11 @@ type Table struct {
 	Parts []*Part
 	// Departed are its former partitions, as they were when they were dropped or detached.
 	Departed []*Part
+	// Heirs are the tables that inherit from it, at any level. The source shows their rows in it, but Parts does not
+	// have them. Their own Heirs are not filled in.
+	Heirs []Table
+	// HeirsInDoubt means that a change of its heirs was noticed later, and may have happened before the cut.
+	HeirsInDoubt bool
 	// SinglePart makes Replay read only the row groups that have changes of Parts[0]. That is faster for one
 	// partition of many, but leaves the files' hashes unchecked.
 	SinglePart bool

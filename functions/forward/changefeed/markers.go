@@ -19,8 +19,8 @@ func (r *reader) applyMarker(ctx context.Context, c *change.Change) error {
 	before := r.partAt(id, c.Seq-1)
 	after := r.partAt(id, c.Seq)
 
-	// No event shows a foreign key.
-	unnoticeable := before.Part != nil && after.Part != nil && change.OnlyForeignKeysDiffer(before.Table, after.Table)
+	// No event shows a foreign key or an ancestor.
+	unnoticeable := before.Part != nil && after.Part != nil && change.OnlyRelativesDiffer(before.Table, after.Table)
 	if c.Op == change.Schema && r.router.Wants(c.Table) && !unnoticeable {
 		created := r.history.Markers(id)[0].Seq == c.Seq
 		if err := r.sendJobItem(ctx, Item{Change: c, Created: created}); err != nil {

@@ -1,11 +1,20 @@
 {{/* The catalog queries. The streamer and the event trigger run the same text; .Tables is an oid[] expression. */}}
 
-{{/* The tables that could be captured. A table of an extension has a dump_condition if pg_dump dumps some of its rows. */}}
+{{/* The tables that could be captured, and the foreign tables that hold some of their rows. A table of an extension has a
+     dump_condition if pg_dump dumps some of its rows. Ancestors are the tables that it inherits from, at any level. */}}
 {{define "candidates" -}}
 SELECT c.oid, n.nspname, c.relname, c.relnamespace, c.relowner, c.relkind, c.relpersistence, c.relfilenode, c.relnatts, c.relreplident,
-  coalesce(x.extname, CASE WHEN {{template "is work schema"}} THEN 'pg_repack' END) AS extname,
+  c.reltoastrelid, c.relhassubclass,
+  coalesce(x.extname, CASE WHEN {{template "is work schema"}} THEN 'pg_repack'
+    WHEN n.nspname = 'pg_catalog' THEN 'PostgreSQL'
+    WHEN n.nspname = '_timescaledb_internal' AND c.relname ~ '^_?compress|_compressed$' THEN 'timescaledb' END) AS extname,
   x.extcondition[array_position(x.extconfig, c.oid)] AS dump_condition,
   root.oid AS root_oid, root.nspname AS root_nspname, root.relname AS root_relname,
+  ARRAY(WITH RECURSIVE up(oid) AS (
+      SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition
+      UNION
+      SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = up.oid)
+    TABLE up) AS ancestors,
   (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
     WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
       AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident)) AS identity,
@@ -26,7 +35,8 @@ LEFT JOIN LATERAL (
   FROM up JOIN pg_class r ON r.oid = up.oid JOIN pg_namespace rn ON rn.oid = r.relnamespace
   ORDER BY depth DESC LIMIT 1) root ON true
 WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
-  AND (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relispartition)
+  AND (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relispartition
+    OR c.relkind = 'f' AND (c.relhassubclass OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)))
   AND n.nspname NOT IN ('information_schema', 'waltrail')
 {{- end}}
 
@@ -36,7 +46,9 @@ WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
 {{- end}}
 
 {{define "matches" -}}
-(t.nspname || chr(31) || t.relname ~ {{literal .}} OR coalesce(t.root_nspname || chr(31) || t.root_relname ~ {{literal .}}, false))
+(t.nspname || chr(31) || t.relname ~ {{literal .}} OR coalesce(t.root_nspname || chr(31) || t.root_relname ~ {{literal .}}, false)
+    OR t.ancestors <> '{}' AND EXISTS (SELECT FROM pg_class up JOIN pg_namespace home ON home.oid = up.relnamespace
+      WHERE up.oid = ANY (t.ancestors) AND home.nspname || chr(31) || up.relname ~ {{literal .}}))
 {{- end}}
 
 {{/* Names the event triggers' current life. It changes if they were ever switched off, and is NULL while they are. */}}
@@ -54,7 +66,7 @@ WHERE c.oid = ANY ({{.Tables}}) AND c.oid >= 16384 AND c.relpersistence <> 't'
     (SELECT m.oid FROM pg_publication_rel m WHERE m.prpubid = p.oid AND m.prrelid = t.oid),
     (SELECT s.oid FROM published_schema s WHERE s.publication = p.oid AND s.namespace = t.relnamespace),
     CASE WHEN p.puballtables THEN p.oid END) member
-  WHERE p.pubname = '{{.}}' AND t.relpersistence = 'p')
+  WHERE p.pubname = '{{.}}' AND t.relpersistence = 'p' AND t.relkind <> 'f')
 {{- end}}
 
 {{/* A table's foreign keys. A parent that is a partition goes by its root. For each partition of a partitioned parent the
@@ -130,9 +142,20 @@ attribute AS MATERIALIZED (
   JOIN resolved y ON y.type = a.atttypid
   GROUP BY t.oid)
 SELECT json_build_object('snapshot', pg_current_snapshot()::text, 'watch', {{template "watch" .}},
+  'timescale', EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = '_timescaledb_catalog' AND c.relname = 'hypertable'
+      AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')),
   'tables', json_agg(json_build_object(
     'oid', t.oid::int8, 'schema', t.nspname, 'name', t.relname, 'partitioned', t.relkind = 'p', 'unlogged', t.relpersistence = 'u',
     'root', CASE WHEN t.root_oid IS NOT NULL THEN json_build_object('oid', t.root_oid::int8, 'schema', t.root_nspname, 'name', t.root_relname) END,
+    'foreign', t.relkind = 'f', 'has_children', t.relhassubclass,
+    'ancestors', ARRAY(SELECT json_build_object('oid', up.oid::int8, 'schema', home.nspname, 'name', up.relname,
+        'columns', (SELECT json_object_agg(u.attname, u.attnum) FROM pg_attribute u WHERE u.attrelid = up.oid AND u.attnum > 0 AND NOT u.attisdropped))
+      FROM unnest(t.ancestors) ancestor JOIN pg_class up ON up.oid = ancestor JOIN pg_namespace home ON home.oid = up.relnamespace
+      ORDER BY up.oid),
+    'toast', t.reltoastrelid::int8,
+    'index_xmin', (SELECT x.xmin::text FROM pg_class x WHERE x.oid = (SELECT min(i.indexrelid) FROM pg_index i WHERE i.indrelid = t.oid)),
+    'dropped_xmins', (SELECT json_object_agg(d.attnum, d.xmin::text) FROM pg_attribute d WHERE d.attrelid = t.oid AND d.attisdropped),
     'filenode', t.relfilenode::int8, 'last_num', t.relnatts, 'full', t.relreplident = 'f', 'identity', t.identity,
     'primary_key', (SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary),
     'deferrable', EXISTS (SELECT FROM pg_index i WHERE i.indrelid = t.oid AND i.indisprimary AND NOT i.indimmediate),
@@ -153,7 +176,7 @@ FROM candidate t LEFT JOIN attribute a ON a.oid = t.oid
 {{define "catalog rows" -}}
 WITH permanent AS (
   SELECT oid, xmin, CASE WHEN relkind = 'c' THEN 0 ELSE oid END AS owner FROM pg_class
-  WHERE oid >= 16384 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't')
+  WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f', 'c') AND relpersistence <> 't')
 SELECT owner, hashint8extended(xmin::text::int8, kind)::numeric AS hash
 FROM (SELECT owner, 1, xmin FROM permanent
   UNION ALL SELECT t.owner, 2, a.xmin FROM pg_attribute a JOIN permanent t ON t.oid = a.attrelid WHERE a.attrelid >= 16384 AND a.attnum > 0
@@ -168,6 +191,7 @@ FROM (SELECT owner, 1, xmin FROM permanent
   UNION ALL SELECT 0, 11, xmin FROM pg_extension
   UNION ALL SELECT 0, 12, xmin FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND classid = 'pg_class'::regclass
   UNION ALL SELECT t.owner, 14, k.xmin FROM pg_constraint k JOIN permanent t ON t.oid = k.conrelid WHERE k.contype = 'f'
+  UNION ALL SELECT t.owner, 15, i.xmin FROM pg_inherits i JOIN permanent t ON t.oid = i.inhrelid
   UNION ALL SELECT 0, 13, xmin FROM pg_class WHERE oid = {{template "key oid" .}}) row(owner, kind, xmin)
 {{- end}}
 
@@ -185,7 +209,8 @@ FROM (SELECT owner, (sum(hash) % 9223372036854775807)::int8 AS hash FROM ({{temp
 
 {{/* The application's tables that the patterns take. */}}
 {{define "wanted" -}}
-SELECT t.oid, t.nspname, t.relname FROM ({{template "candidates" .}}) t WHERE t.relpersistence = 'p' AND t.extname IS NULL
+SELECT t.oid, t.nspname, t.relname FROM ({{template "candidates" .}}) t
+WHERE t.relpersistence = 'p' AND t.relkind <> 'f' AND t.extname IS NULL
   {{- if .Include}} AND {{template "matches" .Include}}{{end}}
   {{- if .Exclude}} AND NOT {{template "matches" .Exclude}}{{end}}
 {{- end}}

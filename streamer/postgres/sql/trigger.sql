@@ -196,7 +196,7 @@ SELECT coalesce(array_agg(relation), '{}'), coalesce(array_agg(relation) FILTER 
 {{- end}}
 
 {{define "find dropped" -}}
-SELECT array_agg(objid::int8) FILTER (WHERE object_type = 'table'),
+SELECT array_agg(objid::int8) FILTER (WHERE object_type IN ('table', 'foreign table')),
         coalesce(array_agg(objid) FILTER (WHERE object_type IN ('table column', 'composite type column')
           AND tg_tag NOT IN ('ALTER TABLE', 'ALTER TYPE')), '{}'),
         bool_or(object_type = 'index') AND tg_tag <> 'DROP TABLE'
@@ -304,7 +304,7 @@ FOR fix IN SELECT DISTINCT ON (oid, pubname) * FROM (
 {{define "build report" -}}
 described := ({{template "describe" .}});
         IF described ->> 'tables' IS NOT NULL OR dropped IS NOT NULL THEN
-          message := json_build_object('catalog', described, 'dropped', dropped, 'tag', tg_tag,
+          message := json_build_object('catalog', described, 'dropped', dropped, 'tag', tg_tag, 'kept_indexes', index_dropped IS NOT TRUE,
             'old_snapshot', current_setting('transaction_isolation') IN ('repeatable read', 'serializable'),
             'query', CASE WHEN current_setting('waltrail.{{.Slot}}_query', true) IS DISTINCT FROM statement_timestamp()::text THEN left(current_query(), 1000000) END,
             'locked', (SELECT json_object_agg(oid, json_build_object(
