@@ -65,11 +65,11 @@ func (c *Catalog) ErasureInProgress() *Erasure {
 	return &last
 }
 
-// ErasedAt returns the last manifest at which an erasure's changes were gone from a table's history, or 0.
-// Anything that was derived from an earlier manifest may still hold erased values.
+// ErasedAt returns the last manifest at which an erasure's changes were gone from the history of a table or of its
+// heirs, or 0. Anything that was derived from an earlier manifest may still hold erased values.
 func (c *Catalog) ErasedAt(table int64) int64 {
 	for _, e := range slices.Backward(c.Erasures) {
-		if e.Covers(table) && e.Removed != 0 {
+		if e.Removed != 0 && (e.Covers(table) || c.coversHeirOf(&e, table)) {
 			return e.Removed
 		}
 	}

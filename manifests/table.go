@@ -23,6 +23,8 @@ type Table struct {
 	Fields []Field `json:"fields"`
 	// Key holds the ids of the fields that rows are looked up by.
 	Key []int32 `json:"key,omitempty"`
+	// Ancestors has the ids of the tables that it has inherited from at any time.
+	Ancestors []int64 `json:"ancestors,omitempty"`
 	// Tier and RetentionMillis are those of its newest table schema.
 	Tier            string `json:"tier,omitempty"`
 	RetentionMillis int64  `json:"retention_ms,omitempty"`

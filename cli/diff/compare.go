@@ -34,6 +34,9 @@ func (c comparison) run(ctx context.Context) (map[change.Name]Table, error) {
 	}
 	defer rows.Close()
 
+	archived := state.Plan(c.view.Catalog, c.cut)
+	c.wanted = withHeirs(c.wanted, archived)
+
 	// Each table of the source counts as unknown to the archive until it is found there.
 	results := map[change.Name]Table{}
 	sourceTables := map[change.Name]*change.Table{}
@@ -46,7 +49,6 @@ func (c comparison) run(ctx context.Context) (map[change.Name]Table, error) {
 		}
 	}
 
-	archived := state.Plan(c.view.Catalog, c.cut)
 	diffs := map[int64]*tableDiff{}
 	for _, table := range archived {
 		for _, part := range table.Parts {
@@ -108,4 +110,15 @@ func (c comparison) readArchive(
 	return rows.PartRows(ctx, table, c.cut, func(part *state.Part, row state.Row) error {
 		return diffs[part.ID].add(inArchive, readers[part].Read(row))
 	})
+}
+
+// withHeirs widens a choice of tables to those that inherit from a chosen one.
+func withHeirs(wanted func(*change.Table) bool, archived []state.Table) func(*change.Table) bool {
+	heirs := map[change.Name]bool{}
+	for _, table := range archived {
+		for _, heir := range table.Heirs {
+			heirs[heir.Name] = heirs[heir.Name] || wanted(table.Table)
+		}
+	}
+	return func(table *change.Table) bool { return wanted(table) || heirs[table.Name] }
 }

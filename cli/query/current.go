@@ -19,6 +19,8 @@ import (
 // defineCurrent defines the view of a table's rows. It starts from the warehouse's files, and applies the newer
 // changes itself, as load would but into the scratch folder. So every table is shown at the same cut.
 func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table, planned state.Table) error {
+	// The heirs have views of their own, which are added to this one.
+	planned.Heirs = nil
 	job := rowfiles.Job{
 		View:    b.view,
 		Table:   planned,

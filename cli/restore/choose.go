@@ -30,9 +30,7 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 			)
 		}
 	}
-	if len(options.Tables) > 0 {
-		tables = matchingWithHeirs(tables, options.Tables)
-	}
+	tables = matchingWithHeirs(tables, options.Tables)
 	tables = withoutUnmarked(tables, options)
 
 	pastTheEnd := !cut.IsZero() && cut.Compare(view.Head.CompleteTime, view.Head.EndLSN) > 0

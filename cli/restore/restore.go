@@ -147,7 +147,11 @@ func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target
 	}
 
 	restored, err := r.fill(ctx, targets, rows)
-	return targets, restored, explainInconsistency(err)
+	if err != nil {
+		return nil, nil, explainInconsistency(err)
+	}
+	r.linkHeirs(ctx, targets)
+	return targets, restored, nil
 }
 
 func explainInconsistency(err error) error {

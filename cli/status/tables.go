@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -66,7 +68,7 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		Name:       captured.Name,
 		Warehouse:  view.Tables[id].Name,
 		Tier:       view.Tables[id].Tier,
-		Stale:      captured.Stale(),
+		Stale:      cmp.Or(captured.StaleWithHeirs(), rowfiles.Unfit(view.Catalog, captured)),
 		InsertOnly: captured.InsertOnly(),
 		Counts:     countChanges(view.Files[id]),
 	}

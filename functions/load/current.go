@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,7 +30,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
-	if r.captured[table.ID].Stale() != "" {
+	if r.whyStale(table.ID) != "" {
 		return finished, r.markStale(ctx, target, table)
 	}
 
@@ -50,7 +51,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 		return finished, err
 	}
 
-	progress, err := encodeProgress(rows.Progress, lastSeq(r.view.Files[table.ID]))
+	progress, err := encodeProgress(rows.Progress, r.lastChangeShownIn(table.ID))
 	if err != nil {
 		return finished, err
 	}
@@ -146,4 +147,19 @@ func encodeProgress(progress rowfiles.Progress, lastChange int64) (string, error
 	}
 	text, err := json.Marshal(progress)
 	return string(text), err
+}
+
+// whyStale says why a table's current rows, which include those of its heirs, cannot be loaded. It is empty if they can.
+func (r *round) whyStale(id int64) string {
+	table := r.captured[id]
+	return cmp.Or(table.StaleWithHeirs(), rowfiles.Unfit(r.view.Catalog, table))
+}
+
+// lastChangeShownIn returns the seq of the last change in the history of a table or of its heirs.
+func (r *round) lastChangeShownIn(id int64) int64 {
+	last := lastSeq(r.view.Files[id])
+	for _, heir := range r.captured[id].Heirs {
+		last = max(last, lastSeq(r.view.Files[heir.ID]))
+	}
+	return last
 }

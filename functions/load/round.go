@@ -94,6 +94,9 @@ func (r *round) fingerprint(table *manifests.Table, options TableOptions) string
 	for _, part := range slices.Concat(captured.Parts, captured.Departed) {
 		text = fmt.Append(text, part.SchemaID, part.Base, part.Stale, part.InsertOnly)
 	}
+	for _, heir := range captured.Heirs {
+		text = fmt.Append(text, r.fingerprint(r.view.Tables[heir.ID], options))
+	}
 	return store.Hash(text)
 }
 
@@ -134,7 +137,7 @@ func (r *round) properties(table *manifests.Table) map[string]string {
 	return map[string]string{
 		commentProperty:          r.comment(table),
 		warehouse.SourceProperty: table.Source.String(),
-		warehouse.StaleProperty:  r.captured[table.ID].Stale(),
+		warehouse.StaleProperty:  r.whyStale(table.ID),
 	}
 }
 

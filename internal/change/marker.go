@@ -14,6 +14,9 @@ const (
 	Left = "left"
 )
 
+// AnyTime is the SinceLSN of a change that may date from before the archive began.
+const AnyTime = 1
+
 // Marker is the content of a schema change, a copy's end, a gap or a handover.
 type Marker struct {
 	// What lists the changes in words, such as "add column note; rename table a to b".

@@ -291,7 +291,7 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 	}
 	// An earlier release did not record inheritance, so it may date from any time.
 	if known && stale == "" && e.Facts.Ancestors == nil && len(facts.Ancestors) > 0 {
-		marker = change.Marker{SinceLSN: 1}
+		marker = change.Marker{SinceLSN: change.AnyTime}
 	}
 	marker.Stale = stale
 	marker.DDL = by.ddl

@@ -55,6 +55,7 @@ func (l *layout) bind(schema *change.Table) error {
 	table := l.edit(schema.RootTable().ID)
 	table.Source = schema.RootTable().Name
 	table.Key = nil
+	table.Ancestors = slices.Compact(slices.Sorted(slices.Values(slices.Concat(table.Ancestors, schema.Ancestors))))
 	table.Tier = schema.Tier
 	table.RetentionMillis = schema.RetentionMillis
 	for i := range table.Fields {

@@ -11,9 +11,28 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 )
 
-// TablesMatching returns, in order of id, the tables whose latest name matches, including those that are gone. With
-// no patterns it returns all. A pattern that matches nothing is an error.
+// TablesMatching returns, in order of id, the tables whose latest name matches and their heirs, including those that
+// are gone. With no patterns it returns all. A pattern that matches nothing is an error.
 func (v *View) TablesMatching(patterns tablefilter.Patterns) ([]*manifests.Table, error) {
+	tables, err := v.matchingByName(patterns)
+	if err != nil {
+		return nil, err
+	}
+	matched := map[int64]bool{}
+	for _, table := range tables {
+		matched[table.ID] = true
+	}
+	for _, table := range v.Tables {
+		if !matched[table.ID] && slices.ContainsFunc(table.Ancestors, func(id int64) bool { return matched[id] }) {
+			tables = append(tables, table)
+		}
+	}
+	slices.SortFunc(tables, func(a, b *manifests.Table) int { return cmp.Compare(a.ID, b.ID) })
+	return tables, nil
+}
+
+// matchingByName is TablesMatching without the heirs.
+func (v *View) matchingByName(patterns tablefilter.Patterns) ([]*manifests.Table, error) {
 	var tables []*manifests.Table
 	for _, id := range slices.Sorted(maps.Keys(v.Tables)) {
 		table := v.Tables[id]
@@ -40,7 +59,7 @@ func (v *View) TableNamed(name string) (*manifests.Table, error) {
 	if !namesOne {
 		return nil, problem.Newf("name one such as public.orders", "%.80q does not name one table", name)
 	}
-	tables, err := v.TablesMatching(patterns)
+	tables, err := v.matchingByName(patterns)
 	if err != nil {
 		return nil, err
 	}

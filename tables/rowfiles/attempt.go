@@ -43,6 +43,9 @@ func newAttempt(j *Job, from Rows) *attempt {
 	for _, p := range j.Table.Parts {
 		a.parts[p.ID] = newPart(a, p)
 	}
+	for _, heir := range j.heirs {
+		a.parts[heir.table.ID] = newHeirPart(a, heir)
+	}
 	a.files = newFileSet(a, from.Files)
 	return a
 }
@@ -92,10 +95,11 @@ func (a *attempt) result() Rows {
 	for id, cursor := range a.cursors {
 		p := a.parts[id]
 		progress.Parts[id] = PartProgress{
-			FromSeq:  p.Base.FromSeq,
-			CopyID:   p.Base.CopyID,
-			SchemaID: p.SchemaID,
-			Cursor:   *cursor,
+			FromSeq:    p.Base.FromSeq,
+			CopyID:     p.Base.CopyID,
+			SchemaID:   p.SchemaID,
+			HeirFields: p.heirFields(),
+			Cursor:     *cursor,
 		}
 	}
 	return Rows{Files: a.files.list(), Progress: progress}
@@ -140,6 +144,11 @@ func (a *attempt) replay(ctx context.Context) (done bool, err error) {
 	}
 
 	err = state.Replay(ctx, a.View, a.Table, a.Cut, a.cursors, visit)
+	for _, heir := range a.heirs {
+		if err == nil {
+			err = state.Replay(ctx, a.View, heir.table, a.Cut, a.cursors, visit)
+		}
+	}
 	stoppedEarly := errors.Is(err, errEnough)
 	if err != nil && !stoppedEarly {
 		return false, err
@@ -179,5 +188,8 @@ func (a *attempt) rebuild(ctx context.Context, p *part) error {
 	schema := *p.Table
 	schema.ID = a.Table.ID
 	table := state.Table{Table: &schema, Parts: []*state.Part{p.Part}}
+	if p.heir != nil {
+		table = state.Table{Table: p.Table, Parts: p.heir.Parts}
+	}
 	return rows.Rows(ctx, table, a.Cut, func(row change.Row) error { return p.write(ctx, row, notDeleted) })
 }

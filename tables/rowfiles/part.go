@@ -22,6 +22,8 @@ type part struct {
 	*state.Part
 	attempt *attempt
 	binding *parquet.Binding
+	// heir is set if the rows are those of a table that inherits from the job's.
+	heir *state.Table
 	// softPosition is that of the soft-delete column, or -1.
 	softPosition int
 
@@ -62,6 +64,10 @@ func (p *part) canResume(progress PartProgress) bool {
 	sameBase := progress.FromSeq == p.Base.FromSeq && progress.CopyID == p.Base.CopyID
 	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.Seq || !progress.CanResume(p.Base) {
 		return false
+	}
+
+	if p.heir != nil {
+		return progress.SchemaID == p.SchemaID && slices.Equal(progress.HeirFields, p.heirFields())
 	}
 
 	// Iceberg can neither give old files a default for a new column, nor read a column from another field.

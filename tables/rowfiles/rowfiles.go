@@ -57,6 +57,8 @@ type PartProgress struct {
 	FromSeq  int64 `json:"from_seq"`
 	CopyID   int64 `json:"copy_id,omitempty"`
 	SchemaID int64 `json:"schema_id"`
+	// HeirFields are those of the parent's fields that hold an heir's columns.
+	HeirFields []int32 `json:"heir_fields,omitempty"`
 	state.Cursor
 }
 
@@ -91,6 +93,7 @@ type Job struct {
 	written map[string]bool
 	// softColumn is the id of the column that SoftDelete names, or 0.
 	softColumn int32
+	heirs      []heirPart
 }
 
 // StoreOf returns the store that has one of the job's files.
@@ -119,6 +122,7 @@ func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err e
 		j.Table.Parts = slices.Concat(j.Table.Parts, j.Table.Departed)
 		j.Table.Departed = nil
 	}
+	j.addHeirs()
 	j.written = map[string]bool{}
 
 	var rebuild []*state.Part

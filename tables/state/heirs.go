@@ -3,6 +3,9 @@ package state
 import (
 	"maps"
 	"slices"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
 )
 
 // StaleWithHeirs is Stale for the table's rows together with those of its heirs.
@@ -42,4 +45,40 @@ func (p *planner) doubtHeirs(before, after []int64) {
 			p.heirsInDoubt[id] = true
 		}
 	}
+}
+
+// Inheritance is a period in which a table inherited from another.
+type Inheritance struct {
+	Heir int64
+	// Began is zero if the period covers the heir's whole past, and Ended if it lasts to the cut or to the heir's end.
+	Began, Ended manifests.MarkerRecord
+}
+
+// Inheritances returns the periods up to a cut in which tables inherited from an ancestor, in order of their start.
+func Inheritances(catalog *manifests.Catalog, ancestor int64, cut Cut) (periods []Inheritance) {
+	seen := map[int64]bool{}
+	// open has the index of each heir's present period.
+	open := map[int64]int{}
+	for _, e := range catalog.Markers {
+		if !e.Is(change.Schema) || e.Seq > cut.Seq {
+			continue
+		}
+		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
+		inherits := slices.Contains(schema.Ancestors, ancestor)
+		i, inherited := open[schema.ID]
+		switch {
+		case inherits && !inherited:
+			period := Inheritance{Heir: schema.ID}
+			if seen[schema.ID] && e.SinceLSN != change.AnyTime {
+				period.Began = e
+			}
+			open[schema.ID] = len(periods)
+			periods = append(periods, period)
+		case inherited && !inherits:
+			periods[i].Ended = e
+			delete(open, schema.ID)
+		}
+		seen[schema.ID] = true
+	}
+	return periods
 }

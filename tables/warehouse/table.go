@@ -62,7 +62,7 @@ func (w *Warehouse) Table(ctx context.Context, catalog *manifests.Catalog, kind 
 		owner:     fmt.Sprintf("%s/%s/%d", catalog.Archive, kind, id),
 		sourceID:  id,
 		manifest:  catalog.Number,
-		removedAt: max(catalog.ErasedAt(id), catalog.LeftOutAt[id]),
+		removedAt: catalog.LastRemovalFrom(id),
 		entries:   map[int64][]iceberg.ManifestEntry{},
 	}
 
