@@ -11,7 +11,7 @@ import (
 func (s *site) sameRows(what, statement string) {
 	s.t.Helper()
 	_, rows, _ := strings.Cut(s.query(statement), "\n")
-	equal(s.t, what+": "+statement, strings.ReplaceAll(rows, ",", "|"), s.sql(statement))
+	equal(s.t, what+": "+statement, strings.NewReplacer(",", "|", "NULL", "").Replace(rows), s.sql(statement))
 }
 
 // skipTrigger returns statements between which the event triggers do not fire, and leave no sign of that.

@@ -85,6 +85,9 @@ func (s *site) checkWarehouse() {
 				}
 			}
 			column := table.Columns[table.ColumnIndex(field.Column)]
+			for _, heir := range table.Heirs {
+				exact += fmt.Sprintf(" WHEN %d THEN _exact[%s]", -heir.SchemaID, viewsql.Literal(column.Name))
+			}
 			texts = append(texts,
 				asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))))
 			columns = append(columns, pgconnect.Identifier(column.Name))
@@ -94,7 +97,7 @@ func (s *site) checkWarehouse() {
 			}
 			typed = append(typed, name)
 		}
-		scope := map[bool]string{false: "ONLY "}[table.Partitioned] + pgconnect.Table(table.Name)
+		scope := pgconnect.Table(table.Name)
 		fmt.Fprintf(&export, `COPY (SELECT %s FROM '%s') TO '%[2]s.tsv' (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N');`,
 			strings.Join(texts, ", "), file)
 		fmt.Fprintf(&reload, `CREATE TEMP TABLE got AS SELECT %s FROM %s WITH NO DATA;

@@ -60,7 +60,8 @@ func (j *Job) addHeirs() {
 	// Rows under earlier schemas are never read, but must be recognised to be removed.
 	for id, schema := range j.View.TableSchemas {
 		if slices.Contains(schema.Ancestors, j.Table.ID) {
-			catalog.TableSchemas[-id] = &parquet.Binding{Table: &change.Table{ID: schema.ID, SchemaID: -id}}
+			earlier := &change.Table{ID: schema.ID, SchemaID: -id, Root: new(j.Table.RootTable())}
+			catalog.TableSchemas[-id] = &parquet.Binding{Table: earlier}
 		}
 	}
 
@@ -86,6 +87,7 @@ type heirPart struct {
 func asInherited(heir, ancestor *change.Table) *change.Table {
 	shown := *heir
 	shown.SchemaID = -heir.SchemaID
+	shown.Root = new(ancestor.RootTable())
 	shown.Columns = nil
 	for _, column := range ancestor.Columns {
 		shown.Columns = append(shown.Columns, heir.Columns[positionOf(heir, column.Name)])
