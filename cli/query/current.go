@@ -19,8 +19,6 @@ import (
 // defineCurrent defines the view of a table's rows. It starts from the warehouse's files, and applies the newer
 // changes itself, as load would but into the scratch folder. So every table is shown at the same cut.
 func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table, planned state.Table) error {
-	// The heirs have views of their own, which are added to this one.
-	planned.Heirs = nil
 	job := rowfiles.Job{
 		View:    b.view,
 		Table:   planned,
@@ -43,7 +41,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		}
 	}
 
-	if stale := planned.Stale(); stale != "" {
+	if stale := rowfiles.WhyUnknown(b.view.Catalog, planned); stale != "" {
 		b.defineFailing(table.Name.Schema, table.Name.Name, fields, problem.Newf(
 			"wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
 			"table %s is stale at %s: %s", planned.Name, b.cut, stale,

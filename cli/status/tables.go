@@ -1,7 +1,6 @@
 package status
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -68,7 +67,7 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		Name:       captured.Name,
 		Warehouse:  view.Tables[id].Name,
 		Tier:       view.Tables[id].Tier,
-		Stale:      cmp.Or(captured.StaleWithHeirs(), rowfiles.Unfit(view.Catalog, captured)),
+		Stale:      rowfiles.WhyUnloadable(view.Catalog, captured),
 		InsertOnly: captured.InsertOnly(),
 		Counts:     countChanges(view.Files[id]),
 	}

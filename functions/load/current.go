@@ -1,7 +1,6 @@
 package load
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,7 +29,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
-	if r.whyStale(table.ID) != "" {
+	if rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]) != "" {
 		return finished, r.markStale(ctx, target, table)
 	}
 
@@ -147,12 +146,6 @@ func encodeProgress(progress rowfiles.Progress, lastChange int64) (string, error
 	}
 	text, err := json.Marshal(progress)
 	return string(text), err
-}
-
-// whyStale says why a table's current rows, which include those of its heirs, cannot be loaded. It is empty if they can.
-func (r *round) whyStale(id int64) string {
-	table := r.captured[id]
-	return cmp.Or(table.StaleWithHeirs(), rowfiles.Unfit(r.view.Catalog, table))
 }
 
 // lastChangeShownIn returns the seq of the last change in the history of a table or of its heirs.

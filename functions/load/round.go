@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -137,7 +138,7 @@ func (r *round) properties(table *manifests.Table) map[string]string {
 	return map[string]string{
 		commentProperty:          r.comment(table),
 		warehouse.SourceProperty: table.Source.String(),
-		warehouse.StaleProperty:  r.whyStale(table.ID),
+		warehouse.StaleProperty:  rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]),
 	}
 }
 

@@ -1,8 +1,8 @@
 package rowfiles
 
 // The files of a parent under INHERITS have its heirs' rows too. Each heir is a part, under a table schema that exists
-// only here: it has those of the heir's columns that the parent has, bound to the parent's fields. Its id is that of the
-// heir's own schema, negated.
+// only here: it has those of the heir's columns that the parent has, bound to the parent's fields. Its id is that of
+// the heir's own schema, negated.
 
 import (
 	"fmt"
@@ -15,19 +15,30 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// Unfit says why a table's files cannot hold the rows of its heirs, or is empty. A job needs a table that is fit.
-func Unfit(catalog *manifests.Catalog, table state.Table) string {
+// WhyUnknown says why a job cannot work out a table's rows, with those of its heirs. It is empty if one can.
+func WhyUnknown(catalog *manifests.Catalog, table state.Table) string {
+	if stale := table.StaleWithHeirs(); stale != "" {
+		return stale
+	}
 	for _, heir := range table.Heirs {
-		if heir.Tier != table.Tier {
-			return fmt.Sprintf("%s inherits from it, and is in another tier", heir.Name)
-		}
 		for i, column := range table.Columns {
 			if !columnFits(catalog, table.Table, i, heir.Table) {
-				return fmt.Sprintf("%s inherits from it, and stores column %s differently", heir.Name, column.Name)
+				const reason = "%s inherits from it, and has another rule or form for column %s"
+				return fmt.Sprintf(reason, heir.Name, column.Name)
 			}
 		}
 	}
 	return ""
+}
+
+// WhyUnloadable is WhyUnknown for files that are kept, and so must not take an heir's rows out of its tier.
+func WhyUnloadable(catalog *manifests.Catalog, table state.Table) string {
+	for _, heir := range table.Heirs {
+		if heir.Tier != table.Tier {
+			return fmt.Sprintf("%s inherits from it, and is in another tier", heir.Name)
+		}
+	}
+	return WhyUnknown(catalog, table)
 }
 
 // columnFits reports whether the field of the parent's column at a position can hold an heir's values.
