@@ -45,6 +45,6 @@ func TestAParentShowsItsHeirsRows(t *testing.T) {
 	s.run("restore", "--table", "animal", "--to", target.URL())
 	equal(t, "restored rows", target.SQL(t, rows), s.sql(rows))
 	streamer := s.startStreaming("run")
-	s.expect(0, args("diff", "--table", "animal"), "public.puppy")
+	s.expect(0, args("diff", "--table", "animal"), "EQUAL: 3 tables, 3 rows")
 	s.stop(streamer)
 }
