@@ -36,6 +36,8 @@ type App struct {
 	lock       objectLock
 	tierKeys   []string
 
+	// args is the command line, without the program's name.
+	args     []string
 	terminal *terminal
 	// configured means that the flags, variables and file were understood. Any error before that is wrong usage.
 	configured bool
@@ -51,7 +53,7 @@ func Main(name string, args []string, define func(*App) []*cobra.Command) int {
 	// There is a second between them because programs such as timeout send the first signal twice.
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 
-	a := &App{terminal: newTerminal(os.Stderr)}
+	a := &App{args: args, terminal: newTerminal(os.Stderr)}
 	root := a.rootCommand(name)
 	commands := define(a)
 	root.Example = commands[0].Example
@@ -101,6 +103,9 @@ Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage.`,
 
 // configure runs before every command. It completes the flags, and starts the logger, the spinner and the profile.
 func (a *App) configure(command *cobra.Command) error {
+	if err := refuseRepeats(command, a.args); err != nil {
+		return err
+	}
 	if err := a.applySettings(command); err != nil {
 		return err
 	}

@@ -21,6 +21,10 @@ const (
 	Foreign Problem = "foreign"
 	// Forged seals have a bad signature or an untrusted key, or differ from what another seal says.
 	Forged Problem = "forged"
+	// Untrusted seals may be sound, but no key was pinned, and this machine does not have theirs.
+	Untrusted Problem = "untrusted"
+	// Unsealed manifests have waited too long for a seal, or the archive has no seal at all.
+	Unsealed Problem = "unsealed"
 )
 
 // Finding names an object that is not as it should be.
@@ -32,7 +36,7 @@ type Finding struct {
 
 // Report is the result of Verify: whether the archive is intact, and an account of what it covers.
 type Report struct {
-	// OK means that there are no findings.
+	// OK means that there are no findings, and so that a trusted key has sealed the archive.
 	OK       bool            `json:"ok"`
 	Archive  string          `json:"archive"`
 	Location string          `json:"location"`

@@ -10,8 +10,10 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
@@ -91,6 +93,18 @@ func (s *Seal) SHA256() string {
 		return noSeal
 	}
 	return store.Hash(s.File())
+}
+
+// CheckContinuedBy fails unless key, or one of the keys that it replaces, has signed the seal. The next seal would
+// otherwise vouch for a stranger's.
+func (s *Seal) CheckContinuedBy(key PublicKey, previousKeys []string) error {
+	signer := s.Key.Fingerprint()
+	if signer == key.Fingerprint() || slices.Contains(previousKeys, signer) {
+		return nil
+	}
+	return problem.Newf(
+		"give that key with --signing-key; or, if it was yours and this one replaces it, add --previous-key "+signer,
+		"%s was signed by another key than this one (%s)", store.Seals.Key(s.Manifest), key.Fingerprint())
 }
 
 // NewSeal signs a manifest. The previous seal is nil for the first manifest.

@@ -16,8 +16,10 @@ import (
 
 // VerifyOptions say what Verify trusts and how much it reads.
 type VerifyOptions struct {
-	// TrustedKeys holds the fingerprints of the public keys that the user has pinned.
+	// TrustedKeys holds the fingerprints of the public keys that the user trusts. With none, no archive passes.
 	TrustedKeys []string
+	// LocalKey means that TrustedKeys is only this machine's signing key, so a seal by another need not be a forgery.
+	LocalKey bool
 	// Outside is a seal that was kept elsewhere, or nil. It shows whether the newest seals have been removed.
 	Outside *Seal
 	// ManifestsOnly reads no batches or history.
@@ -132,17 +134,6 @@ func (v *verifier) checkLabel(ctx context.Context) error {
 	return nil
 }
 
-// checkSigners reports the seals that no pinned key vouches for, if any key is pinned.
-func (v *verifier) checkSigners() {
-	if len(v.TrustedKeys) == 0 {
-		return
-	}
-	for _, number := range v.untrusted {
-		const detail = "its key is not one of the pinned public keys, and none of those has signed after it"
-		v.addFinding(store.Seals.Key(number), Forged, detail)
-	}
-}
-
 // checkOutsideSeal reports it if the archive is not the outside seal's, or does not reach as far.
 func (v *verifier) checkOutsideSeal() {
 	outside := v.Outside
@@ -172,9 +163,6 @@ func (v *verifier) listUnproved() {
 	add := func(format string, args ...any) { v.Unproved = append(v.Unproved, fmt.Sprintf(format, args...)) }
 	if v.Outside != nil && v.Outside.Manifest < v.Sealed {
 		add("that no seal later than the outside one (%d) was removed", v.Outside.Manifest)
-	}
-	if len(v.TrustedKeys) == 0 {
-		add("who signed the seals: with no --public-key, whoever can write the archive could have replaced all of it")
 	}
 	if v.Outside == nil {
 		add("that the newest seals were not removed: give a seal kept elsewhere with --outside-seal")

@@ -143,6 +143,7 @@ func (v *verifier) checkLink(l link) error {
 		}
 		v.head = batch
 	}
+	v.checkWait(m)
 	v.noteLosses(m, seal != nil)
 	v.addToInventory(m, seal != nil)
 	v.addToReport(m)

@@ -99,10 +99,20 @@ func openLog(
 		headHash:    head.SHA256,
 		headTime:    time.Now(),
 		moved:       moved,
+		hurried:     owesSignOfLife(head, options),
 		seq:         head.LastSeq,
 		completeSeq: head.CompleteSeq,
 		epoch:       head.Epoch,
 	}, nil
+}
+
+// owesSignOfLife reports whether a batch is due even if nothing happens, since status would conclude from head that
+// the streamer has died, or that the runs with Once have stopped.
+func owesSignOfLife(head *parquet.Batch, options Options) bool {
+	if options.Once {
+		return !head.Vitals.Once || time.Since(head.Created) > heartbeat
+	}
+	return head.Number == 1
 }
 
 // Position returns the position of the last batch that was cut: at first, where the source resumes.
@@ -238,6 +248,7 @@ func (l *Log) nextFooter(at Position) parquet.BatchFooter {
 	footer.CompleteTime = at.Time.UTC()
 	footer.Checkpoint = at.Checkpoint
 	footer.Vitals = l.options.Vitals.Summary(footer.Created.Add(l.longestSilence()))
+	footer.Vitals.Once = l.options.Once
 	return footer
 }
 

@@ -22,32 +22,47 @@ type Flags struct {
 	previousKeys []string
 }
 
-func (f *Flags) addSigningKey(flags *pflag.FlagSet) {
-	flags.StringVar(&f.signingKey, "signing-key", "",
+// AddSigningKey defines --signing-key.
+func AddSigningKey(flags *pflag.FlagSet, reference *string) {
+	flags.StringVar(reference, "signing-key", "",
 		"a PEM file, or kms:`KEY` (default a file made in your configuration folder)")
+}
+
+func (f *Flags) addKeys(flags *pflag.FlagSet) {
+	AddSigningKey(flags, &f.signingKey)
+	flags.StringArrayVar(&f.previousKeys, "previous-key", nil,
+		"the public `key` (file or fingerprint) that the signing key replaces")
+}
+
+// keyOptions resolves the flags of addKeys.
+func (f *Flags) keyOptions(a *cli.App) (signing.Options, error) {
+	previous, err := signing.Fingerprints(f.previousKeys)
+	if err != nil {
+		return signing.Options{}, cli.Usage(err)
+	}
+	return signing.Options{Reference: f.signingKey, PreviousKeys: previous, Logger: a.Logger}, nil
 }
 
 // Add defines the flags.
 func (f *Flags) Add(flags *pflag.FlagSet) {
-	f.addSigningKey(flags)
-	flags.StringArrayVar(&f.previousKeys, "previous-key", nil,
-		"the public `key` (file or fingerprint) that the signing key replaces")
+	f.addKeys(flags)
 	flags.StringVar(&f.sealCopies, "seal-copies", "",
 		"a second `place` for the seals: a directory, or s3://bucket/prefix")
 }
 
 // New opens the signing key, and returns the auditor that the flags describe.
-func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (_ *audit.Auditor, err error) {
-	options := audit.Options{Logger: a.Logger}
-	if options.PreviousKeys, err = signing.Fingerprints(f.previousKeys); err != nil {
-		return nil, cli.Usage(err)
+func New(ctx context.Context, a *cli.App, archive store.Store, f Flags) (*audit.Auditor, error) {
+	keys, err := f.keyOptions(a)
+	if err != nil {
+		return nil, err
 	}
+	options := audit.Options{PreviousKeys: keys.PreviousKeys, Logger: a.Logger}
 	if f.sealCopies != "" {
 		if options.SealCopies, err = store.Open(ctx, f.sealCopies); err != nil {
 			return nil, cli.Usage(err)
 		}
 	}
-	if options.Signer, err = signing.Open(ctx, f.signingKey, archive.Location(""), a.Logger); err != nil {
+	if options.Signer, err = signing.OpenOrMake(ctx, archive, keys); err != nil {
 		return nil, err
 	}
 	return audit.New(archive, options), nil
@@ -79,35 +94,4 @@ func Command(a *cli.App) *cobra.Command {
 		result, err := auditor.Run(ctx)
 		return auditResult(result), err
 	})
-}
-
-type publicKeyResult struct {
-	PEM         string `json:"pem"`
-	Fingerprint string `json:"fingerprint"`
-}
-
-func (r publicKeyResult) String() string { return r.PEM }
-
-// PublicKeyCommand returns the command public-key.
-func PublicKeyCommand(a *cli.App) *cobra.Command {
-	var flags Flags
-	command := &cobra.Command{
-		Use:     "public-key",
-		Short:   "Print the public half of the signing key, for verify",
-		Example: "  waltrail public-key > waltrail.pub",
-		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			signer, err := signing.Open(command.Context(), flags.signingKey, a.Archive, a.Logger)
-			if err != nil {
-				return err
-			}
-			key, err := signer.PublicKey(command.Context())
-			if err != nil {
-				return err
-			}
-			return cli.PrintResult(a, publicKeyResult{PEM: string(signing.PEM(key)), Fingerprint: key.Fingerprint()})
-		},
-	}
-	flags.addSigningKey(command.Flags())
-	return command
 }

@@ -29,7 +29,8 @@ func statusCommand(a *cli.App) *cobra.Command {
 		Use:   "status",
 		Short: "Show how far each step has got, what is wrong, and what to do next",
 		Long: "Show how far each step has got, what is wrong, and what to do next. " +
-			"It needs only the archive; with --source it also asks for the slot's state now.",
+			"It needs only the archive; with --source it also asks for the slot's state now.\n" +
+			"The first line is the verdict. The exit status is 1 if a finding is a failure.",
 		Example: "  waltrail status --archive ./archive",
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return f.run(command.Context(), a) },
@@ -54,7 +55,10 @@ func (f *statusFlags) run(ctx context.Context, a *cli.App) error {
 	if err != nil {
 		return err
 	}
-	return cli.PrintResult(a, statusResult{Status: current})
+	if err := cli.PrintResult(a, statusResult{Status: current}); err != nil {
+		return err
+	}
+	return current.Failure()
 }
 
 func (f *statusFlags) readSlot(ctx context.Context, a *cli.App) (vitals.Slot, error) {

@@ -36,7 +36,7 @@ func (p *periodFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&p.until, "until", "", "the latest `time`; a bare date means that day's end")
 	// People type --to after --from. Being hidden, it ignores WALTRAIL_TO, which is the target of restore.
 	flags.StringVar(&p.to, "to", "", "")
-	flags.Lookup("to").Hidden = true
+	cli.MarkAlias(flags.Lookup("to"), "until")
 }
 
 // parse returns the period's first and last moment. An open end is the zero time.

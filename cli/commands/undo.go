@@ -40,21 +40,38 @@ func parseTransaction(text string) (id, lsn int64, err error) {
 	return id, at.LSN, nil
 }
 
+// parseTransactions parses every --tx, of which there must be at least one.
+func parseTransactions(texts []string) ([]undo.Transaction, error) {
+	if len(texts) == 0 {
+		return nil, cli.Required("tx", "", "4711")
+	}
+	var transactions []undo.Transaction
+	for _, text := range texts {
+		id, lsn, err := parseTransaction(text)
+		if err != nil {
+			return nil, err
+		}
+		transactions = append(transactions, undo.Transaction{ID: id, LSN: lsn})
+	}
+	return transactions, nil
+}
+
 func undoCommand(a *cli.App) *cobra.Command {
 	var options undo.Options
 	var keyFlags cli.KeyFlags
-	var tx string
+	var transactions []string
 	command := &cobra.Command{
 		Use:   "undo",
-		Short: "Print the SQL that reverses a transaction",
-		Long: `Print SQL that reverses only what one transaction changed, and list the rows that were edited since.
+		Short: "Print the SQL that reverses transactions",
+		Long: `Print SQL that reverses only what the transactions changed, and list the rows that were edited since.
+With a conflict it writes no script and exits 1, naming the rows; --force leaves those out.
 It runs nothing. Read it, and then give it to psql.`,
 		Example: `  waltrail undo --archive ./archive --tx 4711 > undo.sql
   psql -v ON_ERROR_STOP=1 -f undo.sql shop`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			ctx := command.Context()
-			if options.ID, options.LSN, err = parseTransaction(tx); err != nil {
+			if options.Transactions, err = parseTransactions(transactions); err != nil {
 				return err
 			}
 			if options.Keys, err = keyFlags.Open(ctx); err != nil {
@@ -75,8 +92,8 @@ It runs nothing. Read it, and then give it to psql.`,
 			})
 		},
 	}
-	command.Flags().StringVar(&tx, "tx", "", "the transaction's `id`, or ID@LSN")
-	command.Flags().BoolVar(&options.Force, "force", false, "leave out the changes that cannot be reversed")
+	command.Flags().StringSliceVar(&transactions, "tx", nil, "a transaction's `id`, or ID@LSN")
+	command.Flags().BoolVar(&options.Force, "force", false, "leave out the conflicts, and what cannot be reversed")
 	keyFlags.Add(command.Flags())
 	return command
 }

@@ -3,12 +3,14 @@ package commands
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waltrail/waltrail/cli"
+	"github.com/waltrail/waltrail/cli/auditcmd"
 	"github.com/waltrail/waltrail/cli/output"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
@@ -18,6 +20,7 @@ import (
 
 type verifyFlags struct {
 	publicKeys    []string
+	signingKey    string
 	outsideSeal   string
 	report        string
 	period        periodFlags
@@ -44,7 +47,8 @@ func verifyCommand(a *cli.App) *cobra.Command {
 		Short: "Check every hash, link and seal, with read access only",
 		Long: "Check every hash, link and seal, " +
 			"and name each object that is altered, missing, reordered, foreign or forged.\n" +
-			"It needs neither the database nor the signing key. The exit status is 1 if it finds anything.",
+			"It trusts --public-key, or else the public half of the local signing key. " +
+			"The exit status is 0 only if that key has sealed the archive and nothing is amiss.",
 		Example: `  waltrail verify --archive ./archive --public-key waltrail.pub
   waltrail verify --archive s3://bucket/shop --public-key waltrail.pub --outside-seal s3://vault/shop ` +
 			`--from 2026-01-01 --until 2026-03-31 --report q1.txt`,
@@ -53,6 +57,7 @@ func verifyCommand(a *cli.App) *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringArrayVar(&f.publicKeys, "public-key", nil, "trust this `key` (a PEM file or a fingerprint)")
+	auditcmd.AddSigningKey(flags, &f.signingKey)
 	flags.StringVar(&f.outsideSeal, "outside-seal", "",
 		"a seal's `file` kept elsewhere, or the place given to --seal-copies")
 	flags.BoolVar(&f.manifestsOnly, "manifests-only", false, "read only manifests and seals, which hold no rows")
@@ -65,6 +70,12 @@ func (f *verifyFlags) run(ctx context.Context, a *cli.App) error {
 	options, err := f.options(ctx)
 	if err != nil {
 		return err
+	}
+	if len(options.TrustedKeys) == 0 {
+		options.LocalKey = true
+		if options.TrustedKeys, err = f.localKeys(ctx, a); err != nil {
+			return err
+		}
 	}
 	// OpenArchive would refuse a damaged archive, and it is for Verify to say what is wrong with that.
 	archive, err := a.OpenStore(ctx)
@@ -88,10 +99,40 @@ func (f *verifyFlags) run(ctx context.Context, a *cli.App) error {
 	if report.OK {
 		return nil
 	}
+	return verifyFailure(report.Findings[0])
+}
+
+// verifyFailure returns the error for a report's first finding.
+func verifyFailure(first manifests.Finding) error {
+	const cause = "the archive failed verification: %s"
+	if first.Problem == manifests.Untrusted {
+		const fix = "give --public-key what `waltrail public-key` prints where the archive is sealed"
+		return problem.Newf(fix, cause, first.Detail)
+	}
+	if first.Problem == manifests.Unsealed {
+		const fix = "if the archive had more seals, find out who removed them; otherwise run `waltrail audit`"
+		return problem.Newf(fix, cause, first.Detail)
+	}
 	return problem.Newf(
 		"put the named objects back from a backup or an earlier version, and find out who changed them",
-		"the archive failed verification, first at %q", report.Findings[0].Object,
+		"the archive failed verification, first at %q", first.Object,
 	)
+}
+
+// localKeys returns the fingerprint of the signing key, or none if this machine has no key.
+func (f *verifyFlags) localKeys(ctx context.Context, a *cli.App) ([]string, error) {
+	signer, err := signing.Open(ctx, f.signingKey, a.Archive)
+	if errors.Is(err, signing.ErrNoKey) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	key, err := signer.PublicKey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return []string{key.Fingerprint()}, nil
 }
 
 func (f *verifyFlags) options(ctx context.Context) (options manifests.VerifyOptions, err error) {

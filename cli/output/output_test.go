@@ -105,7 +105,7 @@ func TestDescribeLag(t *testing.T) {
 }
 
 func TestStatus(t *testing.T) {
-	var s status.Status
+	s := status.Status{Verdict: "FAILED: slot", Batches: 2}
 	s.Slot = &vitals.Slot{State: "active", RetainedBytes: 5e6, SafeBytes: new(int64(-1))}
 	s.CopyDone = 1e6
 	s.CopyTotal = 4e6
@@ -113,6 +113,7 @@ func TestStatus(t *testing.T) {
 	s.Findings = []problem.Finding{{Check: "slot", Severity: problem.Failure, Detail: "at its limit", Fix: "start the streamer"}}
 	text := Status(s)
 
+	require.Regexp(t, "^FAILED: slot\n", text)
 	require.Contains(t, text, "holds 5.0 MB of WAL, 0 B to its limit")
 	require.Contains(t, text, "copy     25%, 1.0 MB of 4.0 MB\n")
 	require.Regexp(t, `public.orders .* STALE: rewritten\n`, text)

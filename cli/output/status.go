@@ -12,9 +12,14 @@ import (
 	"github.com/waltrail/waltrail/manifests/lag"
 )
 
-// Status returns how far the streamer and each function have got, the archive's tables, and what needs doing.
+// Status returns the verdict, how far each step has got, the archive's tables, and what needs doing.
 func Status(s status.Status) string {
 	var text strings.Builder
+	text.WriteString(s.Verdict + "\n\n")
+	if s.Batches == 0 {
+		// The archive is empty or unreadable, so there are no figures.
+		return text.String() + Findings(s.Findings)
+	}
 	writeProgress(&text, s)
 	writeSlot(&text, s)
 	writeTopics(&text, s)

@@ -25,6 +25,9 @@ const (
 	maxBatchDelay  = time.Minute
 	maxStreamLag   = 5 * time.Minute
 	maxFunctionLag = 20 * time.Minute
+	// The schedule of runs with --once is unknown. The first limit allows for a daily one, the second for a weekly one.
+	longPause = 25 * time.Hour
+	maxPause  = 8 * 24 * time.Hour
 	// maxNodeLag is how far one of Cassandra's nodes may be behind.
 	maxNodeLag = 15 * time.Minute
 	// maxRetainedWAL is how many bytes the slot may keep on the server.
@@ -39,7 +42,7 @@ func (s *Status) warn(check, detail, fix string) {
 	s.Findings = append(s.Findings, problem.Finding{Check: check, Severity: problem.Warning, Detail: detail, Fix: fix})
 }
 
-// fail is like warn, for what keeps changes from being archived.
+// fail is like warn, for what keeps changes from being archived or sealed.
 func (s *Status) fail(check, detail, fix string) {
 	s.Findings = append(s.Findings, problem.Finding{Check: check, Severity: problem.Failure, Detail: detail, Fix: fix})
 }
@@ -50,7 +53,7 @@ func (s *Status) checkStream(last vitals.Summary) {
 	if s.Slot != nil {
 		slot = *s.Slot
 	}
-	s.checkStreamerRuns(slot, last.NextBy)
+	s.checkStreamerRuns(slot, last)
 
 	pastHalfOfLimit := slot.SafeBytes != nil && *slot.SafeBytes < slot.RetainedBytes
 	if slot.RetainedBytes > maxRetainedWAL || pastHalfOfLimit {
@@ -73,9 +76,9 @@ func (s *Status) checkStream(last vitals.Summary) {
 }
 
 // checkStreamerRuns reports a streamer that has stopped or lags. A stopped one's lag is the age of its last batch.
-func (s *Status) checkStreamerRuns(slot vitals.Slot, nextBatchDue time.Time) {
+func (s *Status) checkStreamerRuns(slot vitals.Slot, last vitals.Summary) {
 	silence := time.Since(s.LastBatch).Round(time.Second)
-	batchOverdue := !nextBatchDue.IsZero() && time.Since(nextBatchDue) > maxBatchDelay
+	batchOverdue := !last.NextBy.IsZero() && time.Since(last.NextBy) > maxBatchDelay
 
 	switch {
 	case slot.State == "lost" || slot.State == "missing":
@@ -83,6 +86,16 @@ func (s *Status) checkStreamerRuns(slot vitals.Slot, nextBatchDue time.Time) {
 		s.fail("gap",
 			"the replication slot is "+slot.State,
 			"waltrail run --source URL --on-gap copy, which records the gap and copies every table again")
+
+	case last.Once:
+		s.Lag.Stream.Seconds = silence.Seconds()
+		s.checkPause(silence)
+
+	case s.Batches == 1 && s.Seq == 0 && slot.State != "active":
+		s.Lag.Stream.Seconds = silence.Seconds()
+		s.fail("streamer silent",
+			fmt.Sprintf("a streamer began the archive %s ago, and has written nothing since", silence),
+			"read the streamer's log, or start it: waltrail run --source URL")
 
 	case slot.State == "inactive" || batchOverdue:
 		s.Lag.Stream.Seconds = silence.Seconds()
@@ -98,6 +111,18 @@ func (s *Status) checkStreamerRuns(slot vitals.Slot, nextBatchDue time.Time) {
 		s.warn("stream lag",
 			fmt.Sprintf("the last batch had changes that were %.0f s old", s.Lag.Stream.Seconds),
 			"read the streamer's log for failed uploads; waltrail doctor --source URL")
+	}
+}
+
+// checkPause looks at the time since the last run with --once. That no streamer runs meanwhile is as it should be.
+func (s *Status) checkPause(pause time.Duration) {
+	const fix = "check its schedule, and run: waltrail run --once --source URL. " +
+		"If the archive is given up: waltrail teardown --source URL"
+	detail := fmt.Sprintf("the last run with --once was %s ago", pause)
+	if pause > maxPause {
+		s.fail("streamer silent", detail, fix)
+	} else if pause > longPause {
+		s.warn("streamer silent", detail, fix)
 	}
 }
 
@@ -130,10 +155,28 @@ func (s *Status) checkTopics() {
 	}
 }
 
-func (s *Status) checkFunctions() {
-	s.checkFunction("compact", s.Lag.Compact)
-	s.checkFunction("audit", s.Lag.Audit)
-	s.checkFunction("load", s.Lag.Load)
+// checkSealing reports manifests that wait for the signing key, or that have waited so long that verify fails.
+func (s *Status) checkSealing(ctx context.Context, archive store.Store) error {
+	next := s.Sealed + 1
+	if next > s.Manifests {
+		return nil
+	}
+	wantsKey, err := request.KeyAskedFor(ctx, archive, next)
+	switch {
+	case err != nil:
+		return err
+	case wantsKey:
+		s.fail("audit failed",
+			fmt.Sprintf("sealing has stopped at manifest %d for want of the signing key that made the seals", next),
+			"put the key back and run: waltrail audit, which also says how to replace a lost key")
+	case s.Lag.Audit.Seconds > manifests.MaxUnsealed.Seconds():
+		s.fail("audit behind",
+			fmt.Sprintf("manifest %d has waited %s for its seal", next, wholeSeconds(s.Lag.Audit.Seconds)),
+			"waltrail audit, which catches up or says why it cannot, such as for want of the signing key")
+	default:
+		s.checkFunction("audit", s.Lag.Audit)
+	}
+	return nil
 }
 
 func (s *Status) checkFunction(name string, behind lag.Lag) {

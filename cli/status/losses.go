@@ -13,13 +13,20 @@ import (
 	"github.com/waltrail/waltrail/tables/history"
 )
 
-const lostBatch = "lost batch"
+// The checks for objects that are missing or damaged.
+const (
+	lostBatch    = "lost batch"
+	lostManifest = "lost manifest"
+)
 
-// reportLoss adds the finding for a missing or damaged batch. One is enough, since `verify` lists them all.
-func (s *Status) reportLoss(err error) {
-	reported := slices.ContainsFunc(s.Findings, func(f problem.Finding) bool { return f.Check == lostBatch })
+// chainWindow is how many of the newest manifests and seals are looked for. It bounds the requests for an old archive.
+const chainWindow = 10 * store.PageSize
+
+// reportLoss adds the finding for a missing or damaged object. One for each check is enough: `verify` lists them all.
+func (s *Status) reportLoss(check string, err error) {
+	reported := slices.ContainsFunc(s.Findings, func(f problem.Finding) bool { return f.Check == check })
 	if !reported {
-		s.Findings = append(s.Findings, problem.Found(lostBatch, err, "waltrail verify"))
+		s.Findings = append(s.Findings, problem.Found(check, err, "waltrail verify"))
 	}
 }
 
@@ -30,7 +37,7 @@ func (s *Status) readNewest(ctx context.Context, archive store.Store, view *hist
 	if !store.IsLoss(err) {
 		return newest, err
 	}
-	s.reportLoss(err)
+	s.reportLoss(lostBatch, err)
 	footer := parquet.BatchFooter{
 		Archive:      view.Archive,
 		Source:       view.Source,
@@ -45,23 +52,52 @@ func (s *Status) readNewest(ctx context.Context, archive store.Store, view *hist
 
 // checkBatchesExist reports the first batch that is missing among those that are not compacted yet.
 func (s *Status) checkBatchesExist(ctx context.Context, archive store.Store, view *history.View) error {
-	next := view.Head.Number + 1
-	if next >= view.Newest {
-		return nil
+	// The newest has been read already.
+	missing, err := firstMissing(ctx, archive, store.Batches, view.Head.Number, view.Newest-1)
+	s.reportMissing(lostBatch, missing)
+	return err
+}
+
+// checkChainExists reports the first manifest or seal that is missing. A seal proves that its manifest was there.
+func (s *Status) checkChainExists(ctx context.Context, archive store.Store, newestManifest int64) error {
+	last := max(newestManifest, s.Sealed)
+	after := max(0, last-chainWindow)
+	missing, err := firstMissing(ctx, archive, store.Manifests, after, last)
+	if missing == "" && err == nil {
+		missing, err = firstMissing(ctx, archive, store.Seals, after, s.Sealed)
 	}
-	for object, err := range store.Walk(ctx, archive, store.Batches.Folder, store.Batches.Key(view.Head.Number)) {
+	s.reportMissing(lostManifest, missing)
+	return err
+}
+
+// reportMissing is reportLoss for the result of firstMissing.
+func (s *Status) reportMissing(check, key string) {
+	if key != "" {
+		s.reportLoss(check, store.ExplainMissing(key, store.ErrNotFound))
+	}
+}
+
+// firstMissing returns the key of the first number above after, and up to last, that a series lacks, or else "".
+func firstMissing(ctx context.Context, archive store.Store, series store.Series, after, last int64) (string, error) {
+	next := after + 1
+	if next > last {
+		return "", nil
+	}
+	for object, err := range store.Walk(ctx, archive, series.Folder, series.Key(after)) {
 		if err != nil {
-			return err
+			return "", err
 		}
-		number, isBatch := store.Batches.Number(object.Key)
-		if !isBatch {
+		number, inSeries := series.Number(object.Key)
+		if !inSeries {
 			continue
 		}
 		if number > next {
-			s.reportLoss(store.ExplainMissing(store.Batches.Key(next), store.ErrNotFound))
-			return nil
+			break
+		}
+		if number == last {
+			return "", nil
 		}
 		next++
 	}
-	return nil
+	return series.Key(next), nil
 }

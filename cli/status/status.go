@@ -20,6 +20,10 @@ import (
 
 // Status describes an archive at one moment.
 type Status struct {
+	// OK means that no finding is a failure, and Verdict sums the findings up in one line.
+	OK      bool   `json:"ok"`
+	Verdict string `json:"verdict"`
+
 	Archive string          `json:"archive"`
 	Source  change.Identity `json:"source"`
 
@@ -76,6 +80,7 @@ func Read(ctx context.Context, archive store.Store, options Options) (Status, er
 	// Empty lists are printed as [] in JSON, and not as null.
 	s := Status{Sinks: []checkpoint.SinkStatus{}, Tables: []Table{}, Findings: []problem.Finding{}}
 	err := s.read(ctx, archive, options)
+	s.judge()
 	return s, err
 }
 
@@ -87,7 +92,14 @@ func (s *Status) read(ctx context.Context, archive store.Store, options Options)
 		return err
 	}
 	view, err := history.OpenView(ctx, archive)
+	if store.IsLoss(err) {
+		s.reportLoss(lostManifest, err)
+		return nil
+	}
 	if err != nil {
+		return err
+	}
+	if err := s.checkChainExists(ctx, archive, view.Number); err != nil {
 		return err
 	}
 	if view.Newest == 0 {
@@ -116,7 +128,11 @@ func (s *Status) read(ctx context.Context, archive store.Store, options Options)
 	s.checkStream(newest.Vitals)
 	s.checkSetUp(newest.Vitals.Upgrade, options.UpgradeScript)
 	s.checkTopics()
-	s.checkFunctions()
+	if err := s.checkSealing(ctx, archive); err != nil {
+		return err
+	}
+	s.checkFunction("compact", s.Lag.Compact)
+	s.checkFunction("load", s.Lag.Load)
 	s.checkTables()
 	s.checkGaps(view.Markers)
 
@@ -156,12 +172,14 @@ func (s *Status) readFunctions(
 	var err error
 	s.Lag.Compact, err = lag.Compact(ctx, archive, view.Head)
 	if store.IsLoss(err) {
-		s.reportLoss(err)
+		s.reportLoss(lostBatch, err)
 	} else if err != nil {
 		return err
 	}
 	s.Lag.Audit, err = lag.Behind(ctx, archive, s.Sealed)
-	if err != nil {
+	if store.IsLoss(err) {
+		s.reportLoss(lostManifest, err)
+	} else if err != nil {
 		return err
 	}
 	return s.readTables(ctx, archive, view, catalog)

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -16,38 +17,48 @@ import (
 	"github.com/waltrail/waltrail/tables/history"
 )
 
-// transactionFilter passes over the files and row groups that cannot have the transaction.
+// commit is a transaction as the archive has it.
+type commit struct {
+	Transaction
+	time time.Time
+	// firstSeq and lastSeq are those of its first and last row change.
+	firstSeq int64
+	lastSeq  int64
+}
+
+// transactionFilter passes over the files and row groups that cannot have any of the transactions.
 // With headersOnly, the changes are read without their rows' values.
 func (u *undoer) transactionFilter(headersOnly bool) history.Filter {
 	return history.Filter{
 		HeadersOnly: headersOnly,
 		File: func(file manifests.File) bool {
-			return file.MinTxID <= u.ID && u.ID <= file.MaxTxID
+			inFile := func(tx Transaction) bool { return file.MinTxID <= tx.ID && tx.ID <= file.MaxTxID }
+			return slices.ContainsFunc(u.Transactions, inFile)
 		},
 		Group: func(_ manifests.File, lookup *parquet.Lookup, group int) (bool, error) {
-			return lookup.HasTransaction(group, u.ID), nil
+			inGroup := func(tx Transaction) bool { return lookup.HasTransaction(group, tx.ID) }
+			return slices.ContainsFunc(u.Transactions, inGroup), nil
 		},
 	}
 }
 
-// inTransaction reports whether a change belongs to the transaction that is being reversed.
+// inTransaction reports whether a change belongs to one of the transactions that are being reversed.
 func (u *undoer) inTransaction(c *change.Change) bool {
-	return c.TxID == u.ID && (u.LSN == 0 || c.LSN == u.LSN)
+	lsns := u.wanted[c.TxID]
+	return slices.Contains(lsns, 0) || slices.Contains(lsns, c.LSN)
 }
 
-// findTransaction returns the ids of the tables that the transaction changed.
-// It fills in the transaction's LSN, time and seqs, and lists its truncates as irreversible.
-func (u *undoer) findTransaction(ctx context.Context) ([]int64, error) {
+// findTransactions returns the ids of the tables that the transactions changed.
+// It fills in their commits, and lists their truncates as irreversible.
+func (u *undoer) findTransactions(ctx context.Context) ([]int64, error) {
 	var tables []int64
-	// commits has the time of each commit with the transaction's id, by LSN.
-	commits := map[int64]time.Time{}
+	found := map[Transaction]*commit{}
 	for _, table := range slices.Sorted(maps.Keys(u.view.Tables)) {
 		changed := false
 		err := u.view.Lookup(ctx, table, u.transactionFilter(true), func(c *change.Change) error {
 			if u.inTransaction(c) {
 				changed = true
-				commits[c.LSN] = time.UnixMicro(c.CommitTime).UTC()
-				u.record(c)
+				u.record(found, c)
 			}
 			return nil
 		})
@@ -59,53 +70,66 @@ func (u *undoer) findTransaction(ctx context.Context) ([]int64, error) {
 		}
 	}
 
-	if err := u.chooseCommit(commits); err != nil {
-		return nil, err
+	oldestFirst := func(a, b *commit) int { return cmp.Compare(a.firstSeq, b.firstSeq) }
+	u.commits = slices.SortedFunc(maps.Values(found), oldestFirst)
+	for _, tx := range u.Transactions {
+		if err := u.checkFound(tx); err != nil {
+			return nil, err
+		}
 	}
-	if u.lastSeq > u.view.Head.CompleteSeq {
-		return nil, problem.Newf(
-			"try again once the streamer has caught up",
-			"transaction %d is only partly archived", u.ID,
-		)
+	for _, c := range u.commits {
+		u.result.Transactions = append(u.result.Transactions, c.Transaction)
+		u.result.Transaction = c.Transaction
+		u.result.Time = c.time
 	}
 	return tables, nil
 }
 
-// record widens the transaction's range of seqs to include a change, and lists the change if it is a truncate.
-func (u *undoer) record(c *change.Change) {
-	if u.firstSeq == 0 || c.Seq < u.firstSeq {
-		u.firstSeq = c.Seq
+// record widens the range of seqs of a change's commit to include it, and lists the change if it is a truncate.
+func (u *undoer) record(found map[Transaction]*commit, c *change.Change) {
+	tx := Transaction{ID: c.TxID, LSN: c.LSN}
+	known := found[tx]
+	if known == nil {
+		known = &commit{Transaction: tx, time: time.UnixMicro(c.CommitTime).UTC(), firstSeq: c.Seq}
+		found[tx] = known
 	}
-	u.lastSeq = max(u.lastSeq, c.Seq)
+	known.firstSeq = min(known.firstSeq, c.Seq)
+	known.lastSeq = max(known.lastSeq, c.Seq)
 	if c.Op == change.Truncate {
 		everyRow := Row{Table: c.Table.Name, Key: "true", Reason: "the table was truncated", Skipped: true}
 		u.result.Irreversible = append(u.result.Irreversible, everyRow)
 	}
 }
 
-// chooseCommit takes the transaction's LSN and time from its one commit. It fails if there is none, or several.
-func (u *undoer) chooseCommit(commits map[int64]time.Time) error {
-	lsns := slices.Sorted(maps.Keys(commits))
-	if len(lsns) == 0 {
+// checkFound fails unless exactly one commit matches a transaction, and the archive has all of it.
+func (u *undoer) checkFound(tx Transaction) error {
+	var matches []*commit
+	for _, c := range u.commits {
+		if c.ID == tx.ID && (tx.LSN == 0 || c.LSN == tx.LSN) {
+			matches = append(matches, c)
+		}
+	}
+	switch {
+	case len(matches) == 0:
 		return problem.Newf(
 			"`waltrail transactions` lists them; a new one takes a few seconds to be archived",
-			"the archive has no row changes of transaction %d", u.ID,
+			"the archive has no row changes of transaction %d", tx.ID,
 		)
-	}
-	if len(lsns) > 1 {
+	case len(matches) > 1:
 		var choices []string
-		for _, lsn := range lsns {
-			committed := commits[lsn].Format(time.RFC3339)
-			choices = append(choices, fmt.Sprintf("--tx %d@%s (%s)", u.ID, moment.FormatLSN(lsn), committed))
+		for _, c := range matches {
+			committed := c.time.Format(time.RFC3339)
+			choices = append(choices, fmt.Sprintf("--tx %d@%s (%s)", c.ID, moment.FormatLSN(c.LSN), committed))
 		}
 		return problem.Newf(
 			"choose "+strings.Join(choices, " or "),
-			"transaction %d is ambiguous: a restored or new server has used its id again", u.ID,
+			"transaction %d is ambiguous: a restored or new server has used its id again", tx.ID,
+		)
+	case matches[0].lastSeq > u.view.Head.CompleteSeq:
+		return problem.Newf(
+			"try again once the streamer has caught up",
+			"transaction %d is only partly archived", tx.ID,
 		)
 	}
-
-	u.LSN = lsns[0]
-	u.result.LSN = u.LSN
-	u.result.Time = commits[u.LSN]
 	return nil
 }

@@ -101,7 +101,7 @@ func (u *undoer) noteHiddenColumn(v *reversal, column string) {
 		v.obstacle = fmt.Sprintf("a rule hides column %q", column)
 	} else if v.op == change.Update {
 		table := rowsql.Name(v.table.RootTable().Name)
-		u.note("A rule hides %s of %s: any change to it is not reversed.", rowsql.Identifier(column), table)
+		u.omit("A rule hides %s of %s: any change to it is not reversed.", rowsql.Identifier(column), table)
 	}
 }
 
@@ -174,5 +174,5 @@ func (v reversal) identify() Row {
 		}
 		comparisons = append(comparisons, rowsql.Identifier(column.Name)+operator+rowsql.Literal(value))
 	}
-	return Row{Table: v.table.Name, Key: strings.Join(comparisons, " AND ")}
+	return Row{Table: v.table.Name, Key: strings.Join(comparisons, " AND "), keyless: v.table.Apply != change.Keyed}
 }

@@ -18,10 +18,10 @@ import (
 type trackedRow struct {
 	// entries are the transaction's own changes to the row, in order.
 	entries []rowhistory.Entry
-	// latest is the row's last change after the transaction, or nil if there is none.
+	// latest is the row's last change by anyone else since the oldest of the transactions, or nil if there is none.
 	latest *rowhistory.Entry
-	// changedSince has the ids of the columns that have changed after the transaction.
-	changedSince map[int32]bool
+	// changedAt has the seq of the last such change to each column, by the column's id.
+	changedAt map[int32]int64
 	// live means that the source had the row at the archive's end.
 	live bool
 
@@ -36,11 +36,14 @@ func (r *trackedRow) firstEntry() rowhistory.Entry { return r.entries[0] }
 
 func (r *trackedRow) lastEntry() rowhistory.Entry { return r.entries[len(r.entries)-1] }
 
-// addOwn records a change that the transaction made. Whatever came before it is not "later" any more.
-func (r *trackedRow) addOwn(entry rowhistory.Entry) {
-	r.entries = append(r.entries, entry)
-	r.latest = nil
-	r.changedSince = nil
+// changedAfter reports whether anyone else has changed the row after one of its entries.
+func (r *trackedRow) changedAfter(entry rowhistory.Entry) bool {
+	return r.latest != nil && r.latest.Seq > entry.Seq
+}
+
+// deletedByOwn reports whether the last of the row's entries deleted it.
+func (r *trackedRow) deletedByOwn() bool {
+	return len(r.entries) > 0 && r.lastEntry().Op == change.Delete
 }
 
 // addLater records a change from outside the transaction, unless it left every value as it was.
@@ -49,10 +52,10 @@ func (r *trackedRow) addLater(entry rowhistory.Entry) {
 		if !entry.Changed(position) || column.Unsent {
 			continue
 		}
-		if r.changedSince == nil {
-			r.changedSince = map[int32]bool{}
+		if r.changedAt == nil {
+			r.changedAt = map[int32]int64{}
 		}
-		r.changedSince[column.ID] = true
+		r.changedAt[column.ID] = entry.Seq
 		r.latest = &entry
 	}
 }
@@ -119,7 +122,7 @@ func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, err
 	tracked := map[*rowhistory.Row]*trackedRow{}
 	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		own := isOwn(entry.Change)
-		later := entry.Seq >= u.firstSeq && !u.inTransaction(entry.Change)
+		later := entry.Seq >= u.commits[0].firstSeq && !u.inTransaction(entry.Change)
 		if !own && !later {
 			return
 		}
@@ -131,7 +134,7 @@ func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, err
 			rows = append(rows, r)
 		}
 		if own {
-			r.addOwn(entry)
+			r.entries = append(r.entries, entry)
 		} else {
 			r.addLater(entry)
 		}
@@ -139,11 +142,13 @@ func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, err
 	return rows, nil
 }
 
-// rowsWrittenSince returns the live rows that were written after the transaction, by the key that they have now.
+// rowsWrittenSince returns the rows that others have written since, and that are live or will be put back.
+// They are listed by the key that those others left.
 func rowsWrittenSince(rows []*trackedRow) map[partKey]*trackedRow {
 	byKey := map[partKey]*trackedRow{}
 	for _, r := range rows {
-		if r.live && r.latest != nil && r.latest.Table.Apply == change.Keyed {
+		remains := r.live || r.deletedByOwn()
+		if remains && r.latest != nil && r.latest.Table.Apply == change.Keyed {
 			byKey[keyOf(r.latest.Table, r.latest.New)] = r
 		}
 	}
@@ -189,33 +194,37 @@ func (r *trackedRow) conflict(writtenSince map[partKey]*trackedRow) (reason stri
 		}
 	}
 
+	gone := !r.live && !r.deletedByOwn()
 	switch {
-	case r.latest == nil && (r.live || r.lastEntry().Op == change.Delete):
-		return "", false
-	case r.latest == nil:
+	case gone && r.changedAfter(r.lastEntry()):
+		return "deleted " + author(r.latest), true
+	case gone:
 		// No change deleted it, but a later copy did not find it.
 		return "deleted outside the stream", true
-	case !r.live:
-		return "deleted " + author(r.latest), true
-	case slices.ContainsFunc(r.reversals, r.wouldOverwrite):
-		return "changed again, last " + author(r.latest), true
+	case !r.changedAfter(r.firstEntry()):
+		return "", false
+	}
+	for i, entry := range r.entries {
+		if r.changedAfter(entry) && r.wouldOverwrite(r.reversals[i], entry.Seq) {
+			return "changed again, last " + author(r.latest), true
+		}
 	}
 	return "changed in other columns, last " + author(r.latest), false
 }
 
-// wouldOverwrite reports whether a reversal collides with the row's later changes: if it deletes the row, or if they
-// changed a column that it finds the row by or writes.
-func (r *trackedRow) wouldOverwrite(v reversal) bool {
-	if v.op == change.Insert {
+// wouldOverwrite reports whether the reversal of the change at seq collides with the row's later changes: if it deletes
+// the row or puts it back, or if they changed a column that it finds the row by or writes.
+func (r *trackedRow) wouldOverwrite(v reversal, seq int64) bool {
+	if v.op != change.Update {
 		return true
 	}
 	for _, id := range state.KeyColumns(v.table) {
-		if r.changedSince[id] {
+		if r.changedAt[id] > seq {
 			return true
 		}
 	}
 	for _, position := range v.written {
-		if r.changedSince[v.table.Columns[position].ID] {
+		if r.changedAt[v.table.Columns[position].ID] > seq {
 			return true
 		}
 	}

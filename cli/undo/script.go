@@ -3,6 +3,7 @@ package undo
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,8 +23,8 @@ SET LOCAL client_encoding = 'UTF8';
 SET LOCAL lock_timeout = '5s';
 `
 
-// contextMessage labels the script's own transaction in the archive with the id of the one that it reverses.
-const contextMessage = `DO $$ BEGIN PERFORM pg_logical_emit_message(true, 'waltrail.context', '{"undoes": %d}'); END $$;
+// contextMessage labels the script's own transaction in the archive with the ids of those that it reverses.
+const contextMessage = `DO $$ BEGIN PERFORM pg_logical_emit_message(true, 'waltrail.context', '{"undoes": %s}'); END $$;
 `
 
 // foreignKeyCheck is the body of a block that does the checks which session_replication_role has turned off.
@@ -66,7 +67,7 @@ func (u *undoer) script() string {
 		fmt.Fprintf(&text, "SET LOCAL %s = %s;\n", setting.Name, pgconnect.Literal(setting.Value))
 	}
 	u.writeEncodingCheck(&text)
-	fmt.Fprintf(&text, contextMessage, u.result.ID)
+	fmt.Fprintf(&text, contextMessage, undoneAsJSON(u.result))
 
 	for block := range slices.Chunk(u.statements, statementsPerBlock) {
 		u.writeBlock(&text, block)
@@ -76,11 +77,31 @@ func (u *undoer) script() string {
 	return text.String()
 }
 
+// listIDs joins the ids of a result's transactions.
+func listIDs(result Result) string {
+	var ids []string
+	for _, tx := range result.Transactions {
+		ids = append(ids, strconv.FormatInt(tx.ID, 10))
+	}
+	return strings.Join(ids, ", ")
+}
+
+// undoneAsJSON returns one transaction's id as a number, and those of several as a string.
+func undoneAsJSON(result Result) string {
+	if len(result.Transactions) == 1 {
+		return listIDs(result)
+	}
+	return strconv.Quote(listIDs(result))
+}
+
 // writeSummary writes the comments at the top of the script.
 func writeSummary(text *strings.Builder, result Result) {
-	const headline = "-- Reverses transaction %d of %s in %d statements. " +
-		"If a row is not as it was left, nothing is changed.\n"
-	fmt.Fprintf(text, headline, result.ID, result.Time.Format(time.RFC3339), result.Reversed)
+	subject := "transaction " + listIDs(result)
+	if len(result.Transactions) > 1 {
+		subject = "transactions " + listIDs(result) + ", the last"
+	}
+	const headline = "-- Reverses %s of %s in %d statements. If a row is not as it was left, nothing is changed.\n"
+	fmt.Fprintf(text, headline, subject, result.Time.Format(time.RFC3339), result.Reversed)
 	for _, note := range result.Notes {
 		fmt.Fprintf(text, "-- %s\n", note)
 	}

@@ -1,10 +1,10 @@
-// Package undo writes the SQL script that reverses one archived transaction. It runs nothing.
+// Package undo writes the SQL script that reverses archived transactions. It runs nothing.
 // The undo command calls Write, and prints its Result.
 //
-// Write finds the transaction (find.go), and follows each row that it changed to the end of the archive (rows.go).
+// Write finds the transactions (find.go), and follows each row that they changed to the end of the archive (rows.go).
 // It turns each change into the opposite statement (reverse.go), and prints those last first (script.go).
-// Each statement finds its row only if that is as the transaction left it. A statement that is known to conflict with
-// a later change is printed as a comment.
+// Each statement finds its row only if that is as the transaction left it. If anything cannot be reversed, there is no
+// script unless it is forced (refuse.go). A statement that conflicts with a later change is then printed as a comment.
 package undo
 
 import (
@@ -23,13 +23,18 @@ import (
 	"github.com/waltrail/waltrail/tables/state"
 )
 
-// Options name the transaction, and say how to reverse it.
+// Transaction names a commit.
+type Transaction struct {
+	ID int64 `json:"tx_id"`
+	// LSN is that of its commit. In Options it may be 0, unless a restored or new server has used the ID again.
+	LSN int64 `json:"lsn"`
+}
+
+// Options name the transactions, and say how to reverse them.
 type Options struct {
-	// ID is the transaction's id.
-	ID int64
-	// LSN is that of its commit. It may be 0, unless a restored or new server has used the ID again.
-	LSN int64
-	// Force leaves out the changes that cannot be reversed, where Write would otherwise fail.
+	// Transactions are reversed together, whatever their order here.
+	Transactions []Transaction
+	// Force leaves out the conflicts and whatever cannot be reversed, where Write would otherwise fail.
 	Force bool
 	// Keys decrypt the values of encrypted columns.
 	Keys *mask.Keyring
@@ -37,9 +42,10 @@ type Options struct {
 
 // Result is the script, and a list of what it does not reverse.
 type Result struct {
-	ID   int64     `json:"tx_id"`
-	LSN  int64     `json:"lsn"`
-	Time time.Time `json:"time"`
+	// Transaction and Time are those of the newest of Transactions, which are in commit order.
+	Transaction
+	Time         time.Time     `json:"time"`
+	Transactions []Transaction `json:"transactions"`
 	// Reversed counts the statements that are not commented out.
 	Reversed int `json:"reversed"`
 	// EditedSince has the rows that have changed again since the transaction.
@@ -59,6 +65,9 @@ type Row struct {
 	Reason string `json:"reason"`
 	// Skipped means that the script leaves the row as it is.
 	Skipped bool `json:"skipped"`
+
+	// keyless means that Key has all of the row's values.
+	keyless bool
 }
 
 // undoer is the state of one call of Write.
@@ -72,9 +81,12 @@ type undoer struct {
 	// rewrittenAt has, by table or partition, the seq of the last schema change that may have rewritten its rows.
 	rewrittenAt map[int64]int64
 
-	// firstSeq and lastSeq are those of the transaction's first and last row change.
-	firstSeq int64
-	lastSeq  int64
+	// wanted has the LSNs of Options.Transactions, by id.
+	wanted map[int64][]int64
+	// commits are the transactions as the archive has them, oldest first.
+	commits []*commit
+	// omissions are the notes that say that a part of a transaction is not reversed, or may not be.
+	omissions []string
 
 	statements []statement
 	// writtenColumns has the columns that the script writes, whose foreign keys it checks at its end.
@@ -96,7 +108,7 @@ type tableColumn struct {
 	column string
 }
 
-// Write returns the script that reverses a transaction.
+// Write returns the script that reverses the transactions.
 func Write(ctx context.Context, view *history.View, options Options) (Result, error) {
 	if kind := view.Source.Kind; kind != string(change.Postgres) {
 		return Result{}, problem.Newf(
@@ -106,7 +118,7 @@ func Write(ctx context.Context, view *history.View, options Options) (Result, er
 	}
 
 	u := newUndoer(view, options)
-	tables, err := u.findTransaction(ctx)
+	tables, err := u.findTransactions(ctx)
 	if err != nil {
 		return Result{}, err
 	}
@@ -115,18 +127,15 @@ func Write(ctx context.Context, view *history.View, options Options) (Result, er
 			return Result{}, err
 		}
 	}
-	if rows := u.result.Irreversible; len(rows) > 0 && !options.Force {
-		return Result{}, problem.Newf(
-			"add --force for SQL that reverses the rest, or get the old rows with `waltrail restore --at`",
-			"%d changes cannot be reversed, the first in %s: %s", len(rows), rows[0].Table, rows[0].Reason,
-		)
+	for _, c := range u.commits {
+		u.noteLosses(c)
+		u.noteSchemaChanges(c)
+		u.noteIncompleteTables(c)
 	}
-
-	if err := u.checkLosses(); err != nil {
+	if err := u.refusePart(); err != nil {
 		return Result{}, err
 	}
-	u.noteSchemaChanges()
-	u.noteIncompleteTables()
+
 	lastFirst := func(a, b statement) int { return cmp.Compare(b.seq, a.seq) }
 	slices.SortStableFunc(u.statements, lastFirst)
 	u.result.SQL = u.script()
@@ -139,10 +148,14 @@ func newUndoer(view *history.View, options Options) *undoer {
 		view:           view,
 		encoding:       view.Source.Encoding,
 		currentParts:   map[int64]*state.Part{},
+		wanted:         map[int64][]int64{},
 		rewrittenAt:    map[int64]int64{},
 		writtenColumns: map[tableColumn]bool{},
 		// The lists are empty and not nil, so that JSON has [] for them.
-		result: Result{ID: options.ID, EditedSince: []Row{}, Irreversible: []Row{}, Notes: []string{}},
+		result: Result{EditedSince: []Row{}, Irreversible: []Row{}, Notes: []string{}},
+	}
+	for _, tx := range options.Transactions {
+		u.wanted[tx.ID] = append(u.wanted[tx.ID], tx.LSN)
 	}
 	for _, table := range state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq}) {
 		for _, part := range table.Parts {
@@ -168,20 +181,20 @@ func (u *undoer) note(format string, args ...any) {
 
 // noteSchemaChanges names the schema changes that the transaction made. The catalog keeps no transaction id for them,
 // so they are recognised by the commit's LSN and time.
-func (u *undoer) noteSchemaChanges() {
+func (u *undoer) noteSchemaChanges(c *commit) {
 	for _, event := range u.view.Markers {
-		sameCommit := event.LSN == u.LSN && event.Time.Equal(u.result.Time)
+		sameCommit := event.LSN == c.LSN && event.Time.Equal(c.time)
 		changedSchema := event.Is(change.Schema) && !event.Requested && event.What != ""
 		if sameCommit && changedSchema {
 			table := u.view.TableSchemas.TableSchema(event.SchemaID)
-			u.note("Its schema change is not reversed: %s of %s.", rowsql.Text(event.What), rowsql.Name(table.Name))
+			u.omit("A schema change is not reversed: %s of %s.", rowsql.Text(event.What), rowsql.Name(table.Name))
 		}
 	}
 }
 
 // noteIncompleteTables names the tables in which the transaction may have made changes that the archive lacks.
-func (u *undoer) noteIncompleteTables() {
-	atCommit := state.Cut{Moment: moment.Moment{Time: u.result.Time}, Seq: u.lastSeq}
+func (u *undoer) noteIncompleteTables(c *commit) {
+	atCommit := state.Cut{Moment: moment.Moment{Time: c.time}, Seq: c.lastSeq}
 	for _, table := range state.Plan(u.view.Catalog, atCommit) {
 		name := rowsql.Name(table.Name)
 		switch {

@@ -11,10 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 
 	"github.com/waltrail/waltrail/internal/pace"
-	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
@@ -153,21 +151,6 @@ func (a *Auditor) continueFrom(ctx context.Context, seal *manifests.Seal) error 
 	a.catalog = catalog
 	a.seal = seal
 	return nil
-}
-
-// checkSigner refuses a seal by an unknown key, since the next seal would vouch for it.
-func (a *Auditor) checkSigner(ctx context.Context, seal *manifests.Seal) error {
-	key, err := a.options.Signer.PublicKey(ctx)
-	if err != nil {
-		return err
-	}
-	signer := seal.Key.Fingerprint()
-	if signer == key.Fingerprint() || slices.Contains(a.options.PreviousKeys, signer) {
-		return nil
-	}
-	return problem.Newf(
-		"give that key with --signing-key; or, if it was yours and this one replaces it, add --previous-key "+signer,
-		"%s was signed by another key than this one (%s)", store.Seals.Key(seal.Manifest), key.Fingerprint())
 }
 
 // sealNext checks and seals the manifest after the catalog. After an error the catalog must be read again.

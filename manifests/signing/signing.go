@@ -1,12 +1,11 @@
 // Package signing opens the keys with which seals are made and checked. The auditor gets its manifests.Signer from
-// Open, backed by a PEM file or by AWS KMS, and the verify command resolves the keys that it trusts with Fingerprints.
+// OpenOrMake, backed by a PEM file or by AWS KMS. The verify command resolves pinned keys with Fingerprints.
 package signing
 
 import (
 	"context"
 	"errors"
 	"io/fs"
-	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -17,9 +16,12 @@ import (
 
 const nameKeyFix = "name a key with --signing-key"
 
+// ErrNoKey means that no key is named, and that the default file does not exist.
+var ErrNoKey = errors.New("there is no signing key on this machine")
+
 // Open returns the signer that a reference names: a KMS key or a PEM file. An empty reference means the default file in
-// the user's configuration folder, which is created on first use. A file inside the archive's directory is refused.
-func Open(ctx context.Context, reference, archive string, logger *slog.Logger) (manifests.Signer, error) {
+// the user's configuration folder. A file inside the archive's directory is refused. Open never makes a key.
+func Open(ctx context.Context, reference, archive string) (manifests.Signer, error) {
 	if id, isKMS := awsconfig.KMSKey(reference); isKMS {
 		return openKMS(ctx, id)
 	}
@@ -27,25 +29,27 @@ func Open(ctx context.Context, reference, archive string, logger *slog.Logger) (
 	path := reference
 	useDefault := reference == ""
 	if useDefault {
-		folder, err := os.UserConfigDir()
-		if err != nil {
-			return nil, problem.New(nameKeyFix, err)
+		var err error
+		if path, err = defaultPath(); err != nil {
+			return nil, err
 		}
-		path = filepath.Join(folder, "waltrail", "signing-key.pem")
 	}
 	if isInside(path, archive) {
 		return nil, problem.Newf("keep it elsewhere and name it with --signing-key",
 			"the signing key %s is inside the archive, where any reader could forge seals with it", path)
 	}
-
 	if useDefault && isMissing(path) {
-		if err := createKeyFiles(path); err != nil {
-			return nil, problem.New(nameKeyFix, err)
-		}
-		logger.Info("a signing key was made: back it up, and give auditors its public half",
-			"key", path, "public_key", publicPath(path))
+		return nil, problem.New(nameKeyFix, ErrNoKey)
 	}
 	return readPrivateKey(path)
+}
+
+func defaultPath() (string, error) {
+	folder, err := os.UserConfigDir()
+	if err != nil {
+		return "", problem.Newf(nameKeyFix, "%w: %w", ErrNoKey, err)
+	}
+	return filepath.Join(folder, "waltrail", "signing-key.pem"), nil
 }
 
 func isMissing(path string) bool {

@@ -58,6 +58,8 @@ type Node struct {
 
 // Summary is what a batch records of a reading.
 type Summary struct {
+	// Once means that the streamer stops when it has caught up, so that NextBy does not hold.
+	Once bool `json:"once,omitempty"`
 	// NextBy is when the next batch is due at the latest.
 	NextBy     time.Time `json:"next_by,omitzero"`
 	LagSeconds float64   `json:"lag_seconds"`
