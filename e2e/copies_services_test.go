@@ -35,7 +35,7 @@ func TestACopyGoesOnInsideTheTableAfterCrashes(t *testing.T) {
 		}
 		s.run("compact")
 		s.run("load")
-		s.expect(0, args("status"), "STALE")
+		contains(t, s.try("status").stdout, "STALE")
 	}
 	s.expect(0, args("stream", "--once"), "goes on where it stopped")
 	s.stir(random, true)

@@ -109,7 +109,9 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	var fields []string
 	asJSON := func(command ...string) {
 		t.Helper()
-		for output := json.NewDecoder(strings.NewReader(s.run(append(command, "--json")...).stdout)); output.More(); {
+		// The frozen archive's streamer has long been silent.
+		exit := map[string]int{"status": 1}[command[0]]
+		for output := json.NewDecoder(strings.NewReader(s.expect(exit, append(command, "--json")).stdout)); output.More(); {
 			var value any
 			require.NoError(t, output.Decode(&value))
 			fields = appendFields(fields, command[0]+" ", value)

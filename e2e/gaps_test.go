@@ -82,7 +82,7 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 				return s.sql("SELECT FROM pg_switch_wal(); CHECKPOINT; SELECT wal_status FROM pg_replication_slots") == "lost"
 			})
 			s.sql("ALTER SYSTEM RESET max_slot_wal_keep_size; SELECT pg_reload_conf()")
-			s.expect(0, args("status"), "the replication slot is lost", "--on-gap copy")
+			s.expect(1, args("status"), "the replication slot is lost", "--on-gap copy")
 		}},
 		"recreated slot": {"ahead of the archive", func(s *site) {
 			s.trade(2)
@@ -137,7 +137,7 @@ func TestEveryKindOfGapIsRecordedAndHealed(t *testing.T) {
 			s.checkClean(1)
 			s.checkRestore()
 			equal(t, "epoch", s.status().Epoch, 2)
-			s.expect(0, args("status"), "WARN  gap: changes from")
+			contains(t, s.try("status").stdout, "WARN  gap: changes from")
 			equal(t, "one history, before and after",
 				s.query("SELECT \"at\" FROM public.log_history WHERE _op = 'c' AND \"at\" IN (1, 1000) ORDER BY _seq"),
 				lines("at", "1", "1000"))

@@ -276,7 +276,9 @@ func (s *site) pinKey(flags ...string) {
 
 func (s *site) status() (seen status.Status) {
 	s.t.Helper()
-	require.NoError(s.t, json.Unmarshal([]byte(s.run("status", "--json").stdout), &seen))
+	got := s.try("status", "--json")
+	require.NoError(s.t, json.Unmarshal([]byte(got.stdout), &seen), got.stderr)
+	equal(s.t, "status exits 0", got.status == 0, seen.OK)
 	return seen
 }
 

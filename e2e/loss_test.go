@@ -55,7 +55,7 @@ func TestALostBatchLeavesThePastReadableAndCanBeAccepted(t *testing.T) {
 	}
 	checkPast()
 	s.expect(0, args("transactions", "--until", at), "orders")
-	s.expect(0, args("status"), "lost batch", lost[0])
+	s.expect(1, args("status"), "lost batch", lost[0])
 	s.run("load")
 	for _, needsNow := range [][]string{
 		args("restore", "--to", s.db.NewDatabase(t).URL(), "--force"),

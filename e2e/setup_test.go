@@ -148,7 +148,7 @@ func TestATableThatCannotBePublishedIsAFinding(t *testing.T) {
 	admin.SQL(t, "CREATE TABLE foreign_one (n int PRIMARY KEY)")
 	s.awaitLog(streamer, "NOT archived")
 	s.expect(1, args("diff"), "NOT EQUAL", "may not publish public.foreign_one")
-	contains(t, s.try("status").stdout, "FAIL", "may not publish public.foreign_one")
+	s.expect(1, args("status"), "FAIL", "may not publish public.foreign_one")
 	admin.SQL(t, "DROP TABLE foreign_one")
 	s.expect(0, args("diff"), "EQUAL: 1 tables")
 	s.stop(streamer)

@@ -65,7 +65,7 @@ func TestMetricsStatusAndTheRulesThatUseThem(t *testing.T) {
 		"true true {0 0} {0 0}")
 	alone.expect(0, args("status"), "to its limit", "catalog_xmin age",
 		"WARN  insert-only table: updates and deletes are not archived for public.keyless")
-	s.expect(0, args("status"), "FAIL  streamer silent", "next: read the streamer's log")
+	s.expect(1, args("status"), "FAIL  streamer silent", "next: read the streamer's log")
 	s.run("compact")
 	seen = alone.status()
 	equal(t, "audit and load are behind", seen.Lag.Audit.Seconds > 0 && seen.Lag.Load.Seconds > 0, true)

@@ -48,7 +48,7 @@ func (s *site) signer() manifests.Signer {
 	keys, _ := filepath.Glob(filepath.Join(s.home, "config", "waltrail", "signing-key.pem"))
 	// macOS has its configuration folder elsewhere.
 	keys = append(keys, filepath.Join(s.home, "Library", "Application Support", "waltrail", "signing-key.pem"))
-	signer, err := signing.Open(s.t.Context(), keys[0], s.archive, quiet)
+	signer, err := signing.Open(s.t.Context(), keys[0], s.archive)
 	require.NoError(s.t, err)
 	return signer
 }
@@ -94,7 +94,10 @@ func (s *site) checkSettled(want string) {
 	if errs := s.settle(s.store()); len(errs) > 0 {
 		s.t.Fatal(errs)
 	}
-	report, err := manifests.Verify(s.t.Context(), s.store(), manifests.VerifyOptions{})
+	key, err := s.signer().PublicKey(s.t.Context())
+	require.NoError(s.t, err)
+	trusted := manifests.VerifyOptions{TrustedKeys: []string{key.Fingerprint()}}
+	report, err := manifests.Verify(s.t.Context(), s.store(), trusted)
 	if err != nil || !report.OK || report.Sealed != report.Manifests || report.PendingBatches > 0 ||
 		len(report.Expiries) < 2 {
 		s.t.Fatalf("%+v, %v", report, err)

@@ -131,8 +131,8 @@ func TestVerifyNamesRearrangements(t *testing.T) {
 			s.remove(s.objects("seals/")...)
 			s.home = other.home
 			s.run("audit")
-			s.expect(0, args("verify"), "not proved: who signed the seals")
 			s.home = sample.home
+			s.expect(1, args("verify"), "UNTRUSTED seals/")
 			return args("FORGED "+store.Seals.Key(1), "not one of the pinned public keys")
 		},
 		"a stray key far ahead": func(s *site) []string {

@@ -152,7 +152,7 @@ func TestTheReportOfASoundArchive(t *testing.T) {
 	require.Equal(t, int64(2), lastInsert.Objects, "one batch and one history file")
 	require.Equal(t, int64(1), lastInsert.Tables[0].Changes)
 	require.Empty(t, lastInsert.SchemaChanges)
-	require.Len(t, lastInsert.Unproved, 3, "the signer, the newest seals, and what is outside the period")
+	require.Len(t, lastInsert.Unproved, 2, "the newest seals, and what is outside the period")
 }
 
 func TestAGapStartsAnEpochInTheReport(t *testing.T) {
@@ -275,6 +275,7 @@ func TestOnlyASealedManifestAllowsDeletions(t *testing.T) {
 	file := a.catalog.Files[1][0]
 	a.seal(a.compact(func(m *Manifest) { m.Removed = []File{file} }))
 	allowing := a.compact(func(m *Manifest) {
+		m.Created = time.Now()
 		m.Purge = []string{file.Key}
 		m.OldestBatch = 2
 	})

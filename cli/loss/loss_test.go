@@ -93,7 +93,10 @@ func (f *fixture) accept() (manifests.Losses, error) {
 }
 
 func (f *fixture) verify() *manifests.Report {
-	report, err := manifests.Verify(f.t.Context(), f.memory, manifests.VerifyOptions{})
+	key, err := f.signer.PublicKey(f.t.Context())
+	require.NoError(f.t, err)
+	options := manifests.VerifyOptions{TrustedKeys: []string{key.Fingerprint()}}
+	report, err := manifests.Verify(f.t.Context(), f.memory, options)
 	require.NoError(f.t, err)
 	return report
 }
@@ -254,9 +257,10 @@ func TestATransactionThatWentOnInALostBatchIsNotUndone(t *testing.T) {
 	f.remove(lost)
 	f.goOn()
 
-	_, err := undo.Write(t.Context(), f.view(), undo.Options{ID: 77})
-	require.ErrorContains(t, err, "went on in batch 10")
-	result, err := undo.Write(t.Context(), f.view(), undo.Options{ID: 77, Force: true})
+	split := []undo.Transaction{{ID: 77}}
+	_, err := undo.Write(t.Context(), f.view(), undo.Options{Transactions: split})
+	require.ErrorContains(t, err, "batch 10, in which transaction 77 went on")
+	result, err := undo.Write(t.Context(), f.view(), undo.Options{Transactions: split, Force: true})
 	require.NoError(t, err)
 	require.Contains(t, result.SQL, "The archive lacks batch 10")
 }

@@ -145,8 +145,15 @@ func TestWhatHappenedSinceDecidesWhatIsReversed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
 			test.play(s)
-			result, err := Write(t.Context(), viewtest.Open(t, s.Archive), Options{ID: 2})
+			view := viewtest.Open(t, s.Archive)
+			result, err := Write(t.Context(), view, Options{Transactions: ids(2), Force: true})
 			require.NoError(t, err)
+			_, err = Write(t.Context(), view, Options{Transactions: ids(2)})
+			if len(test.want) > result.Reversed {
+				require.ErrorContains(t, err, test.wantReason)
+			} else {
+				require.NoError(t, err)
+			}
 			require.Equal(t, test.want, statementsOf(result))
 
 			if test.wantReason == "" {
@@ -173,10 +180,10 @@ func TestAnIrreversibleChangeNeedsForce(t *testing.T) {
 
 	view := viewtest.Open(t, s.Archive)
 
-	_, err = Write(t.Context(), view, Options{ID: 2, Keys: keys})
+	_, err = Write(t.Context(), view, Options{Transactions: ids(2), Keys: keys})
 	require.ErrorContains(t, err, `1 changes cannot be reversed, the first in public.users: a rule hides column "email"`)
 
-	result, err := Write(t.Context(), view, Options{ID: 2, Keys: keys, Force: true})
+	result, err := Write(t.Context(), view, Options{Transactions: ids(2), Keys: keys, Force: true})
 	require.NoError(t, err)
 	require.Equal(t, []string{reinsert}, statementsOf(result))
 	require.Equal(t, `"id" = '5'`, result.Irreversible[0].Key)
@@ -199,7 +206,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		s := newShop(t)
 		play(s)
-		_, err := Write(t.Context(), viewtest.Open(t, s.Archive), Options{ID: 2})
+		_, err := Write(t.Context(), viewtest.Open(t, s.Archive), Options{Transactions: ids(2)})
 		require.ErrorContains(t, err, want)
 	}
 }
@@ -223,7 +230,7 @@ func TestAMoveBetweenPartitionsIsNotReversedByHalf(t *testing.T) {
 
 func TestTheScriptIsOneTransactionOfBoundedBlocks(t *testing.T) {
 	u := &undoer{
-		result:         Result{ID: 4711},
+		result:         Result{Transactions: ids(4711)},
 		statements:     slices.Repeat([]statement{{sql: "DELETE"}}, 2001),
 		writtenColumns: map[tableColumn]bool{{table: change.Name{Schema: "public", Name: "t"}, column: "a"}: true},
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/waltrail/waltrail/internal/testenv/storetest"
 	"github.com/waltrail/waltrail/manifests"
 )
 
@@ -46,7 +46,7 @@ func writeFile(t *testing.T, content string) string {
 }
 
 func open(t *testing.T, reference, archive string) (manifests.Signer, error) {
-	return Open(t.Context(), reference, archive, slog.New(slog.DiscardHandler))
+	return Open(t.Context(), reference, archive)
 }
 
 // sealingKey opens a signer, makes a seal that verifies, and returns the key that the seal names.
@@ -96,6 +96,10 @@ func TestTheDefaultKeyIsMadeOnce(t *testing.T) {
 	require.NoError(t, err)
 	path := filepath.Join(folder, "waltrail", "signing-key.pem")
 
+	_, err = open(t, "", "archive")
+	require.ErrorIs(t, err, ErrNoKey)
+	_, err = openOrMake(t, storetest.NewMemory())
+	require.NoError(t, err)
 	key := sealingKey(t, "")
 	// This is what a process does that looked for the file just before it was made.
 	require.NoError(t, createKeyFiles(path))
