@@ -126,6 +126,8 @@ func TestWhenABatchIsDue(t *testing.T) {
 			streamertest.WithFakeClock(t, func(t *testing.T) {
 				s := storetest.NewMemory()
 				withLog(t, s, func(log *streamer.Log) {
+					// An archive's second batch is due at once.
+					require.NoError(t, log.Flush(log.Position()))
 					opened := time.Now()
 					time.Sleep(time.Second)
 					if test.happen != nil {
@@ -136,11 +138,11 @@ func TestWhenABatchIsDue(t *testing.T) {
 
 					require.NoError(t, log.Flush(at(lsn)))
 					if test.nothingNew {
-						require.Len(t, streamertest.Batches(t, s), 1)
+						require.Len(t, streamertest.Batches(t, s), 2)
 						time.Sleep(test.due)
 						require.NoError(t, log.Flush(at(lsn)))
 					}
-					require.Len(t, streamertest.Batches(t, s), 2)
+					require.Len(t, streamertest.Batches(t, s), 3)
 				})
 			})
 		})
@@ -309,5 +311,22 @@ func TestDurableMovesOnlyOnceTheBatchIsStored(t *testing.T) {
 			<-log.Committed()
 			require.EqualValues(t, 200, log.Durable())
 		})
+	})
+}
+
+func TestRunsWithOnceShowThatTheyGoOn(t *testing.T) {
+	streamertest.WithFakeClock(t, func(t *testing.T) {
+		s := storetest.NewMemory()
+		runOnce := func() int {
+			streamertest.WithLog(t, s, streamer.Options{Once: true}, func(log *streamer.Log, _ streamer.Archive) {
+				require.NoError(t, log.Flush(log.Position()))
+			})
+			return len(streamertest.Batches(t, s))
+		}
+		require.Equal(t, 2, runOnce())
+		require.Equal(t, 2, runOnce())
+		time.Sleep(time.Hour)
+		require.Equal(t, 3, runOnce())
+		require.True(t, streamertest.Batches(t, s)[2].Vitals.Once)
 	})
 }

@@ -73,7 +73,7 @@ func TestAnArchiveMovesOnlyForwardToADatabaseOfItsName(t *testing.T) {
 	require.ErrorContains(t, streamFrom("old", "shop"), "has moved on")
 
 	batches := streamertest.Batches(t, s)
-	require.Len(t, batches, 2)
-	require.EqualValues(t, 2, batches[1].Epoch)
-	require.Equal(t, []string{"old"}, batches[1].Former)
+	require.Len(t, batches, 3)
+	require.EqualValues(t, 2, batches[2].Epoch)
+	require.Equal(t, []string{"old"}, batches[2].Former)
 }
