@@ -10,6 +10,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -66,7 +67,7 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		Name:       captured.Name,
 		Warehouse:  view.Tables[id].Name,
 		Tier:       view.Tables[id].Tier,
-		Stale:      captured.Stale(),
+		Stale:      rowfiles.WhyUnloadable(view.Catalog, captured),
 		InsertOnly: captured.InsertOnly(),
 		Counts:     countChanges(view.Files[id]),
 	}
