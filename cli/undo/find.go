@@ -48,25 +48,21 @@ func (u *undoer) inTransaction(c *change.Change) bool {
 	return slices.Contains(lsns, 0) || slices.Contains(lsns, c.LSN)
 }
 
-// findTransactions returns the ids of the tables that the transactions changed.
+// findTransactions returns the ids of the tables that the transactions changed, or of their successors.
 // It fills in their commits, and lists their truncates as irreversible.
 func (u *undoer) findTransactions(ctx context.Context) ([]int64, error) {
-	var tables []int64
+	tables := map[int64]bool{}
 	found := map[Transaction]*commit{}
 	for _, table := range slices.Sorted(maps.Keys(u.view.Tables)) {
-		changed := false
 		err := u.view.Lookup(ctx, table, u.transactionFilter(true), func(c *change.Change) error {
-			if u.inTransaction(c) {
-				changed = true
+			if u.inTransaction(c) && u.heirOf(c) != 0 {
+				tables[u.heirOf(c)] = true
 				u.record(found, c)
 			}
 			return nil
 		})
 		if err != nil {
 			return nil, err
-		}
-		if changed {
-			tables = append(tables, table)
 		}
 	}
 
@@ -82,7 +78,7 @@ func (u *undoer) findTransactions(ctx context.Context) ([]int64, error) {
 		u.result.Transaction = c.Transaction
 		u.result.Time = c.time
 	}
-	return tables, nil
+	return slices.Sorted(maps.Keys(tables)), nil
 }
 
 // record widens the range of seqs of a change's commit to include it, and lists the change if it is a truncate.

@@ -49,7 +49,7 @@ func (r *trackedRow) deletedByOwn() bool {
 // addLater records a change from outside the transaction, unless it left every value as it was.
 func (r *trackedRow) addLater(entry rowhistory.Entry) {
 	for position, column := range entry.Table.Columns {
-		if !entry.Changed(position) || column.Unsent {
+		if !entry.Changed(position) || column.Unsent || change.IsWorkColumn(column.Name) {
 			continue
 		}
 		if r.changedAt == nil {
@@ -106,7 +106,7 @@ func (u *undoer) reverseTable(ctx context.Context, table int64) error {
 // since. They are in the order of their first change.
 func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, error) {
 	isOwn := func(c *change.Change) bool {
-		return u.inTransaction(c) && c.Table.RootTable().ID == table
+		return u.inTransaction(c) && u.heirOf(c) == table
 	}
 	histories, err := rowhistory.Trace(ctx, u.view, rowhistory.Query{
 		Tables:      rowhistory.RelatedTables(u.view, table),
@@ -120,16 +120,18 @@ func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, err
 
 	var rows []*trackedRow
 	tracked := map[*rowhistory.Row]*trackedRow{}
-	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
+	redirector := u.newRedirector(table)
+	histories.EachOnLine(func(row *rowhistory.Row, entry rowhistory.Entry) {
 		own := isOwn(entry.Change)
 		later := entry.Seq >= u.commits[0].firstSeq && !u.inTransaction(entry.Change)
 		if !own && !later {
 			return
 		}
+		entry = redirector.redirect(entry)
 
 		r := tracked[row]
 		if r == nil {
-			r = &trackedRow{live: row.Live}
+			r = &trackedRow{live: row.LiveOnLine}
 			tracked[row] = r
 			rows = append(rows, r)
 		}
@@ -175,7 +177,7 @@ func (u *undoer) judge(ctx context.Context, r *trackedRow, writtenSince map[part
 	case firstObstacle != "":
 		r.irreversible = true
 		r.skip(firstObstacle)
-	case last.Op == change.Delete && u.rewrittenAt[last.Table.ID] > last.Seq:
+	case last.Op == change.Delete && u.mayBeConverted(last, r.reversals[0].table):
 		// An INSERT has no WHERE clause that would notice that the table's values have been converted.
 		r.skip("its table has been rewritten or copied since, perhaps with converted values")
 	default:

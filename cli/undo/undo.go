@@ -21,6 +21,7 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // Transaction names a commit.
@@ -73,7 +74,8 @@ type Row struct {
 // undoer is the state of one call of Write.
 type undoer struct {
 	Options
-	view *history.View
+	view  *history.View
+	lines *succession.Lines
 	// encoding is the source's, if the archive may have stand-ins for its bytes.
 	encoding string
 	// currentParts has the tables and partitions as they are at the archive's end, by id.
@@ -146,6 +148,7 @@ func newUndoer(view *history.View, options Options) *undoer {
 	u := &undoer{
 		Options:        options,
 		view:           view,
+		lines:          succession.Read(view.Catalog),
 		encoding:       view.Source.Encoding,
 		currentParts:   map[int64]*state.Part{},
 		wanted:         map[int64][]int64{},
@@ -160,6 +163,9 @@ func newUndoer(view *history.View, options Options) *undoer {
 	for _, table := range state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq}) {
 		for _, part := range table.Parts {
 			u.currentParts[part.ID] = part
+		}
+		if table.Partitioned && len(table.Parts) > 0 {
+			u.currentParts[table.ID] = throughRoot(table)
 		}
 	}
 	for _, event := range view.Markers {
