@@ -105,10 +105,7 @@ func (s *site) checkWarehouse() {
 
 		name := catalog.Tables[table.ID].Name
 		views := []string{name.Schema + "." + viewsql.Identifier(name.Name)}
-		if _, err := (viewsql.Source{Catalog: catalog, Table: table, Dialect: viewsql.DuckDB}).Versions(); err == nil &&
-			!s.movesLargeValues {
-			views = append(views, fmt.Sprintf("%s.%s_versions WHERE valid_to IS NULL", name.Schema, name.Name))
-		}
+		views = append(views, fmt.Sprintf("%s.%s WHERE valid_to IS NULL", name.Schema, catalog.Names().Versions(catalog.Tables[table.ID])))
 		for _, view := range views {
 			fmt.Fprintf(&compare, " UNION ALL (WITH a AS (SELECT %s FROM '%s'), b AS (SELECT %[1]s FROM %[3]s) SELECT %[4]s FROM ((FROM a EXCEPT ALL FROM b) UNION ALL (FROM b EXCEPT ALL FROM a)))",
 				strings.Join(typed, ", "), file, view, viewsql.Literal(view))

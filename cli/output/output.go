@@ -83,5 +83,5 @@ func timestamp(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.UTC().Format(time.RFC3339)
+	return t.UTC().Truncate(time.Microsecond).Format(time.RFC3339Nano)
 }

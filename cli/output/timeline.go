@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	commitTimeLayout = "2006-01-02 15:04:05.000 UTC"
+	commitTimeLayout = "2006-01-02 15:04:05.000000 UTC"
 	// maxValueLength is the most characters of a value that are shown. JSON has whole values.
 	maxValueLength = 120
 	// leadingContext is how many bytes of a long value are shown before the first one that changed.

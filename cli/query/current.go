@@ -23,7 +23,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		View:    b.view,
 		Table:   planned,
 		Cut:     b.cut,
-		Options: b.Tables(table.Source),
+		Options: b.Tables(b.view.Tables[table.ID].Source),
 		Input:   b.archive,
 		Output:  b.scratch,
 		NewFile: func() (key, path string) {
@@ -31,7 +31,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 			return key, b.scratch.Location(key)
 		},
 	}
-	fields := parquetFields(planned.Fields(b.view.Catalog))
+	fields := parquetFields(planned.Fields(b.shown))
 	// A view needs at least one column, and a table may have none.
 	if job.KeepDeleted || len(fields) == 0 {
 		for _, field := range parquet.RowSystemFields(true) {

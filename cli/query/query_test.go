@@ -25,7 +25,7 @@ func TestOnlyTheViewsThatAQueryNamesAreDefined(t *testing.T) {
 		"SELECT 1":                          nil,
 		"FROM Public.ORDERS":                {"orders"},
 		"FROM users_history, changes":       {"users_history", "changes"},
-		"FROM users_versions":               {"users_history", "users_versions"},
+		"FROM users_versions":               {"users_versions"},
 		"SELECT * FROM main.schema_changes": {"schema_changes"},
 		"SHOW ALL TABLES": {
 			"orders", "orders_history", "orders_versions", "users", "users_history", "users_versions", "schema_changes", "changes",

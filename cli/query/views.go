@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -41,6 +40,11 @@ type viewBuilder struct {
 	// warehouse is nil until a table's rows are needed.
 	warehouse *warehouse.Warehouse
 	cut       state.Cut
+	// pasts has the tables that were captured at the cut or before, by id.
+	pasts map[int64]*state.Past
+	// shown has the tables under the names and types that they had at the cut, and names has those names.
+	shown *manifests.Catalog
+	names manifests.Names
 	// queryWords has the query's words in lower case. It is nil if every view is needed.
 	queryWords map[string]bool
 	// checksHashes means that files are checked against their hashes before DuckDB reads them.
@@ -57,12 +61,8 @@ func defineViews(ctx context.Context, archive store.Store, folder string, option
 		return "", err
 	}
 
-	planned := map[int64]state.Table{}
-	for _, table := range state.Plan(b.view.Catalog, b.cut) {
-		planned[table.ID] = table
-	}
-	for _, id := range slices.Sorted(maps.Keys(b.view.Tables)) {
-		if err := b.defineTable(ctx, b.view.Tables[id], planned[id]); err != nil {
+	for _, id := range slices.Sorted(maps.Keys(b.shown.Tables)) {
+		if err := b.defineTable(ctx, b.shown.Tables[id]); err != nil {
 			return "", err
 		}
 	}
@@ -100,6 +100,13 @@ func newViewBuilder(ctx context.Context, archive store.Store, folder string, opt
 	if b.cut, err = state.FindCut(ctx, b.view, b.At); err != nil {
 		return nil, err
 	}
+	if err := b.cut.CheckBegun(b.view.Catalog); err != nil {
+		return nil, err
+	}
+
+	b.pasts = state.Pasts(b.view.Catalog, b.cut)
+	b.shown = shownAt(b.view.Catalog, b.pasts)
+	b.names = b.shown.Names()
 	return b, nil
 }
 
@@ -146,73 +153,29 @@ func (b *viewBuilder) defineFailing(schema, name string, fields []parquet.Field,
 }
 
 // defineTable adds those of <table>, <table>_history and <table>_versions that are needed.
-// planned is the zero value for a table that did not exist at the cut, which has only a history.
-func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table, planned state.Table) error {
-	name := table.Name
-	existsAtCut := planned.Table != nil
-	if existsAtCut && b.needs(name.Name) {
-		if err := b.defineCurrent(ctx, table, planned); err != nil {
+// A table that was gone at the cut has no rows, and one that did not exist yet has only an empty history.
+func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table) error {
+	past := b.pasts[table.ID]
+	if past != nil && past.Captured && b.needs(table.Name.Name) {
+		if err := b.defineCurrent(ctx, table, past.Table); err != nil {
 			return fmt.Errorf("work out table %s: %w", table.Source, err)
 		}
 	}
-
-	needsVersions := b.needs(name.Name + "_versions")
-	if !needsVersions && !b.needs(name.Name+"_history") {
-		return nil
+	if b.needs(b.names.History(table)) {
+		if err := b.defineHistory(ctx, table); err != nil {
+			return err
+		}
 	}
-	paths, err := b.historyPaths(ctx, table)
-	if err != nil {
-		return err
-	}
-	fields := append(parquetFields(table.Fields), parquet.HistorySystemFields()...)
-	changes := readFields(paths, fields, "")
-	upToCut := fmt.Sprintf("SELECT %s FROM %s WHERE _seq <= %d", selectList(fields), changes, b.cut.Seq)
-	b.define(name.Schema, name.Name+"_history", upToCut)
-
-	if existsAtCut && needsVersions {
-		// A copy's rows are archived after its snapshot, so the copy that the cut builds on may have higher seqs.
-		withCopies := fmt.Sprintf("(FROM %s WHERE _seq <= %d OR _op = 'r')", changes, b.cut.Seq)
-		b.defineVersions(name, planned, withCopies)
+	if past != nil && b.needs(b.names.Versions(table)) {
+		return b.defineVersions(ctx, table)
 	}
 	return nil
 }
 
-// historyPaths returns the locations of a table's history files.
-func (b *viewBuilder) historyPaths(ctx context.Context, table *manifests.Table) ([]string, error) {
-	var paths []string
-	for _, file := range b.view.Files[table.ID] {
-		files := b.view.StoreOf(file)
-		if b.checksHashes {
-			hash, _, err := store.HashObject(ctx, files, file.Key)
-			if err != nil {
-				return nil, store.ExplainMissing(file.Key, err)
-			}
-			if hash != file.SHA256 {
-				return nil, store.Damaged(file.Key, store.ErrAltered)
-			}
-		}
-		paths = append(paths, files.Location(file.Key))
-	}
-	return paths, nil
-}
-
-// defineVersions adds <table>_versions, over a table expression that has the table's changes.
-func (b *viewBuilder) defineVersions(name change.Name, planned state.Table, changes string) {
-	source := viewsql.Source{Catalog: b.view.Catalog, Table: planned, Dialect: viewsql.DuckDB, History: changes}
-	viewName := name.Name + "_versions"
-	versions, err := source.Versions()
-	if err != nil {
-		cause := fmt.Errorf("%s: %w; use %s_history", planned.Name, err, name.Name)
-		b.defineFailing(name.Schema, viewName, versions.Columns, cause)
-		return
-	}
-	b.define(name.Schema, viewName, fmt.Sprintf("SELECT %s FROM (%s)", selectList(versions.Columns), versions.SQL))
-}
-
 // defineSchemaChanges adds the view schema_changes, over a file that it writes from the catalog.
 func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
-	const name = "schema_changes"
-	const key = name + ".parquet"
+	const key = "schema_changes.parquet"
+	name := b.names.Free("public", "schema_changes")
 	if !b.needs(name) {
 		return nil
 	}
@@ -233,7 +196,7 @@ func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
 
 // defineChanges adds the view changes, over the batches that are still kept.
 func (b *viewBuilder) defineChanges(ctx context.Context) error {
-	const name = "changes"
+	name := b.names.Free("public", "changes")
 	if !b.needs(name) || b.view.Newest == 0 {
 		return nil
 	}

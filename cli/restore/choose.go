@@ -3,7 +3,6 @@ package restore
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
@@ -16,9 +15,12 @@ var errStale = errors.New("stale")
 
 // chooseTables returns the tables to restore, as they were at the cut. It fails if they cannot be restored correctly.
 func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.Table, error) {
+	if err := cut.CheckBegun(view.Catalog); err != nil {
+		return nil, err
+	}
 	tables := state.Plan(view.Catalog, cut)
 	if len(tables) == 0 {
-		return nil, noTablesError(view, cut)
+		return nil, problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
 	}
 
 	for _, pattern := range slices.Concat(options.Tables, options.Whole) {
@@ -49,13 +51,6 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 	return tables, nil
 }
 
-func noTablesError(view *history.View, cut state.Cut) error {
-	if len(view.Markers) > 0 && view.Markers[0].Seq > cut.Seq {
-		begins := view.Markers[0].Time.Format(time.RFC3339Nano)
-		return problem.Newf("give a later --at", "the archive has nothing at %s: it begins at %s", cut, begins)
-	}
-	return problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
-}
 
 // checkTables refuses, or warns about, tables whose rows may not be the source's.
 func checkTables(tables []state.Table, cut state.Cut, options Options) error {

@@ -176,8 +176,8 @@ func (s *Status) checkGaps(events []manifests.MarkerRecord) {
 		if !event.Is(change.Gap) || time.Since(event.Time) >= gapReportedFor {
 			continue
 		}
-		from := event.SinceTime.Format(time.RFC3339)
-		to := event.Time.Format(time.RFC3339)
+		from := event.SinceTime.Format(time.RFC3339Nano)
+		to := event.Time.Format(time.RFC3339Nano)
 		s.warn("gap",
 			fmt.Sprintf("changes from %s to %s are not in the archive, because %s", from, to, event.Stale),
 			"waltrail verify --report - lists every gap; waltrail diff --source URL checks the copies")

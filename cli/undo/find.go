@@ -95,7 +95,7 @@ func (u *undoer) chooseCommit(commits map[int64]time.Time) error {
 	if len(lsns) > 1 {
 		var choices []string
 		for _, lsn := range lsns {
-			committed := commits[lsn].Format(time.RFC3339)
+			committed := commits[lsn].Format(time.RFC3339Nano)
 			choices = append(choices, fmt.Sprintf("--tx %d@%s (%s)", u.ID, moment.FormatLSN(lsn), committed))
 		}
 		return problem.Newf(

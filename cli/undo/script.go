@@ -80,7 +80,7 @@ func (u *undoer) script() string {
 func writeSummary(text *strings.Builder, result Result) {
 	const headline = "-- Reverses transaction %d of %s in %d statements. " +
 		"If a row is not as it was left, nothing is changed.\n"
-	fmt.Fprintf(text, headline, result.ID, result.Time.Format(time.RFC3339), result.Reversed)
+	fmt.Fprintf(text, headline, result.ID, result.Time.Format(time.RFC3339Nano), result.Reversed)
 	for _, note := range result.Notes {
 		fmt.Fprintf(text, "-- %s\n", note)
 	}

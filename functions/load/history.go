@@ -20,7 +20,7 @@ const parallelFooterReads = 8
 func (r *round) historyJob(table *manifests.Table, options TableOptions) job {
 	return job{
 		table:       table.ID,
-		name:        warehouse.NameOf(r.view.Catalog, warehouse.History, table.ID),
+		name:        warehouse.HistoryName(r.names, table),
 		fingerprint: r.fingerprint(table, options),
 		step:        func(ctx context.Context) (outcome, error) { return r.loadHistory(ctx, table, options) },
 	}

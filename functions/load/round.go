@@ -24,6 +24,9 @@ type round struct {
 	cut state.Cut
 	// captured has the tables that are captured at the cut, by id.
 	captured map[int64]state.Table
+	// pasts is for Glue's views, and nil in any other catalog.
+	pasts map[int64]*state.Past
+	names manifests.Names
 	// pins keep the compactor from deleting history files that the warehouse lists.
 	pins    manifests.Pins
 	pacer   *pace.Pacer
@@ -56,6 +59,10 @@ func (l *Loader) newRound(ctx context.Context) (*round, error) {
 	for _, table := range state.Plan(r.view.Catalog, r.cut) {
 		r.captured[table.ID] = table
 	}
+	r.names = r.view.Names()
+	if l.warehouse.Glue != nil {
+		r.pasts = state.Pasts(r.view.Catalog, r.cut)
+	}
 	r.pins, err = manifests.ReadPins(ctx, l.archive)
 	if err != nil {
 		return nil, err
@@ -86,6 +93,7 @@ func (r *round) jobs() []job {
 func (r *round) fingerprint(table *manifests.Table, options TableOptions) string {
 	files := r.view.Files[table.ID]
 	text := fmt.Appendf(nil, "%v %v %v %d", *table, files, options, r.view.ErasedAt(table.ID))
+	text = fmt.Append(text, r.names.History(table), r.names.Versions(table))
 	if len(files) > 0 {
 		// The cut can move within the same files, when a transaction that they hold in part is completed.
 		text = fmt.Append(text, min(lastSeq(files), r.cut.Seq))
@@ -112,6 +120,11 @@ func (r *round) predatesErasure(table int64, snapshot warehouse.Snapshot) bool {
 }
 
 func (r *round) openTable(ctx context.Context, kind warehouse.Kind, id int64) (*warehouse.Table, error) {
+	if kind == warehouse.Current {
+		if err := r.yieldName(ctx, warehouse.NameOf(r.view.Catalog, kind, id)); err != nil {
+			return nil, err
+		}
+	}
 	return r.warehouse.Table(ctx, r.view.Catalog, kind, id)
 }
 

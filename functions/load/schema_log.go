@@ -13,6 +13,9 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
+// batchesName is the name of the table of batches in Glue.
+const batchesName = "changes"
+
 // schemaLogJob returns the job for the tables about the archive as a whole: schema_changes, and in Glue also changes,
 // which shows the batches.
 func (r *round) schemaLogJob() job {
@@ -36,7 +39,10 @@ func (r *round) registerBatches(ctx context.Context) error {
 	if r.warehouse.Glue == nil {
 		return nil
 	}
-	name := warehouse.Name{Schema: "public", Name: "changes"}
+	name := warehouse.Name{Schema: "public", Name: r.names.Free("public", batchesName)}
+	if err := r.dropYielded(ctx, name); err != nil {
+		return err
+	}
 	return r.warehouse.Glue.PutBatches(ctx, name, r.view.OldestBatch, r.view.Newest)
 }
 

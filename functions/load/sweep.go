@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/tables/warehouse"
 	"github.com/waltrail/waltrail/tables/warehouse/filename"
 )
@@ -51,7 +53,7 @@ func (r *round) sweep(ctx context.Context, jobs []job) error {
 		var err error
 		switch {
 		case viewIsNewest && !wanted[name]:
-			err = r.dropTable(ctx, name, keys, wantedInAnyTier(jobs, name))
+			err = r.dropTable(ctx, name, keys)
 		case viewIsNewest && full, r.anyMayHoldErased(keys):
 			err = r.warehouse.Sweep(ctx, r.view.Catalog, name, keys)
 		}
@@ -76,20 +78,15 @@ func (r *round) anyMayHoldErased(keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { return filename.MayHoldErased(r.view.Catalog, key) })
 }
 
-func wantedInAnyTier(jobs []job, name warehouse.Name) bool {
-	return slices.ContainsFunc(jobs, func(j job) bool {
-		return j.name.Schema == name.Schema && j.name.Name == name.Name
-	})
-}
-
-// dropTable drops a table and deletes its files. The views over a history table go with it, unless the table has
-// only moved to another tier.
-func (r *round) dropTable(ctx context.Context, name warehouse.Name, keys []string, movedTier bool) error {
-	stem, isHistory := strings.CutSuffix(name.Name, warehouse.HistorySuffix)
-	if glue := r.warehouse.Glue; glue != nil && isHistory && !movedTier {
-		current := warehouse.Name{Schema: name.Schema, Name: stem}
-		currentErr := glue.DropView(ctx, current)
-		versionsErr := glue.DropView(ctx, current.WithSuffix(versionsSuffix))
+// dropTable drops a table and deletes its files. The views over a history table go with it.
+func (r *round) dropTable(ctx context.Context, name warehouse.Name, keys []string) error {
+	stem, isHistory := strings.CutSuffix(strings.TrimRight(name.Name, manifests.YieldSuffix), manifests.HistorySuffix)
+	// A table that still has the name looks after its views itself.
+	isOrphan := !r.names[change.Name{Schema: name.Schema, Name: stem}]
+	if glue := r.warehouse.Glue; glue != nil && isHistory && isOrphan {
+		versions := r.names.Free(name.Schema, stem+manifests.VersionsSuffix)
+		currentErr := glue.DropView(ctx, warehouse.Name{Schema: name.Schema, Name: stem})
+		versionsErr := glue.DropView(ctx, warehouse.Name{Schema: name.Schema, Name: versions})
 		if err := errors.Join(currentErr, versionsErr); err != nil {
 			return err
 		}

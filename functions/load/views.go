@@ -6,6 +6,7 @@ package load
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/manifests"
@@ -13,8 +14,6 @@ import (
 	"github.com/waltrail/waltrail/tables/viewsql"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
-
-const versionsSuffix = "_versions"
 
 // registerViews creates, updates or drops a table's views, as its settings and its history require.
 func (r *round) registerViews(ctx context.Context, table *manifests.Table, options TableOptions) error {
@@ -27,9 +26,13 @@ func (r *round) registerViews(ctx context.Context, table *manifests.Table, optio
 	}
 
 	name := warehouse.NameOf(r.view.Catalog, warehouse.Current, table.ID)
+	versions := warehouse.Name{Schema: name.Schema, Name: r.names.Versions(table)}
+	if err := r.dropYielded(ctx, versions); err != nil {
+		return err
+	}
 	captured, isCaptured := r.captured[table.ID]
 	if !isCaptured {
-		if err := glue.DropView(ctx, name.WithSuffix(versionsSuffix)); err != nil {
+		if err := glue.DropView(ctx, versions); err != nil {
 			return err
 		}
 		return glue.DropView(ctx, name)
@@ -37,12 +40,12 @@ func (r *round) registerViews(ctx context.Context, table *manifests.Table, optio
 
 	source := viewsql.Source{
 		Catalog: r.view.Catalog,
-		Table:   captured,
+		Table:   r.pasts[table.ID],
 		Dialect: viewsql.Trino,
-		History: viewsql.Identifier(table.Name.Name + warehouse.HistorySuffix),
+		History: viewsql.Identifier(r.names.History(table)),
 	}
 	// Nobody asked for the view of versions, so it is no failure if SQL cannot express it.
-	err := r.putView(ctx, name.WithSuffix(versionsSuffix), table, source.Versions)
+	err := r.putView(ctx, versions, table, source.Versions)
 	if errors.Is(err, viewsql.ErrInexact) {
 		r.options.Logger.Debug("a table gets no view of its versions", "table", table.Source.String(), "reason", err)
 	} else if err != nil {
@@ -91,4 +94,20 @@ func (r *round) putView(
 		return errors.Join(err, dropErr)
 	}
 	return r.warehouse.Glue.PutView(ctx, name, view, r.comment(table))
+}
+
+// yieldName drops the entry that Glue may have of ours under a name which a table of the source has taken.
+func (r *round) yieldName(ctx context.Context, name warehouse.Name) error {
+	wanted := strings.TrimRight(name.Name, manifests.YieldSuffix)
+	mayBeOurs := wanted == batchesName || strings.HasSuffix(wanted, manifests.VersionsSuffix)
+	if r.warehouse.Glue == nil || !mayBeOurs {
+		return nil
+	}
+	return r.warehouse.Glue.DropView(ctx, name)
+}
+
+// dropYielded drops the entry that was registered in place of one with this name, while a table had the name.
+func (r *round) dropYielded(ctx context.Context, name warehouse.Name) error {
+	name.Name = r.names.Free(name.Schema, name.Name+manifests.YieldSuffix)
+	return r.warehouse.Glue.DropView(ctx, name)
 }

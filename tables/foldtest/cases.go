@@ -12,11 +12,6 @@ func Cases() []Case {
 	return slices.Concat(keyCases, toastCases, truncateCases, keylessCases, schemaCases, copyCases, partitionCases)
 }
 
-const (
-	refusesMovedTOAST = "an update changed a key and left a large value unsent"
-	refusesNoKey      = "the table has no key"
-)
-
 var keyCases = []Case{
 	{
 		Name: "inserts, updates and deletes",
@@ -88,8 +83,7 @@ var toastCases = []Case{
 			s.Commit(Update(t, "1|<unsent>|<unsent>", "2|a|<unsent>"), Insert(t, "1|other|small"))
 			s.Commit(Update(t, "2|<unsent>|<unsent>", "3|b|<unsent>"))
 		},
-		Want:       []string{"1|other|small", "3|b|big"},
-		SQLRefusal: refusesMovedTOAST,
+		Want: []string{"1|other|small", "3|b|big"},
 	},
 	{
 		Name: "TOAST values follow a swap of keys",
@@ -101,8 +95,7 @@ var toastCases = []Case{
 				Update(t, "0|<unsent>|<unsent>", "2|a|<unsent>"),
 			)
 		},
-		Want:       []string{"1|b|second", "2|a|first"},
-		SQLRefusal: refusesMovedTOAST,
+		Want: []string{"1|b|second", "2|a|first"},
 	},
 	{
 		Name: "a moved TOAST value is overwritten",
@@ -146,8 +139,7 @@ var keylessCases = []Case{
 			s.CatchUp()
 			s.Commit(Delete(t, "1|a|x"))
 		},
-		Want:       []string{"1|a|x", "1|a|x", "1|a|x", "2|<null>|", "2||<null>"},
-		SQLRefusal: refusesNoKey,
+		Want: []string{"1|a|x", "1|a|x", "1|a|x", "2|<null>|", "2||<null>"},
 	},
 	{
 		Name: "a deferrable key is shared for a moment",
@@ -158,8 +150,7 @@ var keylessCases = []Case{
 			t := s.Filled(schema, "1|a|x", "2|b|y")
 			s.Commit(Update(t, "1|a|x", "2|a|x"), Update(t, "2|b|y", "1|b|y"))
 		},
-		Want:       []string{"1|b|y", "2|a|x"},
-		SQLRefusal: refusesNoKey,
+		Want: []string{"1|b|y", "2|a|x"},
 	},
 	{
 		Name: "an insert-only table has equal rows",
@@ -180,7 +171,6 @@ var keylessCases = []Case{
 			s.Commit(Delete(t, "1|a"))
 		},
 		Want:          []string{"1|a", "1|a"},
-		SQLRefusal:    refusesNoKey,
 		FollowRefills: true,
 	},
 	{
@@ -191,7 +181,6 @@ var keylessCases = []Case{
 			s.Commit(Delete(t, "1|a|x|old"))
 		},
 		Want:          []string{"2|b|y|old"},
-		SQLRefusal:    refusesNoKey,
 		FollowRefills: true,
 	},
 }
@@ -257,7 +246,6 @@ var schemaCases = []Case{
 			s.Commit(Update(t, "a|<unsent>", "d|<unsent>"), Delete(t, "b|<unsent>"))
 		},
 		Want:          []string{"d|big"},
-		SQLRefusal:    "its key has changed since it was last copied",
 		FollowRefills: true,
 	},
 }
@@ -284,8 +272,7 @@ var copyCases = []Case{
 			s.Commit(Delete(t, "1|a|x"))
 			s.Chunk(t, change.Marker{FromSeq: snapshot}, "1|a|x", "1|a|x", "1|a|x")
 		},
-		Want:       []string{"1|a|x", "1|a|x"},
-		SQLRefusal: refusesNoKey,
+		Want: []string{"1|a|x", "1|a|x"},
 	},
 	{
 		Name: "changes come between the chunks of a copy",

@@ -13,7 +13,7 @@ import (
 
 // Random returns a case of seeded changes to a keyed table: inserts, deletes, updates that change keys and leave TOAST
 // values unsent, truncates, added columns, and copies with concurrent changes. The wanted rows are those of a map that
-// plays the source. The case says nothing about the SQL views and restore --follow.
+// plays the source. The case says nothing about restore --follow.
 func Random(seed uint64) Case {
 	schema := Keyed()
 	source := &randomSource{random: rand.New(rand.NewPCG(seed, 0)), table: &schema, rows: map[int][]string{}}

@@ -123,10 +123,6 @@ func (l *layout) noteMarker(event manifests.MarkerRecord) {
 // finish gives tables and fields their safe names, and returns the tables that differ from the catalog's.
 func (l *layout) finish() []*manifests.Table {
 	ids := slices.Sorted(maps.Keys(l.tables))
-	if !slices.ContainsFunc(ids, l.edited) {
-		return nil
-	}
-
 	l.nameTables(ids)
 	var changed []*manifests.Table
 	for _, id := range ids {

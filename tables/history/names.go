@@ -5,10 +5,8 @@ package history
 // names as it can, since users' queries depend on them.
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -41,10 +39,7 @@ func SafeName(name string) string {
 	return safe.String()[:min(safe.Len(), maxNameLength)]
 }
 
-// tableSuffixes make the names that each table occupies: its own, and those of its views.
-var tableSuffixes = []string{"", "_history", "_versions"}
-
-// nameTables gives each table a safe name that clashes with no other table or view.
+// nameTables gives each table a safe name that no other table has. The views yield theirs; see manifests.Names.
 func (l *layout) nameTables(ids []int64) {
 	requests := make([]*nameRequest, len(ids))
 	for i, id := range ids {
@@ -58,19 +53,12 @@ func (l *layout) nameTables(ids []int64) {
 			name:   table.Name.String(),
 		}
 	}
-	// Shorter names go first, so that of orders and orders_history it is the second that gets a number.
-	slices.SortStableFunc(requests, func(a, b *nameRequest) int { return cmp.Compare(len(a.wanted), len(b.wanted)) })
 
-	// The warehouse has tables of its own under these names.
-	taken := map[string]bool{"public.changes": true, "public.schema_changes": true}
+	taken := map[string]bool{}
 	assignNames(requests, func(name string) bool {
-		if slices.ContainsFunc(tableSuffixes, func(suffix string) bool { return taken[name+suffix] }) {
-			return false
-		}
-		for _, suffix := range tableSuffixes {
-			taken[name+suffix] = true
-		}
-		return true
+		free := !taken[name]
+		taken[name] = true
+		return free
 	})
 
 	for _, r := range requests {

@@ -105,7 +105,7 @@ func TestTableNames(t *testing.T) {
 		names[id] = table.Name.Name
 	}
 	require.Equal(t, map[int64]string{
-		1: "orders_history_2", 2: "orders", 3: "changes_2", 4: "my_table", 5: "my_table_2", 9: "orders__9",
+		1: "orders_history", 2: "orders", 3: "changes", 4: "my_table", 5: "my_table_2", 9: "orders__9",
 	}, names)
 
 	table, err := view.TableNamed("orders")

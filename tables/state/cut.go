@@ -17,7 +17,8 @@ type Cut struct {
 	Seq int64
 }
 
-// FindCut returns the cut just before the first transaction that committed after a moment.
+// FindCut returns the cut just before the first transaction that committed after a moment. For a source whose clock
+// has been wrong, see clock.go.
 func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error) {
 	catalog := history.Contents()
 	if at.IsZero() {
@@ -31,7 +32,28 @@ func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error
 				"%s is ambiguous: the server went back and used it twice", at)
 		}
 	}
-	return searchCut(ctx, history, at, 1)
+	cut, err := searchCut(ctx, history, at, 1)
+	if err != nil || at.Time.IsZero() {
+		return cut, err
+	}
+	return passWrongTimes(ctx, history, cut)
+}
+
+// CheckBegun fails if the cut is a moment before the archive's start.
+func (c Cut) CheckBegun(catalog *manifests.Catalog) error {
+	if c.IsZero() || len(catalog.Markers) == 0 {
+		return nil
+	}
+	first := catalog.Markers[0]
+	// The first tables are announced outside any transaction, so a cut may be behind their markers all the same.
+	// The last marker's time tells whether the first one's was in the future.
+	last := catalog.Markers[len(catalog.Markers)-1]
+	isEarlier := c.Compare(first.Time, first.LSN) < 0 && c.Compare(last.Time, last.LSN) < 0
+	if first.Seq <= c.Seq && !isEarlier {
+		return nil
+	}
+	begins := moment.Moment{Time: first.Time}
+	return problem.Newf("give a later moment", "the archive has nothing at %s: it begins at %s", c, begins)
 }
 
 // CutBefore returns the cut just before the newest epoch's first transaction that committed at or after an LSN.
@@ -50,6 +72,9 @@ func CutBefore(ctx context.Context, history History, lsn int64) (Cut, error) {
 	return searchCut(ctx, history, moment.Moment{LSN: lsn - 1}, firstSeq)
 }
 
+// isOrdered reports whether a change is part of the order of commits. Copied rows and lone messages are not.
+func isOrdered(c *change.Change) bool { return c.TxID != 0 || c.Op.StartsEpoch() }
+
 // errCutFound ends the scan of a file at its first change after the moment.
 var errCutFound = errors.New("the cut is found")
 
@@ -59,9 +84,7 @@ func searchCut(ctx context.Context, history History, at moment.Moment, firstSeq 
 	catalog := history.Contents()
 	cut := Cut{Moment: at, Seq: catalog.Head.CompleteSeq}
 	moveBack := func(c *change.Change) error {
-		// Copied rows and messages outside a transaction are not part of the order of commits.
-		ordered := c.TxID != 0 || c.Op.StartsEpoch()
-		if ordered && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
+		if isOrdered(c) && at.Compare(time.UnixMicro(c.CommitTime), c.LSN) < 0 {
 			cut.Seq = c.Seq - 1
 			return errCutFound
 		}

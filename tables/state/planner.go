@@ -79,30 +79,37 @@ type departure struct {
 	marker manifests.MarkerRecord
 }
 
-func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
-	p := &planner{
+func newPlanner(catalog *manifests.Catalog) *planner {
+	return &planner{
 		parts:       map[int64]*Part{},
 		roots:       map[int64]*change.Table{},
 		departed:    map[membership]departure{},
 		removedRows: catalog.LeftOut.Copies,
 	}
+}
+
+func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
+	p := newPlanner(catalog)
 	for _, e := range events {
-		// A gap has no schema, since it concerns every table.
-		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
-		switch {
-		case e.Is(change.CopyEnd):
-			p.noteChunk(e, schema, cut)
-		case e.Is(change.Handover):
-			// A handover loses nothing.
-		case e.Seq <= cut.Seq && schema == nil:
-			p.noteGap(e)
-		case e.Seq <= cut.Seq:
-			p.noteSchemaChange(e, schema)
-		case cut.mayFollow(e):
-			p.noteLate(e, schema)
-		}
+		p.note(e, catalog.TableSchemas.TableSchema(e.SchemaID), cut)
 	}
 	return p
+}
+
+// note takes the next marker. A gap has no schema, since it concerns every table.
+func (p *planner) note(e manifests.MarkerRecord, schema *change.Table, cut Cut) {
+	switch {
+	case e.Is(change.CopyEnd):
+		p.noteChunk(e, schema, cut)
+	case e.Is(change.Handover):
+		// A handover loses nothing.
+	case e.Seq <= cut.Seq && schema == nil:
+		p.noteGap(e)
+	case e.Seq <= cut.Seq:
+		p.noteSchemaChange(e, schema)
+	case cut.mayFollow(e):
+		p.noteLate(e, schema)
+	}
 }
 
 // rootSchema returns the schema under which users see a partitioned table.

@@ -38,8 +38,8 @@ func AllowedCutoffs(catalog *manifests.Catalog, now time.Time) manifests.Retenti
 			})
 		}
 
-		oldEvents := eventsUpTo(catalog, now.Add(-time.Duration(retention)*time.Millisecond))
-		p := readMarkers(catalog, oldEvents, Cut{Seq: catalog.Head.CompleteSeq})
+		oldMarkers := markersUpTo(catalog, now.Add(-time.Duration(retention)*time.Millisecond))
+		p := readMarkers(catalog, oldMarkers, Cut{Seq: catalog.Head.CompleteSeq})
 		for _, part := range p.parts {
 			if part.gone || part.Stale != "" {
 				continue
@@ -72,14 +72,4 @@ func retentionsByTable(catalog *manifests.Catalog) map[int64]int64 {
 		}
 	}
 	return retentions
-}
-
-// eventsUpTo returns the markers before the first one that is later than limit, or in an unfinished transaction.
-func eventsUpTo(catalog *manifests.Catalog, limit time.Time) []manifests.MarkerRecord {
-	for i, e := range catalog.Markers {
-		if e.Time.After(limit) || e.Seq > catalog.Head.CompleteSeq {
-			return catalog.Markers[:i]
-		}
-	}
-	return catalog.Markers
 }

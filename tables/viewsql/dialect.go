@@ -12,13 +12,26 @@ import (
 type Dialect struct {
 	types map[change.Kind]string
 
+	// recursive means that a query may refer to itself, without a limit. with starts a WITH clause.
+	recursive bool
+	with      string
+
 	// The rest are templates for fmt.Sprintf.
-	listType    string // of an element type
-	contains    string // whether a list has a value
-	mapValue    string // a map's value for a key, or NULL
-	fail        string // fails the query with a message
-	length      string // of a list
-	lastNonNull string // a window function
+	listType     string // of an element type
+	contains     string // whether a list has a value
+	first        string // a list's first element, or NULL
+	length       string // of a list
+	transform    string // a list, a variable, and what each element becomes
+	sortableList string // a value that stands for a list in PARTITION BY
+	mapValue     string // a map's value for a key, or NULL
+	matches      string // whether a text matches a regular expression
+	unescape     string // a text without the backslashes that escape its characters
+	dateText     string // the source's text of a date or a time, as the engine reads it
+	unixTime     string // the timestamptz at some seconds since 1970
+	inUTC        string // a timestamptz's timestamp in UTC
+	fail         string // fails the query with a message
+	firstNonNull string // a window function
+	lastNonNull  string // a window function
 }
 
 // DuckDB is the dialect of the query command.
@@ -36,12 +49,23 @@ var DuckDB = Dialect{
 		change.String:      "VARCHAR",
 		parquet.TextMap:    "MAP(VARCHAR, VARCHAR)",
 	},
-	listType:    "%s[]",
-	contains:    "list_contains(%s, %s)",
-	mapValue:    "map_extract(%s, %s)[1]",
-	fail:        "error(%s)",
-	length:      "len(%s)",
-	lastNonNull: "last_value(%s IGNORE NULLS)",
+	recursive:    true,
+	with:         "WITH RECURSIVE",
+	listType:     "%s[]",
+	contains:     "list_contains(%s, %s)",
+	first:        "(%s)[1]",
+	length:       "len(%s)",
+	transform:    "list_transform(%s, lambda %s: %s)",
+	sortableList: "%s",
+	mapValue:     "map_extract(%s, %s)[1]",
+	matches:      "regexp_matches(%s, %s)",
+	unescape:     `regexp_replace(%s, '\\(.)', '\1', 'g')`,
+	dateText:     `regexp_replace(%s, '^(\S+)(.*) BC$', '\1 (BC)\2')`,
+	unixTime:     "to_timestamp(%d)",
+	inUTC:        "make_timestamp(epoch_us(%s))",
+	fail:         "error(%s)",
+	firstNonNull: "first_value(%s IGNORE NULLS)",
+	lastNonNull:  "last_value(%s IGNORE NULLS)",
 }
 
 // Trino is also the dialect of Athena.
@@ -59,12 +83,24 @@ var Trino = Dialect{
 		change.String:      "varchar",
 		parquet.TextMap:    "map(varchar, varchar)",
 	},
-	listType:    "array(%s)",
-	contains:    "contains(%s, %s)",
-	mapValue:    "element_at(%s, %s)",
-	fail:        "fail(%s)",
-	length:      "cardinality(%s)",
-	lastNonNull: "last_value(%s) IGNORE NULLS",
+	with:      "WITH",
+	listType:  "array(%s)",
+	contains:  "contains(%s, %s)",
+	first:     "element_at(%s, 1)",
+	length:    "cardinality(%s)",
+	transform: "transform(%s, %s -> %s)",
+	// Trino cannot sort a list that has a NULL. This one has the positions of those, and the other elements.
+	sortableList: "ROW(coalesce(transform(%[1]s, x -> x IS NULL), ARRAY[]), %[1]s IS NULL, " +
+		"coalesce(filter(%[1]s, x -> x IS NOT NULL), ARRAY[]))",
+	mapValue:     "element_at(%s, %s)",
+	matches:      "regexp_like(%s, %s)",
+	unescape:     `regexp_replace(%s, '\\(.)', '$1')`,
+	dateText:     "%s",
+	unixTime:     "CAST(from_unixtime(%d, 'UTC') AS timestamp(6) with time zone)",
+	inUTC:        "at_timezone(%s, 'UTC')",
+	fail:         "fail(%s)",
+	firstNonNull: "first_value(%s) IGNORE NULLS",
+	lastNonNull:  "last_value(%s) IGNORE NULLS",
 }
 
 // Hive has types only. Glue lists a view's columns with them.

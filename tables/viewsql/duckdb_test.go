@@ -41,10 +41,9 @@ func onDisk(t *testing.T, view *history.View) Source {
 			f.ID, Literal(f.Name), Literal(DuckDB.TypeName(f.Type))))
 	}
 
-	table, _ := foldtest.Plan(t, view)
 	files := Literal(filepath.Join(folder, "*.parquet"))
 	rows := fmt.Sprintf("read_parquet(%s, hive_partitioning = false, schema = MAP {%s})", files, strings.Join(schema, ", "))
-	return Source{Catalog: view.Catalog, Table: table, Dialect: DuckDB, History: rows}
+	return Source{Catalog: view.Catalog, Table: pastOf(view), Dialect: DuckDB, History: rows}
 }
 
 // runSQL returns a query's rows as foldtest.Line writes them, or DuckDB's error.
@@ -69,17 +68,35 @@ func currentRows(t *testing.T, source Source) ([]string, error) {
 	return runSQL(t, view.SQL)
 }
 
+func ownColumns(source Source) string {
+	var names []string
+	for _, field := range source.Table.Fields(source.Catalog) {
+		names = append(names, Identifier(field.Name))
+	}
+	return strings.Join(names, ", ")
+}
+
 func TestSharedCases(t *testing.T) {
-	for _, c := range foldtest.Cases() {
+	for _, c := range foldtest.WithRandom(8) {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
-			rows, err := currentRows(t, onDisk(t, c.Views(t, nil)))
+			source := onDisk(t, c.Views(t, nil))
+			rows, err := currentRows(t, source)
 			if c.SQLRefusal != "" {
 				require.ErrorContains(t, err, "cannot be exact, because "+c.SQLRefusal)
 				return
 			}
 			require.NoError(t, err)
 			c.Check(t, rows)
+
+			versions, err := source.Versions()
+			require.NoError(t, err)
+			rows, err = runSQL(t, fmt.Sprintf("SELECT %s FROM (%s) WHERE valid_to IS NULL", ownColumns(source), versions.SQL))
+			require.NoError(t, err)
+			c.Check(t, rows)
+
+			_, err = runSQL(t, source.Changes().SQL)
+			require.NoError(t, err)
 		})
 	}
 }

@@ -1,12 +1,16 @@
-// Package viewsql writes SQL views that work out a table's rows from its history. The query command runs them in
-// DuckDB, and load stores them in Glue for Athena. Its main type, Source, names the table and the dialect.
+// Package viewsql writes SQL views that work out a table's rows, and their past, from its history. The query command
+// runs them in DuckDB, and load stores them in Glue for Athena. Its main type, Source, names the table and the dialect.
 //
-// A view is exact or an error. What SQL cannot do is refused here with ErrInexact or, if it depends on the rows,
-// fails the query that meets it.
+// A view of rows is exact or an error. What SQL cannot do is refused here with ErrInexact or, if it depends on the
+// rows, fails the query that meets it.
+//
+// The SQL is a chain of steps. Those in events.go turn changes into events, each of which starts or ends a row. Those
+// in chain.go link the events of each row. Those in versions.go and history.go select from the result.
 package viewsql
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -27,59 +31,70 @@ var ErrInexact = errors.New("a view over history cannot be exact")
 // Source is a table, and where an engine finds its history.
 type Source struct {
 	Catalog *manifests.Catalog
-	Table   state.Table
+	Table   *state.Past
 	Dialect Dialect
-	// History is an SQL table expression.
+	// History is an SQL table expression, with the fields as Catalog has them. It has the changes up to the cut, and
+	// the rows of the copies that began by then.
 	History string
 }
 
-// Current returns a view of the table's rows.
-func (s Source) Current() (View, error) {
-	g := newGenerator(s)
-	if err := g.analyse(); err != nil {
-		return View{}, err
-	}
-	return View{SQL: g.query(nil, " AND valid_to IS NULL"), Columns: g.columns()}, nil
-}
-
-// Versions returns a view of each version of each row since the table's base, with the times from which and until
-// which it was valid. Even with an error the view has its columns, so that the caller can define one that fails.
-func (s Source) Versions() (View, error) {
-	g := newGenerator(s)
-	from := parquet.Field{Name: "valid_from", Type: change.Type{Kind: change.TimestampTZ}}
-	to := parquet.Field{Name: "valid_to", Type: from.Type}
-	clashes := func(f manifests.Field) bool { return f.Name == from.Name || f.Name == to.Name }
-	if slices.ContainsFunc(g.fields, clashes) {
-		from.Name = "_" + from.Name
-		to.Name = "_" + to.Name
-	}
-
-	view := View{Columns: append(g.columns(), from, to)}
-	if err := g.analyse(); err != nil {
-		return view, err
-	}
-	view.SQL = g.query([]string{"valid_from AS " + from.Name, "valid_to AS " + to.Name}, "")
-	return view, nil
-}
-
-// generator writes the SQL for one table.
+// generator writes the SQL of one view.
 type generator struct {
 	Source
-	fields []manifests.Field
-	// schemas are the table schemas that the rows from each part's base on may have, oldest first.
+	pipeline
+	// schemas are those that the table's rows may have, oldest first.
 	schemas []*parquet.Binding
-	// key is empty for an insert-only table.
-	key []manifests.Field
+	slots   []*slot
+	// keys are the ways in which rows have been identified, oldest first. keyIndexes has each schema's, by its id.
+	keys       []*rowKey
+	keyIndexes map[int64]int
+	// forHistory means that the events only serve to fill in the values that changes lack. Nothing may fail then.
+	forHistory bool
 }
 
-func newGenerator(s Source) *generator {
-	return &generator{Source: s, fields: s.Table.Fields(s.Catalog)}
-}
-
-func (g *generator) columns() []parquet.Field {
-	var columns []parquet.Field
-	for _, f := range g.fields {
-		columns = append(columns, f.Field)
+func newGenerator(s Source, forHistory bool) *generator {
+	g := &generator{Source: s, forHistory: forHistory}
+	for _, id := range s.Table.SchemaIDs() {
+		g.schemas = append(g.schemas, s.Catalog.TableSchemas[id])
 	}
-	return columns
+	g.findSlots()
+	g.findKeys()
+	g.chooseWrapped()
+	return g
+}
+
+// check returns why SQL cannot work out the table's rows, if it cannot.
+func (g *generator) check() error {
+	if stale := g.Table.Stale(); stale != "" {
+		return fmt.Errorf("%w, because the table is stale: %s", ErrInexact, stale)
+	}
+	switch g.Table.Apply {
+	case change.Cells:
+		return fmt.Errorf("%w, because its rows are resolved cell by cell", ErrInexact)
+	case change.HistoryOnly:
+		return fmt.Errorf("%w, because its changes add up to no rows", ErrInexact)
+	default:
+		return nil
+	}
+}
+
+// lenient reports whether a change may fail to find its row, because that was erased or the source sends upserts.
+func (g *generator) lenient() bool {
+	isUpsert := func(schema *parquet.Binding) bool { return schema.Upsert }
+	return g.Catalog.ErasedAt(g.Table.ID) != 0 || slices.ContainsFunc(g.schemas, isUpsert)
+}
+
+// fail returns an expression that fails the query with a reason.
+func (g *generator) fail(reason string) string {
+	message := fmt.Sprintf("waltrail: this view of %s cannot be exact, because %s; use `waltrail query --at`",
+		g.Table.Name, reason)
+	return fmt.Sprintf(g.Dialect.fail, Literal(message))
+}
+
+// failIf returns a condition that is true, unless another is. It then fails the query.
+func (g *generator) failIf(condition, reason string) string {
+	if g.forHistory {
+		return "true"
+	}
+	return fmt.Sprintf("CASE WHEN %s THEN %s ELSE true END", condition, g.fail(reason))
 }

@@ -19,9 +19,6 @@ const (
 	Current Kind = "current"
 )
 
-// HistorySuffix ends the name of a source table's history table.
-const HistorySuffix = "_history"
-
 // Name is the name of a warehouse table. The tier only chooses its folder, and a remote catalog does not see it.
 type Name struct {
 	Tier   string
@@ -32,24 +29,22 @@ type Name struct {
 // NameOf returns the name of a source table's warehouse table. For the id of the markers it is schema_changes.
 func NameOf(catalog *manifests.Catalog, kind Kind, id int64) Name {
 	if id == parquet.EventsTable {
-		return Name{Schema: "public", Name: "schema_changes"}
+		return Name{Schema: "public", Name: catalog.Names().Free("public", "schema_changes")}
 	}
 	table := catalog.Tables[id]
-	name := Name{Tier: table.Tier, Schema: table.Name.Schema, Name: table.Name.Name}
 	if kind == History {
-		return name.WithSuffix(HistorySuffix)
+		return HistoryName(catalog.Names(), table)
 	}
-	return name
+	return Name{Tier: table.Tier, Schema: table.Name.Schema, Name: table.Name.Name}
+}
+
+// HistoryName is NameOf for a history table. It is faster for a caller that names many.
+func HistoryName(names manifests.Names, table *manifests.Table) Name {
+	return Name{Tier: table.Tier, Schema: table.Name.Schema, Name: names.History(table)}
 }
 
 // String returns schema.name, without the tier.
 func (n Name) String() string { return n.Schema + "." + n.Name }
-
-// WithSuffix returns the name of a related table or view in the same schema and tier.
-func (n Name) WithSuffix(suffix string) Name {
-	n.Name += suffix
-	return n
-}
 
 // folder returns the prefix of the keys of a table's files.
 func (n Name) folder() string {

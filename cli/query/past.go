@@ -1,0 +1,126 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
+	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/viewsql"
+)
+
+// shownAt returns a catalog whose tables have the names and types that they had at the end of their pasts.
+func shownAt(catalog *manifests.Catalog, pasts map[int64]*state.Past) *manifests.Catalog {
+	tables := map[int64]history.Then{}
+	for id, past := range pasts {
+		tables[id] = history.Then{Schema: past.Table.Table, Captured: past.Captured}
+	}
+	return history.AsOf(catalog, tables)
+}
+
+// defineHistory adds <table>_history.
+func (b *viewBuilder) defineHistory(ctx context.Context, table *manifests.Table) error {
+	view, err := b.historyView(ctx, table.ID)
+	if err != nil {
+		return err
+	}
+	b.defineView(table.Name.Schema, b.names.History(table), view)
+	return nil
+}
+
+// historyView returns the changes of one table id. A table that did not exist yet has none.
+func (b *viewBuilder) historyView(ctx context.Context, id int64) (viewsql.View, error) {
+	past := b.pasts[id]
+	if past == nil {
+		fields := append(parquetFields(b.shown.Tables[id].Fields), parquet.HistorySystemFields()...)
+		return viewsql.View{SQL: "FROM " + emptyTable(fields), Columns: fields}, nil
+	}
+	source, err := b.sourceOf(ctx, past)
+	if err != nil {
+		return viewsql.View{}, err
+	}
+	return source.Changes(), nil
+}
+
+// defineVersions adds <table>_versions.
+func (b *viewBuilder) defineVersions(ctx context.Context, table *manifests.Table) error {
+	name := b.names.Versions(table)
+	view, err := b.versionsView(ctx, table.ID)
+	switch {
+	case errors.Is(err, viewsql.ErrInexact):
+		fix := "use " + b.names.History(table) + ", or choose another moment with --at"
+		b.defineFailing(table.Name.Schema, name, view.Columns, problem.Newf(fix, "%s: %w", table.Source, err))
+	case err != nil:
+		return err
+	default:
+		b.defineView(table.Name.Schema, name, view)
+	}
+	return nil
+}
+
+// versionsView returns the versions of one table id, which must have a past. With ErrInexact it has only columns.
+func (b *viewBuilder) versionsView(ctx context.Context, id int64) (viewsql.View, error) {
+	source, err := b.sourceOf(ctx, b.pasts[id])
+	if err != nil {
+		return viewsql.View{}, err
+	}
+	return source.Versions()
+}
+
+func (b *viewBuilder) defineView(schema, name string, view viewsql.View) {
+	b.define(schema, name, fmt.Sprintf("SELECT %s FROM (%s)", selectList(view.Columns), view.SQL))
+}
+
+// sourceOf returns what the views of a table's past are made from.
+func (b *viewBuilder) sourceOf(ctx context.Context, past *state.Past) (viewsql.Source, error) {
+	stored := b.view.Tables[past.ID]
+	paths, err := b.historyPaths(ctx, stored)
+	if err != nil {
+		return viewsql.Source{}, err
+	}
+	system := parquet.HistorySystemFields()
+	files := readFields(paths, append(parquetFields(stored.Fields), system...), "")
+
+	// The files are read with today's types, since later values may not fit those of the cut.
+	var columns []string
+	for i, shown := range b.shown.Tables[past.ID].Fields {
+		value := viewsql.Identifier(stored.Fields[i].Name)
+		if shown.Type != stored.Fields[i].Type {
+			value = fmt.Sprintf("TRY_CAST(%s AS %s)", value, viewsql.DuckDB.TypeName(shown.Type))
+		}
+		columns = append(columns, value+" AS "+viewsql.Identifier(shown.Name))
+	}
+	for _, field := range system {
+		columns = append(columns, field.Name)
+	}
+
+	// A copy's rows are archived after its snapshot, so the copy that the cut builds on may have higher seqs.
+	const upToCut = "(SELECT %s FROM %s WHERE _seq <= %d OR _copy_id IS NOT NULL)"
+	changes := fmt.Sprintf(upToCut, strings.Join(columns, ", "), files, past.Cut.Seq)
+	return viewsql.Source{Catalog: b.shown, Table: past, Dialect: viewsql.DuckDB, History: changes}, nil
+}
+
+// historyPaths returns the locations of a table's history files.
+func (b *viewBuilder) historyPaths(ctx context.Context, table *manifests.Table) ([]string, error) {
+	var paths []string
+	for _, file := range b.view.Files[table.ID] {
+		files := b.view.StoreOf(file)
+		if b.checksHashes {
+			hash, _, err := store.HashObject(ctx, files, file.Key)
+			if err != nil {
+				return nil, store.ExplainMissing(file.Key, err)
+			}
+			if hash != file.SHA256 {
+				return nil, store.Damaged(file.Key, store.ErrAltered)
+			}
+		}
+		paths = append(paths, files.Location(file.Key))
+	}
+	return paths, nil
+}

@@ -1,0 +1,225 @@
+package viewsql
+
+// An event starts a row, if it is alive, or ends one. Each change is an event, and an update that changes its row's key
+// is a second one, which ends the old key.
+//
+// Events are sorted by their place. A seq has three: 3·seq for the chunks that apply just before it, 3·seq+1 for the
+// end of an old key, and 3·seq+2 for the change itself.
+//
+// A sweep is a truncate or a restart. It ends the rows that have had no event since its start. The events that wait
+// for the same sweep are of one era.
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+var (
+	instantType = change.Type{Kind: change.TimestampTZ}
+	bigintType  = change.Type{Kind: change.Int64}
+)
+
+// clockSeqs is how many seqs are searched at once for steps of the clock. A limit lets engines work in parallel.
+const clockSeqs = 1 << 20
+
+// passedOn are the columns of history that each event keeps.
+var passedOn = []string{"_seq", "_op", "_schema_id", "_lsn", "_tx_id", "_context", "_source"}
+
+// addEvents adds the steps that make the events. Columns that stand beside the table's own have a space in their names.
+func (g *generator) addEvents() {
+	sweeps := g.define("sweeps", g.sweepsSQL())
+
+	columns := []column{
+		{name: "part", sql: "_table_id"},
+		{name: "place", sql: `"the place" - "the old"`},
+		{name: "id", sql: `2 * _seq - "the old"`},
+		{name: "alive", sql: `"the old" = 0 AND _op <> 'd'`},
+		{name: "moved", sql: `"the move"`},
+		{name: "lacks", sql: `"the old" = 0 AND "the lack"`},
+		{name: "key_index", sql: g.bySchema("_schema_id", g.keyIndexSQL)},
+		{name: "valid_from", sql: `"the time"`},
+		{name: "next_place", sql: g.Dialect.null(bigintType)},
+		{name: "next_time", sql: g.Dialect.null(instantType)},
+		{name: "era", sql: `"sweep start"`},
+		{name: "swept_place", sql: `"sweep place"`},
+		{name: "swept_time", sql: `"sweep time"`},
+		{name: "in_doubt", sql: `coalesce("the place" > "sweep doubt", false)`},
+	}
+	for _, name := range passedOn {
+		columns = append(columns, column{name: name, sql: name})
+	}
+	for _, s := range g.slots {
+		columns = append(columns, column{name: s.name, sql: g.slotSQL(s)})
+	}
+
+	const from = `(SELECT h.*, %s AS "the move", %s AS "the lack" FROM (%s) h WHERE _op <> 't' AND %s) c
+  CROSS JOIN (VALUES (0), (1)) side("the old")
+  LEFT JOIN %s ON "sweep part" = _table_id AND "the place" >= "sweep after" AND "the place" < "sweep start"
+  WHERE "the old" = 0 OR "the move"`
+	moves := g.bySchema("_schema_id", g.movesSQL)
+	keyIsTyped := g.failIf(g.bySchema("_schema_id", g.untypedKeySQL), "a key does not fit its column's type")
+	g.start("events", fmt.Sprintf(from, moves, g.lacksSQL(), g.changesSQL(), keyIsTyped, sweeps), columns)
+}
+
+// changesSQL returns a query for the changes and the copied rows that count, each with its place and its time.
+func (g *generator) changesSQL() string {
+	var pieces []string
+	for _, stay := range g.Table.Stays {
+		add := func(copyID, fromSeq int64, dated time.Time) {
+			pieces = append(pieces, valuesRow(dated, stay.PartID, copyID, fromSeq))
+		}
+		add(0, stay.FirstSeq, time.Time{})
+		for _, restart := range stay.Restarts {
+			for _, chunk := range restart.Chunks {
+				isRepair := chunk.FromSeq > restart.WholeSeq
+				if restart.Heals && !isRepair {
+					add(chunk.CopyID, chunk.FromSeq, restart.Time)
+				} else {
+					add(chunk.CopyID, chunk.FromSeq, time.Time{})
+				}
+			}
+		}
+	}
+
+	const query = `SELECT h.*, CASE WHEN "the copy" = 0 THEN 3 * _seq + 2 ELSE 3 * "the seq" END AS "the place",
+    CASE WHEN "the copy" = 0 THEN %s ELSE coalesce(%s, _commit_time) END AS "the time"
+  FROM %s h JOIN (%s) piece("the date", "the id", "the copy", "the seq")
+  ON _table_id = "the id" AND coalesce(_copy_id, 0) = "the copy" WHERE _seq >= "the seq"`
+	return fmt.Sprintf(query, g.commitTimeSQL(), g.Dialect.cast(`"the date"`, instantType), g.History, values(pieces, 3))
+}
+
+// commitTimeSQL returns a change's time. If the source's clock was set back, a change takes the time of the earliest
+// commit behind it. A time from before the archive is itself the wrong one, and is passed over.
+func (g *generator) commitTimeSQL() string {
+	if g.forHistory {
+		return "_commit_time"
+	}
+	const earliest = `coalesce(min(CASE WHEN "the copy" = 0 AND _commit_time >= %s THEN _commit_time END)` +
+		` OVER (PARTITION BY _seq - _seq %% %d ORDER BY _seq DESC), _commit_time)`
+	return fmt.Sprintf(earliest, g.Dialect.instant(g.Catalog.Markers[0].Time), clockSeqs)
+}
+
+// sweepsSQL returns a query for the sweeps. Each has the start of the one before it. A truncate may come between the
+// chunks of a copy, so each takes effect no later than the next.
+func (g *generator) sweepsSQL() string {
+	var restarts []string
+	for _, stay := range g.Table.Stays {
+		for _, r := range stay.Restarts {
+			doubtSeq := r.DoubtSeq
+			if doubtSeq == 0 {
+				doubtSeq = r.FromSeq
+			}
+			restarts = append(restarts, valuesRow(r.Time, stay.PartID, 3*r.FromSeq, 3*r.WholeSeq, 3*doubtSeq))
+		}
+	}
+
+	const query = `SELECT part AS "sweep part", began AS "sweep start", doubt AS "sweep doubt",
+    lag(began, 1, -1) OVER (PARTITION BY part ORDER BY began) AS "sweep after",
+    min(place) OVER (PARTITION BY part ORDER BY began DESC) AS "sweep place",
+    min(done) OVER (PARTITION BY part ORDER BY began DESC) AS "sweep time"
+  FROM (SELECT %s AS done, part, began, place, doubt FROM (%s) restarts(dated, part, began, place, doubt)
+    UNION ALL SELECT "the time", _table_id, "the place", "the place", "the place" FROM (%s) c WHERE _op = 't') s`
+	return fmt.Sprintf(query, g.Dialect.cast("dated", instantType), values(restarts, 4), g.changesSQL())
+}
+
+// valuesRow returns a row of a VALUES list: a time as text, which is NULL for the zero time, and then numbers.
+func valuesRow(at time.Time, numbers ...int64) string {
+	row := "(CAST(NULL AS varchar)"
+	if !at.IsZero() {
+		row = "(" + timeText(at)
+	}
+	for _, number := range numbers {
+		row += fmt.Sprintf(", BIGINT '%d'", number)
+	}
+	return row + ")"
+}
+
+// values returns a VALUES list. That needs a row, so an empty one gets a row of zeros, which matches no part.
+func values(rows []string, numbers int) string {
+	if len(rows) == 0 {
+		rows = append(rows, valuesRow(time.Time{}, make([]int64, numbers)...))
+	}
+	return "VALUES " + strings.Join(rows, ", ")
+}
+
+func (g *generator) keyIndexSQL(schema *parquet.Binding) string {
+	return strconv.Itoa(g.keyIndexes[schema.SchemaID])
+}
+
+// movesSQL returns whether a change is an update that changes its row's key.
+func (g *generator) movesSQL(schema *parquet.Binding) string {
+	key := g.keyIn(schema)
+	if key.counted {
+		return "_op = 'u'"
+	}
+	var differences []string
+	for _, s := range key.slots {
+		differences = append(differences, fmt.Sprintf("%s <> %s", g.oldValue(s, schema), g.newValue(s, schema)))
+	}
+	return fmt.Sprintf("coalesce(_op = 'u' AND (%s), false)", anyOf(differences))
+}
+
+// untypedKeySQL returns whether a key's new or old value is one that its field cannot hold.
+func (g *generator) untypedKeySQL(schema *parquet.Binding) string {
+	var conditions []string
+	for _, s := range g.keyIn(schema).slots {
+		if !schema.HasKey() || schema.ColumnIndex(s.Column) < 0 {
+			continue
+		}
+		lost := g.entry("_exact", s, schema) + " IS NOT NULL"
+		switch s.Type.Kind {
+		case change.Decimal:
+			// Zeros at the end are in _exact too, and so may be a number that has moved to this type.
+			digits := Literal(fmt.Sprintf(`^-?\d+(\.\d{0,%d}0*)?$`, s.Type.Scale))
+			fits := fmt.Sprintf(g.Dialect.matches, g.entry("_exact", s, schema), digits)
+			lost += fmt.Sprintf(" AND (NOT %s OR %s IS NULL)", fits, g.newValue(s, schema))
+		case change.Date, change.Timestamp, change.TimestampTZ:
+			lost += fmt.Sprintf(" AND %s NOT LIKE '%%infinity'", g.entry("_exact", s, schema))
+		default:
+			lost += fmt.Sprintf(" AND %s IS DISTINCT FROM %s",
+				g.Dialect.parse(g.entry("_exact", s, schema), s.Type), g.newValue(s, schema))
+		}
+		unreadable := fmt.Sprintf("%s IS NOT NULL AND %s IS NULL", g.entry("_before", s, schema), g.oldValue(s, schema))
+		conditions = append(conditions, lost, unreadable)
+	}
+	return anyOf(conditions)
+}
+
+// lacksSQL returns whether a change lacks values of its row: an update with TOAST values, or a delete with only a key.
+func (g *generator) lacksSQL() string {
+	keyOnly := g.bySchema("_schema_id", func(schema *parquet.Binding) string {
+		return strconv.FormatBool(schema.HasKey() && !schema.FullBefore)
+	})
+	return fmt.Sprintf("(_unchanged IS NOT NULL AND _op = 'u' OR _op = 'd' AND %s)", keyOnly)
+}
+
+// slotSQL returns a slot's content in an event. The end of an old key has only that key.
+func (g *generator) slotSQL(s *slot) string {
+	return g.bySchema("_schema_id", func(schema *parquet.Binding) string {
+		value := s.wrap(g.newValue(s, schema))
+		position := schema.ColumnIndex(s.Column)
+		switch {
+		case slices.Contains(g.keyIn(schema).slots, s):
+			return fmt.Sprintf(`CASE WHEN "the old" = 1 THEN %s ELSE %s END`, s.wrap(g.oldValue(s, schema)), value)
+		case position < 0 || !s.wrapped:
+			return value
+		}
+		const wrapped = `CASE WHEN "the old" = 1 OR _op = 'd' THEN NULL WHEN NOT coalesce(%s, false) THEN %s` +
+			` WHEN "the move" THEN ARRAY[] END`
+		unsent := fmt.Sprintf(g.Dialect.contains, "_unchanged", Literal(schema.Columns[position].Name))
+		return fmt.Sprintf(wrapped, unsent, value)
+	})
+}
+
+func anyOf(conditions []string) string {
+	if len(conditions) == 0 {
+		return "false"
+	}
+	return strings.Join(conditions, " OR ")
+}

@@ -1,0 +1,81 @@
+package viewsql
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+// Changes returns a view of the table's history in which each change has its whole row: an update has the large values
+// that it left alone, and a delete the row's last values. Generated columns that the source does not send are left out.
+func (s Source) Changes() View {
+	g := newGenerator(s, true)
+	var view View
+	var stored, filled []column
+	add := func(field parquet.Field, filledSQL string) {
+		name := Identifier(field.Name)
+		view.Columns = append(view.Columns, field)
+		stored = append(stored, column{name: name, sql: "h." + name})
+		filled = append(filled, column{name: name, sql: filledSQL})
+	}
+	for _, field := range s.Catalog.Tables[s.Table.ID].Fields {
+		if slot := g.slotOf(field.ID); slot != nil {
+			add(field.Field, g.filledValue(slot))
+		}
+	}
+	for _, field := range parquet.HistorySystemFields() {
+		add(field, "h."+field.Name)
+	}
+
+	upToCut := fmt.Sprintf("(SELECT * FROM %s WHERE _seq <= %d", s.History, s.Table.Cut.Seq)
+	if !g.mayLackValues() {
+		view.SQL = fmt.Sprintf("SELECT %s FROM %s) h", selectList(stored), upToCut)
+		return view
+	}
+
+	g.addEvents()
+	g.addChains()
+	const query = "SELECT * FROM (SELECT %[1]s FROM %[3]s AND NOT %[4]s) h\n" +
+		"UNION ALL SELECT %[2]s FROM %[3]s AND %[4]s) h LEFT JOIN %[5]s e ON e.id = 2 * h._seq) changes ORDER BY _seq"
+	view.SQL = g.with(fmt.Sprintf(query, selectList(stored), selectList(filled), upToCut, g.lacksSQL(), g.last))
+	return view
+}
+
+// mayLackValues reports whether history may have changes that lack values, and whether SQL can find those.
+func (g *generator) mayLackValues() bool {
+	changesRows := func(file manifests.File) bool { return file.Updates+file.Deletes > 0 }
+	sendsKeyOnly := func(schema *parquet.Binding) bool { return schema.Apply == change.Keyed && !schema.FullBefore }
+	return len(g.wrappedSlots()) > 0 &&
+		slices.ContainsFunc(g.schemas, sendsKeyOnly) &&
+		slices.ContainsFunc(g.Catalog.Files[g.Table.ID], changesRows)
+}
+
+// filledValue returns a field's value in the history row h, or else in its event e.
+func (g *generator) filledValue(s *slot) string {
+	stored := "h." + Identifier(s.Name)
+	if !s.wrapped {
+		return stored
+	}
+	return fmt.Sprintf("coalesce(%s, CASE WHEN %s THEN %s END)", stored, g.storesIn(s, "h._schema_id"), g.unwrap(s))
+}
+
+// keepRowsThatLack spares history the sorting of those rows whose changes lack nothing. The table must have one key.
+func (g *generator) keepRowsThatLack(c *chain) {
+	if !g.forHistory || len(g.keys) > 1 {
+		return
+	}
+	var sameRow []string
+	for _, name := range c.partition {
+		sameRow = append(sameRow, name+" = n."+strings.TrimPrefix(name, "e."))
+	}
+	// Two readings of history cost less than keeping all of it in memory, which DuckDB would do.
+	last := len(g.definitions) - 1
+	g.definitions[last] = strings.Replace(g.definitions[last], " AS (", " AS NOT MATERIALIZED (", 1)
+
+	const where = "WHERE EXISTS (SELECT 1 FROM %s n WHERE (n.lacks OR n.moved) AND %s)"
+	g.step("wanted", fmt.Sprintf(where, g.last, strings.Join(sameRow, " AND ")))
+}
