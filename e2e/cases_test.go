@@ -127,7 +127,6 @@ func (s *site) runCase(file string, run caseRun) string {
 	s.run("run", "--once")
 	s.checkRestore()
 	s.checkForward()
-	s.movesLargeValues = strings.Contains(file, "toast-key-change")
 	if run.check != nil {
 		run.check(s)
 	}

@@ -180,7 +180,6 @@ func TestHeavyChaos(t *testing.T) {
 	c.pinKey()
 	c.run("verify", "--public-key", c.publicKey())
 	c.checkRestore()
-	c.movesLargeValues = true
 	c.checkWarehouse()
 	equal(t, "epoch", c.status().Epoch, int64(1+c.lossy))
 	// A row's time and values tell pgbench's transactions apart.

@@ -18,7 +18,6 @@ import (
 
 func TestACopyGoesOnInsideTheTableAfterCrashes(t *testing.T) {
 	s := newSite(t)
-	s.movesLargeValues = true
 	s.sql(documents)
 	s.run("init")
 	random := rand.New(rand.NewPCG(6, 1))
@@ -51,7 +50,6 @@ func TestALongCopyRenewsItsSnapshot(t *testing.T) {
 	for _, moves := range []bool{false, true} {
 		t.Run(fmt.Sprint("moves=", moves), func(t *testing.T) {
 			s := newSite(t)
-			s.movesLargeValues = moves
 			s.sql(documents)
 			streamer := s.startStreaming("run", "--flush-interval", "50ms", "--compact-interval", "1s",
 				"--copy-rate", "5MB", "--copy-snapshot-age", "100ms")
@@ -110,7 +108,6 @@ func TestDiffFindsAndRepairsRows(t *testing.T) {
 	s.trade(3)
 	s.checkClean(0)
 	s.checkRestore()
-	s.movesLargeValues = true // price's key does not fit a view
 	s.checkWarehouse()
 	equal(t, "open versions",
 		s.query("SELECT count(*) AS n, count(note) AS notes FROM public.orders_versions WHERE valid_to IS NULL"),

@@ -37,8 +37,6 @@ type site struct {
 	env      []string
 	// program replaces waltrail, if set.
 	program string
-	// movesLargeValues means that updates change keys and leave large values unsent, which a view of versions refuses.
-	movesLargeValues bool
 }
 
 // newSite makes a test parallel, and gives it a server of its own.

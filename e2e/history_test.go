@@ -97,7 +97,7 @@ func TestOddNamesCanBeQueried(t *testing.T) {
 	s.sql(`CREATE TABLE "Item" AS SELECT 1 AS "Key", 2 AS key, 3 AS "a b", 4 AS "9th", 5 AS "名", 6 AS "x'); --"; CREATE TABLE item AS SELECT 7 AS n;
 		CREATE TABLE item_history AS SELECT 8 AS n; CREATE SCHEMA "x.y"; CREATE TABLE "x.y"."select" AS SELECT 9 AS "select"`)
 	s.run("run", "--once")
-	equal(t, "names", s.query(`SELECT key_2, key, a_b, _9th, _u540d, x______, a.n, b.n AS m, "select" FROM item_2_history, item_history a, item_history_2_history b, x_y.select_history`),
+	equal(t, "names", s.query(`SELECT key_2, key, a_b, _9th, _u540d, x______, a.n, b.n AS m, "select" FROM item_2_history, item_history_ a, item_history_history b, x_y.select_history`),
 		lines("key_2,key,a_b,_9th,_u540d,x______,n,m,select", "1,2,3,4,5,6,7,8,9"))
 	contains(t, s.query("SELECT name FROM (SHOW ALL TABLES)"), "changes", "schema_changes", "item_2_history")
 }

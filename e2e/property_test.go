@@ -225,7 +225,6 @@ func randomWorkload(t *testing.T, seed uint64) {
 	s.run("run", "--once")
 	s.run("verify")
 	s.checkForward()
-	s.movesLargeValues = true
 	s.checkWarehouse()
 	_, warning, _ := strings.Cut(s.db.Log(), "LOG:  waltrail")
 	equal(t, "the event trigger's warning", warning[:min(len(warning), 300)], "")

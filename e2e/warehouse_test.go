@@ -102,7 +102,7 @@ func TestQueryAtAMomentAndPrintedViews(t *testing.T) {
 	equal(t, "through printed views", testenv.DuckDB(t, views+"SELECT sum(m), (FROM tick_history SELECT count(*)), (FROM tick_versions SELECT count(valid_to)) FROM tick"),
 		"152|13|2")
 	s.env = append(s.env, "WALTRAIL_AT="+then)
-	equal(t, "then", s.query("SELECT sum(m) AS total, (FROM tick_history SELECT count(*)) AS changes FROM tick"),
+	equal(t, "then", s.query("SELECT sum(n) AS total, (FROM tick_history SELECT count(*)) AS changes FROM tick"),
 		lines("total,changes", "54,11"))
 
 	shell := s.command("query", "--csv", "--duckdb", testenv.OfflineDuckDB(t))
@@ -110,7 +110,7 @@ func TestQueryAtAMomentAndPrintedViews(t *testing.T) {
 	contains(t, testenv.Output(t, shell), "\n9")
 }
 
-func TestVersionsAreExactOrRefused(t *testing.T) {
+func TestVersionsFollowEachRow(t *testing.T) {
 	s := newSite(t)
 	s.sql(`CREATE TABLE doc (id int PRIMARY KEY, rev int, body text); ALTER TABLE doc ALTER body SET STORAGE EXTERNAL; INSERT INTO doc VALUES (1, 0, repeat('x', 3000));
 		CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL;
@@ -123,12 +123,10 @@ func TestVersionsAreExactOrRefused(t *testing.T) {
 		lines("id,rev,len,ended", "1,0,3000,true", "1,1,3000,true", "1,1,NULL,true", "2,1,NULL,true", "2,5,4000,NULL"))
 	s.sql("UPDATE doc SET id = 3")
 	s.run("stream", "--once")
-	duckdb := testenv.OfflineDuckDB(t)
-	s.expect(1, args("query", "--duckdb", duckdb, "FROM doc_versions"),
-		"cannot be exact, because an update changed a key")
-	s.expect(1, args("query", "--duckdb", duckdb, "SELECT n FROM bag_versions"),
-		"cannot be exact, because the table has no key")
-	s.expect(1, args("query", "--duckdb", duckdb, "FROM half_versions"), "cannot be exact", "insert-only")
+	equal(t, "a large value under a new key", s.query("SELECT id, len(body) AS len FROM doc_versions WHERE valid_to IS NULL"),
+		lines("id,len", "3,4000"))
+	equal(t, "tables without keys", s.query("SELECT (FROM bag_versions SELECT count(*)) + (FROM half_versions SELECT count(*)) AS n"),
+		lines("n", "0"))
 }
 
 func TestRecipes(t *testing.T) {

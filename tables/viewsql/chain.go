@@ -117,7 +117,7 @@ func (g *generator) addMoves(c *chain) {
 		own = append(own, column{name: s.name, sql: "e." + s.name})
 		fetched = append(fetched, column{
 			name: s.name,
-			sql:  fmt.Sprintf("CASE WHEN %s = 0 THEN m.%[2]s ELSE e.%[2]s END", length, s.name),
+			sql:  fmt.Sprintf("CASE WHEN %s = 0 AND m.place IS NOT NULL THEN m.%[2]s ELSE e.%[2]s END", length, s.name),
 		})
 	}
 
