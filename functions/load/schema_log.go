@@ -22,10 +22,11 @@ func (r *round) schemaLogJob() job {
 	entries := len(r.view.SchemaLogSeqs(r.cut.Seq))
 	firstFolder := r.view.OldestBatch / store.PerFolder
 	lastFolder := r.view.Newest / store.PerFolder
+	batches := r.names.Free("public", batchesName)
 	return job{
 		table:       parquet.EventsTable,
 		name:        warehouse.NameOf(r.view.Catalog, warehouse.History, parquet.EventsTable),
-		fingerprint: fmt.Sprint(entries, firstFolder, lastFolder, r.view.ErasedAt(parquet.EventsTable)),
+		fingerprint: fmt.Sprint(entries, firstFolder, lastFolder, r.view.ErasedAt(parquet.EventsTable), batches),
 		step: func(ctx context.Context) (outcome, error) {
 			if err := r.registerBatches(ctx); err != nil {
 				return finished, err

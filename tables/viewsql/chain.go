@@ -23,7 +23,9 @@ func (c *chain) back() string  { return c.over(" ROWS UNBOUNDED PRECEDING") }
 func (c *chain) ahead() string { return c.over(" ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING") }
 
 func (c *chain) over(frame string) string {
-	return fmt.Sprintf(" OVER (PARTITION BY %s ORDER BY e.place, e.id%s)", strings.Join(c.partition, ", "), frame)
+	// A repair may remove a key and add another that SQL takes for the same, such as 1.0 and 1.00.
+	const order = "e.place, e._copy_id, e.alive, e.id"
+	return fmt.Sprintf(" OVER (PARTITION BY %s ORDER BY %s%s)", strings.Join(c.partition, ", "), order, frame)
 }
 
 // addChains adds the steps that fill in what events lack, and link each event to the next of its row.

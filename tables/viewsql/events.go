@@ -29,7 +29,7 @@ var (
 const clockSeqs = 1 << 20
 
 // passedOn are the columns of history that each event keeps.
-var passedOn = []string{"_seq", "_op", "_schema_id", "_lsn", "_tx_id", "_context", "_source"}
+var passedOn = []string{"_seq", "_op", "_schema_id", "_copy_id", "_lsn", "_tx_id", "_context", "_source"}
 
 // addEvents adds the steps that make the events. Columns that stand beside the table's own have a space in their names.
 func (g *generator) addEvents() {
