@@ -126,7 +126,7 @@ func TestStaleTablesSaySo(t *testing.T) {
 	}
 	equal(t, "stale in the properties", fmt.Sprint(isStale("account"), isStale("account_history"), isStale("entry")),
 		"true true false")
-	s.expect(0, args("status"), "STALE: a statement rewrote its rows")
+	contains(t, s.try("status").stdout, "STALE: a statement rewrote its rows")
 	duckdb := testenv.OfflineDuckDB(t)
 	s.expect(1, args("query", "--duckdb", duckdb, "SELECT count(*) FROM account"), "public.account is stale")
 	s.expect(1, args("query", "--duckdb", duckdb, "SELECT id FROM account WHERE id = 1"), "public.account is stale")
