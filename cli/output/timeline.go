@@ -30,8 +30,8 @@ const (
 // Timeline returns a line for each change of each row, and under it one for each changed column.
 func Timeline(result timeline.Result) string {
 	var text strings.Builder
-	table := printable(result.Table.String())
 	for i, row := range result.Rows {
+		table := printable(cmp.Or(row.Heir, result.Table).String())
 		fate := "gone from the source"
 		if row.Live {
 			fate = "still in the source"

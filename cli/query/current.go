@@ -41,7 +41,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		}
 	}
 
-	if stale := planned.Stale(); stale != "" {
+	if stale := rowfiles.WhyUnknown(b.view.Catalog, planned); stale != "" {
 		b.defineFailing(table.Name.Schema, table.Name.Name, fields, problem.Newf(
 			"wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
 			"table %s is stale at %s: %s", planned.Name, b.cut, stale,

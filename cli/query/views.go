@@ -160,6 +160,9 @@ func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table) e
 		if err := b.defineCurrent(ctx, table, past.Table); err != nil {
 			return fmt.Errorf("work out table %s: %w", table.Source, err)
 		}
+		if err := b.defineOnly(ctx, table, past.Table); err != nil {
+			return fmt.Errorf("work out table %s: %w", table.Source, err)
+		}
 	}
 	if b.needs(b.names.History(table)) {
 		if err := b.defineHistory(ctx, table); err != nil {

@@ -29,7 +29,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
-	if r.captured[table.ID].Stale() != "" {
+	if rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]) != "" {
 		return finished, r.markStale(ctx, target, table)
 	}
 
@@ -50,7 +50,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 		return finished, err
 	}
 
-	progress, err := encodeProgress(rows.Progress, lastSeq(r.view.Files[table.ID]))
+	progress, err := encodeProgress(rows.Progress, r.lastChangeShownIn(table.ID))
 	if err != nil {
 		return finished, err
 	}
@@ -146,4 +146,13 @@ func encodeProgress(progress rowfiles.Progress, lastChange int64) (string, error
 	}
 	text, err := json.Marshal(progress)
 	return string(text), err
+}
+
+// lastChangeShownIn returns the seq of the last change in the history of a table or of its heirs.
+func (r *round) lastChangeShownIn(id int64) int64 {
+	last := lastSeq(r.view.Files[id])
+	for _, heir := range r.captured[id].Heirs {
+		last = max(last, lastSeq(r.view.Files[heir.ID]))
+	}
+	return last
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -102,6 +103,9 @@ func (r *round) fingerprint(table *manifests.Table, options TableOptions) string
 	for _, part := range slices.Concat(captured.Parts, captured.Departed) {
 		text = fmt.Append(text, part.SchemaID, part.Base, part.Stale, part.InsertOnly)
 	}
+	for _, heir := range captured.Heirs {
+		text = fmt.Append(text, r.fingerprint(r.view.Tables[heir.ID], options))
+	}
 	return store.Hash(text)
 }
 
@@ -147,7 +151,7 @@ func (r *round) properties(table *manifests.Table) map[string]string {
 	return map[string]string{
 		commentProperty:          r.comment(table),
 		warehouse.SourceProperty: table.Source.String(),
-		warehouse.StaleProperty:  r.captured[table.ID].Stale(),
+		warehouse.StaleProperty:  rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]),
 	}
 }
 
