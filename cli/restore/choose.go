@@ -49,7 +49,6 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 	return tables, nil
 }
 
-
 // checkTables refuses, or warns about, tables whose rows may not be the source's.
 func checkTables(tables []state.Table, cut state.Cut, options Options) error {
 	names := map[change.Name]bool{}
