@@ -101,7 +101,7 @@ func writeSummary(text *strings.Builder, result Result) {
 		subject = "transactions " + listIDs(result) + ", the last"
 	}
 	const headline = "-- Reverses %s of %s in %d statements. If a row is not as it was left, nothing is changed.\n"
-	fmt.Fprintf(text, headline, subject, result.Time.Format(time.RFC3339), result.Reversed)
+	fmt.Fprintf(text, headline, subject, result.Time.Format(time.RFC3339Nano), result.Reversed)
 	for _, note := range result.Notes {
 		fmt.Fprintf(text, "-- %s\n", note)
 	}
