@@ -26,7 +26,7 @@ func shownAt(catalog *manifests.Catalog, pasts map[int64]*state.Past) *manifests
 
 // defineHistory adds <table>_history.
 func (b *viewBuilder) defineHistory(ctx context.Context, table *manifests.Table) error {
-	view, err := b.historyView(ctx, table.ID)
+	view, err := b.lineOf(table).history(ctx)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (b *viewBuilder) historyView(ctx context.Context, id int64) (viewsql.View, 
 // defineVersions adds <table>_versions.
 func (b *viewBuilder) defineVersions(ctx context.Context, table *manifests.Table) error {
 	name := b.names.Versions(table)
-	view, err := b.versionsView(ctx, table.ID)
+	view, err := b.lineOf(table).versions(ctx)
 	switch {
 	case errors.Is(err, viewsql.ErrInexact):
 		fix := "use " + b.names.History(table) + ", or choose another moment with --at"

@@ -13,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 	"github.com/waltrail/waltrail/tables/viewsql"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -42,6 +43,8 @@ type viewBuilder struct {
 	cut       state.Cut
 	// pasts has the tables that were captured at the cut or before, by id.
 	pasts map[int64]*state.Past
+	// lines are as they were at the cut.
+	lines *succession.Lines
 	// shown has the tables under the names and types that they had at the cut, and names has those names.
 	shown *manifests.Catalog
 	names manifests.Names
@@ -105,6 +108,7 @@ func newViewBuilder(ctx context.Context, archive store.Store, folder string, opt
 	}
 
 	b.pasts = state.Pasts(b.view.Catalog, b.cut)
+	b.lines = succession.ReadUpTo(b.view.Catalog, b.cut.Seq)
 	b.shown = shownAt(b.view.Catalog, b.pasts)
 	b.names = b.shown.Names()
 	return b, nil

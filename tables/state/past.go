@@ -79,6 +79,23 @@ func (p *Past) SinceBases() *Past {
 	return recent
 }
 
+// TakenOver returns the past of a table that succeeded another at a seq and a time. If its rows were unknown then, its
+// first copy heals it, as it would have healed the other.
+func (p *Past) TakenOver(seq int64, at time.Time) *Past {
+	taken := *p
+	taken.Stays = nil
+	for _, stay := range p.Stays {
+		healed := *stay
+		healed.Restarts = slices.Clone(stay.Restarts)
+		if seq != 0 && len(stay.Restarts) > 0 && stay.Restarts[0].DoubtSeq == seq && stay.Restarts[0].CopyID != 0 {
+			healed.Restarts[0].Heals = true
+			healed.Restarts[0].Time = at
+		}
+		taken.Stays = append(taken.Stays, &healed)
+	}
+	return &taken
+}
+
 // SchemaIDs returns the ids of the schemas, oldest first.
 func (p *Past) SchemaIDs() []int64 { return slices.Sorted(maps.Keys(p.Schemas)) }
 
