@@ -136,7 +136,7 @@ func TestForwardMendsWhatChangedUnseen(t *testing.T) {
 	equal(t, "after the table has left", s.brief("id", tenant...), "u:4")
 	late := args("forward", "--sink", "late", "--start", "snapshot", "--where", "tenant=7")
 	equal(t, "a snapshot meanwhile", s.brief("id", late...), "r:11")
-	s.run("stream", "--once")
+	s.run("stream", "--once", "--include", "*,doc")
 	equal(t, "after it is back", s.brief("id", late...), "u:4 r:4")
 	s.sql("ALTER TABLE doc DETACH PARTITION doc_a")
 	s.run("stream", "--once")

@@ -107,7 +107,7 @@ func TestATableLeavesAndComesBack(t *testing.T) {
 	s.sql("UPDATE b SET n = 2")
 	s.run("run", "--once", "--exclude", "b")
 	start := s.duck("SELECT max(seq) FROM raw")
-	s.run("run", "--once")
+	s.run("run", "--once", "--include", "*,b")
 	equal(t, "copies", s.copiesAfter(start), "b")
 	s.checkRestore()
 

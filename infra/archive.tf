@@ -90,7 +90,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "archive" {
 }
 
 locals {
-  writers  = { "waltrail.json" = "stream", "batches/*" = "stream", "history/*" = "compact", "manifests/*" = "compact", "seals/*" = "audit", "warehouse/*" = "load" }
+  writers  = { "waltrail.json" = "stream", "batches/*" = "stream", "rules/*" = "stream", "history/*" = "compact", "manifests/*" = "compact", "seals/*" = "audit", "warehouse/*" = "load" }
   deleters = { "batches/*" = "compact", "history/*" = "compact" }
 
   # These hold for administrators too, until one changes this policy.

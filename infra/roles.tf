@@ -2,9 +2,9 @@ locals {
   # What each step does with which objects.
   objects = merge(local.sink_objects, {
     stream = {
-      "s3:GetObject"            = ["waltrail.json", "batches/*", "requests/stream/*"]
+      "s3:GetObject"            = ["waltrail.json", "batches/*", "rules/*", "requests/stream/*"]
       "s3:DeleteObject"         = ["requests/stream/*"]
-      "s3:PutObject"            = ["waltrail.json", "batches/*"]
+      "s3:PutObject"            = ["waltrail.json", "batches/*", "rules/*"]
       "s3:AbortMultipartUpload" = ["batches/*"]
     }
     compact = {

@@ -76,6 +76,9 @@ func openLog(
 	if err != nil {
 		return nil, err
 	}
+	if err := state.recallUnnoticed(ctx, s, head.Number); err != nil {
+		return nil, err
+	}
 
 	moved := !head.Source.Same(source)
 	if moved && head != known {
@@ -210,8 +213,10 @@ func (l *Log) Cut(at Position) error {
 	}
 
 	footer := l.nextFooter(at)
+	batch := queuedBatch{rows: l.rows.take(), ruleCopy: l.state.ruleCopy()}
 	state := l.state.take(&footer)
-	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {
+	batch.footer = footer
+	l.err = l.upload(batch, func(file *bytes.Buffer) error {
 		err := l.writer.Finish(file, footer, state)
 		l.headHash = store.Hash(file.Bytes())
 		return err

@@ -68,6 +68,10 @@ func (d Damage) mend(ctx context.Context, archive store.Store) error {
 	if whole && !d.LosesChanges {
 		return nil
 	}
+	isLost := func(batch int64) bool { return batch > d.End.Number || d.IsLost(batch) }
+	if err := state.recallLost(ctx, archive, isLost); err != nil {
+		return err
+	}
 
 	footer := d.End
 	footer.Number = d.Newest + 1

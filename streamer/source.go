@@ -41,6 +41,8 @@ type Archive struct {
 	// made the request durable. The source calls Serve every RequestInterval.
 	Serve           func(ctx context.Context, take func(request.Request) error) error
 	RequestInterval time.Duration
+	// ReadState returns the source's state, for a source that needs it before it may call Open.
+	ReadState func(ctx context.Context) (map[string]json.RawMessage, error)
 	// Open reads the newest batch, and returns a log that continues after it.
 	// A source calls it once it is the only reader of its changes.
 	Open func(ctx context.Context) (*Log, error)

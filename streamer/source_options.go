@@ -7,7 +7,9 @@ import (
 
 	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
+	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/health/memory"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Defaults of SourceOptions.
@@ -53,4 +55,10 @@ func (o SourceOptions) WithDefaults() SourceOptions {
 	o.Tables = cmp.Or(o.Tables, &tableconfig.Settings{})
 	o.Keys = cmp.Or(o.Keys, &mask.Keyring{})
 	return o
+}
+
+// NewSelection returns the choice of tables that the patterns make, before an archive adds what it remembers.
+func (o SourceOptions) NewSelection() (*privacy.Selection, error) {
+	given, err := tablefilter.New(o.Include, o.Exclude)
+	return privacy.NewSelection(given, o.Logger), err
 }

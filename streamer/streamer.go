@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
@@ -153,12 +154,20 @@ func (s *streamer) session(ctx, uploads context.Context) (*Log, error) {
 		}
 		return log, err
 	}
+	readEntries := func(ctx context.Context) (map[string]json.RawMessage, error) {
+		state, err := readState(ctx, s.store, head)
+		if err != nil {
+			return nil, err
+		}
+		return state.entries, nil
+	}
 	err = s.source.Stream(ctx, Archive{
 		ID:              head.Archive,
 		Once:            s.Once,
 		Vitals:          s.Vitals,
 		Serve:           s.serve,
 		RequestInterval: min(12*s.FlushInterval, time.Minute),
+		ReadState:       readEntries,
 		Open:            open,
 	})
 	if log != nil {

@@ -42,6 +42,8 @@ type queuedBatch struct {
 	footer parquet.BatchFooter
 	file   []byte
 	rows   map[vitals.RowKind]int64
+	// ruleCopy is nil unless the batch changes the privacy rules.
+	ruleCopy []byte
 }
 
 func startUploader(ctx context.Context, s store.Store, durable int64, options Options) *uploader {
@@ -72,16 +74,13 @@ func (u *uploader) Committed() <-chan struct{} { return u.progress }
 func (u *uploader) Failed() <-chan struct{} { return u.stopped }
 
 // upload has encode write a batch into the free buffer, and queues it.
-func (u *uploader) upload(
-	footer parquet.BatchFooter,
-	rows map[vitals.RowKind]int64,
-	encode func(*bytes.Buffer) error,
-) error {
-	file := &u.buffers[footer.Number%2]
+func (u *uploader) upload(batch queuedBatch, encode func(*bytes.Buffer) error) error {
+	file := &u.buffers[batch.footer.Number%2]
 	if err := encode(file); err != nil {
-		return fmt.Errorf("encode batch %d: %w", footer.Number, err)
+		return fmt.Errorf("encode batch %d: %w", batch.footer.Number, err)
 	}
-	if err := u.enqueue(queuedBatch{footer: footer, file: file.Bytes(), rows: rows}); err != nil {
+	batch.file = file.Bytes()
+	if err := u.enqueue(batch); err != nil {
 		return err
 	}
 	if int64(file.Len()) <= u.options.BatchSize+1<<20 {
@@ -144,6 +143,9 @@ func (u *uploader) commit(ctx context.Context, batch queuedBatch) error {
 	}
 	try := func() (struct{}, error) {
 		err := commitBatch(ctx, u.store, batch.footer, batch.file)
+		if err == nil && batch.ruleCopy != nil {
+			err = putRuleCopy(ctx, u.store, batch.footer.Number, batch.ruleCopy)
+		}
 		if errors.Is(err, store.ErrConflict) || problem.IsPermanent(err) {
 			err = backoff.Permanent(err)
 		}

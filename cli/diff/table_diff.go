@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
@@ -36,6 +37,8 @@ type tableDiff struct {
 	// keyPositions are those of the key's columns, and comparedPositions those of all that the stream sends.
 	keyPositions      []int
 	comparedPositions []int
+	// masker decrypts the salted columns, in which the ciphertexts of one value may differ.
+	masker *mask.Masker
 	// uncertainKeys has the keys that changed within the snapshot's visibility window.
 	uncertainKeys map[string]bool
 
@@ -88,6 +91,7 @@ func (d *tableDiff) readSource(
 	if err := options.Keys.UnlockTable(ctx, d.part.Table, change.Hash, change.Encrypt); err != nil {
 		return err
 	}
+	d.masker = options.Keys.Masker()
 	guard := rowfilter.NewGuard(d.part.Table, options.Keys)
 	row := make(change.Row, len(sourcePositions))
 	err := snapshot.Read(ctx, source, options.Share, func(values change.Row) error {
@@ -142,10 +146,22 @@ func (d *tableDiff) identify(row change.Row) (key, digest []byte) {
 func (d *tableDiff) encode(row change.Row, positions []int) []byte {
 	d.values = d.values[:0]
 	for _, position := range positions {
-		d.values = append(d.values, row[position])
+		d.values = append(d.values, d.comparedValue(row, position))
 	}
 	d.encoded = change.AppendRow(d.encoded[:0], d.values)
 	return d.encoded
+}
+
+// comparedValue returns a value in the form that is the same on both sides. One that does not decrypt differs.
+func (d *tableDiff) comparedValue(row change.Row, position int) change.Value {
+	value := row[position]
+	if !d.part.Columns[position].Salted || value.Presence != change.Present {
+		return value
+	}
+	if plain, err := d.masker.Decrypt(value.Text); err == nil {
+		return change.Text(plain)
+	}
+	return value
 }
 
 // findUncertainKeys notes the keys of the changes after visibleSeq, up to cutSeq, which the snapshot may or may not

@@ -90,6 +90,9 @@ func tableSection(tables []status.Table) *section {
 		} else if table.InsertOnly {
 			condition = "insert-only"
 		}
+		if len(table.Inherited) > 0 {
+			condition += "; hidden until given a rule, or keep: " + strings.Join(table.Inherited, ", ")
+		}
 		loaded := "-"
 		if table.LoadedSeq > 0 {
 			loaded = number(table.LoadedSeq)

@@ -70,6 +70,7 @@ func (s rowSource) restoredTable() state.Table {
 		switch {
 		case column.Mask == change.Encrypt && s.masker != nil:
 			column.Mask = ""
+			column.Salted = false
 		case column.Mask != "":
 			column.Type = change.Type{Kind: change.String}
 			column.SourceType = "text"

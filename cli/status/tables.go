@@ -26,6 +26,8 @@ type Table struct {
 	// Stale is the reason why the table is stale, if it is.
 	Stale      string `json:"stale,omitempty"`
 	InsertOnly bool   `json:"insert_only"`
+	// Inherited names the columns that are hidden because the table was made after a column elsewhere was.
+	Inherited []string `json:"inherited,omitempty"`
 	// Counts has the changes in its history, by operation.
 	manifests.Counts
 	// LoadedSeq is the last change in the warehouse's current table, and Metadata the path of that table's metadata.
@@ -68,6 +70,7 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		Tier:       view.Tables[id].Tier,
 		Stale:      captured.Stale(),
 		InsertOnly: captured.InsertOnly(),
+		Inherited:  captured.Inherited,
 		Counts:     countChanges(view.Files[id]),
 	}
 

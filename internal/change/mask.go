@@ -5,7 +5,7 @@ type Mask string
 
 // The masks. NULL stays NULL under the first three.
 const (
-	// Encrypt stores a ciphertext, which is the same for equal values.
+	// Encrypt stores a ciphertext, which is the same for equal values only in a key column.
 	Encrypt Mask = "encrypt"
 	// Hash stores a keyed hash.
 	Hash Mask = "hash"
@@ -33,6 +33,8 @@ type Omitted struct {
 // Privacy records what the privacy rules do to a table, besides masking its columns.
 type Privacy struct {
 	Omitted []Omitted `json:"omitted,omitempty"`
+	// Inherited names the columns that are hidden only because the table was made after a column elsewhere was.
+	Inherited []string `json:"inherited,omitempty"`
 	// Filter limits the archive to the rows that have one of the listed values, by column name.
 	Filter map[string][]string `json:"filter,omitempty"`
 	// Incomplete, if set, says why the rules leave too little for the changes to add up to the table's rows.

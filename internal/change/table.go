@@ -103,6 +103,8 @@ type Column struct {
 	// A column with a Mask is a string, whatever its Type says. KeyID names the key of a hash or a cipher.
 	Mask  Mask   `json:"mask,omitempty"`
 	KeyID string `json:"key_id,omitempty"`
+	// Salted means that the column is encrypted, and that one value has another ciphertext in each row.
+	Salted bool `json:"salted,omitempty"`
 }
 
 // Kind is a type that every reader knows.

@@ -16,9 +16,10 @@ type Series struct {
 
 // The commits of the streamer, the compactor and the auditor.
 var (
-	Batches   = Series{Folder: "batches/", Extension: ".parquet"}
-	Manifests = Series{Folder: "manifests/", Extension: ".json"}
-	Seals     = Series{Folder: "seals/", Extension: ".seal"}
+	Batches    = Series{Folder: "batches/", Extension: ".parquet"}
+	RuleCopies = Series{Folder: "rules/", Extension: ".json"}
+	Manifests  = Series{Folder: "manifests/", Extension: ".json"}
+	Seals      = Series{Folder: "seals/", Extension: ".seal"}
 )
 
 const (

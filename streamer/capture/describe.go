@@ -46,6 +46,8 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 	t := s.entry(layout.Name)
 	if t.TableSchema != nil {
 		s.withholdSuspects(t, &layout)
+	} else if s.Dialect == change.MongoDB {
+		layout = s.withInheritedFields(t, layout)
 	}
 
 	var marker change.Marker
@@ -152,6 +154,7 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 			"table", table.Name.String(), "reason", table.Incomplete)
 	}
 
+	privacy.WarnOfInherited(s.Logger, old, table)
 	s.emit(change.Schema, table, marker)
 	s.LastSchemaID = max(s.LastSchemaID, table.SchemaID)
 	t.TableSchema = table

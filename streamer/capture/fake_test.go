@@ -70,7 +70,8 @@ func newSource(t *testing.T, database Database, rules string) *Source {
 	if rules != "" {
 		require.NoError(t, options.Tables.Set(rules))
 	}
-	return &Source{SourceOptions: options, Dialect: change.MySQL, Database: database}
+	filter, _ := options.NewSelection()
+	return &Source{SourceOptions: options, Filter: filter, Dialect: change.MySQL, Database: database}
 }
 
 // streamOnce runs one session with Once, in which follow plays the follower, and returns the session's error.

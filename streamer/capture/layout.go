@@ -19,6 +19,8 @@ type Layout struct {
 	Version string `json:"version,omitempty"`
 	// Recalled means that the layout was lost, and worked out again from a table schema, which has no Alias or Version.
 	Recalled bool `json:"recalled,omitempty"`
+	// Preexisting is as in privacy.Facts.
+	Preexisting bool `json:"-"`
 	// FullBefore, Upsert and Cells are as in change.Table.
 	FullBefore bool `json:"full_before,omitempty"`
 	Upsert     bool `json:"upsert,omitempty"`

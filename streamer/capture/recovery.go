@@ -94,6 +94,7 @@ func recalledTable(schema *change.Table, outdated *Table) *Table {
 		if column.Mask != "" {
 			plain.Mask = ""
 			plain.KeyID = ""
+			plain.Salted = false
 			plain.Fill = nil
 		}
 		add(column.ID, plain)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
@@ -17,6 +18,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		Alias:         layout.Alias,
 		FullBefore:    layout.FullBefore,
 		FullBeforeFix: layout.FilterFix,
+		Preexisting:   layout.Preexisting,
 		Describe:      func() *change.Table { return s.plainSchema(layout, t.columnID) },
 	}
 	if layout.FilterFix != "" {
@@ -31,6 +33,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 			Name:      c.Name,
 			Generated: c.Generated,
 			Type:      c.Type,
+			HoldsRows: c.BaseType == "json",
 			Unsure:    slices.Contains(layout.Unsure, c.Name),
 		}
 		if containsFold(t.Computed, c.Name) {
@@ -41,6 +44,16 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		facts.Columns = append(facts.Columns, column)
 	}
 	return facts
+}
+
+// withInheritedFields gives a new collection a column for each field that it inherits a rule for.
+func (s *Session) withInheritedFields(t *Table, layout Layout) Layout {
+	var fields []string
+	for _, column := range layout.Columns {
+		fields = append(fields, column.Name)
+	}
+	layout.Columns = mongodoc.Columns(append(fields, s.book.InheritedNames(s.facts(t, &layout))...))
+	return layout
 }
 
 // factsOf returns the facts of every table in a catalog. Tables and columns that are new get their ids.

@@ -43,6 +43,8 @@ type Session struct {
 	book     *privacy.Rulebook
 	tables   map[change.Name]*Table
 	follower Follower
+	// archived says by id which tables had a table schema when the session began.
+	archived map[int64]bool
 	// oversized paces the copies of tables with a value over the limit.
 	oversized *scaffold.Oversized
 
@@ -107,6 +109,7 @@ func (source *Source) newSession() *Session {
 		Source:   source,
 		book:     privacy.NewRulebook(source.Tables, source.Keys),
 		tables:   map[change.Name]*Table{},
+		archived: map[int64]bool{},
 		touched:  map[change.Name]int64{},
 		changed:  true,
 		actions:  make(chan action, queueLength),
@@ -216,7 +219,17 @@ func (s *Session) load(ctx context.Context) error {
 	if err := s.book.Load(s.log.State(), s.log.SetState); err != nil {
 		return err
 	}
+	s.book.IsArchived = func(id uint32) bool { return s.archived[int64(id)] }
+	if err := s.Filter.Load(s.log.State(), s.log.SetState); err != nil {
+		return err
+	}
 	s.recoverFromLoss(tables)
+	for _, t := range s.tables {
+		s.archived[t.ID] = t.TableSchema != nil
+	}
+	if err := s.reviewSelection(ctx); err != nil {
+		return err
+	}
 	if err := s.book.Unlock(ctx); err != nil {
 		return err
 	}

@@ -13,16 +13,16 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/request"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Source is a protocol's settings, and its ways to read the database.
 type Source struct {
 	streamer.SourceOptions
-	Filter  tablefilter.Filter
+	Filter  *privacy.Selection
 	Dialect change.Dialect
 	// Database is nil for a source that cannot be asked for its tables, such as Kafka.
 	Database Database
@@ -74,6 +74,8 @@ type TableList struct {
 	Tables []Layout
 	// Uncaptured names those that cannot be captured, each with the reason.
 	Uncaptured []string
+	// AllNames has the names of all the source's tables, whether the patterns take them or not.
+	AllNames []change.Name
 }
 
 // Begin returns the position at which a new archive starts. It refuses rules that do not fit today's tables.
@@ -86,6 +88,12 @@ func (source *Source) Begin(
 	start := streamer.Position{LSN: lsn, Time: at, Checkpoint: savedPosition{Follower: position}.encode()}
 	s := source.newSession()
 	if err := s.book.Unlock(ctx); err != nil {
+		return start, err
+	}
+	if err := s.Filter.Load(nil, func(string, json.RawMessage) {}); err != nil {
+		return start, err
+	}
+	if err := s.reviewSelection(ctx); err != nil {
 		return start, err
 	}
 	return start, s.review(ctx)

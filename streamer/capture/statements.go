@@ -44,6 +44,7 @@ func (s *Session) Create(name change.Name, ddl string) {
 		s.Drop(name, ddl)
 	}
 	s.Touch(name)
+	s.book.Created(name)
 	t := s.entry(name)
 	t.Born = true
 	t.DDL = s.archivableDDL(ddl)
@@ -73,6 +74,7 @@ func (s *Session) DropSchema(schema, ddl string) {
 // A table that only left keeps its id and its rules, in case it comes back.
 func (s *Session) remove(t *Table, how, ddl string) {
 	s.book.PassToSuccessor(uint32(t.ID), t.Layout.Name)
+	s.vacate(t, t.Layout.Name)
 	if t.captured() {
 		marker := change.Marker{What: "stop capturing table", Gone: how, DDL: s.archivableDDL(ddl)}
 		if how == change.Dropped {
@@ -97,12 +99,14 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 	s.Drop(to, ddl)
+	s.Filter.Rename(from, to)
 	if t == nil {
 		return nil
 	}
 
 	s.book.PassToSuccessor(uint32(t.ID), from)
-	if !wanted {
+	s.vacate(t, from)
+	if !wanted || !s.Filter.Takes(to) {
 		s.remove(t, change.Left, ddl)
 	}
 	delete(s.tables, from)

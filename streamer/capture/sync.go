@@ -85,7 +85,8 @@ func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible i
 	s.sizes = map[change.Name]int64{}
 	for _, layout := range catalog.Tables {
 		s.sizes[layout.Name] = layout.Bytes
-		if s.touched[layout.Name] != 0 {
+		// Since the catalog was read, the stream may have shown that this is an excluded table's new name.
+		if s.touched[layout.Name] != 0 || !s.Filter.Takes(layout.Name) {
 			continue
 		}
 		s.entry(layout.Name).Computed = nil

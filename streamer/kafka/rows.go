@@ -83,6 +83,7 @@ func layoutOf(name change.Name, e *envelope.Event, previous *capture.Layout) cap
 		Upsert:      true,
 		Cells:       e.IsMutation,
 		Accumulates: true,
+		Preexisting: e.Snapshot,
 		FilterFix:   "filter by a column of its key",
 	}
 	if previous != nil && !previous.Recalled {

@@ -23,10 +23,10 @@ import (
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/connect/kafkaclient"
 	"github.com/waltrail/waltrail/internal/connect/serviceurl"
-	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Options are every source's, and those that only topics have.
@@ -39,7 +39,7 @@ type Options struct {
 // Source implements streamer.Source.
 type Source struct {
 	options streamer.SourceOptions
-	filter  tablefilter.Filter
+	filter  *privacy.Selection
 	// prefix is the connector's topic.prefix.
 	prefix        string
 	clientOptions []kgo.Opt
@@ -67,7 +67,7 @@ func New(o Options) (*Source, error) {
 	if s.clientOptions, err = kafkaclient.Options(address); err != nil {
 		return nil, err
 	}
-	if s.filter, err = tablefilter.New(o.Include, o.Exclude); err != nil {
+	if s.filter, err = s.options.NewSelection(); err != nil {
 		return nil, err
 	}
 	if err := checkRules(s.options.Tables); err != nil {

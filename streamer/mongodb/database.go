@@ -122,6 +122,7 @@ func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
 	var list capture.TableList
 	for _, c := range collections {
 		name := change.Name{Schema: d.name, Name: c.Name}
+		list.AllNames = append(list.AllNames, name)
 		if !d.wants(name) || c.Type == "view" {
 			continue
 		}

@@ -23,16 +23,16 @@ import (
 	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/connect/mongoconnect"
-	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Source implements streamer.Source. It changes nothing on the server.
 type Source struct {
 	options       streamer.SourceOptions
-	filter        tablefilter.Filter
+	filter        *privacy.Selection
 	clientOptions *options.ClientOptions
 	// name is the database's.
 	name string
@@ -61,7 +61,7 @@ func New(o streamer.SourceOptions) (*Source, error) {
 		const fix = "give the column `document` a rule, and the fields to archive the rule keep"
 		return nil, problem.Newf(fix, "new_columns: withhold cannot see a document's new fields")
 	}
-	s.filter, err = tablefilter.New(o.Include, o.Exclude)
+	s.filter, err = s.options.NewSelection()
 	return s, err
 }
 

@@ -11,16 +11,16 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/connect/serviceurl"
-	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/capture"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Source implements streamer.Source. It changes nothing on the server.
 type Source struct {
 	options streamer.SourceOptions
-	filter  tablefilter.Filter
+	filter  *privacy.Selection
 	address *serviceurl.Address
 	// server is the one that the last Identify chose.
 	server *mysqldb.Server
@@ -38,7 +38,7 @@ func New(options streamer.SourceOptions) (*Source, error) {
 	}
 	s.address.Credentials = options.Login
 	s.address.RootCA = options.RootCA
-	s.filter, err = tablefilter.New(options.Include, options.Exclude)
+	s.filter, err = s.options.NewSelection()
 	return s, err
 }
 
@@ -116,5 +116,11 @@ func (d database) name(schema, table string) change.Name {
 
 // ListTables reads the wanted tables from the source's catalog.
 func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
-	return d.Tables(ctx, "", d.wants)
+	var all []change.Name
+	list, err := d.Tables(ctx, "", func(name change.Name) bool {
+		all = append(all, name)
+		return d.wants(name)
+	})
+	list.AllNames = all
+	return list, err
 }

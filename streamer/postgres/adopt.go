@@ -101,6 +101,7 @@ func (t *tracker) detachEntries(c *sourceCatalog) map[change.Name]formerTable {
 		t.save(oid)
 	}
 	t.rules.ForgetAll()
+	t.selection.Forget(func(uint32) bool { return true })
 	return former
 }
 

@@ -44,7 +44,7 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	}
 
 	facts, stale := inferFacts(r, base, live, born)
-	if !t.source.filter.Takes(facts.names()...) {
+	if !t.takes(facts) {
 		t.remove(r.RelationID, change.Left, t.noticedLate())
 		return nil
 	}
@@ -66,6 +66,7 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	case born:
 		marker.What = "create table"
 		marker.Empty = true
+		t.rules.Created(facts.Name)
 	case !e.captured():
 		marker.Stale = staleJoined
 	}

@@ -59,6 +59,7 @@ type observation struct {
 
 // applyReport follows the statement that transaction xid has reported.
 func (t *tracker) applyReport(r *report, xid int64) error {
+	defer t.selection.SaveFollowed()
 	if r.Missed {
 		t.distrustTrigger()
 	}
@@ -151,6 +152,7 @@ func (t *tracker) applyPoll(p *poll) error {
 			return err
 		}
 	}
+	t.forgetDropped(p, seen)
 	clear(t.droppedBy)
 	t.Watch = p.catalog.Watch
 	if !complete {
@@ -180,11 +182,14 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	published := facts.InsertFeed != "" || facts.Partitioned
-	if !published || !t.source.filter.Takes(facts.names()...) {
+	if !t.takes(facts) || !published {
 		t.observeUncaptured(facts, by)
 		return nil
 	}
 
+	if by.locked.Created {
+		t.rules.Created(facts.Name)
+	}
 	e = t.entryFor(facts.OID)
 	if facts.fillUnread(e.Facts) {
 		t.wantPoll.Raise()
@@ -210,7 +215,7 @@ func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
 	if e != nil {
 		e.XID = max(e.XID, by.xid)
 	}
-	if facts.Root != nil && !facts.Unlogged && t.source.filter.Takes(facts.names()...) {
+	if facts.Root != nil && !facts.Unlogged && t.takes(facts) {
 		t.recordMissingPartition(facts)
 		return
 	}

@@ -39,6 +39,7 @@ const (
 // bind finds the table schema for a relation's rows. Normally the tracker has it already.
 // If not, the table changed without a report from the event trigger, and its schema is inferred.
 func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
+	defer t.selection.SaveFollowed()
 	oid := r.RelationID
 	if e := t.entries[oid]; e.captured() && e.Facts.polled() {
 		r.ignored = true
@@ -50,7 +51,7 @@ func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 		}
 	}
 	e := t.entries[oid]
-	if e.captured() && !t.source.filter.Takes(e.layout().names()...) {
+	if e.captured() && !t.takes(e.layout()) {
 		t.remove(oid, change.Left, t.noticedLate())
 	}
 	r.ignored = !e.captured()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -34,6 +35,7 @@ func (t *tableFacts) forRules() *privacy.Facts {
 			Generated: c.Generated,
 			Type:      logicalType(c),
 			Address:   c.Base == pgtype.InetOID || c.Base == pgtype.MacaddrOID,
+			HoldsRows: c.holdsRows(),
 			Unsure:    c.Unsure,
 		})
 	}
@@ -49,6 +51,21 @@ func (t *tableFacts) forRules() *privacy.Facts {
 		facts.Identity = append(facts.Identity, name)
 	}
 	return facts
+}
+
+// firstUserOID is the lowest OID of anything that is not built in.
+const firstUserOID = 16384
+
+// holdsRows reports whether the column's type is one that an audit trigger can put a whole row into.
+func (c columnFacts) holdsRows() bool {
+	switch c.Base {
+	case pgtype.JSONOID, pgtype.JSONBOID, pgtype.JSONArrayOID, pgtype.JSONBArrayOID, pgtype.XMLOID:
+		return true
+	}
+	isComposite := slices.ContainsFunc(c.Shape, func(entry string) bool { return strings.Contains(entry, ":") })
+	// Only the catalog gives a delimiter. Without that, nothing says what kind of type this is.
+	isUnknown := c.Delimiter == "" && c.Base >= firstUserOID
+	return isComposite || isUnknown || strings.HasSuffix(c.BaseName, "hstore")
 }
 
 // wantedTables returns forRules of each table that the table patterns take.
@@ -73,8 +90,11 @@ func (s *Source) reviewRules(ctx context.Context, book *privacy.Rulebook) error 
 	return book.Review(s.wantedTables(catalog), s.logger)
 }
 
-// checkRules refuses rules that a new archive would refuse, before a slot is made for it.
+// checkRules refuses rules and patterns that a new archive would refuse, before a slot is made for it.
 func (s *Source) checkRules(ctx context.Context) error {
+	if _, err := s.checkPatterns(ctx, privacy.NewSelection(s.filter, s.logger)); err != nil {
+		return err
+	}
 	book := privacy.NewRulebook(s.options.Tables, s.options.Keys)
 	if err := book.Unlock(ctx); err != nil {
 		return err

@@ -59,7 +59,11 @@ type session struct {
 
 // Stream implements streamer.Source.
 func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
-	return s.giveUpUndecodableSlot(ctx, s.stream(ctx, archive))
+	source, err := s.withRememberedPatterns(ctx, archive)
+	if err != nil {
+		return err
+	}
+	return source.giveUpUndecodableSlot(ctx, source.stream(ctx, archive))
 }
 
 func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
@@ -108,6 +112,9 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 		if err := s.claim(context.WithoutCancel(ctx), archive.ID); err != nil {
 			return err
 		}
+	}
+	if err := ss.tracker.reviewSelection(context.WithoutCancel(ctx)); err != nil {
+		return err
 	}
 	if err := s.reviewRules(context.WithoutCancel(ctx), ss.tracker.rules); err != nil {
 		return err

@@ -63,7 +63,7 @@ type Source struct {
 	sql      statements
 	logger   *slog.Logger
 	// diskRiskFix is the next step while the slot can fill the server's disk, and otherwise nil.
-	diskRiskFix atomic.Pointer[string]
+	diskRiskFix *atomic.Pointer[string]
 }
 
 var (
@@ -99,6 +99,7 @@ func New(options Options) (*Source, error) {
 	}
 
 	s := &Source{options: options, server: primary, upstream: upstream, logger: options.Logger}
+	s.diskRiskFix = new(atomic.Pointer[string])
 	s.filter, err = tablefilter.New(options.Include, options.Exclude)
 	if err != nil {
 		return nil, err

@@ -31,10 +31,11 @@ type trackerPosition struct {
 // Only the session's loop touches it, except for its signals.
 type tracker struct {
 	trackerPosition
-	source  *Source
-	log     *streamer.Log
-	entries map[uint32]*entry
-	rules   *privacy.Rulebook
+	source    *Source
+	log       *streamer.Log
+	entries   map[uint32]*entry
+	rules     *privacy.Rulebook
+	selection *privacy.Selection
 	// oversized paces the copies of tables with a value over the limit.
 	oversized *scaffold.Oversized
 	// recovery is set in the first session after a loss of batches was accepted.
@@ -62,6 +63,13 @@ func (t *tracker) load() error {
 	if err := t.rules.Load(t.log.State(), t.log.SetState); err != nil {
 		return err
 	}
+
+	t.rules.IsArchived = func(oid uint32) bool { return t.entries[oid] != nil && t.entries[oid].Table != nil }
+	selection, err := t.source.loadSelection(t.log.State(), t.log.SetState)
+	if err != nil {
+		return err
+	}
+	t.selection = selection
 
 	entries, err := scaffold.LoadTables[entry](t.log.State())
 	if err != nil {
@@ -141,6 +149,10 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 		t.source.logger.Error("a table stays stale because of its rules",
 			"table", table.Name.String(), "reason", table.Incomplete)
 	}
+	privacy.WarnOfInherited(t.source.logger, e.Table, table)
+	if e.captured() && e.Table.Name != table.Name {
+		t.vacate(e, facts)
+	}
 	t.emit(change.Schema, table, marker)
 	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
 
@@ -202,6 +214,9 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 	e := t.entries[oid]
 	if e == nil {
 		return
+	}
+	if e.captured() && e.layout() != nil {
+		t.vacate(e, e.layout())
 	}
 	if e.captured() || e.Missing {
 		marker.What = "drop table"

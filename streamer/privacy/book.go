@@ -24,8 +24,16 @@ type Rulebook struct {
 	KeyRefs map[change.Mask]mask.KeyRef `json:"locks,omitempty"`
 	// Former has, by table name, the hidden column names of the table that last gave up that name.
 	Former map[string]map[string]change.Mask `json:"former,omitempty"`
+	// Hidden has the names of the hidden columns of all tables, in the order in which they were first hidden.
+	Hidden []hiddenName `json:"hidden,omitempty"`
+	// Plain has, by table name, the columns that the table which last gave up that name had in the clear, and that a
+	// new table would not.
+	Plain map[string][]string `json:"plain,omitempty"`
 	// Recalled means that Lines may be incomplete, because batches were lost. The next Review then loosens no rule.
 	Recalled bool `json:"recalled,omitempty"`
+
+	// IsArchived reports whether the archive has a table schema of the table with this id.
+	IsArchived func(id uint32) bool `json:"-"`
 
 	settings *tableconfig.Settings
 	keys     *mask.Keyring
@@ -37,11 +45,13 @@ type Rulebook struct {
 // NewRulebook returns a rulebook that remembers nothing yet, and stores nothing until Load is called.
 func NewRulebook(settings *tableconfig.Settings, keys *mask.Keyring) *Rulebook {
 	return &Rulebook{
-		KeyRefs:  map[change.Mask]mask.KeyRef{},
-		settings: settings,
-		keys:     keys,
-		tables:   map[uint32]*tableRules{},
-		setState: func(string, json.RawMessage) {},
+		KeyRefs:    map[change.Mask]mask.KeyRef{},
+		Plain:      map[string][]string{},
+		IsArchived: func(uint32) bool { return false },
+		settings:   settings,
+		keys:       keys,
+		tables:     map[uint32]*tableRules{},
+		setState:   func(string, json.RawMessage) {},
 	}
 }
 
@@ -54,12 +64,16 @@ func OwnsStateKey(key string) bool {
 func (b *Rulebook) Load(state map[string]json.RawMessage, setState func(key string, value json.RawMessage)) error {
 	b.setState = setState
 	for key, value := range state {
-		if !OwnsStateKey(key) {
+		if !OwnsStateKey(key) || key == selectionKey {
 			continue
 		}
 		if err := b.loadEntry(key, value); err != nil {
 			return fmt.Errorf("read the stored %s: %w", key, err)
 		}
+	}
+	// An archive of format 1 has its rules only by table.
+	if len(b.Hidden) == 0 {
+		b.noteRemembered()
 	}
 	return nil
 }
@@ -96,22 +110,22 @@ func (b *Rulebook) saveTables(ids ...uint32) {
 			rules = &tableRules{}
 		}
 		value, _ := json.Marshal(rules) // strings and numbers cannot fail
-		b.saveEntry(fmt.Sprintf("%s/%d", stateKey, id), value)
+		b.setState(fmt.Sprintf("%s/%d", stateKey, id), nilIfEmpty(value))
 	}
 }
 
 // saveArchiveWide stores the rulebook's exported fields.
 func (b *Rulebook) saveArchiveWide() {
 	value, _ := json.Marshal(b) // strings and bytes cannot fail
-	b.saveEntry(stateKey, value)
+	b.setState(stateKey, nilIfEmpty(value))
 }
 
-// saveEntry stores an entry of the state, or deletes it if it is empty.
-func (b *Rulebook) saveEntry(key string, value json.RawMessage) {
+// nilIfEmpty turns an empty entry of the state into one that is deleted.
+func nilIfEmpty(value json.RawMessage) json.RawMessage {
 	if string(value) == "{}" {
-		value = nil
+		return nil
 	}
-	b.setState(key, value)
+	return value
 }
 
 // Forget deletes a table's remembered rules.
@@ -129,7 +143,8 @@ func (b *Rulebook) ForgetAll() {
 
 // InUse reports whether there are any settings by table, configured or remembered.
 func (b *Rulebook) InUse() bool {
-	return len(b.settings.Entries) > 0 || len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former) > 0
+	remembersAny := len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former) > 0 || len(b.Hidden) > 0
+	return remembersAny || len(b.settings.Entries) > 0
 }
 
 // HidesValues reports whether any table may have values that must not be archived.
@@ -144,7 +159,7 @@ func (b *Rulebook) HidesValues() bool {
 			return true
 		}
 	}
-	return false
+	return anyHidden(b.Hidden)
 }
 
 // HidesValuesOf reports whether a table's remembered rules keep any column or row out of the archive.
@@ -201,6 +216,9 @@ func (b *Rulebook) rulesInUse() map[change.Mask]bool {
 	}
 	for _, names := range b.Former {
 		addRules(used, names)
+	}
+	for _, hidden := range b.Hidden {
+		used[hidden.Rule] = true
 	}
 	return used
 }

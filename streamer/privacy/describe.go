@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/config"
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
@@ -60,6 +61,12 @@ func RuleChanges(old, table *change.Table) (changes []string, needsCopy bool) {
 	}
 	found, needsCopy := maskChanges(old, table)
 
+	if mask.BreaksKeys(old, table) && len(old.Columns) > 0 {
+		found.addf("encrypt the rows anew")
+		needsCopy = true
+	} else if startsSalting(old, table) {
+		found.addf("encrypt by row")
+	}
 	if filterFingerprint(old) != filterFingerprint(table) {
 		columns := strings.Join(rowfilter.Filter(table.Filter).Columns(), ", ")
 		found.addf("rule for rows: %s", cmp.Or(columns, "all"))
@@ -95,6 +102,14 @@ func maskChanges(old, table *change.Table) (found phrases, needsCopy bool) {
 		}
 	}
 	return found, needsCopy
+}
+
+// startsSalting reports whether a column that was encrypted without a salt has one now.
+func startsSalting(old, table *change.Table) bool {
+	return slices.ContainsFunc(old.Columns, func(c change.Column) bool {
+		position := table.ColumnIndex(c.ID)
+		return c.Mask == change.Encrypt && !c.Salted && position >= 0 && table.Columns[position].Salted
+	})
 }
 
 func retentionText(millis int64) string {

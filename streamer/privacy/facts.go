@@ -5,6 +5,8 @@
 // remembered by table id and column number, so that neither a rename nor a line deleted from the configuration can
 // uncover a column. Review, at the start of a session, is the only way to loosen a rule. Protect only tightens them.
 //
+// Selection does the same for the choice of tables.
+//
 // The package changes table schemas, not rows: rowfilter.Guard applies a protected schema to the rows.
 // docs/privacy.md describes the rules as users see them.
 package privacy
@@ -39,6 +41,8 @@ type Facts struct {
 	Identity []string
 	// FullBeforeFix tells the user how to make deletes carry the whole row.
 	FullBeforeFix string
+	// Preexisting means that the table is older than the archive, in a source with no catalog to show that.
+	Preexisting bool
 	// Describe returns a new table schema with these columns, to which no rule has been applied.
 	Describe func() *change.Table
 }
@@ -55,6 +59,8 @@ type Column struct {
 	Type      change.Type
 	// Address means that the column's type is one for network addresses.
 	Address bool
+	// HoldsRows means that a value can be a whole row of another table, as one of JSON or a composite type can.
+	HoldsRows bool
 	// Unsure means that the column which the stream sends in this position may really be another one.
 	Unsure bool
 }

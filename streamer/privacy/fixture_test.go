@@ -94,6 +94,7 @@ func (s *sourceTable) facts() *Facts {
 			Name:      c.Name,
 			Generated: c.Generated,
 			Type:      c.Type,
+			HoldsRows: c.SourceType == "json",
 			Unsure:    c.Name == s.unsure,
 		})
 	}

@@ -4,7 +4,6 @@ package privacy
 // change that the source could not observe, a table that is replaced by another, and a move to another server.
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -51,14 +50,14 @@ func (b *Rulebook) CoverRenames(then, now *Facts) {
 // It is called when a table gives up its name, because online migration tools alter a table by replacing it.
 func (b *Rulebook) PassToSuccessor(id uint32, name change.Name) {
 	rules := b.tables[id]
-	if rules == nil || len(rules.Names) == 0 {
+	if rules == nil || len(rules.ownNames()) == 0 {
 		return
 	}
 
 	if b.Former == nil {
 		b.Former = map[string]map[string]change.Mask{}
 	}
-	b.Former[name.String()] = maps.Clone(rules.Names)
+	b.Former[name.String()] = rules.ownNames()
 	b.saveArchiveWide()
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 )
 
@@ -32,6 +33,7 @@ func (b *Rulebook) Protect(table *change.Table, facts *Facts, previous *change.T
 		table.Apply = change.HistoryOnly
 		table.Key = nil
 	}
+	mask.SaltColumns(table)
 }
 
 // maskColumns gives each column its mask, and moves those that are left out to table.Omitted.
@@ -131,6 +133,11 @@ func checkFilterColumn(table *change.Table, facts *Facts, name string) string {
 		table.Filter[name] = []string{}
 		const fix = "choose another, or give the table `rows: all`"
 		return fmt.Sprintf("the row filter's column %s is missing, masked or not sent; %s", name, fix)
+	}
+
+	if len(table.Filter[name]) == 0 {
+		const fix = "give the table its `rows` again, or `rows: all`"
+		return fmt.Sprintf("the row filter's values were not kept while its column %s was masked; %s", name, fix)
 	}
 
 	if _, err := rowfilter.NewValues(table.Columns[position], table.Filter[name]); err != nil {

@@ -5,6 +5,7 @@ package privacy
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
@@ -30,10 +31,16 @@ func (b *Rulebook) Recall(id uint32, table *change.Table, numberOf func(columnID
 	}
 	for _, column := range table.Omitted {
 		tighten(column.ID, column.Name, column.Mask)
-		if column.Mask == change.Withhold {
+		if column.Mask == change.Withhold && !slices.Contains(table.Inherited, column.Name) {
 			rules.NewColumns = change.Withhold
 		}
 	}
+	for _, name := range table.Inherited {
+		if !rules.inherits(name) {
+			rules.Inherited = append(rules.Inherited, strings.ToLower(name))
+		}
+	}
+	b.noteNames(rules)
 	if len(table.Filter) > 0 {
 		rules.Rows = conditionsOf(table.Filter)
 		for i, condition := range rules.Rows {

@@ -22,6 +22,9 @@ type resolver struct {
 	own, shared *tableRules
 	// former has the column names that were hidden in the table which had this table's name before.
 	former map[string]change.Mask
+	// plain has those that were not, and hiddenBefore the names that were hidden anywhere when this table was made.
+	plain        []string
+	hiddenBefore []hiddenName
 }
 
 // resolve returns the rule of each column of an unprotected table schema, and fills in the schema's row filter, tier
@@ -30,13 +33,16 @@ func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	defer b.saveTables(facts.ID, facts.RootID)
 	own, shared := b.ownAndShared(facts)
 	r := resolver{
-		facts:      facts,
-		configured: tableconfig.Merge(b.settings.Matching(facts.names()...), table),
-		own:        own,
-		shared:     shared,
-		former:     b.Former[facts.Name.String()],
+		facts:        facts,
+		configured:   tableconfig.Merge(b.settings.Matching(facts.names()...), table),
+		own:          own,
+		shared:       shared,
+		former:       b.Former[facts.Name.String()],
+		plain:        b.Plain[facts.Name.String()],
+		hiddenBefore: b.hiddenBefore(facts),
 	}
 
+	r.releaseInherited()
 	r.resolveNewColumns()
 	if tier := r.resolveTier(); tier != tableconfig.NoTier {
 		table.Tier = tier
@@ -45,8 +51,12 @@ func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	if r.configured.Retention != nil {
 		table.RetentionMillis = r.configured.Retention.Milliseconds()
 	}
+	rules := r.resolveColumns()
+	own.Inherited = slices.Clone(shared.Inherited)
+	table.Inherited = r.inheritedColumns()
+	b.noteResolved(r)
 	table.Filter = r.resolveRows(table)
-	return r.resolveColumns()
+	return rules
 }
 
 func (r resolver) resolveNewColumns() {
@@ -100,6 +110,9 @@ func (r resolver) resolveColumn(c Column, resolved []change.Mask) change.Mask {
 	if !isClassified(rule) && readsHidden(c, r.facts, resolved) {
 		rule = change.Drop
 	}
+	if !isClassified(rule) {
+		rule = strongest(rule, r.inheritRule(c))
+	}
 
 	// It may really be one of the hidden columns. The doubt may pass, so this is not remembered.
 	if c.Unsure && r.shared.hidesValues() {
@@ -133,9 +146,10 @@ func (r resolver) resolveRows(table *change.Table) rowfilter.Filter {
 	sharedRows := slices.Clone(conditions)
 	for i, condition := range conditions {
 		c := r.columnOf(condition, table, numberOf)
-		filter[c.Name] = condition.Values
-		ownRows[i] = rowCondition{Num: c.Num, Name: c.Name, Values: condition.Values}
-		sharedRows[i] = rowCondition{Num: c.ID, Name: c.Name, Values: condition.Values}
+		values := r.valuesOf(condition, c)
+		filter[c.Name] = values
+		ownRows[i] = rowCondition{Num: c.Num, Name: c.Name, Values: values}
+		sharedRows[i] = rowCondition{Num: c.ID, Name: c.Name, Values: values}
 	}
 
 	r.own.Rows = ownRows
@@ -144,6 +158,24 @@ func (r resolver) resolveRows(table *change.Table) rowfilter.Filter {
 		r.shared.Rows = sharedRows
 	}
 	return filter
+}
+
+// valuesOf returns the values of a condition on column c. While that is hidden there are none, since they would be
+// stored in the clear. Afterwards only the configuration can tell them again.
+func (r resolver) valuesOf(condition rowCondition, c Column) []string {
+	rule, known := r.shared.Columns[c.ID]
+	if !known {
+		rule = r.shared.Names[strings.ToLower(c.Name)]
+	}
+	if hides(rule) {
+		return []string{}
+	}
+	for name, values := range r.configured.Rows {
+		if len(condition.Values) == 0 && strings.EqualFold(name, c.Name) {
+			return values
+		}
+	}
+	return condition.Values
 }
 
 // columnOf finds a condition's column by its number, or else by its name. If it is missing, the result has only a name.

@@ -70,12 +70,14 @@ type review struct {
 	applied map[string]bool
 	// matched has the lines that have matched a table or a column in this one.
 	matched map[string]bool
+	// replaced has the names of the hidden columns that have got another rule.
+	replaced map[string]bool
 	// onlyTightens means that a line which seems new may be an old one, and so must not replace a rule.
 	onlyTightens bool
 }
 
 func (b *Rulebook) newReview() review {
-	r := review{book: b, applied: map[string]bool{}, matched: map[string]bool{}}
+	r := review{book: b, applied: map[string]bool{}, matched: map[string]bool{}, replaced: map[string]bool{}}
 	for _, line := range b.Lines {
 		r.applied[line] = true
 	}
@@ -92,10 +94,13 @@ func (b *Rulebook) Review(tables []*Facts, logger *slog.Logger) error {
 		if err := r.refuseFilterOnPartition(facts); err != nil {
 			return err
 		}
+		// The rules that are new do not make any of today's tables a later one.
+		b.hiddenBefore(facts)
 		if r.applyNewSettings(facts) {
 			changedRoots[facts.rootOrOwnID()] = true
 		}
 	}
+	b.liftHidden(r.replaced)
 
 	for _, facts := range tables {
 		// Every table is checked, because that also records its rules. If old settings have stopped fitting, the table
@@ -112,6 +117,7 @@ func (b *Rulebook) Review(tables []*Facts, logger *slog.Logger) error {
 func (b *Rulebook) ReviewOne(facts *Facts) error {
 	r := b.newReview()
 	changed := r.applyNewSettings(facts)
+	b.liftHidden(r.replaced)
 
 	for _, entry := range b.settings.Matching(facts.Name) {
 		// A column rule for several tables may be meant for another of them.
@@ -165,15 +171,13 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 	table := facts.Describe()
 	configured := tableconfig.Merge(entries, table)
 	for _, entry := range entries {
-		own, shared := r.book.ownAndShared(facts)
+		_, shared := r.book.ownAndShared(facts)
 		lines := linesOf(entry)
 		for name, line := range lines.columns {
 			for _, position := range table.FindColumns(name) {
 				if matchNew(line) {
 					c := facts.Columns[position]
-					own.replaceColumn(c.Num, c.Name, configured.Columns[c.Name])
-					shared.replaceColumn(c.ID, c.Name, configured.Columns[c.Name])
-					rememberNamesakes(own, shared, c, facts.Columns)
+					r.replaceRule(facts, c, configured.Columns[c.Name])
 				}
 			}
 		}
@@ -190,6 +194,17 @@ func (r review) applyNewSettings(facts *Facts) (changed bool) {
 		matchNew(lines.retention)
 	}
 	return changed
+}
+
+// replaceRule gives a column the rule of a new line.
+func (r review) replaceRule(facts *Facts, c Column, rule change.Mask) {
+	own, shared := r.book.ownAndShared(facts)
+	if old := shared.Columns[c.ID]; hides(old) && old != rule && !shared.inherits(c.Name) {
+		r.replaced[c.Name] = true
+	}
+	own.replaceColumn(c.Num, c.Name, rule)
+	shared.replaceColumn(c.ID, c.Name, rule)
+	rememberNamesakes(own, shared, c, facts.Columns)
 }
 
 // replaceColumn is setColumn, except that it may also weaken the rule remembered under the column's name.

@@ -55,13 +55,19 @@ type tableRules struct {
 	// Rows is the row filter. It is nil if there never was one, and empty if `rows: all` has lifted it.
 	Rows []rowCondition `json:"rows,omitzero"`
 	Tier string         `json:"tier,omitempty"`
+	// HiddenBefore is how many entries Rulebook.Hidden had when the table was made. It is nil until the table has been
+	// seen, and again once the archive has the table, if there were none.
+	HiddenBefore *int `json:"hidden_before,omitempty"`
+	// Inherited has those of Names whose rules the table has only because it was made later.
+	Inherited []string `json:"inherited,omitempty"`
 }
 
 // rowCondition is one column's part of a row filter: the column must have one of Values.
 type rowCondition struct {
 	// Num is the column's number, or 0 until a column called Name has been found.
-	Num    int32    `json:"num"`
-	Name   string   `json:"name"`
+	Num  int32  `json:"num"`
+	Name string `json:"name"`
+	// Values is empty while the column is hidden.
 	Values []string `json:"values"`
 }
 

@@ -16,6 +16,7 @@ type columnForm struct {
 	sourceType string
 	baseType   string
 	mask       change.Mask
+	salted     bool
 }
 
 // matchers makes the matchers for one condition on one table. Columns of the same form share one, which saves
@@ -54,7 +55,7 @@ func (m *matchers) suits(column change.Column, text string) bool {
 }
 
 func (m *matchers) forColumn(ctx context.Context, table *change.Table, column change.Column) (*matcher, error) {
-	form := columnForm{sourceType: column.SourceType, baseType: column.BaseType, mask: column.Mask}
+	form := columnForm{sourceType: column.SourceType, baseType: column.BaseType, mask: column.Mask, salted: column.Salted}
 	if known := m.byForm[form]; known != nil {
 		return known, nil
 	}
@@ -82,7 +83,7 @@ func (m *matchers) forColumn(ctx context.Context, table *change.Table, column ch
 	masker := m.keys.Masker()
 	asStored := func(texts []string) rowfilter.Values {
 		values, _ := rowfilter.NewValues(column, texts) // each has just been checked
-		return values.Masked(masker, column.Mask)
+		return values.Masked(masker, column)
 	}
 
 	made := &matcher{column: column, masker: masker, values: asStored(texts), hashes: map[string]bool{}}

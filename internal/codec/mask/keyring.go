@@ -179,9 +179,11 @@ func (k *Keyring) Masker() *Masker {
 	block, _ := aes.NewCipher(derive(k.encryptionKey, "cipher"))
 	aead, _ := cipher.NewGCM(block)
 	return &Masker{
-		hashMAC:  hmac.New(sha256.New, k.hashKey),
-		nonceMAC: hmac.New(sha256.New, derive(k.encryptionKey, "nonce")),
-		aead:     aead,
+		hashMAC:     hmac.New(sha256.New, k.hashKey),
+		nonceMAC:    hmac.New(sha256.New, derive(k.encryptionKey, "nonce")),
+		saltMAC:     hmac.New(sha256.New, derive(k.encryptionKey, "salt")),
+		rowNonceMAC: hmac.New(sha256.New, derive(k.encryptionKey, "row nonce")),
+		aead:        aead,
 	}
 }
 

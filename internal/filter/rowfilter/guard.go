@@ -66,8 +66,7 @@ func (g *Guard) FilterChange(c *change.Change) bool {
 		return false
 	}
 
-	g.masker.Row(g.table, c.Before)
-	g.masker.Row(g.table, c.After)
+	g.masker.Change(g.table, c)
 	return true
 }
 

@@ -17,6 +17,8 @@ type Values struct {
 	texts map[string]bool
 	// ignoreCase is set for the type citext. The set then also has each text in lowercase.
 	ignoreCase bool
+	// decrypter is set for a salted column, whose stored texts can be compared only once they are decrypted.
+	decrypter *mask.Masker
 }
 
 // NewValues converts typed values to the text that the source writes for them in this column.
@@ -66,6 +68,12 @@ func bsonVariants(text string) []string {
 
 // Has reports whether a value is in the set.
 func (v Values) Has(text []byte) bool {
+	if v.decrypter != nil {
+		var err error
+		if text, err = v.decrypter.Decrypt(text); err != nil {
+			return false
+		}
+	}
 	if v.texts[string(text)] {
 		return true
 	}
@@ -75,19 +83,23 @@ func (v Values) Has(text []byte) bool {
 // Only returns a text from the set, and reports whether it is the only one that Has accepts.
 func (v Values) Only() (text []byte, isOnly bool) {
 	for member := range v.texts {
-		return []byte(member), len(v.texts) == 1 && !v.ignoreCase
+		return []byte(member), len(v.texts) == 1 && !v.ignoreCase && v.decrypter == nil
 	}
 	return nil, false
 }
 
-// Masked returns the values as they are archived in a column with this mask.
-func (v Values) Masked(masker *mask.Masker, m change.Mask) Values {
-	if m == "" {
+// Masked returns a set that has the values as they are archived in a column.
+func (v Values) Masked(masker *mask.Masker, column change.Column) Values {
+	if column.Salted {
+		v.decrypter = masker
+		return v
+	}
+	if column.Mask == "" {
 		return v
 	}
 	masked := Values{texts: map[string]bool{}}
 	for text := range v.texts {
-		masked.texts[string(masker.Text(m, []byte(text)))] = true
+		masked.texts[string(masker.Text(column.Mask, []byte(text)))] = true
 	}
 	return masked
 }
@@ -128,7 +140,7 @@ func (f Filter) BindArchived(ctx context.Context, table *change.Table, keys *mas
 		if err := keys.UnlockColumn(ctx, table, column); err != nil {
 			return nil, err
 		}
-		m[position] = values.Masked(keys.Masker(), column.Mask)
+		m[position] = values.Masked(keys.Masker(), column)
 	}
 	return m, nil
 }

@@ -34,6 +34,8 @@ const (
 type Pattern struct {
 	text       string
 	expression *regexp.Regexp
+	// name is the table that a pattern with no wildcard spells, and is zero otherwise. Its schema may be empty.
+	name change.Name
 }
 
 // String returns the pattern as it was typed.
@@ -42,6 +44,19 @@ func (p Pattern) String() string { return p.text }
 // Matches reports whether the pattern matches a table.
 func (p Pattern) Matches(name change.Name) bool {
 	return p.expression.MatchString(name.Schema + Separator + name.Name)
+}
+
+// IsLiteral reports whether the pattern has no wildcard.
+func (p Pattern) IsLiteral() bool { return p.name.Name != "" }
+
+// Overlaps reports whether the pattern matches a table that a literal one does.
+func (p Pattern) Overlaps(literal Pattern) bool {
+	if literal.name.Schema != "" {
+		return p.Matches(literal.name)
+	}
+	parts := splitOutsideQuotes(p.text, '.')
+	inAnySchema, err := parse(parts[len(parts)-1])
+	return err == nil && inAnySchema.Matches(literal.name)
 }
 
 // Patterns match what any of them matches.
@@ -102,7 +117,22 @@ func parse(text string) (Pattern, error) {
 	}
 	table := parts[len(parts)-1]
 	expression, err := regexp.Compile("^" + translate(schema) + separatorExpression + translate(table) + "$")
-	return Pattern{text: text, expression: expression}, err
+	return Pattern{text: text, expression: expression, name: literalName(parts)}, err
+}
+
+var quotedText = regexp.MustCompile(`"(?:[^"]|"")*"`)
+
+// literalName returns the name that the parts of a pattern spell, or a zero one if they have a wildcard.
+func literalName(parts []string) change.Name {
+	unquote := func(quoted string) string { return strings.ReplaceAll(quoted[1:len(quoted)-1], `""`, `"`) }
+	var name change.Name
+	for _, part := range parts {
+		if strings.ContainsAny(quotedText.ReplaceAllString(part, ""), "*?") {
+			return change.Name{}
+		}
+		name = change.Name{Schema: name.Name, Name: quotedText.ReplaceAllStringFunc(part, unquote)}
+	}
+	return name
 }
 
 // translate turns the pattern for a schema or a table into a regular expression.
@@ -146,6 +176,24 @@ func inEitherCase(letter rune) string {
 // Match reports whether any pattern matches any of a table's names: its own, or its root's.
 func (ps Patterns) Match(names ...change.Name) bool {
 	return slices.ContainsFunc(ps, func(p Pattern) bool { return slices.ContainsFunc(names, p.Matches) })
+}
+
+// Has reports whether one of the patterns is this one, perhaps in another spelling.
+func (ps Patterns) Has(pattern Pattern) bool {
+	return slices.ContainsFunc(ps, func(p Pattern) bool { return p.expression.String() == pattern.expression.String() })
+}
+
+// Literal returns the patterns that have no wildcard.
+func (ps Patterns) Literal() Patterns {
+	return slices.DeleteFunc(slices.Clone(ps), func(p Pattern) bool { return !p.IsLiteral() })
+}
+
+// Texts returns the patterns as they were typed.
+func (ps Patterns) Texts() (texts []string) {
+	for _, p := range ps {
+		texts = append(texts, p.text)
+	}
+	return texts
 }
 
 // Expression returns one regular expression for all the patterns, in the syntax that Go and PostgreSQL share.
