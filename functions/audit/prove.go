@@ -53,6 +53,13 @@ func prove(ctx context.Context, archive store.Store, catalog *manifests.Catalog,
 	if err := catalog.Apply(m); err != nil {
 		return compactorFault(err)
 	}
+	err = catalog.CheckLiterals(ctx, archive, m)
+	if errors.Is(err, manifests.ErrLiteralsChanged) {
+		return compactorFault(err)
+	}
+	if err != nil {
+		return err
+	}
 	if err := checkLosses(ctx, archive, m, previousBatch); err != nil {
 		return err
 	}
@@ -132,14 +139,14 @@ func (p *proof) checkBalance() error {
 	return nil
 }
 
-// readRemoved adds a removed file's changes to the balance, except those that the filter leaves out.
+// readRemoved adds a removed file's changes to the balance, as the filter leaves them.
 func (p *proof) readRemoved(ctx context.Context, file manifests.File) error {
 	ctx, end := memory.StartTask(ctx)
 	defer end()
 	inputs := newSummer(p.salt)
 	var leftOut manifests.LeftOut
 	_, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
-		if p.filter.LeavesOut(c) {
+		if p.filter.Apply(c) {
 			leftOut.Count(c)
 		} else {
 			inputs.add(c)

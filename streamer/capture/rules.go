@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mongodoc"
@@ -33,7 +34,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 			Name:      c.Name,
 			Generated: c.Generated,
 			Type:      c.Type,
-			HoldsRows: c.BaseType == "json",
+			HoldsRows: isJSON(c),
 			Unsure:    slices.Contains(layout.Unsure, c.Name),
 		}
 		if containsFold(t.Computed, c.Name) {
@@ -44,6 +45,12 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		facts.Columns = append(facts.Columns, column)
 	}
 	return facts
+}
+
+// isJSON reports whether a column has JSON. MariaDB's type of that name is an alias of a kind of longtext.
+func isJSON(c change.Column) bool {
+	isAlias := strings.HasPrefix(c.SourceType, "longtext") && strings.HasSuffix(c.SourceType, "COLLATE utf8mb4_bin")
+	return c.BaseType == "json" || isAlias
 }
 
 // withInheritedFields gives a new collection a column for each field that it inherits a rule for.
