@@ -8,8 +8,6 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-const hashEmail = "users: {columns: {email: hash}}"
-
 // withJSON adds a column that can hold whole rows.
 func withJSON(table *sourceTable, name string) *sourceTable {
 	table.add(name)
