@@ -80,6 +80,9 @@ func TestExclusionsAreRemembered(t *testing.T) {
 		logs += s.run("stream", "--once", "--include", "*").stderr
 		checkCanaries(s.t, s.archive, logs)
 		contains(s.t, logs, "stays excluded")
+		streamer := s.startStreaming("stream")
+		s.run("diff")
+		s.stop(streamer)
 
 		s.run("stream", "--once", "--include", "*,cards_old")
 		s.run("stream", "--once")

@@ -101,7 +101,7 @@ func TestTheValuesOfAFilterOnAHiddenColumnAreNotStored(t *testing.T) {
 	a := started(t, filter, users)
 	require.Contains(t, string(a.state["rules/1"]), "ann@")
 
-	require.Error(t, a.tryStart(filter+"\n"+hashEmail, users))
+	require.Error(t, a.tryStart(filter+"\nusers: {columns: {email: hash}}", users))
 	require.Equal(t, map[string][]string{"email": {}}, a.protect(users).Filter)
 	for _, entry := range a.state {
 		require.NotContains(t, string(entry), "ann@")

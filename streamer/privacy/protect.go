@@ -137,7 +137,7 @@ func checkFilterColumn(table *change.Table, facts *Facts, name string) string {
 
 	if len(table.Filter[name]) == 0 {
 		const fix = "give the table its `rows` again, or `rows: all`"
-		return fmt.Sprintf("the row filter's values were not kept while its column %s was masked; %s", name, fix)
+		return fmt.Sprintf("the row filter's values for column %s were not kept; %s", name, fix)
 	}
 
 	if _, err := rowfilter.NewValues(table.Columns[position], table.Filter[name]); err != nil {

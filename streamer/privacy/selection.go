@@ -65,7 +65,7 @@ func NewSelection(given tablefilter.Filter, logger *slog.Logger) *Selection {
 }
 
 // Load reads the exclusions from the streamer's state, and lifts those that --include names.
-// Later changes to them are passed to setState.
+// Later changes to them are passed to setState, which may be nil if there will be none.
 func (s *Selection) Load(state map[string]json.RawMessage, setState func(key string, value json.RawMessage)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

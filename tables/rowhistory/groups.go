@@ -37,7 +37,7 @@ func TraceInGroups(ctx context.Context, view *history.View, query Query, visit f
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		return visit(newResult(view, changes, query.Wants))
+		return visit(t.result(changes))
 	})
 }
 
