@@ -120,7 +120,11 @@ func (f *follower) newTableMap(ctx context.Context, e *replication.TableMapEvent
 // tableOf returns the session's table for a table map, and first gives it a new table schema if the two disagree.
 // It returns nil for a table that cannot be captured.
 func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, error) {
+	// The table map may have been read before the rename that gave an excluded table this name was applied.
 	t := f.session.Table(m.Name)
+	if t == nil && !f.wants(m.Name) {
+		return nil, nil
+	}
 	if t != nil && (t.TableSchema == m.matched || m.agreesWith(&t.Layout)) {
 		m.matched = t.TableSchema
 		return t, nil

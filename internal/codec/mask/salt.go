@@ -150,7 +150,7 @@ func BreaksKeys(old, table *change.Table) bool {
 }
 
 // keepsSalts reports whether each row has the same salt under two table schemas, of which the second finds rows by
-// their values. In a keyed table, a TOAST value keeps its ciphertext when the row's key changes, so its salt is unknown.
+// their values. In a keyed table, a TOAST value keeps its ciphertext when the row's key changes, so it has any salt.
 func keepsSalts(old, table *change.Table) bool {
 	sameRoot := old.RootTable().ID == table.RootTable().ID
 	if !isFoundByValues(old) || !sameRoot || !slices.Equal(old.PrimaryKey, table.PrimaryKey) {
