@@ -85,6 +85,9 @@ func (s *site) checkWarehouse() {
 				}
 			}
 			column := table.Columns[table.ColumnIndex(field.Column)]
+			for _, heir := range table.Heirs {
+				exact += fmt.Sprintf(" WHEN %d THEN _exact[%s]", -heir.SchemaID, viewsql.Literal(column.Name))
+			}
 			texts = append(texts,
 				asCopyField(fmt.Sprintf("coalesce(%s END, %s)", exact, asText(name, column, field.Type))))
 			columns = append(columns, pgconnect.Identifier(column.Name))
@@ -94,7 +97,7 @@ func (s *site) checkWarehouse() {
 			}
 			typed = append(typed, name)
 		}
-		scope := map[bool]string{false: "ONLY "}[table.Partitioned] + pgconnect.Table(table.Name)
+		scope := pgconnect.Table(table.Name)
 		fmt.Fprintf(&export, `COPY (SELECT %s FROM '%s') TO '%[2]s.tsv' (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NULLSTR '\N');`,
 			strings.Join(texts, ", "), file)
 		fmt.Fprintf(&reload, `CREATE TEMP TABLE got AS SELECT %s FROM %s WITH NO DATA;
@@ -105,10 +108,7 @@ func (s *site) checkWarehouse() {
 
 		name := catalog.Tables[table.ID].Name
 		views := []string{name.Schema + "." + viewsql.Identifier(name.Name)}
-		if _, err := (viewsql.Source{Catalog: catalog, Table: table, Dialect: viewsql.DuckDB}).Versions(); err == nil &&
-			!s.movesLargeValues {
-			views = append(views, fmt.Sprintf("%s.%s_versions WHERE valid_to IS NULL", name.Schema, name.Name))
-		}
+		views = append(views, fmt.Sprintf("%s.%s WHERE valid_to IS NULL", name.Schema, catalog.Names().Versions(catalog.Tables[table.ID])))
 		for _, view := range views {
 			fmt.Fprintf(&compare, " UNION ALL (WITH a AS (SELECT %s FROM '%s'), b AS (SELECT %[1]s FROM %[3]s) SELECT %[4]s FROM ((FROM a EXCEPT ALL FROM b) UNION ALL (FROM b EXCEPT ALL FROM a)))",
 				strings.Join(typed, ", "), file, view, viewsql.Literal(view))

@@ -23,7 +23,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		View:    b.view,
 		Table:   planned,
 		Cut:     b.cut,
-		Options: b.Tables(table.Source),
+		Options: b.Tables(b.view.Tables[table.ID].Source),
 		Input:   b.archive,
 		Output:  b.scratch,
 		NewFile: func() (key, path string) {
@@ -31,7 +31,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 			return key, b.scratch.Location(key)
 		},
 	}
-	fields := parquetFields(planned.Fields(b.view.Catalog))
+	fields := parquetFields(planned.Fields(b.shown))
 	// A view needs at least one column, and a table may have none.
 	if job.KeepDeleted || len(fields) == 0 {
 		for _, field := range parquet.RowSystemFields(true) {
@@ -41,7 +41,7 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		}
 	}
 
-	if stale := planned.Stale(); stale != "" {
+	if stale := rowfiles.WhyUnknown(b.view.Catalog, planned); stale != "" {
 		b.defineFailing(table.Name.Schema, table.Name.Name, fields, problem.Newf(
 			"wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
 			"table %s is stale at %s: %s", planned.Name, b.cut, stale,

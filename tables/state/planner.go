@@ -49,6 +49,7 @@ func Plan(catalog *manifests.Catalog, cut Cut) []Table {
 		}
 	}
 
+	p.addHeirs(byID)
 	var tables []Table
 	for _, id := range slices.Sorted(maps.Keys(byID)) {
 		tables = append(tables, *byID[id])
@@ -63,6 +64,8 @@ type planner struct {
 	// has that partition's instead.
 	roots    map[int64]*change.Table
 	departed map[membership]departure
+	// heirsInDoubt has the ids of the tables for which Table.HeirsInDoubt is set.
+	heirsInDoubt map[int64]bool
 	// removedRows counts, by copy id, the copied rows that erasure and retention have removed.
 	removedRows map[int64]int64
 }
@@ -79,30 +82,38 @@ type departure struct {
 	marker manifests.MarkerRecord
 }
 
-func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
-	p := &planner{
-		parts:       map[int64]*Part{},
-		roots:       map[int64]*change.Table{},
-		departed:    map[membership]departure{},
-		removedRows: catalog.LeftOut.Copies,
+func newPlanner(catalog *manifests.Catalog) *planner {
+	return &planner{
+		parts:        map[int64]*Part{},
+		roots:        map[int64]*change.Table{},
+		departed:     map[membership]departure{},
+		heirsInDoubt: map[int64]bool{},
+		removedRows:  catalog.LeftOut.Copies,
 	}
+}
+
+func readMarkers(catalog *manifests.Catalog, events []manifests.MarkerRecord, cut Cut) *planner {
+	p := newPlanner(catalog)
 	for _, e := range events {
-		// A gap has no schema, since it concerns every table.
-		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
-		switch {
-		case e.Is(change.CopyEnd):
-			p.noteChunk(e, schema, cut)
-		case e.Is(change.Handover):
-			// A handover loses nothing.
-		case e.Seq <= cut.Seq && schema == nil:
-			p.noteGap(e)
-		case e.Seq <= cut.Seq:
-			p.noteSchemaChange(e, schema)
-		case cut.mayFollow(e):
-			p.noteLate(e, schema)
-		}
+		p.note(e, catalog.TableSchemas.TableSchema(e.SchemaID), cut)
 	}
 	return p
+}
+
+// note takes the next marker. A gap has no schema, since it concerns every table.
+func (p *planner) note(e manifests.MarkerRecord, schema *change.Table, cut Cut) {
+	switch {
+	case e.Is(change.CopyEnd):
+		p.noteChunk(e, schema, cut)
+	case e.Is(change.Handover):
+		// A handover loses nothing.
+	case e.Seq <= cut.Seq && schema == nil:
+		p.noteGap(e)
+	case e.Seq <= cut.Seq:
+		p.noteSchemaChange(e, schema)
+	case cut.mayFollow(e):
+		p.noteLate(e, schema)
+	}
 }
 
 // rootSchema returns the schema under which users see a partitioned table.
@@ -274,6 +285,13 @@ func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
 	}
 
 	part := p.parts[schema.ID]
+	if part != nil && !part.gone && !slices.Equal(part.Ancestors, schema.Ancestors) {
+		p.doubtHeirs(part.Ancestors, schema.Ancestors)
+		// That alone leaves the table's own rows as they are.
+		if e.Stale == "" && e.Gone == "" {
+			return
+		}
+	}
 	if part == nil || part.gone {
 		// The table may have existed at the cut, with rows that are unknown.
 		part = p.setSchema(schema)
