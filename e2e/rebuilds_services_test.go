@@ -101,7 +101,7 @@ func TestOnlineSchemaChangesKeepATablesPastAndRules(t *testing.T) {
 			lines("s", "_mine_new orders"))
 		require.NotContains(t, s.run("forward", "--to", "-").stdout, "_orders_")
 
-		s.run("run", "--once", "--include", "*", "--include", "_orders_old")
+		s.run("run", "--once", "--include", "*,_orders_old")
 		equal(t, "a work table that is asked for", s.query("SELECT count(*) AS n FROM "+name+"._orders_old"), lines("n", "2"))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
@@ -44,6 +45,7 @@ func (s *Session) Create(name change.Name, ddl string) {
 		s.Drop(name, ddl)
 	}
 	s.Touch(name)
+	s.book.Created(name)
 	t := s.entry(name)
 	t.Born = true
 	t.DDL = s.archivableDDL(ddl)
@@ -73,6 +75,7 @@ func (s *Session) DropSchema(schema, ddl string) {
 // A table that only left keeps its id and its rules, in case it comes back.
 func (s *Session) remove(t *Table, how, ddl string) {
 	s.book.PassToSuccessor(uint32(t.ID), t.Layout.Name)
+	s.vacate(t, t.Layout.Name)
 	if t.captured() {
 		marker := change.Marker{What: "stop capturing table", Gone: how, DDL: s.archivableDDL(ddl)}
 		if how == change.Dropped {
@@ -97,24 +100,50 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 	s.Drop(to, ddl)
-	if t == nil {
-		return nil
+	s.Filter.Rename(from, to)
+	wanted = wanted && s.Filter.Takes(to)
+	isWork := wanted && s.becomesWorkTable(to)
+	if t != nil {
+		s.move(t, to, wanted && !isWork, ddl)
 	}
 
+	switch {
+	case t.captured():
+		return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
+	case isWork:
+		s.markWorkTable(s.entry(to))
+	case wanted:
+		s.noteArrival(s.entry(to))
+	}
+	return nil
+}
+
+// move files a table under a new name, and ends its capture unless it is wanted there.
+func (s *Session) move(t *Table, to change.Name, wanted bool, ddl string) {
+	from := t.Layout.Name
 	s.book.PassToSuccessor(uint32(t.ID), from)
+	s.vacate(t, from)
 	if !wanted {
 		s.remove(t, change.Left, ddl)
 	}
+	// Even an empty work table is not a new one to the user.
+	t.Born = t.Born && !s.mayBeWorkTable(from)
+	t.Work = false
+
 	delete(s.tables, from)
 	t.Layout.Name = to
 	s.tables[to] = t
 	s.renameParent(from, to)
 	s.save(t)
+}
 
-	if !t.captured() {
-		return nil
+// noteArrival remembers when a table that is not captured yet has got its name.
+func (s *Session) noteArrival(t *Table) {
+	if s.InTransaction {
+		t.ArrivedLSN = s.tx.LSN
+		t.ArrivedTime = time.UnixMicro(s.tx.Time)
+		s.save(t)
 	}
-	return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
 }
 
 // renameParent makes the foreign keys that refer to a table follow its new name.

@@ -34,7 +34,7 @@ func (s *Session) SkipsWorkTable(ctx context.Context, name change.Name) (bool, e
 
 // mayBeWorkTable reports whether a name looks like a working one, and --include does not ask for it by that name.
 func (s *Session) mayBeWorkTable(name change.Name) bool {
-	return s.Dialect == change.MySQL && change.IsWorkTableName(name) && !s.Filter.Include.Literal().Match(name)
+	return s.Dialect == change.MySQL && change.IsWorkTableName(name) && !s.Filter.IsNamed(name)
 }
 
 // hasOriginal reports whether a working name is made from one of these names, or from one that is not captured.
@@ -44,7 +44,7 @@ func (s *Session) hasOriginal(work change.Name, names []change.Name) bool {
 	return slices.ContainsFunc(names, isOriginal) || slices.ContainsFunc(change.OriginalsOf(work), isLeftOut)
 }
 
-// becomesWorkTable reports whether a rename puts a table aside under a working name.
+// becomesWorkTable reports whether a rename that is about to be followed puts a table aside under a working name.
 func (s *Session) becomesWorkTable(to change.Name) bool {
 	return s.mayBeWorkTable(to) && s.hasOriginal(to, slices.Collect(maps.Keys(s.tables)))
 }
@@ -60,7 +60,7 @@ func (s *Session) markWorkTable(t *Table) {
 func (s *Session) warnOfWorkTable(t *Table) {
 	s.Logger.Warn("a table is not archived, since it is named like an online migration's work table",
 		"table", t.Layout.Name.String(),
-		"fix", "if it is a table of your own, rename it, or add: --include '*' --include "+t.Layout.Name.Name)
+		"fix", "if it is a table of your own, add it to --include, as in --include '*,NAME'")
 }
 
 // reviewWorkTables lets in the work tables that --include now names, and warns of the others again.
