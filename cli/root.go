@@ -125,12 +125,20 @@ func (a *App) configure(command *cobra.Command) error {
 	return pprof.StartCPUProfile(file)
 }
 
+// commandLineOnly is the annotation that OnlyFromCommandLine sets.
+const commandLineOnly = "command-line-only"
+
+// OnlyFromCommandLine keeps variables and the --config file from setting a flag, whose name means something else there.
+func OnlyFromCommandLine(flags *pflag.FlagSet, name string) {
+	flags.Lookup(name).Annotations = map[string][]string{commandLineOnly: {}}
+}
+
 // applySettings fills the flags that the command line left out: first from variables, then from the --config file.
 func (a *App) applySettings(command *cobra.Command) error {
 	// Help and the version are not settings, and WALTRAIL_VERSION is a likely name in an install script.
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "help" && flag.Name != "version" && !flag.Hidden {
+		if flag.Name != "help" && flag.Name != "version" && !flag.Hidden && flag.Annotations[commandLineOnly] == nil {
 			settings.AddFlag(flag)
 		}
 	})

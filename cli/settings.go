@@ -96,6 +96,7 @@ var Settings = []string{
 	"source-iam",
 	"source-registry",
 	"source-secret",
+	"spare",
 	"standby",
 	"start",
 	"tables",
@@ -110,4 +111,4 @@ var Settings = []string{
 
 // NotInFile are the flags that a configuration file may not set, because they choose what one command acts on.
 // In a file they would reach every command: a "where" that was meant for a sink would choose rows to erase.
-var NotInFile = []string{"force", "from", "table", "to", "until", "where", "whole"}
+var NotInFile = []string{"force", "from", "table", "text", "to", "until", "where", "whole"}

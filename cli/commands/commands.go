@@ -49,6 +49,7 @@ func All(a *cli.App) []*cobra.Command {
 		historyCommand(a),
 		transactionsCommand(a),
 		undoCommand(a),
+		findCommand(a),
 		eraseCommand(a),
 		holdCommand(a),
 		diffCommand(a),

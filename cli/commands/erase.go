@@ -2,7 +2,6 @@ package commands
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/cli/compactcmd"
 	"github.com/waltrail/waltrail/cli/erase"
 	"github.com/waltrail/waltrail/cli/loadcmd"
+	"github.com/waltrail/waltrail/cli/query"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/problem"
@@ -21,53 +21,13 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
-type eraseResult struct {
-	DryRun bool `json:"dry_run"`
-	// Plan is nil with --resume.
-	*erase.Plan
-	// Receipts has this erasure's receipt, and those of earlier erasures that were finished first.
-	Receipts []erase.Receipt `json:"receipts"`
-}
-
-func (r eraseResult) String() string {
-	var lines []string
-	if r.Plan != nil {
-		lines = r.planLines()
-	}
-	for _, receipt := range r.Receipts {
-		const format = "erasure %s is finished; its receipt is %s, signed in %s"
-		lines = append(lines, fmt.Sprintf(format, receipt.ID, receipt.Manifest, store.Seals.Key(receipt.Finished)))
-	}
-	if len(lines) == 0 {
-		return "no erasure is waiting"
-	}
-	return strings.Join(lines, "\n")
-}
-
-func (r eraseResult) planLines() (lines []string) {
-	for _, t := range r.Tables {
-		lines = append(lines, fmt.Sprintf("%s: %d rows, %d changes", t.Name, t.Rows, t.Changes))
-		if t.Live > 0 {
-			const next = "delete them there, and erase them by their own or their parent's key"
-			lines = append(lines, fmt.Sprintf("  %d still live in the source, and will return: %s", t.Live, next))
-		}
-	}
-	for _, note := range r.Notes {
-		lines = append(lines, "note: "+note)
-	}
-	switch {
-	case len(r.Tables) == 0:
-		lines = append(lines, "no row of the archive matches")
-	case r.DryRun:
-		lines = append(lines, "dry run: nothing was erased")
-	}
-	return lines
-}
-
 type eraseFlags struct {
 	tables    []string
 	where     []string
 	whereFile string
+	columns   []string
+	texts     []string
+	spare     []string
 	dryRun    bool
 	remote    bool
 	resume    bool
@@ -83,14 +43,16 @@ func eraseCommand(a *cli.App) *cobra.Command {
 	var f eraseFlags
 	command := &cobra.Command{
 		Use:   "erase",
-		Short: "Remove every version of some rows from the archive, with a signed receipt",
-		Long: "Remove every version of some rows, and of those that link to them, " +
+		Short: "Remove every version of some rows, or a column's past, with a signed receipt",
+		Long: "Remove every version of some rows, and of those that cascade from them or link to them, " +
 			"from history, batches, the warehouse and old S3 versions.\n" +
 			"Delete them in the source first. " +
 			"Values of one column are alternatives, and different columns must all match.\n" +
+			"Messages, contexts and DDL lose the identifying values, and it fails if one remains anywhere else.\n" +
 			"It runs compact, audit and load itself, so give it the same configuration as those, or add --remote.",
 		Example: `  waltrail erase --config waltrail.yaml --table users --where email=ann@example.com --dry-run
-  waltrail erase --config waltrail.yaml --table users --where id=7 --where id=8 --json > receipt.json`,
+  waltrail erase --config waltrail.yaml --table users --where id=7 --where id=8 --json > receipt.json
+  waltrail erase --config waltrail.yaml --table users --column password`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), a) },
 	}
@@ -98,6 +60,11 @@ func eraseCommand(a *cli.App) *cobra.Command {
 	flags.StringArrayVar(&f.tables, "table", nil, "the `table` that has the subjects")
 	flags.StringArrayVar(&f.where, "where", nil, "erase rows that have ever had `COLUMN=VALUE`")
 	flags.StringVar(&f.whereFile, "where-file", "", "a `file` with one COLUMN=VALUE on each line")
+	flags.StringArrayVar(&f.columns, "column", nil, "erase the past values of a `column` from all rows")
+	flags.StringArrayVar(&f.texts, "text", nil, "another `value` that identifies the subjects, wherever it is")
+	flags.StringArrayVar(&f.spare, "spare", nil, "a `table` that keeps its rows, although they refer to the subjects")
+	// The setting column is meant for a sink.
+	cli.OnlyFromCommandLine(flags, "column")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only count what would be erased")
 	flags.BoolVar(&f.remote, "remote", false, "leave the work to the steps that run elsewhere, and wait for them")
 	flags.BoolVar(&f.resume, "resume", false, "only finish the erasures that were asked for earlier")
@@ -120,16 +87,24 @@ func (f *eraseFlags) run(ctx context.Context, a *cli.App) error {
 	if err != nil {
 		return err
 	}
-	result, err := f.eraseRows(ctx, a, archive, subjects)
+	result, err := f.erase(ctx, a, archive, subjects)
 	if err != nil {
 		return err
 	}
-	return cli.PrintResult(a, result)
+	if !f.dryRun {
+		if err := query.RemoveCache(archive); err != nil {
+			return problem.New("delete that folder, in which `query --print-views` keeps rows", err)
+		}
+	}
+	if err := cli.PrintResult(a, result); err != nil {
+		return err
+	}
+	return result.check()
 }
 
-// subjects checks the flags, and returns the rows that they choose.
+// subjects checks the flags, and returns what they choose.
 func (f *eraseFlags) subjects(ctx context.Context) (erase.Subjects, error) {
-	subjects := erase.Subjects{Settings: f.loading.Tables, Force: f.force}
+	subjects := erase.Subjects{Columns: f.columns, Texts: f.texts, Settings: f.loading.Tables, Force: f.force}
 	conditions, err := f.conditions()
 	if err != nil {
 		return subjects, cli.Usage(err)
@@ -140,19 +115,39 @@ func (f *eraseFlags) subjects(ctx context.Context) (erase.Subjects, error) {
 	if subjects.Where, err = rowfilter.Parse(conditions); err != nil {
 		return subjects, cli.Usage(err)
 	}
-
-	switch {
-	case f.resume && (len(subjects.Where) > 0 || f.dryRun):
-		return subjects, cli.Usagef(
-			"leave it out: a new erasure finishes the earlier ones too",
-			"--resume takes no --where and no --dry-run",
-		)
-	case !f.resume && (len(subjects.Tables) == 0 || len(subjects.Where) == 0):
-		return subjects, cli.Usagef("give both, such as --table users --where id=7", "--table or --where is missing")
+	if subjects.Spare, err = tablefilter.Parse(f.spare); err != nil {
+		return subjects, cli.Usage(err)
+	}
+	if err := f.checkChoice(subjects); err != nil {
+		return subjects, err
 	}
 
 	subjects.Keys, err = f.keys.Open(ctx)
 	return subjects, err
+}
+
+// checkChoice fails unless the flags ask for one kind of erasure.
+func (f *eraseFlags) checkChoice(subjects erase.Subjects) error {
+	hasTables := len(subjects.Tables) > 0
+	hasRows := len(subjects.Where) > 0
+	hasColumns := len(f.columns) > 0
+	hasTexts := len(f.texts) > 0
+	isTooShort := func(text string) bool { return len(strings.TrimSpace(text)) < erase.MinTextLength }
+	switch {
+	case f.resume && (hasRows || hasColumns || hasTexts || f.dryRun):
+		return cli.Usagef("leave it out: a new erasure finishes the earlier ones too",
+			"--resume takes no --where, --column, --text or --dry-run")
+	case f.resume:
+		return nil
+	case hasColumns && (hasRows || hasTexts):
+		return cli.Usagef("run one erasure for each", "--column applies to all rows, and takes no --where or --text")
+	case slices.ContainsFunc(f.texts, isTooShort):
+		return cli.Usagef("give one that identifies the subject", "a --text is too short")
+	case hasTables != (hasRows || hasColumns), !hasTables && !hasTexts:
+		return cli.Usagef("give both, such as --table users --where id=7, or a --column in place of --where",
+			"--table or --where is missing")
+	}
+	return nil
 }
 
 // conditions returns the values of --where, and the lines of --where-file that are not blank.
@@ -203,9 +198,9 @@ func (f *eraseFlags) localFunctions(ctx context.Context, a *cli.App, archive sto
 	return &erase.Functions{Compact: compactor.Run, Audit: withoutResult(auditor.Run), Load: loadIfPresent}, nil
 }
 
-// eraseRows finishes the earlier erasures, and then finds and erases the subjects.
+// erase finishes the earlier erasures, and then finds and erases the subjects.
 // --resume does only the first, and --dry-run only finds them.
-func (f *eraseFlags) eraseRows(
+func (f *eraseFlags) erase(
 	ctx context.Context,
 	a *cli.App,
 	archive store.Store,
@@ -240,7 +235,7 @@ func (f *eraseFlags) eraseRows(
 		return result, err
 	}
 	result.Receipts = mergeReceipts(result.Receipts, receipts)
-	return result, nil
+	return result, result.SearchAgain(ctx, archive)
 }
 
 // mergeReceipts appends the later receipts to the earlier ones. Of an erasure that both have, the later one stays.

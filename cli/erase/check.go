@@ -29,7 +29,7 @@ func (s *search) checkAllowed(ctx context.Context, archive store.Store) error {
 // older snapshot.
 func (s *search) checkNoCopyPending() error {
 	traced := map[int64]bool{}
-	for table := range s.found {
+	for table := range s.traced {
 		for _, relative := range rowhistory.RelatedTables(s.view, table) {
 			traced[relative] = true
 		}

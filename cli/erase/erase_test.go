@@ -82,6 +82,7 @@ func TestSearch(t *testing.T) {
 			name:      "finds the children of a parent that the archive does not have",
 			condition: "id=404",
 			want:      map[int64]request.ErasedTable{ordersID: {Rows: 1, Seqs: request.Seqs{{10, 10}}}},
+			wantNotes: 1,
 		},
 		{
 			name:      "notes another spelling when forced",
@@ -102,7 +103,8 @@ func TestSearch(t *testing.T) {
 			subjects.Force = test.force
 			plan, err := Search(t.Context(), archive, subjects)
 			require.NoError(t, err)
-			require.Equal(t, request.Erase{Batch: 2, Seq: 11, Tables: test.want}, plan.request)
+			require.Equal(t, test.want, plan.request.Tables)
+			require.Equal(t, []int64{2, 11}, []int64{plan.request.Batch, plan.request.Seq})
 			require.Len(t, plan.Notes, test.wantNotes)
 		})
 	}

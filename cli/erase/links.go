@@ -60,6 +60,9 @@ func (s *search) addLinks(childPatterns tablefilter.Patterns, declared tableconf
 	}
 
 	for _, child := range children {
+		if s.spared[child] {
+			continue
+		}
 		for _, parent := range parents {
 			s.links = append(s.links, &link{
 				child:        child,
@@ -90,7 +93,7 @@ func (s *search) typedValues(table int64, column string) map[string]bool {
 
 // tablesWithColumn returns the ids of the tables that match and have ever had a column. It fails if none has.
 func (s *search) tablesWithColumn(patterns tablefilter.Patterns, column string) ([]int64, error) {
-	tables, err := s.view.TablesMatching(patterns)
+	tables, err := s.tablesMatching(patterns)
 	if err != nil {
 		return nil, err
 	}
@@ -119,22 +122,21 @@ func (s *search) hasConditionOn(table int64, column string) bool {
 	})
 }
 
-// followLinks passes the values of a parent's wanted rows to its links, and returns the children that got new ones.
-func (s *search) followLinks(ctx context.Context, parent int64, histories *rowhistory.Result) ([]int64, error) {
-	var children []int64
+// followLinks passes the values of a parent's wanted rows to its links, and queues the children that got new ones.
+func (s *search) followLinks(ctx context.Context, parent int64, histories *rowhistory.Result) error {
 	for _, l := range s.links {
 		if l.parent != parent {
 			continue
 		}
 		known := l.valueCount()
 		if err := s.collectValues(ctx, l, histories); err != nil {
-			return nil, err
+			return err
 		}
 		if l.valueCount() > known {
-			children = append(children, l.child)
+			s.enqueue(l.child)
 		}
 	}
-	return children, nil
+	return nil
 }
 
 // collectValues adds to a link every value that the parent's column has ever had in the wanted rows.

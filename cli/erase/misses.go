@@ -15,7 +15,8 @@ import (
 
 // warningSigns collects what shows only while all of a table's changes are read.
 type warningSigns struct {
-	selector *rowhistory.Selector
+	// selectors has the first way in which the rows are chosen, or nothing if only foreign keys choose them.
+	selectors []*rowhistory.Selector
 	// nearMatch is set once a row is seen that would match but for letter case or spaces.
 	nearMatch bool
 	// possibleMoves has the seq of each insert that, with the delete before it, may be an update that moved a row to
@@ -25,10 +26,14 @@ type warningSigns struct {
 	previous change.Change
 }
 
+func newWarningSigns(selectors []*rowhistory.Selector) *warningSigns {
+	return &warningSigns{selectors: selectors[:min(1, len(selectors))], possibleMoves: map[int64]bool{}}
+}
+
 // observe is called for each old and new image of each change, in order.
 func (w *warningSigns) observe(c *change.Change, image change.Row, matched bool) {
-	if !w.nearMatch && !matched {
-		w.nearMatch = w.selector.Resembles(c, image)
+	for _, selector := range w.selectors {
+		w.nearMatch = w.nearMatch || !matched && selector.Resembles(c, image)
 	}
 
 	if c.Seq == w.previous.Seq {
@@ -41,25 +46,24 @@ func (w *warningSigns) observe(c *change.Change, image change.Row, matched bool)
 }
 
 // splitsMove reports whether the wanted rows have only one of the delete and the insert of a possible move.
-func (w *warningSigns) splitsMove(histories *rowhistory.Result) bool {
+func (w *warningSigns) splitsMove(found map[int64]*foundChanges) bool {
 	// halves counts a move's wanted changes, by the seq of its insert.
 	halves := map[int64]int{}
-	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
-		if !row.Wanted {
-			return
+	for _, changes := range found {
+		for _, seq := range changes.seqs {
+			if w.possibleMoves[seq] {
+				halves[seq]++
+			} else if w.possibleMoves[seq+1] {
+				halves[seq+1]++
+			}
 		}
-		if w.possibleMoves[entry.Seq] {
-			halves[entry.Seq]++
-		} else if w.possibleMoves[entry.Seq+1] {
-			halves[entry.Seq+1]++
-		}
-	})
+	}
 	return slices.Contains(slices.Collect(maps.Values(halves)), 1)
 }
 
 // checkNothingMissed fails at the first sign that the trace of a table has missed changes.
 // With Force it adds a note for each sign instead.
-func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories *rowhistory.Result) error {
+func (s *search) checkNothingMissed(table int64, signs *warningSigns) error {
 	risks := []struct {
 		present bool
 		// cause is a format that takes the table's name.
@@ -72,12 +76,12 @@ func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories 
 			fix:     "add their spelling with another --where",
 		},
 		{
-			present: signs.splitsMove(histories),
+			present: signs.splitsMove(s.found[table]),
 			cause:   "a row of %s may have moved to or from another partition, where it does not match",
 			fix:     "choose it by a column that has never changed",
 		},
 		{
-			present: s.mayLoseRowsAtMaskChange(table, histories),
+			present: s.mayLoseRowsAtMaskChange(table),
 			cause:   "the rule of a key column of %s has changed, and rows cannot be followed across that",
 			fix:     "choose them by their key",
 		},
@@ -98,19 +102,9 @@ func (s *search) checkNothingMissed(table int64, signs *warningSigns, histories 
 
 // mayLoseRowsAtMaskChange reports whether rows were found in a named table whose key has had more than one mask.
 // One row is then stored under different keys, and only a condition on the key itself finds them all.
-func (s *search) mayLoseRowsAtMaskChange(table int64, histories *rowhistory.Result) bool {
+func (s *search) mayLoseRowsAtMaskChange(table int64) bool {
 	column := s.keyColumnWithChangedMask(table)
-	if column == "" || !s.isNamed(table) || s.hasConditionOn(table, column) {
-		return false
-	}
-
-	anyWanted := false
-	histories.Each(func(row *rowhistory.Row, _ rowhistory.Entry) {
-		if row.Wanted {
-			anyWanted = true
-		}
-	})
-	return anyWanted
+	return column != "" && s.isNamed(table) && !s.hasConditionOn(table, column) && len(s.found[table]) > 0
 }
 
 // keyColumnWithChangedMask returns the latest name of a key column that has had more than one mask, or "".

@@ -1,12 +1,11 @@
 package erase
 
 // The search starts with the tables that the user named, and traces the history of each row that matches. Those rows'
-// values in a linked column then select rows of the child tables, and so on. A table is traced again whenever a link
-// brings it new values, so the search also ends if links form a cycle.
+// values then select rows of the child tables, by a link or a foreign key, and so on. A table is traced again whenever
+// it gets new values, so the search also ends if the tables form a cycle.
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -20,10 +19,16 @@ import (
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
 
-// Subjects says which rows to erase: those of Tables that have ever matched Where, and the rows that link to them.
+// Subjects says what to erase: the rows of Tables that have ever matched Where and the rows that belong to them, or
+// else the values of Columns in all rows of Tables.
 type Subjects struct {
-	Tables tablefilter.Patterns
-	Where  rowfilter.Filter
+	Tables  tablefilter.Patterns
+	Where   rowfilter.Filter
+	Columns []string
+	// Texts are values that identify the subjects, besides those in Where.
+	Texts []string
+	// Spare has the tables that may go on referring to the subjects.
+	Spare tablefilter.Patterns
 	// Settings declare the links between tables.
 	Settings *tableconfig.Settings
 	// Keys are needed to match values in masked columns.
@@ -38,12 +43,22 @@ type search struct {
 	view *history.View
 	// namedTables has the ids of the tables to which Where applies.
 	namedTables []int64
+	spared      map[int64]bool
 	links       []*link
+	foreignKeys []*foreignKey
+	// queue has the tables that are still to be traced, and traced those that have been searched for rows or columns.
+	queue  []int64
+	traced map[int64]bool
 	// found goes by the table that was traced, and then by the table whose history has the changes. The two differ
 	// where a partition has been attached or detached.
 	found map[int64]map[int64]*foundChanges
 	plan  Plan
+	// lastBlanked is the seq of the last change that was counted as losing a value.
+	lastBlanked int64
 }
+
+// selection reports whether one of a change's images is that of a row that goes.
+type selection func(*change.Change, change.Row) bool
 
 // foundChanges is what one trace has found in one table's history.
 type foundChanges struct {
@@ -53,7 +68,7 @@ type foundChanges struct {
 	seqs []int64
 }
 
-// Search reads the whole history of the tables, and of those that link to them, and returns what is to be erased.
+// Search reads the archive, and returns what is to be erased.
 // It writes nothing to the archive. If it has a plan that must not be carried out now, it returns that with the error.
 func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan, error) {
 	view, remove, err := history.OpenComplete(ctx, archive)
@@ -65,116 +80,118 @@ func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan,
 	s := &search{
 		Subjects: subjects,
 		view:     view,
+		spared:   map[int64]bool{},
+		traced:   map[int64]bool{},
 		found:    map[int64]map[int64]*foundChanges{},
-		plan:     Plan{Tables: []Table{}, Notes: []string{}},
+		plan:     newPlan(view, subjects.Keys),
 	}
-	if err := s.findNamedTables(); err != nil {
+	if err := s.findSparedTables(); err != nil {
 		return nil, err
 	}
-	if err := s.findLinks(); err != nil {
+	if len(s.Tables) > 0 {
+		if err := s.findNamedTables(); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.findColumns(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.traceAll(ctx); err != nil {
+	if len(s.Where) > 0 {
+		if err := s.findRows(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.findTexts(ctx, archive); err != nil {
 		return nil, err
 	}
-	s.fillPlan()
+	s.plan.summarise(view)
 	return &s.plan, s.checkAllowed(ctx, archive)
 }
 
-func (s *search) findNamedTables() error {
-	tables, err := s.view.TablesMatching(s.Tables)
+// findRows adds the changes of the rows that match Where, and of those that belong to them, to the request.
+func (s *search) findRows(ctx context.Context) error {
+	if err := s.findLinks(); err != nil {
+		return err
+	}
+	s.findForeignKeys()
+	if err := s.seedForeignKeys(ctx); err != nil {
+		return err
+	}
+	if err := s.traceAll(ctx); err != nil {
+		return err
+	}
+	s.requestFoundChanges()
+	return s.checkNoReferences(ctx)
+}
+
+// traceAll traces tables until none gets new values.
+func (s *search) traceAll(ctx context.Context) error {
+	s.enqueue(s.namedTables...)
+	for _, l := range s.links {
+		if l.valueCount() > 0 {
+			s.enqueue(l.child)
+		}
+	}
+	for _, key := range s.foreignKeys {
+		if key.followed && len(key.values) > 0 {
+			s.enqueue(key.child.tables...)
+		}
+	}
+
+	for len(s.queue) > 0 {
+		table := s.queue[0]
+		s.queue = s.queue[1:]
+		if err := s.trace(ctx, table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) enqueue(tables ...int64) {
+	for _, table := range tables {
+		if !slices.Contains(s.queue, table) {
+			s.queue = append(s.queue, table)
+		}
+	}
+}
+
+// trace finds a table's rows that are to be erased, records their changes in found, and passes their values on.
+func (s *search) trace(ctx context.Context, table int64) error {
+	selectors, err := s.selectors(ctx, table)
 	if err != nil {
 		return err
 	}
-	for _, table := range tables {
-		err := s.checkHasColumns(table.ID)
-		if err == nil {
-			s.namedTables = append(s.namedTables, table.ID)
-			continue
-		}
-		// A dropped table of the same name may have had other columns, which is no mistake of the user's.
-		if table.Gone == "" || len(tables) == 1 {
-			return err
-		}
+	selected := func(c *change.Change, image change.Row) bool {
+		return slices.ContainsFunc(selectors, func(one *rowhistory.Selector) bool { return one.Matches(c, image) })
 	}
-	return nil
-}
-
-// checkHasColumns fails if a table has never had one of the columns in Where. The error is about the last such column.
-func (s *search) checkHasColumns(table int64) error {
-	for _, column := range slices.Backward(s.Where.Columns()) {
-		if _, err := rowhistory.Positions(s.view, table, column); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *search) isNamed(table int64) bool { return slices.Contains(s.namedTables, table) }
-
-// traceAll traces tables until no link brings new values.
-func (s *search) traceAll(ctx context.Context) error {
-	queue := slices.Clone(s.namedTables)
-	enqueue := func(table int64) {
-		if !slices.Contains(queue, table) {
-			queue = append(queue, table)
-		}
-	}
-	for _, l := range s.links {
-		if l.valueCount() > 0 {
-			enqueue(l.child)
-		}
-	}
-
-	for len(queue) > 0 {
-		table := queue[0]
-		queue = queue[1:]
-		histories, err := s.trace(ctx, table)
-		if err != nil {
-			return err
-		}
-		children, err := s.followLinks(ctx, table, histories)
-		if err != nil {
-			return err
-		}
-		for _, child := range children {
-			enqueue(child)
-		}
-	}
-	return nil
-}
-
-// trace finds the histories of a table's rows that are to be erased, and records their changes in found.
-func (s *search) trace(ctx context.Context, table int64) (*rowhistory.Result, error) {
-	selectors, err := s.selectors(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-	matches := func(c *change.Change, image change.Row) bool {
-		return slices.ContainsFunc(selectors, func(selector *rowhistory.Selector) bool {
-			return selector.Matches(c, image)
-		})
-	}
-
-	signs := &warningSigns{selector: selectors[0], possibleMoves: map[int64]bool{}}
-	histories, err := rowhistory.Trace(ctx, s.view, rowhistory.Query{
+	keys := s.followedKeysOf(table)
+	signs := newWarningSigns(selectors)
+	query := rowhistory.Query{
 		Tables:      rowhistory.RelatedTables(s.view, table),
 		VerifyFiles: true,
 		Wants: func(c *change.Change, image change.Row) bool {
-			matched := matches(c, image)
+			refers := func(key *foreignKey) bool { return key.refers(c, image) }
+			matched := selected(c, image) || slices.ContainsFunc(keys, refers)
 			signs.observe(c, image, matched)
 			return matched
 		},
-	})
-	if err != nil {
-		return nil, err
 	}
 
-	if err := s.checkNothingMissed(table, signs, histories); err != nil {
-		return nil, err
+	s.traced[table] = true
+	s.found[table] = map[int64]*foundChanges{}
+	err = rowhistory.TraceInGroups(ctx, s.view, query, func(histories *rowhistory.Result) error {
+		s.keepRowsOfOtherParents(histories, keys, selected)
+		s.collectChanges(s.found[table], histories, selected)
+		if err := s.followLinks(ctx, table, histories); err != nil {
+			return err
+		}
+		return s.followForeignKeys(ctx, table, histories)
+	})
+	if err != nil {
+		return err
 	}
-	s.found[table] = s.collectChanges(histories, matches)
-	return histories, nil
+	return s.checkNothingMissed(table, signs)
 }
 
 // selectors returns one selector for each way in which a table's rows are chosen: first Where, if the table was named,
@@ -206,13 +223,9 @@ func (s *search) selectors(ctx context.Context, table int64) ([]*rowhistory.Sele
 	return selectors, nil
 }
 
-// collectChanges returns the changes of the wanted rows, by the table whose history has them.
+// collectChanges adds the changes of the wanted rows to byTable, under the table whose history has them.
 // It leaves out changes that also remove other rows, since those rows would come back without them.
-func (s *search) collectChanges(
-	histories *rowhistory.Result,
-	matches func(*change.Change, change.Row) bool,
-) map[int64]*foundChanges {
-	byTable := map[int64]*foundChanges{}
+func (s *search) collectChanges(byTable map[int64]*foundChanges, histories *rowhistory.Result, matches selection) {
 	// countedIn has the table in which each row was counted last.
 	countedIn := map[*rowhistory.Row]*foundChanges{}
 	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
@@ -241,7 +254,6 @@ func (s *search) collectChanges(
 			}
 		}
 	})
-	return byTable
 }
 
 // sharedValues returns a row with the values in which a and b agree. The others are absent.
@@ -255,8 +267,8 @@ func sharedValues(a, b change.Row) change.Row {
 	return shared
 }
 
-// fillPlan joins what all the traces have found into the plan and its request.
-func (s *search) fillPlan() {
+// requestFoundChanges joins what all the traces have found into the request.
+func (s *search) requestFoundChanges() {
 	totals := map[int64]foundChanges{}
 	for _, byTable := range s.found {
 		for id, found := range byTable {
@@ -269,21 +281,8 @@ func (s *search) fillPlan() {
 		}
 	}
 
-	s.plan.request = request.Erase{
-		Batch:  s.view.Head.Number,
-		Seq:    s.view.Head.LastSeq,
-		Tables: map[int64]request.ErasedTable{},
-	}
-	for _, id := range slices.Sorted(maps.Keys(totals)) {
-		total := totals[id]
+	for id, total := range totals {
 		seqs := request.NewSeqs(total.seqs)
 		s.plan.request.Tables[id] = request.ErasedTable{Rows: total.rows, Live: total.live, Seqs: seqs}
-		s.plan.Tables = append(s.plan.Tables, Table{
-			ID:      id,
-			Name:    s.view.Tables[id].Source,
-			Rows:    total.rows,
-			Live:    total.live,
-			Changes: seqs.Count(),
-		})
 	}
 }

@@ -135,12 +135,14 @@ func expirySection(expiries []manifests.Expiry) *section {
 }
 
 func erasureSection(erasures []manifests.Erasure) *section {
-	s := newSection("ERASURES (the changes are gone)", "id", "manifests", "tables", "rows", "changes", "finished")
+	s := newSection("ERASURES (the changes are gone)",
+		"id", "manifests", "tables", "rows", "changes", "finished", "blanked", "spared", "remains in")
 	for _, erasure := range erasures {
-		var rows, changes int64
+		var rows, changes, blanked int64
 		for _, table := range erasure.Tables {
 			rows += table.Rows
 			changes += table.Changes
+			blanked += table.Blanked
 		}
 		lastManifest := max(erasure.Begun, erasure.Removed, erasure.Finished)
 		s.addRow(
@@ -150,6 +152,9 @@ func erasureSection(erasures []manifests.Erasure) *section {
 			number(rows),
 			number(changes),
 			strconv.FormatBool(erasure.Finished != 0),
+			number(blanked),
+			printable(strings.Join(erasure.Spared, ", ")),
+			printable(strings.Join(erasure.Remains, ", ")),
 		)
 	}
 	return s

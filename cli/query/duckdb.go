@@ -62,20 +62,6 @@ func Views(ctx context.Context, archive store.Store, options Options) (string, e
 	return heading + views, nil
 }
 
-// emptyCacheFolder makes or empties an archive's folder in the user's cache, and returns its path.
-func emptyCacheFolder(archive store.Store) (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	archiveHash := store.Hash([]byte(archive.Location("")))
-	folder := filepath.Join(cache, "waltrail", "views", archiveHash[:16])
-	if err := os.RemoveAll(folder); err != nil {
-		return "", err
-	}
-	return folder, os.MkdirAll(folder, 0o700)
-}
-
 // Run defines the views, and runs DuckDB on this process's standard input and output.
 func Run(ctx context.Context, archive store.Store, options Options) error {
 	program, err := exec.LookPath(options.DuckDB)

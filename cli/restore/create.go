@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -14,6 +15,7 @@ import (
 
 // createTable creates a missing table, and its SQL schema if that is missing too.
 func (r *restorer) createTable(ctx context.Context, table state.Table) error {
+	table.Table = r.allowErasedValues(table.Table)
 	var typeNames []string
 	for _, column := range table.Columns {
 		typeName, err := r.chooseType(ctx, table.Name, column)
@@ -44,6 +46,16 @@ func (r *restorer) createTable(ctx context.Context, table state.Table) error {
 		)
 	}
 	return nil
+}
+
+// allowErasedValues returns a table schema that allows NULL where an erasure has put it.
+func (r *restorer) allowErasedValues(schema *change.Table) *change.Table {
+	relaxed := *schema
+	relaxed.Columns = slices.Clone(schema.Columns)
+	for i, column := range relaxed.Columns {
+		relaxed.Columns[i].NotNull = column.NotNull && !r.view.ErasedColumn(schema.ID, column.ID)
+	}
+	return &relaxed
 }
 
 // chooseType returns the column's type if the target has it, or else the nearest one that takes the same text.

@@ -1,0 +1,307 @@
+package erase
+
+// The archive's table schemas record the source's foreign keys. One that cascades is followed, as the source does when
+// the parent is deleted. Any other stops the erasure if a row that would stay refers to one that goes.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/tables/rowhistory"
+)
+
+// foreignKey is a foreign key that a table has, or once had.
+type foreignKey struct {
+	child, parent *keyColumns
+	// followed means that the child's rows go with their parent.
+	followed bool
+	// values has the keys of the parent's rows that go.
+	values map[keyValue]bool
+	// holders has, for each of the values that a row which stays has had too, who took it when.
+	holders map[keyValue][]holder
+}
+
+// holder records that a parent's row had a key from a seq on.
+type holder struct {
+	seq    int64
+	wanted bool
+}
+
+// findForeignKeys reads the keys from all table schemas. The latest version of a key says whether it cascades.
+func (s *search) findForeignKeys() {
+	byName := map[string]*foreignKey{}
+	for _, id := range slices.Sorted(maps.Keys(s.view.TableSchemas)) {
+		schema := s.view.TableSchemas.TableSchema(id)
+		// cascades is for a schema that has one key twice.
+		cascades := map[string]bool{}
+		for _, declared := range schema.ForeignKeys {
+			child := schema.RootTable().ID
+			if s.view.Tables[declared.ParentID] == nil || s.spared[child] {
+				continue
+			}
+			name := fmt.Sprint(child, declared.Columns, declared.ParentID, declared.ParentColumns)
+			if byName[name] == nil {
+				byName[name] = s.addForeignKey(child, declared)
+			}
+			cascades[name] = cascades[name] || declared.OnDelete == change.Cascade
+			byName[name].followed = cascades[name]
+		}
+	}
+	s.mergeLinks()
+}
+
+func (s *search) addForeignKey(child int64, declared change.ForeignKey) *foreignKey {
+	key := &foreignKey{
+		child:   newKeyColumns(s.view, child, declared.Columns),
+		parent:  newKeyColumns(s.view, declared.ParentID, declared.ParentColumns),
+		values:  map[keyValue]bool{},
+		holders: map[keyValue][]holder{},
+	}
+	s.foreignKeys = append(s.foreignKeys, key)
+	return key
+}
+
+// mergeLinks follows the foreign keys of which the settings link a column. Such a link to one column of a longer key
+// is dropped, since on its own it would take the rows of other parents too.
+func (s *search) mergeLinks() {
+	replaced := map[*link]bool{}
+	for _, l := range s.links {
+		for _, key := range s.foreignKeys {
+			if key.hasPair(l) {
+				key.followed = true
+				replaced[l] = replaced[l] || len(key.child.names) > 1 && l.valueCount() == 0
+			}
+		}
+	}
+	s.links = slices.DeleteFunc(s.links, func(l *link) bool { return replaced[l] })
+}
+
+// hasPair reports whether a link joins two of the key's columns.
+func (k *foreignKey) hasPair(l *link) bool {
+	if !slices.Contains(k.child.tables, l.child) || !slices.Contains(k.parent.tables, l.parent) {
+		return false
+	}
+	for i, name := range k.child.names {
+		if strings.EqualFold(name, l.childColumn) && strings.EqualFold(k.parent.names[i], l.parentColumn) {
+			return true
+		}
+	}
+	return false
+}
+
+// seedForeignKeys gives the values that the user typed to the keys that have exactly the columns of Where. Those then
+// find their children even if the parent's own rows have been erased already, or have expired.
+func (s *search) seedForeignKeys(ctx context.Context) error {
+	for _, key := range s.foreignKeys {
+		typed := s.typedKeyValues(key.parent)
+		if typed == nil {
+			continue
+		}
+		if err := pair(ctx, key.child, key.parent, s.Keys); err != nil {
+			return err
+		}
+		values, err := key.parent.typedValues(ctx, typed, s.Keys)
+		if err != nil {
+			return err
+		}
+		for _, value := range values {
+			key.values[value] = true
+		}
+	}
+	return nil
+}
+
+// typedKeyValues returns Where's values for each of a key's columns, or nil if Where has other columns than those.
+func (s *search) typedKeyValues(parent *keyColumns) (typed [][]string) {
+	if !slices.ContainsFunc(parent.tables, s.isNamed) || len(s.Where) != len(parent.names) {
+		return nil
+	}
+	given := s.Where.Columns()
+	for _, name := range parent.names {
+		i := slices.IndexFunc(given, func(other string) bool { return strings.EqualFold(other, name) })
+		if i < 0 {
+			return nil
+		}
+		typed = append(typed, s.Where[given[i]])
+	}
+	return typed
+}
+
+// followedKeysOf returns the keys by which a table's rows go with a parent that has been found.
+func (s *search) followedKeysOf(table int64) (keys []*foreignKey) {
+	for _, key := range s.foreignKeys {
+		if key.followed && len(key.values) > 0 && slices.Contains(key.child.tables, table) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// refers reports whether an image of a child's row has one of the values.
+func (k *foreignKey) refers(c *change.Change, image change.Row) bool {
+	value, found := k.child.valueOf(c.Table, image)
+	return found && k.values[value]
+}
+
+// belongsToWanted reports whether a value, at a seq, is the key of a parent's row that goes.
+func (k *foreignKey) belongsToWanted(value keyValue, seq int64) bool {
+	wanted := k.values[value]
+	for i, holder := range k.holders[value] {
+		// A copy may bring the child before its first parent.
+		if i == 0 || holder.seq <= seq {
+			wanted = holder.wanted
+		}
+	}
+	return wanted
+}
+
+// followForeignKeys passes the keys of a parent's wanted rows on, and queues the children that must be traced for them.
+func (s *search) followForeignKeys(ctx context.Context, parent int64, histories *rowhistory.Result) error {
+	for _, key := range s.foreignKeys {
+		if !slices.Contains(key.parent.tables, parent) {
+			continue
+		}
+		if err := pair(ctx, key.child, key.parent, s.Keys); err != nil {
+			return err
+		}
+		known := len(key.values)
+		key.learn(histories)
+		if key.followed && len(key.values) > known {
+			s.enqueue(key.child.tables...)
+		}
+	}
+	return nil
+}
+
+// learn adds every key that the parent's wanted rows have had.
+func (k *foreignKey) learn(histories *rowhistory.Result) {
+	holders := map[keyValue][]holder{}
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
+		for _, image := range [...]change.Row{entry.Old, entry.New} {
+			value, found := k.parent.valueOf(entry.Table, image)
+			if !found {
+				continue
+			}
+			if row.Wanted {
+				k.values[value] = true
+			}
+			if so := holders[value]; len(so) == 0 || so[len(so)-1].wanted != row.Wanted {
+				holders[value] = append(so, holder{seq: entry.Seq, wanted: row.Wanted})
+			}
+		}
+	})
+
+	for value, all := range holders {
+		if len(all) > 1 {
+			k.holders[value] = all
+		} else if all[0].wanted {
+			delete(k.holders, value)
+		}
+	}
+}
+
+// keepRowsOfOtherParents unmarks the rows that only a foreign key has found, and whose last parent stays: they were
+// handed over to it, or it has used a key again. The source's cascade would not have taken them either.
+func (s *search) keepRowsOfOtherParents(histories *rowhistory.Result, keys []*foreignKey, selected selection) {
+	if len(keys) == 0 {
+		return
+	}
+	type reference struct {
+		row *rowhistory.Row
+		key *foreignKey
+	}
+	// parentGoes says that of the last parent that each row has had by each key.
+	parentGoes := map[reference]bool{}
+	goes := map[*rowhistory.Row]bool{}
+	histories.Each(func(row *rowhistory.Row, entry rowhistory.Entry) {
+		if !row.Wanted || entry.Op == change.Truncate {
+			return
+		}
+		goes[row] = goes[row] || selected(entry.Change, entry.Old) || selected(entry.Change, entry.New)
+		for _, key := range keys {
+			_, isKnown := parentGoes[reference{row, key}]
+			if value, found := key.child.valueOf(entry.Table, entry.Old); found && !isKnown {
+				parentGoes[reference{row, key}] = key.belongsToWanted(value, entry.Seq)
+			}
+			if value, found := key.child.valueOf(entry.Table, entry.New); found {
+				parentGoes[reference{row, key}] = key.belongsToWanted(value, entry.Seq)
+			}
+		}
+	})
+
+	for reference, isGone := range parentGoes {
+		goes[reference.row] = goes[reference.row] || isGone
+	}
+	for row, isGone := range goes {
+		row.Wanted = isGone
+		if !isGone {
+			s.plan.note("some rows of %s stay, since their last parent is another row; `links` would take them too",
+				keys[0].child.name)
+		}
+	}
+}
+
+// checkNoReferences refuses while a table that is neither linked nor spared refers to the rows that go.
+func (s *search) checkNoReferences(ctx context.Context) error {
+	var referring []string
+	var example *foreignKey
+	for _, key := range s.foreignKeys {
+		how, err := s.mayRefer(ctx, key)
+		if err != nil {
+			return err
+		}
+		text := fmt.Sprintf("%s (%s, %s)", key.child.name, strings.Join(key.child.names, ", "), how)
+		if how != "" && !slices.Contains(referring, text) {
+			referring = append(referring, text)
+			example = cmp.Or(example, key)
+		}
+	}
+	if example == nil {
+		return nil
+	}
+
+	last := len(example.child.names) - 1
+	fix := fmt.Sprintf("link each table to erase its rows too, as in --tables '%s: {links: {%s: %s.%s}}', "+
+		"or keep them, as in --spare %[1]s",
+		example.child.name, example.child.names[last], example.parent.name, example.parent.names[last])
+	return problem.Newf(fix, "other rows refer to these: %s", strings.Join(referring, ", "))
+}
+
+// mayRefer says why rows that stay may refer to rows that go by a key, or returns "" if none does.
+func (s *search) mayRefer(ctx context.Context, key *foreignKey) (how string, err error) {
+	parentLosesRows := slices.ContainsFunc(key.parent.tables, func(table int64) bool {
+		return len(s.plan.request.Tables[table].Seqs) > 0
+	})
+	if parentLosesRows && (key.child.hidden || key.parent.hidden) {
+		const hidden = "by a key that a rule has hidden"
+		leadsToChild := func(l *link) bool { return slices.Contains(key.child.tables, l.child) }
+		if !slices.ContainsFunc(s.links, leadsToChild) && !s.Force {
+			return hidden, nil
+		}
+		s.plan.note("rows of %s that refer to these only %s are not found", key.child.name, hidden)
+	}
+	if key.followed || len(key.values) == 0 {
+		return "", nil
+	}
+
+	for _, table := range key.child.tables {
+		erased := s.plan.request.Tables[table].Seqs
+		err := s.view.Scan(ctx, table, 1, math.MaxInt64, func(c *change.Change) error {
+			if (key.refers(c, c.Before) || key.refers(c, c.After)) && !erased.Has(c.Seq) {
+				how = "by a key that does not cascade"
+			}
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+	}
+	return how, nil
+}
