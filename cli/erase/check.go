@@ -8,7 +8,6 @@ import (
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
-	"github.com/waltrail/waltrail/internal/request/legalhold"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 	"github.com/waltrail/waltrail/tables/state"
@@ -22,7 +21,7 @@ func (s *search) checkAllowed(ctx context.Context, archive store.Store) error {
 	if err := s.checkSinksCaughtUp(ctx, archive); err != nil {
 		return err
 	}
-	return s.checkNoLegalHold(ctx, archive)
+	return s.checkNoLegalHold()
 }
 
 // checkNoCopyPending refuses to erase from a table with an unfinished copy, which could bring the rows back from an
@@ -79,13 +78,9 @@ func (s *search) erasesAfter(seq int64) bool {
 	return false
 }
 
-func (s *search) checkNoLegalHold(ctx context.Context, archive store.Store) error {
-	legalHolds, err := legalhold.List(ctx, archive)
-	if err != nil {
-		return err
-	}
+func (s *search) checkNoLegalHold() error {
 	for _, table := range s.plan.Tables {
-		if hold := legalHolds.Covering(table.ID); hold != "" {
+		if hold := s.holds.Covering(table.ID); hold != "" {
 			return problem.Newf("release it with `waltrail hold --release "+hold+"` once that is lawful",
 				"legal hold %s covers %s", hold, table.Name)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/internal/request/legalhold"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
@@ -43,6 +44,7 @@ type search struct {
 	view *history.View
 	// namedTables has the ids of the tables to which Where applies.
 	namedTables []int64
+	holds       legalhold.Holds
 	spared      map[int64]bool
 	links       []*link
 	foreignKeys []*foreignKey
@@ -84,6 +86,9 @@ func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan,
 		traced:   map[int64]bool{},
 		found:    map[int64]map[int64]*foundChanges{},
 		plan:     newPlan(view, subjects.Keys),
+	}
+	if s.holds, err = legalhold.List(ctx, archive); err != nil {
+		return nil, err
 	}
 	if err := s.findSparedTables(); err != nil {
 		return nil, err

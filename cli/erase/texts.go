@@ -169,7 +169,7 @@ func (s *search) staysAfter(hit find.Hit) bool {
 	switch {
 	case table.Seqs.Has(c.Seq):
 		return false
-	case hit.Match != find.Whole, hit.Part == request.Column, s.spared[id] && !s.isNamed(id):
+	case hit.Match != find.Whole, hit.Part == request.Column, s.holds.Covering(id) != "":
 		return true
 	case c.Op == change.Message && hit.Part == request.Detail:
 		table.Seqs.Add(c.Seq, c.Seq)
