@@ -131,11 +131,9 @@ func TestErasingATextFromDDL(t *testing.T) {
 	s.run("run", "--once")
 	s.sql("ALTER TABLE users ADD note text CHECK (note <> 'GONE-canary')")
 	s.run("run", "--once")
-	s.expect(0, args("erase", "--text", "GONE-canary", "--spare", "users", "--dry-run"), "public.users._ddl")
-	s.try("erase", "--text", "GONE-canary")
-	for _, folder := range args("history", "batches", "warehouse") {
-		equal(t, folder, findCanary(decodeAll(t, s.path(folder)), "GONE-canary"), "")
-	}
+	s.expect(0, args("find", "GONE-canary"), "public.users._ddl")
+	erased := s.expect(0, args("erase", "--text", "GONE-canary"), "1 lose a value", "is finished")
+	checkCanaries(t, s.archive, erased.stdout, erased.stderr)
 	equal(t, "the statement", s.query("SELECT ddl FROM schema_changes WHERE what LIKE '%note%'"), lines("ddl", "[erased]"))
 	s.run("verify")
 }

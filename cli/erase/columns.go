@@ -131,7 +131,7 @@ func (s *search) checkColumn(c *erasedColumn) error {
 		case c.isKeyOf(schema.Table) && !s.Force:
 			return problem.Newf("go on with --force, which erases all changes from before its rule",
 				"column %q of %s is part of the key, so its values can go only with their rows", c.name, name)
-		case column.Fill != nil:
+		case column.Fill != nil && *column.Fill != "":
 			s.plan.note("the default with which column %q of %s was added stays in its table schema", c.name, name)
 		}
 	}

@@ -28,7 +28,7 @@ type Location struct {
 	Table change.Name `json:"table,omitzero"`
 	// Column is a column's name, or one of _context, _source, _message, _filter, and _ and a marker's key.
 	Column string `json:"column"`
-	// Permanent means that manifests hold the value, which no erasure can change.
+	// Permanent means that a manifest or a table schema holds the value, where no erasure of texts reaches.
 	Permanent bool `json:"permanent,omitempty"`
 	// Partial means that the value is only part of a longer word or address there.
 	Partial bool `json:"partial,omitempty"`
@@ -40,7 +40,7 @@ func (l Location) String() string {
 		text = l.Table.String() + "." + l.Column
 	}
 	if l.Permanent {
-		text += " (in manifests)"
+		text += " (in the catalog)"
 	}
 	return text
 }

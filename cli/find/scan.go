@@ -204,7 +204,7 @@ func (s *scanner) add(location Location, match Match, seq int64) {
 	}
 }
 
-// addPermanent is add for a text that manifests hold.
+// addPermanent is add for a text in a manifest or a table schema.
 func (s *scanner) addPermanent(table *change.Table, column string, match Match, seq int64) {
 	location := s.locate(table, column)
 	location.Permanent = true
