@@ -96,7 +96,7 @@ func TestErasingAColumn(t *testing.T) {
 	s := newSite(t)
 	s.sql(setUp)
 	s.run("run", "--once")
-	s.sql(`UPDATE users SET secret = 'GONE-canary-2'; DELETE FROM users WHERE id = 2; DELETE FROM logins WHERE secret LIKE '%2'`)
+	s.sql(`UPDATE users SET secret = 'GONE-canary-2'; ALTER TABLE users ADD api_key text NOT NULL DEFAULT 'GONE-canary'; DELETE FROM users WHERE id = 2; DELETE FROM logins WHERE secret LIKE '%2'`)
 	early := s.sql("SELECT now()")
 	s.sql("ALTER TABLE users RENAME secret TO password; ALTER TABLE logins RENAME secret TO password")
 	s.run("run", "--once")
@@ -104,12 +104,12 @@ func TestErasingAColumn(t *testing.T) {
 	s.refused(1, args("erase", "--table", "users", "--column", "pasword"), "has no column")
 	s.refused(2, args("erase", "--table", "users", "--column", "password", "--where", "id=1"), "applies to all rows")
 
-	s.configure("column: [name]\ntables: {users: {columns: {password: hash, pin: redact, token: drop}}, logins: {columns: {password: hash}}}")
+	s.configure("column: [name]\ntables: {users: {columns: {password: hash, pin: redact, token: drop, api_key: hash}}, logins: {columns: {password: hash}}}")
 	s.run("run", "--once")
 	s.refused(2, args("erase", "--table", "users"), "--where is missing")
 	s.expect(0, args("erase", "--table", "logins", "--column", "password"), "public.logins: 3 changes lose a value", "is finished")
 	archiver := s.startStreaming("run", "--flush-interval", "100ms")
-	erased := s.expect(0, args("erase", "--table", "users", "--column", "password", "--column", "pin", "--column", "token"),
+	erased := s.expect(0, args("erase", "--table", "users", "--column", "password", "--column", "pin,token,api_key"),
 		"public.users: 5 changes lose a value", "is finished")
 	s.sql("UPDATE users SET name = name || '!'; DELETE FROM logins")
 	s.run("diff")
@@ -122,7 +122,7 @@ func TestErasingAColumn(t *testing.T) {
 
 	target := s.db.NewDatabase(t)
 	s.run("restore", "--to", target.URL(), "--at", early)
-	equal(t, "the past", target.SQL(t, "SELECT u::text, (SELECT l::text FROM logins l) FROM users u"), "(1,KEPT-canary,,,)|(ann,)")
+	equal(t, "the past", target.SQL(t, "SELECT u::text, (SELECT l::text FROM logins l) FROM users u"), "(1,KEPT-canary,,,,)|(ann,)")
 }
 
 func TestErasingATextFromDDL(t *testing.T) {

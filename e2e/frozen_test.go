@@ -144,6 +144,7 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	asJSON("forward", "--sink", "cache", "--remove")
 	asJSON("init", "--print")
 	asJSON("query", "--print-views")
+	asJSON("find", "di@example.com")
 	asJSON("erase", "--table", "users", "--where", "id=4", "--force")
 	equal(t, "the warehouse", s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"),
 		"id,size,paid\n1,3000,false\n2,NULL,false")

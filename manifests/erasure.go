@@ -2,7 +2,10 @@ package manifests
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+
+	"github.com/waltrail/waltrail/parquet"
 )
 
 // Erasure records a request to remove some rows' changes from the archive, and is its receipt once it has finished.
@@ -35,6 +38,8 @@ type ErasedTable struct {
 	// Blanked counts the changes that stay, but lose a value. Columns has the ids of the columns that lose theirs.
 	Blanked int64   `json:"blanked,omitempty"`
 	Columns []int32 `json:"columns,omitempty"`
+	// Fills has, by schema id, the ids of the columns that lose their fill at the stage Removed.
+	Fills map[int64][]int32 `json:"fills,omitempty"`
 }
 
 // Covers reports whether the erasure, which may be nil, removes changes of a table.
@@ -85,8 +90,43 @@ func (c *Catalog) ErasedAt(table int64) int64 {
 
 // ErasedColumn reports whether an erasure has put NULLs in place of a column's values.
 func (c *Catalog) ErasedColumn(table int64, column int32) bool {
-	hasColumn := func(e Erasure) bool { return slices.Contains(e.Tables[table].Columns, column) }
-	return slices.ContainsFunc(c.Erasures, hasColumn)
+	for _, e := range c.Erasures {
+		erased := e.Tables[table]
+		filled := slices.Concat(slices.Collect(maps.Values(erased.Fills))...)
+		if slices.Contains(erased.Columns, column) || slices.Contains(filled, column) {
+			return true
+		}
+	}
+	return false
+}
+
+// erasedFills returns the fills that go with this manifest, as ErasedTable.Fills has them.
+func (m *Manifest) erasedFills() map[int64][]int32 {
+	fills := map[int64][]int32{}
+	if m.Erasure != nil && m.Erasure.Removed == m.Number {
+		for _, table := range m.Erasure.Tables {
+			maps.Copy(fills, table.Fills)
+		}
+	}
+	return fills
+}
+
+// eraseFills replaces the table schemas that lose a fill with this manifest.
+func (m *Manifest) eraseFills(schemas parquet.Bindings) {
+	for id, columns := range m.erasedFills() {
+		binding := schemas[id]
+		if binding == nil {
+			continue
+		}
+		table := *binding.Table
+		table.Columns = slices.Clone(table.Columns)
+		for i, column := range table.Columns {
+			if slices.Contains(columns, column.ID) {
+				table.Columns[i].Fill = nil
+			}
+		}
+		schemas[id] = &parquet.Binding{Table: &table, FieldIDs: binding.FieldIDs}
+	}
 }
 
 // applyErasure works out what the next stage must look like, and fails if the manifest says anything else.
@@ -102,6 +142,7 @@ func (c *Catalog) applyErasure(m *Manifest) error {
 		return fmt.Errorf("it does not take erasure %s one stage further", expected.ID)
 	}
 
+	m.eraseFills(c.TableSchemas)
 	if c.ErasureInProgress() == nil {
 		c.Erasures = append(c.Erasures, *expected)
 	} else {

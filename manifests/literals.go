@@ -95,13 +95,14 @@ func literalsKey(manifest int64, sha256 string) string {
 
 // StoreLiterals writes a new file of literals and lists it in m, unless the catalog's file will do for m too.
 func (c *Catalog) StoreLiterals(ctx context.Context, s store.Store, m *Manifest) error {
-	if c.Literals != nil && len(m.TableSchemas) == 0 {
+	if c.Literals != nil && !m.changesSchemas() {
 		return nil
 	}
 	schemas := maps.Clone(c.TableSchemas)
 	for _, binding := range m.TableSchemas {
 		schemas[binding.SchemaID] = binding
 	}
+	m.eraseFills(schemas)
 	tables := collectLiterals(schemas)
 	if c.Literals.holds(tables) {
 		return nil
@@ -115,6 +116,8 @@ func (c *Catalog) StoreLiterals(ctx context.Context, s store.Store, m *Manifest)
 	m.Literals = &LiteralsFile{Key: literalsKey(m.Number, hash), SHA256: hash, tables: tables}
 	return store.Commit(ctx, s, m.Literals.Key, bytes.NewReader(file), nil)
 }
+
+func (m *Manifest) changesSchemas() bool { return len(m.TableSchemas) > 0 || len(m.erasedFills()) > 0 }
 
 // holds reports whether the file, which may be nil, has just these literals.
 func (f *LiteralsFile) holds(tables literalsByTable) bool {
@@ -181,7 +184,7 @@ var ErrLiteralsChanged = errors.New("it does not keep the literals of the earlie
 // their literals back. It fails with ErrLiteralsChanged unless the earlier ones still have theirs.
 func (c *Catalog) CheckLiterals(ctx context.Context, s store.Store, m *Manifest) error {
 	literalsAreInline := m.Format == 1
-	nothingIsNew := c.Literals != nil && m.Literals == nil && len(m.TableSchemas) == 0
+	nothingIsNew := c.Literals != nil && m.Literals == nil && !m.changesSchemas()
 	if literalsAreInline || nothingIsNew {
 		return nil
 	}

@@ -60,7 +60,7 @@ func eraseCommand(a *cli.App) *cobra.Command {
 	flags.StringArrayVar(&f.tables, "table", nil, "the `table` that has the subjects")
 	flags.StringArrayVar(&f.where, "where", nil, "erase rows that have ever had `COLUMN=VALUE`")
 	flags.StringVar(&f.whereFile, "where-file", "", "a `file` with one COLUMN=VALUE on each line")
-	flags.StringArrayVar(&f.columns, "column", nil, "erase the past values of a `column` from all rows")
+	flags.StringSliceVar(&f.columns, "column", nil, "erase the past values of a `column` from all rows")
 	flags.StringArrayVar(&f.texts, "text", nil, "another `value` that identifies the subjects, wherever it is")
 	flags.StringArrayVar(&f.spare, "spare", nil, "a `table` that keeps its rows, although they refer to the subjects")
 	// The setting column is meant for a sink.

@@ -54,7 +54,10 @@ func (s *search) findColumns(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	for _, column := range columns {
+		s.collectFills(column)
+	}
+	return s.collectStatements(ctx, columns)
 }
 
 // resolveColumn returns a column in each of the named tables that has had it. It fails if none has.
@@ -131,8 +134,6 @@ func (s *search) checkColumn(c *erasedColumn) error {
 		case c.isKeyOf(schema.Table) && !s.Force:
 			return problem.Newf("go on with --force, which erases all changes from before its rule",
 				"column %q of %s is part of the key, so its values can go only with their rows", c.name, name)
-		case column.Fill != nil && *column.Fill != "":
-			s.plan.note("the default with which column %q of %s was added stays in its table schema", c.name, name)
 		}
 	}
 	if c.rule == "" {

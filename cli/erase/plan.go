@@ -87,7 +87,7 @@ func (t Table) String() string {
 	if t.Changes > 0 {
 		counts = append(counts, fmt.Sprintf("%d rows, %d changes", t.Rows, t.Changes))
 	}
-	if t.Blanked > 0 {
+	if t.Blanked > 0 || t.Changes == 0 {
 		counts = append(counts, fmt.Sprintf("%d changes lose a value", t.Blanked))
 	}
 	return t.Name.String() + ": " + strings.Join(counts, "; ")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/waltrail/waltrail/cli/find"
 	"github.com/waltrail/waltrail/functions/audit"
 	"github.com/waltrail/waltrail/functions/audit/audittest"
 	"github.com/waltrail/waltrail/functions/compact"
@@ -308,4 +309,29 @@ func TestRowsAreFollowedThroughNewKeysInALargeErasure(t *testing.T) {
 	plan, err := f.search()
 	require.NoError(t, err)
 	require.Equal(t, "public.files: 100 rows, 200 changes", plan.Tables[1].String())
+}
+
+func TestAColumnLosesItsDefault(t *testing.T) {
+	f := newFixture(t)
+	f.Columns = []string{"token"}
+	for _, rule := range []change.Mask{"", change.Redact} {
+		table := batchtest.Table(usersID, "users", "email", "token")
+		table.Columns[2].Mask = rule
+		marker := change.Marker{What: "a rule"}
+		if rule == "" {
+			table.Columns[2].Fill = new("the-secret")
+			marker.DDL = "ALTER TABLE users ADD token text DEFAULT 'the-secret'"
+		}
+		f.Alter(table, marker)
+	}
+	places := func() []find.Place {
+		report, err := find.Search(t.Context(), f.archive, find.NewValues([]string{"the-secret"}), f.Keys)
+		require.NoError(t, err)
+		return report.Places
+	}
+	f.Cut()
+	require.Len(t, places(), 2)
+	f.erase()
+	require.Empty(t, places())
+	require.Len(t, f.archive.Keys("history/literals/"), 1)
 }

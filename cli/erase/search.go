@@ -98,13 +98,13 @@ func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan,
 			return nil, err
 		}
 	}
-	if err := s.findColumns(ctx); err != nil {
-		return nil, err
+	if len(s.Columns) > 0 {
+		err = s.findColumns(ctx)
+	} else if len(s.Where) > 0 {
+		err = s.findRows(ctx)
 	}
-	if len(s.Where) > 0 {
-		if err := s.findRows(ctx); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
 	if err := s.findTexts(ctx, archive); err != nil {
 		return nil, err

@@ -232,6 +232,6 @@ func (p *Plan) CheckNothingRemains() error {
 		places = append(places, place.Location.String())
 	}
 	const fix = "erase those rows (`waltrail query` shows one by its _seq) or that --column, " +
-		"or accept them with --spare TABLE, which is the only way for what is in the catalog"
+		"or accept them with --spare TABLE"
 	return problem.Newf(fix, "the erasure is not complete: a value remains in %s", strings.Join(places, ", "))
 }

@@ -67,6 +67,7 @@ func NewErasure(asked *request.Erase, manifest int64) *manifests.Erasure {
 			Live:    table.Live,
 			Changes: table.Seqs.Count(),
 			Blanked: table.Blanked,
+			Fills:   table.Fills,
 		}
 		for _, blank := range table.Blanks {
 			if blank.Part == request.Column {

@@ -43,6 +43,8 @@ type ErasedTable struct {
 	// Blanks are the values that go from changes that stay, and Blanked counts those changes.
 	Blanks  []Blank `json:"blanks,omitempty"`
 	Blanked int64   `json:"blanked,omitempty"`
+	// Fills has, by schema id, the ids of the columns that lose their fill.
+	Fills map[int64][]int32 `json:"fills,omitempty"`
 }
 
 // Touches reports whether a change with a seq from first to last may go, or lose a value.
