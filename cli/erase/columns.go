@@ -3,6 +3,7 @@ package erase
 // Erasing a column puts NULL in place of the values that it had before its present rule. The changes stay.
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -44,11 +45,11 @@ func (s *search) findColumns(ctx context.Context) error {
 		}
 	}
 
-	for _, table := range s.namedTables {
-		own := slices.DeleteFunc(slices.Clone(columns), func(c *erasedColumn) bool { return c.table != table })
-		if len(own) == 0 {
-			continue
-		}
+	byTable := map[int64][]*erasedColumn{}
+	for _, column := range columns {
+		byTable[column.table] = append(byTable[column.table], column)
+	}
+	for table, own := range byTable {
 		s.traced[table] = true
 		if err := s.collectColumns(ctx, table, own); err != nil {
 			return err
@@ -60,33 +61,51 @@ func (s *search) findColumns(ctx context.Context) error {
 	return s.collectStatements(ctx, columns)
 }
 
-// resolveColumn returns a column in each of the named tables that has had it. It fails if none has.
+// resolveColumn returns a column in each of the named tables and their predecessors. It fails if none has had it.
 func (s *search) resolveColumn(name string) (columns []*erasedColumn, err error) {
-	for _, table := range s.namedTables {
-		schemas := s.view.BindingsOf(table)
-		newest := schemas[len(schemas)-1]
-		column := &erasedColumn{name: name, table: table, isField: newest.Dialect == change.MongoDB}
-		column.positions, err = rowhistory.Positions(s.view, table, name)
-		if err != nil && !column.isField {
+	seen := map[int64]bool{}
+	for _, named := range slices.Backward(s.namedTables) {
+		var positions map[int64]int
+		positions, err = rowhistory.Positions(s.view, named, name)
+		isField := s.view.BindingsOf(named)[0].Dialect == change.MongoDB
+		if err != nil && !isField {
 			continue
 		}
 
-		position := column.positionIn(newest.Table)
-		isOmitted := slices.ContainsFunc(newest.Omitted, func(o change.Omitted) bool {
-			return strings.EqualFold(o.Name, name)
-		})
-		switch {
-		case s.view.Tables[table].Gone != "", isOmitted, position < 0 && !column.isField:
-			column.rule = change.Drop
-		case position >= 0:
-			column.rule = newest.Columns[position].Mask
+		// A table that is gone has the rule of its successor, and loses all values if that has none.
+		ruleOnceGone := change.Drop
+		for _, table := range s.lines.Of(named).Tables() {
+			column := &erasedColumn{name: name, table: table, positions: positions, isField: isField}
+			column.rule = ruleOnceGone
+			if s.view.Tables[table].Gone == "" {
+				schemas := s.view.BindingsOf(table)
+				column.rule = column.ruleIn(schemas[len(schemas)-1].Table)
+				ruleOnceGone = cmp.Or(column.rule, change.Drop)
+			}
+			if !seen[table] {
+				seen[table] = true
+				columns = append(columns, column)
+			}
 		}
-		columns = append(columns, column)
 	}
 	if len(columns) == 0 {
 		return nil, err
 	}
 	return columns, nil
+}
+
+// ruleIn returns the column's rule in a table schema. A column that the source has dropped counts as left out.
+func (c *erasedColumn) ruleIn(schema *change.Table) change.Mask {
+	if position := c.positionIn(schema); position >= 0 {
+		return schema.Columns[position].Mask
+	}
+	isOmitted := slices.ContainsFunc(schema.Omitted, func(o change.Omitted) bool {
+		return strings.EqualFold(o.Name, c.name)
+	})
+	if c.isField && !isOmitted {
+		return ""
+	}
+	return change.Drop
 }
 
 func (c *erasedColumn) positionIn(schema *change.Table) int {

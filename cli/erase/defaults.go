@@ -31,7 +31,7 @@ func (s *search) collectFills(c *erasedColumn) {
 			continue
 		}
 		if newest[schema.ID] == schema.SchemaID && source.Gone != change.Dropped {
-			s.plan.note("the default that filled column %q of %s stays until the column has a rule", c.name, source.Source)
+			s.plan.note("the default of column %q of %s stays until the column has a rule", c.name, source.Source)
 			continue
 		}
 

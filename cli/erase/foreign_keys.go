@@ -34,38 +34,65 @@ type holder struct {
 	wanted bool
 }
 
-// findForeignKeys reads the keys from all table schemas. The latest version of a key says whether it cascades.
+// declaredKey is a foreign key as a table schema has it.
+type declaredKey struct {
+	change.ForeignKey
+	child int64
+}
+
+// findForeignKeys prepares the keys that can be reached from the named and the linked tables.
 func (s *search) findForeignKeys() {
-	byName := map[string]*foreignKey{}
-	for _, id := range slices.Sorted(maps.Keys(s.view.TableSchemas)) {
-		schema := s.view.TableSchemas.TableSchema(id)
-		// cascades is for a schema that has one key twice.
-		cascades := map[string]bool{}
-		for _, declared := range schema.ForeignKeys {
-			child := schema.RootTable().ID
-			if s.view.Tables[declared.ParentID] == nil || s.spared[child] {
-				continue
+	byParent := s.declaredKeys()
+	reached := slices.Clone(s.namedTables)
+	for _, l := range s.links {
+		reached = append(reached, l.child)
+	}
+	for i := 0; i < len(reached); i++ {
+		forms, _ := s.formsOf(reached[i])
+		for _, parent := range forms {
+			for _, declared := range byParent[parent] {
+				s.addForeignKey(declared)
+				reached = append(reached, declared.child)
 			}
-			name := fmt.Sprint(child, declared.Columns, declared.ParentID, declared.ParentColumns)
-			if byName[name] == nil {
-				byName[name] = s.addForeignKey(child, declared)
-			}
-			cascades[name] = cascades[name] || declared.OnDelete == change.Cascade
-			byName[name].followed = cascades[name]
+			delete(byParent, parent)
 		}
 	}
 	s.mergeLinks()
 }
 
-func (s *search) addForeignKey(child int64, declared change.ForeignKey) *foreignKey {
-	key := &foreignKey{
-		child:   newKeyColumns(s.view, child, declared.Columns),
-		parent:  newKeyColumns(s.view, declared.ParentID, declared.ParentColumns),
-		values:  map[keyValue]bool{},
-		holders: map[keyValue][]holder{},
+// declaredKeys returns the keys of all table schemas, by parent. A key's latest version says whether it cascades.
+func (s *search) declaredKeys() map[int64][]declaredKey {
+	latest := map[string]declaredKey{}
+	for _, id := range slices.Sorted(maps.Keys(s.view.TableSchemas)) {
+		schema := s.view.TableSchemas.TableSchema(id)
+		child := schema.RootTable().ID
+		// cascades is for a schema that has one key twice.
+		cascades := map[string]bool{}
+		for _, key := range schema.ForeignKeys {
+			name := fmt.Sprint(child, key.Columns, key.ParentID, key.ParentColumns)
+			if !s.spared[child] && !cascades[name] {
+				latest[name] = declaredKey{ForeignKey: key, child: child}
+				cascades[name] = key.OnDelete == change.Cascade
+			}
+		}
 	}
-	s.foreignKeys = append(s.foreignKeys, key)
-	return key
+
+	byParent := map[int64][]declaredKey{}
+	for _, name := range slices.Sorted(maps.Keys(latest)) {
+		key := latest[name]
+		byParent[key.ParentID] = append(byParent[key.ParentID], key)
+	}
+	return byParent
+}
+
+func (s *search) addForeignKey(declared declaredKey) {
+	s.foreignKeys = append(s.foreignKeys, &foreignKey{
+		child:    s.newKeyColumns(declared.child, declared.Columns),
+		parent:   s.newKeyColumns(declared.ParentID, declared.ParentColumns),
+		followed: declared.OnDelete == change.Cascade,
+		values:   map[keyValue]bool{},
+		holders:  map[keyValue][]holder{},
+	})
 }
 
 // mergeLinks follows the foreign keys of which the settings link a column. Such a link to one column of a longer key
@@ -174,7 +201,7 @@ func (s *search) followForeignKeys(ctx context.Context, parent int64, histories 
 		known := len(key.values)
 		key.learn(histories)
 		if key.followed && len(key.values) > known {
-			s.enqueue(key.child.tables...)
+			s.enqueue(key.child.heads...)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
+	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
@@ -19,8 +20,8 @@ type keyValue string
 
 // keyColumns is one end of a foreign key.
 type keyColumns struct {
-	// tables has the table, and all others that have held its rows.
-	tables []int64
+	// tables and heads are what formsOf returns.
+	tables, heads []int64
 	// name and names are the latest names of the table and of the columns.
 	name  change.Name
 	names []string
@@ -42,14 +43,16 @@ type cell struct {
 	position int
 }
 
-func newKeyColumns(view *history.View, table int64, ids []int32) *keyColumns {
-	k := &keyColumns{tables: formsOf(view, table), name: view.Tables[table].Source, cells: map[int64][]cell{}}
+func (s *search) newKeyColumns(table int64, ids []int32) *keyColumns {
+	k := &keyColumns{cells: map[int64][]cell{}}
+	k.tables, k.heads = s.formsOf(table)
+	k.name = s.view.Tables[k.heads[len(k.heads)-1]].Source
 	for _, id := range ids {
-		k.names = append(k.names, columnName(view, table, id))
-	}
-	for _, form := range k.tables {
-		for _, name := range k.names {
-			k.addCells(view, form, name)
+		name := columnName(s.view, table, id)
+		k.names = append(k.names, name)
+		positions := positionsIn(s.view, k.tables, name)
+		for _, form := range k.tables {
+			k.addCells(s.view.BindingsOf(form), name, positions)
 		}
 	}
 	for id, cells := range k.cells {
@@ -77,15 +80,27 @@ func columnName(view *history.View, table int64, id int32) string {
 	return fmt.Sprint("column ", id)
 }
 
+// positionsIn joins the rowhistory.Positions of a column in several tables.
+func positionsIn(view *history.View, tables []int64, name string) map[int64]int {
+	joined := map[int64]int{}
+	for _, table := range tables {
+		// An error means only that the table has never had the column.
+		positions, _ := rowhistory.Positions(view, table, name)
+		for id, position := range positions {
+			if position >= 0 {
+				joined[id] = position
+			}
+		}
+	}
+	return joined
+}
+
 // addCells adds one column to each of a table's schemas that has its values.
-func (k *keyColumns) addCells(view *history.View, table int64, name string) {
-	// An error means only that the table has never had the column.
-	positions, _ := rowhistory.Positions(view, table, name)
+func (k *keyColumns) addCells(schemas []*parquet.Binding, name string, positions map[int64]int) {
 	// later has the column as the next schema of each part has it, since the schemas are visited newest first.
 	later := map[int64]cell{}
-	for _, schema := range slices.Backward(view.BindingsOf(table)) {
-		position, known := positions[schema.SchemaID]
-		hasColumn := known && position >= 0
+	for _, schema := range slices.Backward(schemas) {
+		position, hasColumn := positions[schema.SchemaID]
 		isOmitted := slices.ContainsFunc(schema.Omitted, func(o change.Omitted) bool { return o.Name == name })
 		switch {
 		case isOmitted, hasColumn && !schema.Columns[position].Mask.Distinguishes():

@@ -335,3 +335,35 @@ func TestAColumnLosesItsDefault(t *testing.T) {
 	require.Empty(t, places())
 	require.Len(t, f.archive.Keys("history/literals/"), 1)
 }
+
+// rebuild replaces a table with a filled copy that has no foreign keys, as a migration tool does.
+func (f *fixture) rebuild(old *change.Table, id int64, rows ...string) *change.Table {
+	shadow := f.Create(batchtest.Table(id, "_"+old.Name.Name+"_shadow", old.Columns[1].Name))
+	f.insert(shadow, rows...)
+	retired := *old
+	retired.Name.Name += "_old"
+	f.Alter(retired, change.Marker{What: "a rename"})
+	successor := *shadow
+	successor.Name = old.Name
+	return f.Alter(successor, change.Marker{What: "a rename"})
+}
+
+func TestAnErasureFollowsRebuiltTables(t *testing.T) {
+	rebuilt := func(where ...string) *fixture {
+		f := newFixture(t, where...)
+		orders := f.child(10, "orders", usersID, change.Cascade, "10 1", "20 2")
+		f.rebuild(f.users, 20, "1 ann@example.com", "2 bob@example.com")
+		f.insert(f.rebuild(orders, 21, "10 1", "20 2"), "11 1")
+		return f
+	}
+	f := rebuilt("email=ann@example.com")
+	f.erase()
+	for table, want := range map[int64]string{usersID: "2 bob@example.com", 20: "2 bob@example.com", 10: "20 2", 21: "20 2"} {
+		require.Equal(t, []string{want}, f.left(table))
+	}
+
+	f = rebuilt()
+	f.Columns = []string{"email"}
+	f.erase()
+	require.Equal(t, []string{"1", "2", "1", "2"}, append(f.left(usersID), f.left(20)...))
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // Subjects says what to erase: the rows of Tables that have ever matched Where and the rows that belong to them, or
@@ -41,7 +42,8 @@ type Subjects struct {
 // search is the state of one call to Search.
 type search struct {
 	Subjects
-	view *history.View
+	view  *history.View
+	lines *succession.Lines
 	// namedTables has the ids of the tables to which Where applies.
 	namedTables []int64
 	holds       legalhold.Holds
@@ -82,6 +84,7 @@ func Search(ctx context.Context, archive store.Store, subjects Subjects) (*Plan,
 	s := &search{
 		Subjects: subjects,
 		view:     view,
+		lines:    succession.Read(view.Catalog),
 		spared:   map[int64]bool{},
 		traced:   map[int64]bool{},
 		found:    map[int64]map[int64]*foundChanges{},
@@ -139,7 +142,7 @@ func (s *search) traceAll(ctx context.Context) error {
 	}
 	for _, key := range s.foreignKeys {
 		if key.followed && len(key.values) > 0 {
-			s.enqueue(key.child.tables...)
+			s.enqueue(key.child.heads...)
 		}
 	}
 

@@ -6,13 +6,20 @@ import (
 
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/manifests"
-	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 )
 
-// formsOf returns a table, and the other tables whose history has its rows.
-func formsOf(view *history.View, table int64) []int64 {
-	return rowhistory.RelatedTables(view, table)
+// formsOf returns a table, its predecessors and successors, and the other tables whose history has rows of theirs.
+// Tracing the heads among them reads them all.
+func (s *search) formsOf(table int64) (forms, heads []int64) {
+	for _, kin := range s.lines.Kin(table) {
+		if len(s.lines.Successors(kin)) == 0 || !s.lines.IsReplaced(kin) {
+			heads = append(heads, kin)
+			forms = append(forms, rowhistory.RelatedTables(s.view, kin)...)
+		}
+	}
+	slices.Sort(forms)
+	return slices.Compact(forms), heads
 }
 
 // tablesMatching returns, in order of id, the tables that match and all that hold rows of theirs.
@@ -81,9 +88,11 @@ func (s *search) findSparedTables() error {
 		return err
 	}
 	for _, table := range tables {
-		s.spared[table.ID] = true
-		if name := table.Source.String(); !slices.Contains(s.plan.Spared, name) {
-			s.plan.Spared = append(s.plan.Spared, name)
+		for _, id := range s.lines.Of(table.ID).Tables() {
+			s.spared[id] = true
+			if name := s.view.Tables[id].Source.String(); !slices.Contains(s.plan.Spared, name) {
+				s.plan.Spared = append(s.plan.Spared, name)
+			}
 		}
 	}
 	return nil
