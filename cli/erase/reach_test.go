@@ -367,3 +367,12 @@ func TestAnErasureFollowsRebuiltTables(t *testing.T) {
 	f.erase()
 	require.Equal(t, []string{"1", "2", "1", "2"}, append(f.left(usersID), f.left(20)...))
 }
+
+func TestAnErasureTakesTheTablesThatInherit(t *testing.T) {
+	f := newFixture(t, "email=ann@example.com")
+	admins := batchtest.Table(10, "admins", "email")
+	admins.Ancestors = []int64{usersID}
+	f.insert(f.Create(admins), "5 ann@example.com", "6 cy@example.com")
+	f.erase()
+	require.Equal(t, []string{"6 cy@example.com"}, f.left(10))
+}

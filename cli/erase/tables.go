@@ -22,7 +22,7 @@ func (s *search) formsOf(table int64) (forms, heads []int64) {
 	return slices.Compact(forms), heads
 }
 
-// tablesMatching returns, in order of id, the tables that match and all that hold rows of theirs.
+// tablesMatching returns, in order of id, the tables that match and those that inherit from them.
 func (s *search) tablesMatching(patterns tablefilter.Patterns) ([]*manifests.Table, error) {
 	matching, err := s.view.TablesMatching(patterns)
 	if err != nil {
@@ -30,7 +30,9 @@ func (s *search) tablesMatching(patterns tablefilter.Patterns) ([]*manifests.Tab
 	}
 	ids := map[int64]bool{}
 	for _, table := range matching {
-		ids[table.ID] = true
+		for _, id := range append(s.view.HeirsOf(table.ID), table.ID) {
+			ids[id] = true
+		}
 	}
 
 	var tables []*manifests.Table

@@ -11,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
+	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowhistory"
@@ -24,6 +25,8 @@ type Result struct {
 
 // Row is one row's history, from its insert to its delete. A key that is used again belongs to another Row.
 type Row struct {
+	// Heir is the table that holds the row, if that is one which inherits from the table that was asked for.
+	Heir change.Name `json:"heir,omitzero"`
 	// Live means that the source had the row at the archive's end.
 	Live    bool    `json:"live"`
 	Entries []Entry `json:"events"`
@@ -97,30 +100,20 @@ func Read(ctx context.Context, view *history.View, name string, key []string, ke
 	if err != nil {
 		return Result{}, err
 	}
-	bindings := view.BindingsOf(table.ID)
-	latestSchema := bindings[len(bindings)-1].Table
-	filter, err := parseKey(latestSchema, key)
+	filter, err := parseKey(keyedSchema(view, table.ID), key)
 	if err != nil {
 		return Result{}, err
 	}
 
-	selector, err := rowhistory.NewSelector(ctx, view, table.ID, rowhistory.Conditions(filter), keys)
+	rows, err := traceRows(ctx, view, table.ID, filter, keys)
 	if err != nil {
 		return Result{}, err
 	}
-	histories, err := rowhistory.Trace(ctx, view, rowhistory.Query{
-		Tables: rowhistory.RelatedTables(view, table.ID),
-		Wants:  selector.Matches,
-		Keys:   selector.Keys,
-	})
+	inherited, err := traceHeirs(ctx, view, table.ID, filter, keys)
 	if err != nil {
 		return Result{}, err
 	}
-
-	rows, err := collectRows(ctx, histories, keys)
-	if err != nil {
-		return Result{}, err
-	}
+	rows = append(rows, inherited...)
 	if len(rows) == 0 {
 		return Result{}, problem.Newf(
 			"check the values, whose letter case counts; erased and expired rows are gone",
@@ -128,6 +121,29 @@ func Read(ctx context.Context, view *history.View, name string, key []string, ke
 		)
 	}
 	return Result{Table: table.Source, Rows: rows}, nil
+}
+
+// traceRows returns the rows of one table that have passed a filter at some time.
+func traceRows(
+	ctx context.Context,
+	view *history.View,
+	table int64,
+	filter rowfilter.Filter,
+	keys *mask.Keyring,
+) ([]*Row, error) {
+	selector, err := rowhistory.NewSelector(ctx, view, table, rowhistory.Conditions(filter), keys)
+	if err != nil {
+		return nil, err
+	}
+	histories, err := rowhistory.Trace(ctx, view, rowhistory.Query{
+		Tables: rowhistory.RelatedTables(view, table),
+		Wants:  selector.Matches,
+		Keys:   selector.Keys,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return collectRows(ctx, histories, keys)
 }
 
 // collectRows groups the changes of the wanted rows by row. The rows are in the order of their first change.
