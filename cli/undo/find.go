@@ -118,7 +118,7 @@ func (u *undoer) checkFound(tx Transaction) error {
 	case len(matches) > 1:
 		var choices []string
 		for _, c := range matches {
-			committed := c.time.Format(time.RFC3339)
+			committed := c.time.Format(time.RFC3339Nano)
 			choices = append(choices, fmt.Sprintf("--tx %d@%s (%s)", c.ID, moment.FormatLSN(c.LSN), committed))
 		}
 		return problem.Newf(
