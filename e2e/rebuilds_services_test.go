@@ -11,9 +11,9 @@ import (
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-// liveAndStopped runs a test twice. Its maintain runs some work with the streamer live or stopped, catches up, and
+// duringMaintenance runs a test twice. Its maintain runs some work with the streamer live or stopped, catches up, and
 // returns the logs.
-func liveAndStopped(t *testing.T, test func(t *testing.T, name string, maintain func(*site, func()) string)) {
+func duringMaintenance(t *testing.T, test func(t *testing.T, name string, maintain func(*site, func()) string)) {
 	t.Run("live", func(t *testing.T) {
 		test(t, "live", func(s *site, work func()) string {
 			streamer := s.startStreaming("stream")
@@ -42,7 +42,7 @@ func (s *site) checkOnlyTables(names, logs string) {
 func TestRepackLeavesNoWorkTable(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartPostgresWithExtensions(t)
-	liveAndStopped(t, func(t *testing.T, _ string, maintain func(*site, func()) string) {
+	duringMaintenance(t, func(t *testing.T, _ string, maintain func(*site, func()) string) {
 		s := siteFor(t, server.NewDatabase(t))
 		s.sql(`CREATE EXTENSION pg_repack; CREATE TABLE orders (id int PRIMARY KEY, email text, state text);
 			INSERT INTO orders VALUES (7, 'GONE-canary', 'KEPT-canary')`)
@@ -65,7 +65,7 @@ func TestRepackLeavesNoWorkTable(t *testing.T) {
 func TestOnlineSchemaChangesKeepATablesPastAndRules(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartMySQL(t, false)
-	liveAndStopped(t, func(t *testing.T, name string, maintain func(*site, func()) string) {
+	duringMaintenance(t, func(t *testing.T, name string, maintain func(*site, func()) string) {
 		server.SQL(t, "CREATE DATABASE "+name)
 		s := mysqlSite{siteAt(t, server.URL(name)), server, name}
 		s.sql(`CREATE TABLE orders (id int PRIMARY KEY, email text, state text); CREATE TABLE secrets (id int PRIMARY KEY, v text);
@@ -109,7 +109,7 @@ func TestOnlineSchemaChangesKeepATablesPastAndRules(t *testing.T) {
 func TestACollectionThatIsReplacedKeepsItsPast(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartMongo(t)
-	liveAndStopped(t, func(t *testing.T, name string, maintain func(*site, func()) string) {
+	duringMaintenance(t, func(t *testing.T, name string, maintain func(*site, func()) string) {
 		s := siteAt(t, server.URL(name))
 		set := func(state string) string {
 			return `{"update": "orders", "updates": [{"q": {"_id": 7}, "u": {"_id": 7, "email": "GONE-canary", "state": "` +
