@@ -161,6 +161,24 @@ func (b *Rulebook) Created(name change.Name) {
 	}
 }
 
+// plainColumns returns the lowercase names for which a table inherits no rule, because the table that it replaces, or
+// one of its ancestors, has such a column in the clear.
+func (b *Rulebook) plainColumns(facts *Facts) []string {
+	plain := slices.Clone(b.Plain[facts.Name.String()])
+	for _, ancestor := range facts.Ancestors {
+		rules := b.tables[ancestor.ID]
+		if wasSeen := rules != nil && rules.HiddenBefore != nil; !wasSeen && !b.IsArchived(ancestor.ID) {
+			continue
+		}
+		for name, num := range ancestor.Columns {
+			if !b.HidesColumn(ancestor.ID, num) {
+				plain = append(plain, strings.ToLower(name))
+			}
+		}
+	}
+	return plain
+}
+
 // inheritRule returns the rule that a column with none of its own inherits, or "".
 func (r resolver) inheritRule(c Column) change.Mask {
 	name := strings.ToLower(c.Name)

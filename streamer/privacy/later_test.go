@@ -79,6 +79,17 @@ func TestAnAttachedTableTakesTheRulesOfItsRoot(t *testing.T) {
 	a.requireRules(events, "")
 }
 
+func TestAnHeirKeepsThePlainColumnsOfItsParent(t *testing.T) {
+	events := withJSON(newTable(2, "events", "id"), "payload")
+	a := started(t, hashEmail, newUsers(), events)
+	facts := withJSON(newTable(3, "chunk", "id", "email"), "payload").facts()
+	facts.Ancestors = []Ancestor{{ID: 2, Name: public("events"), Columns: map[string]int32{"id": 1, "payload": 2}}}
+
+	table := facts.Describe()
+	a.book.Protect(table, facts, nil)
+	require.Equal(t, []string{"email"}, table.Inherited)
+}
+
 func TestARebuiltTableKeepsItsPlainColumns(t *testing.T) {
 	orders := withJSON(newTable(2, "orders", "id", "email"), "details")
 	a := started(t, hashEmail, newUsers(), orders)

@@ -22,7 +22,7 @@ type resolver struct {
 	own, shared *tableRules
 	// former has the column names that were hidden in the table which had this table's name before.
 	former map[string]change.Mask
-	// plain has those that were not, and hiddenBefore the names that were hidden anywhere when this table was made.
+	// plain is from plainColumns, and hiddenBefore has the names that were hidden anywhere when this table was made.
 	plain        []string
 	hiddenBefore []hiddenName
 }
@@ -39,7 +39,7 @@ func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 		own:          own,
 		shared:       shared,
 		former:       b.Former[facts.Name.String()],
-		plain:        b.Plain[facts.Name.String()],
+		plain:        b.plainColumns(facts),
 		hiddenBefore: b.hiddenBefore(facts),
 	}
 
