@@ -297,7 +297,7 @@ func mysqlDoubts(t *testing.T, s mysqlSite) {
 	s.sql(`CREATE TABLE parent (id int PRIMARY KEY, x int); CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
 CREATE TABLE part LIKE parent; CREATE TABLE xa LIKE parent; CREATE TABLE spared LIKE parent;
 INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2); INSERT INTO part VALUES (1, 1);`)
-	s.expect(0, args("doctor"), "cascade to doubts.child")
+	s.expect(0, args("doctor"), "tables")
 	s.run("stream", "--once")
 	s.sql("UPDATE parent SET x = 5; XA START 'one'; INSERT INTO xa VALUES (1, 1); XA END 'one'; XA COMMIT 'one' ONE PHASE")
 	s.checkEqual()

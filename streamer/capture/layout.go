@@ -2,7 +2,6 @@ package capture
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
@@ -26,14 +25,17 @@ type Layout struct {
 	// FilterFix, if set, means that deletes may carry only the key, and says what a row filter needs.
 	FilterFix string `json:"filter_fix,omitempty"`
 	// Accumulates means that the table keeps the columns of its earlier layouts.
-	Accumulates bool      `json:"accumulates,omitempty"`
-	Cascades    []Cascade `json:"cascades,omitempty"`
+	Accumulates bool `json:"accumulates,omitempty"`
+	// ForeignKeys has the table's own, and Cascades the further ways in which other tables can change it.
+	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
+	Cascades    []Cascade    `json:"cascades,omitempty"`
 	// Unsure has the columns that the catalog no longer knows.
 	Unsure []string `json:"unsure,omitempty"`
 	Bytes  int64    `json:"-"`
 }
 
-// Cascade is a foreign key through which another table's changes alter rows, and leave nothing in the log.
+// Cascade is an opaque foreign key: it tells when another table's changes can alter rows, and not which. It stands for
+// a key that leads through a table that is not captured, or one that the statements have left in doubt.
 type Cascade struct {
 	Parent   change.Name `json:"parent"`
 	OnDelete bool        `json:"on_delete,omitempty"`
@@ -85,13 +87,13 @@ func unexplainedChange(t *Table, layout *Layout) string {
 		return "it has lost a column"
 	case !slices.Equal(t.Layout.Key, layout.Key):
 		return "its key has changed"
-	case len(layout.Cascades) > len(t.Layout.Cascades):
-		return "it has a new cascading foreign key"
+	case cascadesDiffer(&t.Layout, layout):
+		return "its cascading foreign keys have changed"
 	}
 	return ""
 }
 
 // containsFold reports whether names has a name, in any letter case.
 func containsFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+	return indexFold(names, name) >= 0
 }

@@ -17,7 +17,11 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		Alias:         layout.Alias,
 		FullBefore:    layout.FullBefore,
 		FullBeforeFix: layout.FilterFix,
-		Describe:      func() *change.Table { return s.plainSchema(layout, t.columnID) },
+		Describe: func() *change.Table {
+			table := s.plainSchema(layout, t.columnID)
+			table.ForeignKeys = s.foreignKeysOf(t, layout)
+			return table
+		},
 	}
 	if layout.FilterFix != "" {
 		facts.Identity = layout.Key

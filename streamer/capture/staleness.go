@@ -88,7 +88,7 @@ func (s *Session) Cascade(parent change.Name, changed func(column string) bool) 
 	}
 	var reached []*Table
 	for _, child := range s.children[parent] {
-		if slices.ContainsFunc(child.Layout.Cascades, fires) {
+		if slices.ContainsFunc(child.Layout.allCascades(), fires) {
 			reached = append(reached, child)
 		}
 	}
@@ -105,4 +105,10 @@ func (s *Session) Cascade(parent change.Name, changed func(column string) bool) 
 		reason := "a change of " + parent.String() + " may have cascaded to it, which the log does not show"
 		s.Invalidate(t.Layout.Name, reason)
 	}
+}
+
+// InvalidateDescendants makes the tables stale that any change of a table, captured or not, can cascade to.
+func (s *Session) InvalidateDescendants(parent change.Name) {
+	s.Cascade(parent, nil)
+	s.Cascade(parent, func(string) bool { return true })
 }

@@ -97,6 +97,7 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 	s.Drop(to, ddl)
+	s.redirectChildren(from, to, &Alteration{})
 	if t == nil {
 		return nil
 	}
@@ -108,31 +109,12 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 	delete(s.tables, from)
 	t.Layout.Name = to
 	s.tables[to] = t
-	s.renameParent(from, to)
 	s.save(t)
 
 	if !t.captured() {
 		return nil
 	}
 	return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
-}
-
-// renameParent makes the foreign keys that refer to a table follow its new name.
-func (s *Session) renameParent(from, to change.Name) {
-	for _, child := range s.tables {
-		if !slices.ContainsFunc(child.Layout.Cascades, func(c Cascade) bool { return c.Parent == from }) {
-			continue
-		}
-		// The slice may be shared with the protocol's own layout.
-		cascades := slices.Clone(child.Layout.Cascades)
-		for i := range cascades {
-			if cascades[i].Parent == from {
-				cascades[i].Parent = to
-			}
-		}
-		child.Layout.Cascades = cascades
-		s.save(child)
-	}
 }
 
 // Alteration is what one statement does to a table. Column names are in any letter case.
@@ -143,6 +125,7 @@ type Alteration struct {
 	Added, Dropped []string
 	// Computed columns have a new expression.
 	Computed []string
+	Keys     KeyChanges
 	// Stale says how the statement may have changed rows, or is empty if it cannot have.
 	Stale string
 	DDL   string
@@ -159,6 +142,7 @@ func (a *Alteration) newName(column string) string {
 // Alter follows a statement. New columns and types enter the table schema once a row or the catalog shows them.
 func (s *Session) Alter(name change.Name, a Alteration) error {
 	s.Touch(name)
+	s.alterForeignKeys(name, &a)
 	t := s.tables[name]
 	if t == nil {
 		return nil

@@ -82,6 +82,7 @@ func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible i
 		s.wantCopy.Raise()
 	}
 
+	s.numberParents(catalog)
 	s.sizes = map[change.Name]int64{}
 	for _, layout := range catalog.Tables {
 		s.sizes[layout.Name] = layout.Bytes

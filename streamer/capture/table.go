@@ -157,7 +157,7 @@ func (s *Session) refreshDerived() {
 		if t.Stale || t.TableSchema.Incomplete != "" {
 			stale = append(stale, t.Layout.Name)
 		}
-		for _, cascade := range t.Layout.Cascades {
+		for _, cascade := range t.Layout.allCascades() {
 			s.children[cascade.Parent] = append(s.children[cascade.Parent], t)
 		}
 	}

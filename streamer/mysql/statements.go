@@ -42,6 +42,7 @@ func (d database) parseStatement(ctx context.Context, e *replication.QueryEvent)
 	for i, effect := range effects {
 		effects[i].Table = d.name(effect.Table.Schema, effect.Table.Name)
 		effects[i].To = d.name(effect.To.Schema, effect.To.Name)
+		d.FoldParents(effect.Keys)
 	}
 	effects = slices.DeleteFunc(effects, func(e mysqlddl.Effect) bool {
 		return e.Kind.ConcernsTables() && e.Table.Schema != d.Database && e.To.Schema != d.Database

@@ -146,7 +146,9 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 	if t != nil {
 		previous = &t.Layout
 	}
-	return f.session.Describe(ctx, m.completeLayout(previous, live))
+	layout := m.completeLayout(previous, live)
+	f.session.KeepCreatedKeys(&layout)
+	return f.session.Describe(ctx, layout)
 }
 
 // completeLayout returns the table map's layout with what the binlog lacks: foreign keys, the expressions of generated
@@ -155,6 +157,7 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 func (m *tableMap) completeLayout(previous, live *capture.Layout) capture.Layout {
 	layout := m.Layout
 	layout.Columns = slices.Clone(m.Columns)
+	layout.ForeignKeys = previous.ForeignKeys
 	layout.Cascades = previous.Cascades
 
 	for i := range layout.Columns {

@@ -7,11 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
-	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
 // Tables reads the wanted tables from the source's catalog. If only is set, it reads just the table of that name.
@@ -79,7 +76,7 @@ func (r *catalogReader) read(wanted func(change.Name) bool) error {
 	if err := r.readKeys(); err != nil {
 		return err
 	}
-	return r.readCascades()
+	return r.readForeignKeys()
 }
 
 // eachRow selects columns from a view of information_schema, and visits the rows that are about wanted tables. The
@@ -212,64 +209,4 @@ func (r *catalogReader) readKeys() error {
 
 func equalInAnyOrder(a, b []string) bool {
 	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
-}
-
-func (r *catalogReader) readCascades() error {
-	const isForeignKey = " AND REFERENCED_TABLE_NAME IS NOT NULL"
-	children := map[*capture.Layout]bool{}
-	err := r.eachRow("1", "KEY_COLUMN_USAGE", isForeignKey, func(t *capture.Layout, _ []string) { children[t] = true })
-	if err != nil {
-		return err
-	}
-	for t := range children {
-		if err := r.addCascades(t); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// addCascades records the foreign keys that can change a table's rows. A cascade also passes through a parent that is
-// not captured, so such a parent's own foreign keys count as the table's.
-func (r *catalogReader) addCascades(t *capture.Layout) error {
-	for queue := []change.Name{t.Name}; len(queue) > 0; queue = queue[1:] {
-		cascades, err := r.cascadesOf(queue[0])
-		if err != nil {
-			return err
-		}
-		for _, c := range cascades {
-			sameParent := func(other capture.Cascade) bool { return other.Parent == c.Parent }
-			if !slices.ContainsFunc(t.Cascades, sameParent) && !r.isCaptured(c.Parent) {
-				queue = append(queue, c.Parent)
-			}
-			t.Cascades = append(t.Cascades, c)
-		}
-	}
-	return nil
-}
-
-func (r *catalogReader) isCaptured(name change.Name) bool {
-	return name.Schema == r.server.Database && r.tables[name.Name] != nil && r.refused[name.Name] == ""
-}
-
-// cascadesOf parses a table's definition. MariaDB shows that to any reader, but the rules of a foreign key in
-// information_schema only to a user who may write the table. A table that is gone or hidden has no cascades.
-func (r *catalogReader) cascadesOf(table change.Name) ([]capture.Cascade, error) {
-	rows, err := r.conn.query("SHOW CREATE TABLE " + Identifier(table.Schema) + "." + Identifier(table.Name))
-	switch Code(err) {
-	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_TABLEACCESS_DENIED_ERROR:
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-
-	definition := rows[0][1]
-	cascades := mysqlddl.Cascades(definition, table.Schema)
-	for i := range cascades {
-		parent := &cascades[i].Parent
-		parent.Schema = r.server.FoldName(parent.Schema)
-		parent.Name = r.server.FoldName(parent.Name)
-	}
-	return cascades, nil
 }

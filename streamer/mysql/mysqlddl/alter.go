@@ -48,6 +48,7 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 
 	var further []Effect
 	for _, clause := range t.list() {
+		e.noteForeignKeys(clause)
 		if setsOtherEngine(clause) {
 			e.Stale = "it has another engine"
 		}
@@ -55,7 +56,7 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 		case len(clause) == 0, clause.take(harmlessClauses...):
 		case clause.take("ADD CONSTRAINT", "ADD FOREIGN", "ADD PRIMARY"):
 			isPrimaryKey := clause.contains("KEY") && !clause.contains("UNIQUE", "REFERENCES")
-			if isPrimaryKey || clause.contains("CASCADE", "SET NULL") {
+			if isPrimaryKey {
 				e.Stale = "it has a new key"
 			}
 		case clause.take(partitionMoves...):

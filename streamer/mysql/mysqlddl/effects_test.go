@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/streamer/capture"
 )
 
 func parseOne(t *testing.T, statement string, mode Mode) Effect {
@@ -43,7 +42,6 @@ func TestOtherClausesMakeATableStale(t *testing.T) {
 		"ADD a int NULL DEFAULT (b)",
 		"ADD a serial",
 		"ADD PRIMARY KEY (a)",
-		"ADD FOREIGN KEY (a) REFERENCES p (a) ON DELETE SET NULL",
 		"DROP PARTITION p",
 		"TRUNCATE PARTITION p",
 		"REORGANIZE PARTITION p INTO (PARTITION q VALUES IN (1))",
@@ -101,16 +99,4 @@ func TestGeneratedColumnsAreNoted(t *testing.T) {
 	require.Contains(t, computed, "b")
 	require.NotContains(t, computed, "a")
 	require.Contains(t, parseOne(t, "ALTER TABLE t CHANGE b c int AS (a)", 0).Computed, "c")
-}
-
-func TestCascades(t *testing.T) {
-	const definition = `CREATE TABLE child (
-		a int COMMENT 'REFERENCES x ON DELETE CASCADE',
-		CONSTRAINT plain FOREIGN KEY (a) REFERENCES kept (id) ON DELETE RESTRICT,
-		CONSTRAINT del FOREIGN KEY (a) REFERENCES parent (id) ON DELETE SET NULL,
-		CONSTRAINT upd FOREIGN KEY (a, b) REFERENCES other.pair (x, y) ON UPDATE CASCADE)`
-	require.Equal(t, []capture.Cascade{
-		{Parent: change.Name{Schema: "shop", Name: "parent"}, OnDelete: true},
-		{Parent: change.Name{Schema: "other", Name: "pair"}, OnUpdate: []string{"x", "y"}},
-	}, Cascades(definition, "shop"))
 }

@@ -140,14 +140,14 @@ func parseCreate(t tokens, schema string) []Effect {
 	e := Effect{Kind: Create, Table: t.name(schema)}
 
 	startsWithRows := t.contains("SELECT", "TABLE", "VALUES ROW", "VALUES (")
-	cascades := t.contains("CASCADE", "SET NULL")
-	if startsWithRows || cascades {
+	if startsWithRows {
 		e.Stale = "its rows may not all be in the log"
 	}
 
 	if t.take("(") {
 		for _, definition := range t.list() {
 			e.noteComputed(definition)
+			e.noteForeignKeys(definition)
 		}
 	}
 	return []Effect{e}
@@ -171,28 +171,4 @@ func parseRename(t tokens, schema string) []Effect {
 		effects = append(effects, Effect{Kind: Rename, Table: from, To: item.name(schema), IfExists: ifExists})
 	}
 	return effects
-}
-
-// Cascades returns those foreign keys of a CREATE TABLE statement through which a change of the parent changes rows.
-func Cascades(createTable, schema string) []capture.Cascade {
-	t := tokenize(createTable, 0)
-	t.seek("(")
-
-	var cascades []capture.Cascade
-	for _, item := range t.list() {
-		if !item.seek("REFERENCES") {
-			continue
-		}
-		key := capture.Cascade{Parent: item.name(schema)}
-		key.OnDelete = item.contains("ON DELETE CASCADE", "ON DELETE SET")
-		if item.contains("ON UPDATE CASCADE", "ON UPDATE SET") && item.take("(") {
-			for _, column := range item.list() {
-				key.OnUpdate = append(key.OnUpdate, column.word())
-			}
-		}
-		if key.OnDelete || key.OnUpdate != nil {
-			cascades = append(cascades, key)
-		}
-	}
-	return cascades
 }

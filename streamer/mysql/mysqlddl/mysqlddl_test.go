@@ -69,7 +69,7 @@ func FuzzNamesSurviveQuoting(f *testing.F) {
 	f.Add("ALTER TABLE t ADD (a int, /*!5 '\\", uint64(noBackslashEscapes))
 	f.Fuzz(func(t *testing.T, text string, mode uint64) {
 		Parse(text, Mode(mode), "shop", "shop")
-		Cascades(text, "shop")
+		ForeignKeys(text, "shop")
 		quoted := "`" + strings.ReplaceAll(text, "`", "``") + "`"
 		effects := Parse("ALTER TABLE "+quoted+" DROP "+quoted, Mode(mode), "shop", "shop")
 		if len(effects) != 1 || effects[0].Table.Name != text || !slices.Equal(effects[0].Dropped, []string{text}) {
