@@ -27,6 +27,10 @@ func newCoverage() coverage {
 
 // overlapsPeriod reports whether any moment from first to last is in the period that was asked for.
 func (v *verifier) overlapsPeriod(first, last time.Time) bool {
+	if last.Before(first) {
+		// The source's clock was set back between them, so anything up to the later time may lie between.
+		return !first.Before(v.From)
+	}
 	return !last.Before(v.From) && !v.afterPeriod(first)
 }
 

@@ -128,7 +128,8 @@ func (g *generator) addMoves(c *chain) {
 	if g.Dialect.recursive {
 		const followed = "SELECT %s FROM %s e WHERE coalesce(e.origin, 0) = 0\n" +
 			"  UNION ALL SELECT e.place, %s FROM %[2]s e JOIN %[4]s m ON m.place = e.origin"
-		ends = g.define("origins", fmt.Sprintf(followed, selectList(own), ends, selectList(fetched), g.nextName("origins")))
+		query := fmt.Sprintf(followed, selectList(own), ends, selectList(fetched), g.nextName("origins"))
+		ends = g.define("origins", query)
 	}
 	g.step("fetched", "LEFT JOIN "+ends+" m ON m.place = e.origin", fetched...)
 }
@@ -163,7 +164,8 @@ func (g *generator) addLinks(c *chain) {
 func (g *generator) addMerging(c *chain) {
 	columns := []column{{name: "confirms", sql: "lag(e.confirmed, 1, false)" + c.over("")}}
 	for _, name := range []string{"place", "next_place", "next_time", "era", "swept_place", "swept_time"} {
-		ofLast := fmt.Sprintf(g.Dialect.firstNonNull, "CASE WHEN NOT e.confirmed THEN ARRAY[e."+name+"] END") + c.ahead()
+		ifLast := "CASE WHEN NOT e.confirmed THEN ARRAY[e." + name + "] END"
+		ofLast := fmt.Sprintf(g.Dialect.firstNonNull, ifLast) + c.ahead()
 		columns = append(columns, column{name: name, sql: fmt.Sprintf(g.Dialect.first, ofLast)})
 	}
 	g.step("merged", "", columns...)

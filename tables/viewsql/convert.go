@@ -53,7 +53,9 @@ func (d Dialect) parse(text string, t change.Type) string {
 		const seconds = parquet.InstantInfinity / 1_000_000
 		const withInfinities = "CASE %s WHEN 'infinity' THEN %s WHEN '-infinity' THEN %s ELSE %s END"
 		finite := d.tryCast(fmt.Sprintf(d.dateText, text), t)
-		return fmt.Sprintf(withInfinities, text, fmt.Sprintf(d.unixTime, seconds), fmt.Sprintf(d.unixTime, -seconds), finite)
+		latest := fmt.Sprintf(d.unixTime, seconds)
+		earliest := fmt.Sprintf(d.unixTime, -seconds)
+		return fmt.Sprintf(withInfinities, text, latest, earliest, finite)
 	case t.Kind == change.Date, t.Kind == change.Timestamp:
 		return d.tryCast(fmt.Sprintf(d.dateText, text), t)
 	}
@@ -79,7 +81,8 @@ func (d Dialect) convert(value string, from, to change.Type) string {
 	case from == to:
 		return value
 	case from.List && to.List:
-		return fmt.Sprintf(d.transform, value, elementVariable, d.convert(elementVariable, elementType(from), elementType(to)))
+		element := d.convert(elementVariable, elementType(from), elementType(to))
+		return fmt.Sprintf(d.transform, value, elementVariable, element)
 	case from == stringType:
 		return d.parse(value, to)
 	case from.List, to.List, from.Kind == change.Bytes, to.Kind == change.Bytes:

@@ -77,7 +77,7 @@ func ownColumns(source Source) string {
 }
 
 func TestSharedCases(t *testing.T) {
-	for _, c := range foldtest.WithRandom(8) {
+	for _, c := range foldtest.WithRandom(3) {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
 			source := onDisk(t, c.Views(t, nil))

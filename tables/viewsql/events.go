@@ -91,7 +91,8 @@ func (g *generator) changesSQL() string {
     CASE WHEN "the copy" = 0 THEN %s ELSE coalesce(%s, _commit_time) END AS "the time"
   FROM %s h JOIN (%s) piece("the date", "the id", "the copy", "the seq")
   ON _table_id = "the id" AND coalesce(_copy_id, 0) = "the copy" WHERE _seq >= "the seq"`
-	return fmt.Sprintf(query, g.commitTimeSQL(), g.Dialect.cast(`"the date"`, instantType), g.History, values(pieces, 3))
+	date := g.Dialect.cast(`"the date"`, instantType)
+	return fmt.Sprintf(query, g.commitTimeSQL(), date, g.History, values(pieces, 3))
 }
 
 // commitTimeSQL returns a change's time. If the source's clock was set back, a change takes the time of the earliest

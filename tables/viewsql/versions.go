@@ -104,7 +104,8 @@ func (g *generator) versionsView(outputs []output, filter string) (View, error) 
 	const validTo = "CASE WHEN e.swept_place < e.next_place OR e.next_place IS NULL AND e.swept_place IS NOT NULL" +
 		" THEN greatest(e.swept_time, e.valid_from) ELSE e.next_time END"
 	g.step("versions", "WHERE e.alive", column{name: "valid_to", sql: validTo})
-	view.SQL = g.with(fmt.Sprintf("SELECT %s\nFROM %s e WHERE %s%s", selectList(selected), g.last, g.knownSQL(), filter))
+	where := g.knownSQL() + filter
+	view.SQL = g.with(fmt.Sprintf("SELECT %s\nFROM %s e WHERE %s", selectList(selected), g.last, where))
 	return view, nil
 }
 

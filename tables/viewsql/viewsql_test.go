@@ -61,3 +61,9 @@ func TestSpelling(t *testing.T) {
 	require.Equal(t, `'it''s'`, Literal("it's"))
 	require.Equal(t, `"a ""b"""`, Identifier(`a "b"`))
 }
+
+func TestHistoryLeavesOutAColumnThatIsNotSent(t *testing.T) {
+	view := sourceAfter(t, func(table *change.Table) { table.Columns[1].Unsent = true }).Changes()
+	require.Equal(t, "id", view.Columns[0].Name)
+	require.Equal(t, "body", view.Columns[1].Name)
+}
