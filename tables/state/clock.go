@@ -27,7 +27,8 @@ func passWrongTimes(ctx context.Context, history History, cut Cut) (Cut, error) 
 		return cut, err
 	}
 
-	before := commitSearch{firstSeq: 1, lastSeq: cut.Seq, from: latest.Add(commitDisorder), until: cut.Time}
+	clearlyLater := latest.Add(commitDisorder + time.Microsecond)
+	before := commitSearch{firstSeq: 1, lastSeq: cut.Seq, from: clearlyLater, until: cut.Time}
 	_, nearerSeq, err := before.run(ctx, history)
 	if err != nil || nearerSeq != 0 {
 		return cut, err
