@@ -32,13 +32,24 @@ func TestAParentShowsItsHeirsRows(t *testing.T) {
 		s.sameRows("after "+statements, rows)
 	}
 
+	for _, past := range moments {
+		asOf := "SELECT id, name FROM animal_versions WHERE valid_from <= '@' AND coalesce(valid_to > '@', true) ORDER BY 1, 2"
+		versions := s.query(strings.ReplaceAll(asOf, "@", past.time))
+		equal(t, "versions at "+past.time, strings.ReplaceAll(versions, ",", "|"), lines("id|name", past.rows))
+	}
 	past := moments[1]
 	then := s.run("query", "--csv", "--duckdb", testenv.OfflineDuckDB(t), "--at", past.time, rows).stdout
 	equal(t, "rows at an earlier moment", strings.NewReplacer(",", "|", "\r", "").Replace(then), lines("id|name", past.rows))
 	equal(t, "other views",
 		s.query(`SELECT (SELECT count(*) FROM "only animal") AS own, (SELECT count(*) FROM pet) AS pets,
-			(SELECT sum(legs) FROM animal) AS legs, (SELECT weeks FROM puppy) AS weeks`),
-		lines("own,pets,legs,weeks", "1,2,12,9"))
+			(SELECT sum(legs) FROM animal) AS legs, (SELECT weeks FROM puppy) AS weeks,
+			(SELECT count(*) FROM animal_history WHERE _op = 'd') AS deletes`),
+		lines("own,pets,legs,weeks,deletes", "1,2,12,9,2"))
+	s.sql("ALTER TABLE animal RENAME name TO called")
+	s.run("run", "--once")
+	equal(t, "a dropped heir's values after a rename", s.query("SELECT DISTINCT called FROM animal_versions WHERE id = 4"), lines("called", "f"))
+	s.sql("ALTER TABLE animal RENAME called TO name")
+	s.run("run", "--once")
 	s.expect(0, args("history", "animal", "3"), "public.puppy, row 1 of 1", "weeks: 8 → 9")
 
 	target := s.db.NewDatabase(t)

@@ -30,6 +30,9 @@ func (b *viewBuilder) defineHistory(ctx context.Context, table *manifests.Table)
 	if err != nil {
 		return err
 	}
+	if view, err = b.withHeirsChanges(ctx, table.ID, view); err != nil {
+		return err
+	}
 	b.defineView(table.Name.Schema, b.names.History(table), view)
 	return nil
 }
@@ -52,6 +55,9 @@ func (b *viewBuilder) historyView(ctx context.Context, id int64) (viewsql.View, 
 func (b *viewBuilder) defineVersions(ctx context.Context, table *manifests.Table) error {
 	name := b.names.Versions(table)
 	view, err := b.versionsView(ctx, table.ID)
+	if err == nil {
+		view, err = b.withHeirsVersions(ctx, table.ID, view)
+	}
 	switch {
 	case errors.Is(err, viewsql.ErrInexact):
 		fix := "use " + b.names.History(table) + ", or choose another moment with --at"

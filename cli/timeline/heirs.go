@@ -45,7 +45,7 @@ func traceHeirs(
 	// leftAt has the seq at which each heir last stopped being one, or 0.
 	leftAt := map[int64]int64{}
 	for _, period := range state.Inheritances(view.Catalog, table, state.Cut{Seq: view.Head.LastSeq}) {
-		leftAt[period.Heir] = period.Ended.Seq
+		leftAt[period.Heir.ID] = period.Ended.Seq
 	}
 
 	for _, heir := range slices.Sorted(maps.Keys(leftAt)) {

@@ -6,6 +6,7 @@ package load
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/problem"
@@ -89,6 +90,9 @@ func (r *round) putView(
 	generate func() (viewsql.View, error),
 ) error {
 	view, err := generate()
+	if err == nil && len(r.view.HeirsOf(table.ID)) > 0 {
+		err = fmt.Errorf("%w, because other tables inherit from it", viewsql.ErrInexact)
+	}
 	if err != nil {
 		dropErr := r.warehouse.Glue.DropView(ctx, name)
 		return errors.Join(err, dropErr)

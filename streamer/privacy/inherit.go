@@ -1,7 +1,7 @@
 package privacy
 
-// A parent under INHERITS shows its heirs' rows, so its rules cover them. Settings do so by its name, and the rules that
-// are remembered for it are passed down here. An heir remembers them as its own, and keeps them when it leaves.
+// A parent under INHERITS shows its heirs' rows, so its rules cover them. Settings do so by its name, and the rules
+// that are remembered for it are passed down here. An heir remembers them as its own, and keeps them when it leaves.
 
 import (
 	"cmp"

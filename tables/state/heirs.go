@@ -49,36 +49,66 @@ func (p *planner) doubtHeirs(before, after []int64) {
 
 // Inheritance is a period in which a table inherited from another.
 type Inheritance struct {
-	Heir int64
+	// Heir and Ancestor are the two table schemas at the period's end. Ancestor is nil if it was not captured yet.
+	Heir, Ancestor *change.Table
 	// Began is zero if the period covers the heir's whole past, and Ended if it lasts to the cut or to the heir's end.
 	Began, Ended manifests.MarkerRecord
+
+	// gone means that the heir is no longer captured.
+	gone bool
 }
 
 // Inheritances returns the periods up to a cut in which tables inherited from an ancestor, in order of their start.
-func Inheritances(catalog *manifests.Catalog, ancestor int64, cut Cut) (periods []Inheritance) {
-	seen := map[int64]bool{}
-	// open has the index of each heir's present period.
-	open := map[int64]int{}
+func Inheritances(catalog *manifests.Catalog, ancestor int64, cut Cut) (periods []*Inheritance) {
+	latest := map[int64]*change.Table{}
+	open := map[int64]*Inheritance{}
 	for _, e := range catalog.Markers {
 		if !e.Is(change.Schema) || e.Seq > cut.Seq {
 			continue
 		}
 		schema := catalog.TableSchemas.TableSchema(e.SchemaID)
 		inherits := slices.Contains(schema.Ancestors, ancestor)
-		i, inherited := open[schema.ID]
-		switch {
-		case inherits && !inherited:
-			period := Inheritance{Heir: schema.ID}
-			if seen[schema.ID] && e.SinceLSN != change.AnyTime {
+		period := open[schema.ID]
+		if inherits && period == nil {
+			period = &Inheritance{}
+			if latest[schema.ID] != nil && e.SinceLSN != change.AnyTime {
 				period.Began = e
 			}
-			open[schema.ID] = len(periods)
+			open[schema.ID] = period
 			periods = append(periods, period)
-		case inherited && !inherits:
-			periods[i].Ended = e
+		}
+		latest[schema.ID] = schema
+		if period == nil {
+			continue
+		}
+
+		period.Heir = schema
+		period.Ancestor = latest[ancestor]
+		period.gone = e.Gone != ""
+		if !inherits {
+			period.Ended = e
 			delete(open, schema.ID)
 		}
-		seen[schema.ID] = true
+	}
+
+	for _, period := range open {
+		if !period.gone {
+			period.Ancestor = latest[ancestor]
+		}
 	}
 	return periods
+}
+
+// AncestorsColumn returns the id of the ancestor's column that one of the heir's stood for at the period's end.
+func (p *Inheritance) AncestorsColumn(heirsColumn int32) (id int32, found bool) {
+	position := p.Heir.ColumnIndex(heirsColumn)
+	if position < 0 || p.Ancestor == nil {
+		return 0, false
+	}
+	for _, column := range p.Ancestor.Columns {
+		if column.Name == p.Heir.Columns[position].Name {
+			return column.ID, true
+		}
+	}
+	return 0, false
 }
