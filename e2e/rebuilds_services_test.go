@@ -93,7 +93,8 @@ func TestOnlineSchemaChangesKeepATablesPastAndRules(t *testing.T) {
 		require.NotContains(t, history, "insert")
 		const updates = "SELECT string_agg(state, ' ' ORDER BY _seq) AS s FROM NAME.orders_history WHERE id = 7 AND _op <> 'r'"
 		equal(t, "history", s.query(strings.ReplaceAll(updates, "NAME", name)), lines("s", "paid sent done"))
-		equal(t, "versions", s.query(statesInTurn(name+".orders")), lines("states,holes", "KEPT-canary paid sent done,0"))
+		equal(t, "versions", s.query(statesInTurn(name+".orders", "valid_to > next OR valid_to < valid_from")),
+			lines("states,faults", "KEPT-canary paid sent done,0"))
 
 		s.run("erase", "--table", "orders", "--where", "id=8")
 		checkCanaries(t, s.archive, logs)

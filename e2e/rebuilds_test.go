@@ -9,10 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// statesInTurn lists the states that order 7 has had, and counts the versions that do not end where the next begins.
-func statesInTurn(table string) string {
+const notAdjacent = "valid_to IS DISTINCT FROM next"
+
+// statesInTurn lists the states that order 7 has had, and counts the versions whose valid_to is at fault when compared
+// with next, the start of the next one.
+func statesInTurn(table, fault string) string {
 	return `SELECT string_agg(state, ' ' ORDER BY valid_from) FILTER (state IS DISTINCT FROM previous) AS states,
-			count(*) FILTER (valid_to IS DISTINCT FROM next) AS holes
+			count(*) FILTER (` + fault + `) AS faults
 		FROM (SELECT *, lag(state) OVER w AS previous, lead(valid_from) OVER w AS next
 			FROM ` + table + `_versions WHERE id::text = '7' WINDOW w AS (ORDER BY valid_from))`
 }
@@ -46,7 +49,7 @@ func TestASwappedTableIsTheSameTable(t *testing.T) {
 	equal(t, "history", s.query(`SELECT string_agg(_op || ':' || state, ' ' ORDER BY _seq) AS s, max(legacy) AS legacy
 		FROM orders_history WHERE id = 7`),
 		lines("s,legacy", "r:opened u:opened u:paid r:paid u:sent r:sent u:done,old"))
-	equal(t, "versions", s.query(statesInTurn("orders")), lines("states,holes", "opened paid sent done,0"))
+	equal(t, "versions", s.query(statesInTurn("orders", notAdjacent)), lines("states,faults", "opened paid sent done,0"))
 
 	s.refused(1, args("undo", "--tx", fill), "no row changes")
 	equal(t, "psql's output", s.tryUndo(mistake), "")
@@ -84,6 +87,6 @@ func TestASwappedColumnKeepsItsPastAndItsRule(t *testing.T) {
 	equal(t, "history", s.query(`SELECT string_agg(state, ' ' ORDER BY _seq) AS s, count(DISTINCT email) AS hashes,
 		count(*) - count(email) AS missing FROM orders_history WHERE id = 7`),
 		lines("s,hashes,missing", "opened paid paid sent,1,0"))
-	equal(t, "versions", s.query(statesInTurn("orders")), lines("states,holes", "opened paid sent,0"))
+	equal(t, "versions", s.query(statesInTurn("orders", notAdjacent)), lines("states,faults", "opened paid sent,0"))
 	contains(t, s.run("undo", "--force", "--tx", mistake).stdout, `SET "state" = 'KEPT-canary'`)
 }

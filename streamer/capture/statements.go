@@ -100,6 +100,7 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 	s.Drop(to, ddl)
+	s.redirectChildren(from, to, &Alteration{})
 	s.Filter.Rename(from, to)
 	wanted = wanted && s.Filter.Takes(to)
 	isWork := wanted && s.becomesWorkTable(to)
@@ -133,7 +134,6 @@ func (s *Session) move(t *Table, to change.Name, wanted bool, ddl string) {
 	delete(s.tables, from)
 	t.Layout.Name = to
 	s.tables[to] = t
-	s.renameParent(from, to)
 	s.save(t)
 }
 
@@ -146,24 +146,6 @@ func (s *Session) noteArrival(t *Table) {
 	}
 }
 
-// renameParent makes the foreign keys that refer to a table follow its new name.
-func (s *Session) renameParent(from, to change.Name) {
-	for _, child := range s.tables {
-		if !slices.ContainsFunc(child.Layout.Cascades, func(c Cascade) bool { return c.Parent == from }) {
-			continue
-		}
-		// The slice may be shared with the protocol's own layout.
-		cascades := slices.Clone(child.Layout.Cascades)
-		for i := range cascades {
-			if cascades[i].Parent == from {
-				cascades[i].Parent = to
-			}
-		}
-		child.Layout.Cascades = cascades
-		s.save(child)
-	}
-}
-
 // Alteration is what one statement does to a table. Column names are in any letter case.
 type Alteration struct {
 	// Renamed has the new names by the old ones in lowercase.
@@ -172,6 +154,7 @@ type Alteration struct {
 	Added, Dropped []string
 	// Computed columns have a new expression.
 	Computed []string
+	Keys     KeyChanges
 	// Stale says how the statement may have changed rows, or is empty if it cannot have.
 	Stale string
 	DDL   string
@@ -189,6 +172,7 @@ func (a *Alteration) newName(column string) string {
 func (s *Session) Alter(name change.Name, a Alteration) error {
 	s.Touch(name)
 	s.followWorkRenames(name, a.Renamed)
+	s.alterForeignKeys(name, &a)
 	t := s.tables[name]
 	if t == nil {
 		return nil
