@@ -109,8 +109,4 @@ func (s *site) checkArchivedDDL(statements ...string) {
 	}
 }
 
-// identifyEveryTable gives REPLICA IDENTITY FULL to the tables that are insert-only, so that they can be compared.
-const identifyEveryTable = `SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', oid::regclass) FROM pg_class
-	WHERE relkind = 'r' AND oid >= 16384 AND relreplident <> 'f' AND pg_get_replica_identity_index(oid) IS NULL \gexec`
-
 const publicationsOfAllTables = "SELECT count(*) FROM pg_publication WHERE puballtables"

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -138,8 +137,6 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 				_, err = other.Exec(t.Context(), in(i, writes))
 				assert.NoError(t, err, "after the migration of %+v", race)
 			}
-			s.run("stream", "--once")
-			s.sql(identifyEveryTable)
 			s.checkEqualToSource()
 			s.checkSeq()
 		})
@@ -254,19 +251,9 @@ func TestOpenMigrationsDoNotFailEachOther(t *testing.T) {
 		silentSQL(t, s.db, "SET statement_timeout = '1min';"+migration)
 	}
 
-	// A table that loses its key must leave the publication, so this one may wait, for longer than any limit of ours.
-	keyDrop := testenv.Start(t, s.db.Client("psql", "-Xq", "-v", "ON_ERROR_STOP=1",
-		"-c", "ALTER TABLE keyed DROP CONSTRAINT keyed_pkey", "-c", "UPDATE keyed SET id = 2"))
-	testenv.Eventually(t, "it has ended or waits", func() bool {
-		time.Sleep(200 * time.Millisecond)
-		return !keyDrop.Running() || s.sql("SELECT count(*) FROM pg_locks WHERE waitstart < now() - interval '3 s'") != "0"
-	})
+	// A table that loses its key stays in the publication, so it need not wait either.
+	silentSQL(t, s.db, "SET statement_timeout = '1min'; ALTER TABLE keyed DROP CONSTRAINT keyed_pkey; UPDATE keyed SET id = 2")
 	_, err = open.Exec(t.Context(), "INSERT INTO first.t VALUES (1); COMMIT")
 	require.NoError(t, err)
-	<-keyDrop.Done()
-	equal(t, "what dropping the key prints", keyDrop.Log(), "")
-
-	s.run("stream", "--once")
-	s.sql(identifyEveryTable)
 	s.checkEqualToSource()
 }

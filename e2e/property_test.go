@@ -129,7 +129,7 @@ func (w *workload) alter() string {
 		"CREATE TABLE "+name+" (LIKE sale INCLUDING ALL); INSERT INTO "+name+" (id) VALUES (41), (42); ALTER TABLE sale ATTACH PARTITION "+name+" FOR VALUES FROM (40) TO (50)",
 		"CREATE TABLE "+name+" PARTITION OF sale FOR VALUES FROM (50) TO (60)",
 		"CREATE TABLE "+name+" (id int PRIMARY KEY, v text); INSERT INTO "+name+" VALUES (1, 'a'); UPDATE "+name+" SET id = 2",
-		"CREATE TABLE "+name+" AS TABLE "+table+"; ALTER TABLE "+name+" REPLICA IDENTITY FULL",
+		"CREATE TABLE "+name+" AS TABLE "+table,
 		"CREATE TABLE "+name+" (id int PRIMARY KEY, v numeric); DROP TABLE "+table+"; ALTER TABLE "+name+" RENAME TO "+strings.TrimPrefix(
 			table,
 			"attic.",
@@ -165,7 +165,7 @@ func randomWorkload(t *testing.T, seed uint64) {
 		"WALTRAIL_KEEP_BATCHES=1ms")
 	s.sql(`CREATE SCHEMA attic; CREATE TYPE mood AS ENUM ('sad', 'glad');
 		CREATE TABLE keyed (id int PRIMARY KEY, body text, amount numeric, m mood);
-		CREATE TABLE keyless (id int, body text); ALTER TABLE keyless REPLICA IDENTITY FULL;
+		CREATE TABLE keyless (id int, body text);
 		CREATE TABLE sale (id int PRIMARY KEY, body text) PARTITION BY RANGE (id);
 		CREATE TABLE sale_a PARTITION OF sale FOR VALUES FROM (0) TO (20); CREATE TABLE sale_b PARTITION OF sale FOR VALUES FROM (20) TO (40)`)
 	random := rand.New(rand.NewPCG(seed, 1))

@@ -43,6 +43,7 @@ func TestRestoreCreatesMissingTables(t *testing.T) {
 		CREATE TABLE "x.y"."it's ""odd""" (id int PRIMARY KEY, m mood NOT NULL, ms mood[], p price, c char(3), twice int GENERATED ALWAYS AS (id * 2) STORED);
 		INSERT INTO "x.y"."it's ""odd""" VALUES (1, 'a b', '{"a b"}', 1.5, 'c');
 		CREATE TABLE nothing (); INSERT INTO nothing DEFAULT VALUES; CREATE TABLE vacant (n int)`)
+	s.env = append(s.env, "WALTRAIL_TABLES={vacant: {insert_only: true}}")
 	s.run("stream", "--once")
 	s.sql("INSERT INTO nothing DEFAULT VALUES")
 	s.run("run", "--once")

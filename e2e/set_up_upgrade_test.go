@@ -16,6 +16,7 @@ import (
 // upgradedTables are in the database when the earlier release sets it up.
 const upgradedTables = `CREATE TABLE orders (id serial PRIMARY KEY, note text); INSERT INTO orders (note) VALUES ('first');
 	CREATE SCHEMA logs; CREATE TABLE logs.visit (at timestamptz); CREATE TABLE logs.quiet AS SELECT 1 AS n;
+	ALTER TABLE logs.visit REPLICA IDENTITY FULL; ALTER TABLE logs.quiet REPLICA IDENTITY FULL;
 	CREATE TABLE sale (zone int PRIMARY KEY) PARTITION BY LIST (zone);
 	CREATE TABLE sale_1 PARTITION OF sale DEFAULT; INSERT INTO sale VALUES (1)`
 

@@ -69,34 +69,20 @@ func TestPrintedScriptServesARoleThatOwnsNothing(t *testing.T) {
 	equal(t, "rows", s.duck("SELECT string_agg(op || after['n'], ' ' ORDER BY seq) FROM raw"), "r1 c2 u3")
 }
 
-func TestTablesWithNoReplicaIdentity(t *testing.T) {
-	t.Parallel()
-	for _, role := range []string{"superuser", "owner"} {
-		t.Run(role, func(t *testing.T) {
-			s := newSite(t)
-			if role == "owner" {
-				s.asOwner()
-			}
-			s.sql(`CREATE TABLE log (line text); CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
-				CREATE TABLE computed (a int, b int GENERATED ALWAYS AS (a) STORED); ALTER TABLE computed REPLICA IDENTITY FULL`)
-			s.expect(0, args("stream", "--once"), "INSERT-ONLY", "table=public.log",
-				`ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL`, "table=public.deferred")
-			s.sql(`CREATE TABLE later (line text);
-				INSERT INTO log VALUES ('a'); UPDATE log SET line = 'b'; DELETE FROM log;
-				INSERT INTO deferred VALUES (1); UPDATE deferred SET n = 2;
-				INSERT INTO computed VALUES (1); UPDATE computed SET a = 2;
-				INSERT INTO later VALUES ('c'); UPDATE later SET line = 'c'`)
-			s.expect(0, args("stream", "--once"), "table=public.later")
-			equal(t, "lines", s.duck("SELECT string_agg(after['line'], '' ORDER BY 1) IN ('ac', 'ca') FROM raw"),
-				"true")
-
-			s.sql("ALTER TABLE log REPLICA IDENTITY FULL")
-			s.run("stream", "--once")
-			s.sql("INSERT INTO log VALUES ('d'); DELETE FROM log")
-			s.run("stream", "--once")
-			equal(t, "deletes after the fix", s.duck("SELECT before FROM raw WHERE op = 'd'"), "{line=d}")
-		})
+// From PostgreSQL 18 on, the server refuses the updates of a published table that has FULL and a virtual column.
+func TestTablesWithGeneratedColumnsAndNoKey(t *testing.T) {
+	s := newSite(t)
+	kind := "STORED"
+	if s.db.Version >= 18 {
+		kind = "VIRTUAL"
 	}
+	s.sql("CREATE TABLE early (a int, b int GENERATED ALWAYS AS (a) " + kind + "); CREATE TABLE late (a int)")
+	s.run("stream", "--once")
+	silentSQL(t, s.db, "ALTER TABLE late ADD b int GENERATED ALWAYS AS (a) "+kind+`;
+		INSERT INTO early VALUES (1); UPDATE early SET a = 2; INSERT INTO late VALUES (3); UPDATE late SET a = 4`)
+	s.awaitCounted("late", "1")
+	s.run("stream", "--once")
+	equal(t, "rows", s.query("SELECT a FROM early UNION ALL SELECT a FROM late ORDER BY a"), lines("a", "2", "4"))
 }
 
 func TestWritesKeepWorkingWhenAKeyIsDropped(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 func TestMetricsStatusAndTheRulesThatUseThem(t *testing.T) {
 	s := newSite(t, "max_slot_wal_keep_size=2GB")
 	s.sql("CREATE TABLE keyless (n int)")
+	s.env = append(s.env, "WALTRAIL_TABLES={keyless: {insert_only: true}}")
 	s.openShop()
 	address := fmt.Sprint("127.0.0.1:", testenv.FreePort())
 	streamer := s.startStreaming("run", "--listen", address, "--flush-interval", "100ms", "--compact-interval", "500ms",

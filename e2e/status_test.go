@@ -30,7 +30,7 @@ func TestDoctorNamesEachFaultWithItsFix(t *testing.T) {
 		"may not create the publications", `role "weak" may not publish public.keyless, public.secret`,
 		"row-level security would hide rows", "BYPASSRLS", "there is no event trigger",
 		"max_slot_wal_keep_size is unlimited", "ALTER SYSTEM SET max_slot_wal_keep_size",
-		`ALTER TABLE "public"."keyless" REPLICA IDENTITY FULL`, "of WAL a day", `"public"."scratch" SET LOGGED`,
+		"public.keyless has no replica identity", "of WAL a day", `"public"."scratch" SET LOGGED`,
 		"ok    store", "ok    bill: about $")
 	equal(t, "the schema", s.db.Schema(t), schema)
 

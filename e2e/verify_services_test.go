@@ -28,6 +28,7 @@ func TestKeyRotationAndTheReport(t *testing.T) {
 	middle := s.sql("SELECT now()")
 	s.sql(`ALTER TABLE tick ADD "two
 lines" int; INSERT INTO tick VALUES (10); SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; CREATE TABLE late AS SELECT 1 n`)
+	s.env = append(s.env, "WALTRAIL_TABLES={late: {insert_only: true}}")
 	s.refused(1, args("run", "--once", "--signing-key", key), "signed by another key", "--previous-key sha256:")
 	s.run("audit", "--signing-key", key, "--previous-key", old, "--seal-copies", s.vault())
 	s.sql("INSERT INTO tick VALUES (11)")

@@ -116,6 +116,7 @@ func TestVersionsAreExactOrRefused(t *testing.T) {
 		CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL;
 		CREATE TABLE half (id int NOT NULL) PARTITION BY LIST (id); CREATE TABLE a PARTITION OF half FOR VALUES IN (1); CREATE TABLE b PARTITION OF half DEFAULT;
 		ALTER TABLE b ADD PRIMARY KEY (id)`)
+	s.env = append(s.env, "WALTRAIL_TABLES={a: {insert_only: true}}")
 	s.run("run", "--once")
 	s.sql("UPDATE doc SET rev = 1; UPDATE doc SET body = NULL; UPDATE doc SET id = 2; TRUNCATE doc; INSERT INTO doc VALUES (2, 5, repeat('y', 4000))")
 	s.run("stream", "--once")

@@ -113,8 +113,6 @@ func TestNoStatementGainsAnErrorOrAWarning(t *testing.T) {
 				twins.checkValid(part, twins.compare(part))
 			}
 			sameRows(t, twins.archived.Rows(t), twins.plain.Rows(t))
-			s.run("stream", "--once")
-			s.sql(identifyEveryTable)
 			s.checkEqualToSource()
 
 			// With no event trigger, the tables of a case are gone before a publication lists them.

@@ -166,7 +166,7 @@ func (s *Status) checkTables() {
 	if len(insertOnly) > 0 {
 		s.warn("insert-only table",
 			"updates and deletes are not archived for "+shortList(insertOnly),
-			"waltrail doctor --source URL prints the statement for each")
+			"to archive them, run the streamer without insert_only in --tables")
 	}
 }
 

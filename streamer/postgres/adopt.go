@@ -122,7 +122,7 @@ func (t *tracker) adoptTable(former formerTable, facts *tableFacts, watch string
 			stale = "the new server sends generated column " + column.Name
 		}
 	}
-	if layout.insertOnly() && !facts.insertOnly() {
+	if layout.sendsOnlyInserts() && !facts.sendsOnlyInserts() {
 		stale = staleIdentity
 	}
 

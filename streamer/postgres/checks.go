@@ -84,8 +84,8 @@ func (s *Source) warnAbout(ctx context.Context, catalog *sourceCatalog) {
 		case table.Unlogged:
 			s.logger.Warn("an unlogged table is not archived",
 				"table", table.Name.String(), "fix", "ALTER TABLE "+pgconnect.Table(table.Name)+" SET LOGGED")
-		case table.insertOnly() && table.InsertFeed != "":
-			s.warnInsertOnly(table)
+		case table.sendsOnlyInserts() && table.InsertFeed != "" && !s.choseInsertOnly(table):
+			s.warnCounted(table)
 		}
 	}
 
@@ -95,21 +95,4 @@ func (s *Source) warnAbout(ctx context.Context, catalog *sourceCatalog) {
 		s.logger.Warn("synchronous_standby_names has *, so commits may wait for waltrail's next batch",
 			"fix", "list the standbys by name")
 	}
-}
-
-func (s *Source) warnInsertOnly(table *tableFacts) {
-	s.logger.Warn("INSERT-ONLY: this table has no usable replica identity, so its updates and deletes are NOT archived",
-		"table", table.Name.String(), "fix", identityFix(table))
-}
-
-// identityFix returns how to give an insert-only table a replica identity that can be used.
-func identityFix(table *tableFacts) string {
-	alter := "ALTER TABLE " + pgconnect.Table(table.Name) + " REPLICA IDENTITY "
-	switch {
-	case table.Full:
-		return "give it a primary key of ordinary columns, then " + alter + "DEFAULT"
-	case len(table.PrimaryKey) > 0 && !table.Deferrable && len(table.Identity) == 0:
-		return alter + "DEFAULT"
-	}
-	return alter + "FULL"
 }

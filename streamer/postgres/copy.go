@@ -9,10 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgerrcode"
-
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
@@ -35,7 +32,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		Copy: func(ctx context.Context, _ bool) (scaffold.Round, error) {
 			round, err := s.copyRound(ctx, once, renewBases)
 			// A lock ends by itself, and is no reason to give the session up.
-			if code := pgconnect.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected {
+			if isLocked(err) {
 				return scaffold.Round{Failure: err}, nil
 			}
 			renewBases = false
@@ -65,6 +62,7 @@ func (s *session) copyRound(ctx context.Context, once, renewBases bool) (scaffol
 			s.tracker.renewBases()
 		}
 		oids = s.tracker.dueCopies(once)
+		s.tracker.countFromCopy(oids, once)
 	})
 	if err != nil {
 		return scaffold.Round{}, err

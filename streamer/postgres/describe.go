@@ -18,7 +18,6 @@ func tableSchema(facts *tableFacts, previous *change.Table, ids *columnIDs, watc
 		Partitioned: facts.Partitioned,
 		Dialect:     change.Postgres,
 		Apply:       change.Multiset,
-		InsertOnly:  facts.insertOnly(),
 		FullBefore:  facts.Full,
 		PrimaryKey:  keyIDs(facts, facts.PrimaryKey, ids),
 		Deferrable:  facts.Deferrable,

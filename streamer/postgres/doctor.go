@@ -78,8 +78,8 @@ func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload
 
 	if e.workload != nil {
 		e.check = "old values"
-		e.finef("REPLICA IDENTITY FULL on every table would put whole old rows in history, for about %s more WAL a day",
-			humanize.Bytes(uint64(e.fullCost)))
+		e.finef("REPLICA IDENTITY FULL on every table with no virtual column would put whole old rows in history, "+
+			"for about %s more WAL a day", humanize.Bytes(uint64(e.fullCost)))
 	}
 	return e.findings, e.workload
 }

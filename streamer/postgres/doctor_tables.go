@@ -63,19 +63,29 @@ func (e *examination) checkTables(ctx context.Context) error {
 
 		a := activities[table.OID]
 		oldRowBytes := a.writesADay * a.rowBytes
-		// Before the set-up no table is published, so there only its replica identity can tell.
-		published := table.InsertFeed != ""
-		lacksIdentity := !table.Full && len(table.Identity) == 0
-		if table.insertOnly() && (published || lacksIdentity) {
-			e.warnf(identityFix(table),
-				"%s is insert-only: its updates and deletes are NOT archived. "+
-					"Logging their old rows would add about %s of WAL a day",
-				table.Name, humanize.Bytes(uint64(oldRowBytes)))
-		}
+		e.checkIdentity(table, oldRowBytes)
 		e.workload.Add(a.bytes, a.insertsADay+a.writesADay, a.rowBytes)
-		if !table.Full {
+		if !table.Full && !table.hasVirtualColumn() {
 			e.fullCost += oldRowBytes
 		}
 	}
 	return e.checkTableCount(ctx)
+}
+
+// checkIdentity says what becomes of a table whose updates and deletes are not published.
+func (e *examination) checkIdentity(table *tableFacts, oldRowBytes float64) {
+	if !table.sendsOnlyInserts() || e.choseInsertOnly(table) {
+		return
+	}
+	// Before the set-up no table is published, so there only its replica identity can tell.
+	published := table.InsertFeed != ""
+	hasKey := len(table.Identity) > 0
+	switch {
+	case published, !hasKey && table.hasVirtualColumn():
+		e.warnf(identityFix(table),
+			"%s has no usable replica identity, so its updates and deletes cost a copy of it", table.Name)
+	case !hasKey && !table.Full:
+		e.finef("%s has no replica identity. The set-up gives it REPLICA IDENTITY FULL, for about %s of WAL a day",
+			table.Name, humanize.Bytes(uint64(oldRowBytes)))
+	}
 }

@@ -32,6 +32,8 @@ type entry struct {
 	// Unlisted is the count of writes when a transaction took the table out of the publication for updates.
 	// If it is the same when the table is put back, no update was missed.
 	Unlisted *writeCount `json:"unlisted,omitempty"`
+	// Counted is set while the table's counters are watched.
+	Counted *counted `json:"counted,omitempty"`
 	// Copy is how far a copy in key order has got, and Repair has single keys that must be copied again.
 	Copy   *scaffold.CopyProgress `json:"copy,omitempty"`
 	Repair []request.Key          `json:"repair,omitempty"`

@@ -116,8 +116,8 @@ func (t *tableFacts) rootOID() uint32 {
 	return t.Root.OID
 }
 
-// insertOnly reports whether the table's updates and deletes are not published.
-func (t *tableFacts) insertOnly() bool { return !t.Partitioned && t.UpdateFeed == "" }
+// sendsOnlyInserts reports whether the table's updates and deletes are not published.
+func (t *tableFacts) sendsOnlyInserts() bool { return !t.Partitioned && t.UpdateFeed == "" }
 
 // column returns the column with an attribute number, or nil.
 func (t *tableFacts) column(num int32) *columnFacts {

@@ -26,6 +26,8 @@ type installation struct {
 	eventTriggers       int
 	// outdated means that an earlier release made it.
 	outdated bool
+	// watch is as in sourceCatalog.
+	watch string
 }
 
 // unfinished reports whether the set-up is as it would be in the middle of a restore.
@@ -34,13 +36,18 @@ func (i installation) unfinished() bool { return i.publications < 2 || i.hasKey 
 func (s *Source) readInstallation(ctx context.Context) (installation, error) {
 	var i installation
 	row := s.pool.QueryRow(ctx, s.sql.installed)
-	err := row.Scan(&i.publications, &i.hasKey, &i.keyIsFilled, &i.triggerBody, &i.eventTriggers, &i.outdated)
+	err := row.Scan(&i.publications, &i.hasKey, &i.keyIsFilled, &i.triggerBody, &i.eventTriggers, &i.outdated, &i.watch)
 	return i, err
 }
 
-// errPublicationsDropped ends a session, so that the next one sets the database up again.
-var errPublicationsDropped = problem.Temporary("they are made again, and the archive records a gap if it lost changes",
-	errors.New("the publications were dropped"))
+// These end a session, so that the next one sets the database up again.
+var (
+	errPublicationsDropped = problem.Temporary(
+		"they are made again, and the archive records a gap if it lost changes",
+		errors.New("the publications were dropped"))
+	errBeingRestored = problem.Temporary("the streamer goes on once the restore has ended",
+		errors.New("a restore seems to be replacing this database's set-up"))
+)
 
 // isBeingRestored reports whether the set-up is unfinished, and a session that may be restoring it is at work.
 // psql counts only once the key is gone too, since it has many other uses.

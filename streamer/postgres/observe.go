@@ -192,11 +192,6 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 	t.enterParents(facts, e.Facts)
 	marker := t.assess(e, facts, by)
-	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
-	// At an archive's first poll, warnAbout has named them all.
-	if turnedInsertOnly && t.CheckedLSN != 0 {
-		t.source.warnInsertOnly(facts)
-	}
 	e.Facts = facts
 	e.Inferred = nil
 	e.Watch = by.catalog.Watch
@@ -256,9 +251,9 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 			stale = ""
 		}
 	}
-	if !facts.insertOnly() {
+	if !facts.sendsOnlyInserts() {
 		e.Unlisted = nil
-	} else if !known || !e.Facts.insertOnly() {
+	} else if !known || !e.Facts.sendsOnlyInserts() {
 		e.Unlisted = count
 	}
 
@@ -266,6 +261,10 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 	timeIsUnknown := by.xid == 0 || known && !watched
 	if stale == staleUnlisted || stale != staleIdentity && timeIsUnknown {
 		marker = t.noticedLate()
+	}
+	// A table that stops being counted may have had writes that its counters have not shown yet.
+	if stale != "" && known && e.Counted != nil && !facts.sendsOnlyInserts() {
+		marker = e.Counted.marker()
 	}
 	marker.Stale = stale
 	marker.DDL = by.ddl

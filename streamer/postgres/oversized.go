@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -47,7 +48,10 @@ func (t *tracker) noteOversized(job *tableCopy) {
 
 // dueCopies returns the tables to copy now. A run with once cannot wait for a pause to end.
 func (t *tracker) dueCopies(once bool) []uint32 {
-	paused := func(oid uint32) bool { return !once && !t.oversized.Due(t.entries[oid].ID) }
+	paused := func(oid uint32) bool {
+		e := t.entries[oid]
+		return !once && (!t.oversized.Due(e.ID) || e.Counted.rests(time.Now()))
+	}
 	return slices.DeleteFunc(t.tablesToCopy(), paused)
 }
 

@@ -33,14 +33,14 @@ type poller struct {
 	refused error
 }
 
-// keepPolling polls until ctx ends, or the publications are dropped. Each time it also asks for the copies that
-// retention needs.
+// keepPolling polls until ctx ends, or the set-up is dropped or replaced. Each time it also asks for the copies
+// that retention needs.
 func (s *session) keepPolling(ctx context.Context) error {
 	wait := s.options.PollInterval
 	for pace.Sleep(ctx, wait) == nil {
 		began := time.Now()
 		_, err := s.refresh(ctx, false)
-		if errors.Is(err, errPublicationsDropped) {
+		if errors.Is(err, errPublicationsDropped) || errors.Is(err, errBeingRestored) {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
@@ -91,17 +91,20 @@ func (s *session) refresh(ctx context.Context, catchUp bool) (refused, err error
 	if asked {
 		s.memory = nil
 	}
-	if asked || triggersAreDue || s.refused != nil || changed {
+	if asked || triggersAreDue || s.identityRetry.isDue(time.Now()) || s.refused != nil || changed {
 		if err := s.pollCatalog(ctx, &p, fingerprint); err != nil {
 			return nil, err
 		}
-		return s.refused, nil
+		return s.refused, s.checkCounters(ctx, &p, catchUp)
 	}
 
 	if catchUp {
 		if err := s.awaitWatermark(ctx, nil); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.checkCounters(ctx, &p, catchUp); err != nil {
+		return nil, err
 	}
 	return nil, s.loop.Do(ctx, func() {
 		s.tracker.CheckedLSN = p.lsn
@@ -133,10 +136,14 @@ func (s *session) pollCatalog(ctx context.Context, p *poll, fingerprint string) 
 
 // readCatalog first brings the publications and session triggers up to date, and then fills in the poll.
 func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory) (*catalogMemory, error) {
-	if err := s.maintainSetUp(ctx); err != nil {
+	found, err := s.readInstallation(ctx)
+	if err != nil {
 		return nil, err
 	}
-	watch, err := s.readSecret(ctx)
+	if err := s.maintainSetUp(ctx, found); err != nil {
+		return nil, err
+	}
+	watch, err := s.learnSecret(ctx, found)
 	if err != nil {
 		return nil, err
 	}
@@ -157,17 +164,16 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	return memory, nil
 }
 
-// maintainSetUp lists and unlists tables, and gives them the session trigger.
-func (s *session) maintainSetUp(ctx context.Context) error {
-	found, err := s.readInstallation(ctx)
-	if err != nil {
-		return err
-	}
+// maintainSetUp lists and unlists tables, and gives them a replica identity and the session trigger.
+func (s *session) maintainSetUp(ctx context.Context, found installation) error {
 	restoring, err := s.isBeingRestored(ctx, found)
 	if err != nil {
 		return err
 	}
-	if restoring || found.publications < 2 {
+	if restoring {
+		return errBeingRestored
+	}
+	if found.publications < 2 {
 		return errPublicationsDropped
 	}
 	s.vitals.NeedsUpgrade(s.pendingUpgrade(found))

@@ -33,11 +33,7 @@ type secret struct {
 const nonceSize = 16
 
 // querySecret returns the database's secret, or nil if there is none that this role can read.
-func (s *Source) querySecret(ctx context.Context) (*secret, error) {
-	installed, err := s.readInstallation(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (s *Source) querySecret(ctx context.Context, installed installation) (*secret, error) {
 	// A query that is bound to fail would only put an error into the server's log.
 	var queries []string
 	if installed.keyIsFilled {
@@ -70,19 +66,24 @@ func meansNoSecret(err error) bool {
 	return errors.Is(err, pgx.ErrNoRows)
 }
 
-// readSecret learns the secret. It returns the event trigger's watch, as in sourceCatalog, or "" if the trigger's
-// reports cannot be used.
+// readSecret is learnSecret for a caller that has not read the installation.
 func (s *session) readSecret(ctx context.Context) (watch string, err error) {
-	// The watch comes first, so that it is never that of a newer set-up than the secret's.
-	if err := s.pool.QueryRow(ctx, "SELECT coalesce("+s.sql.watch+", '')").Scan(&watch); err != nil {
+	installed, err := s.readInstallation(ctx)
+	if err != nil {
 		return "", err
 	}
-	found, err := s.querySecret(ctx)
+	return s.learnSecret(ctx, installed)
+}
+
+// learnSecret reads the secret. It returns the event trigger's watch, or "" if the trigger's reports cannot be used.
+// The watch was read first, so it is never that of a newer set-up than the secret's.
+func (s *session) learnSecret(ctx context.Context, installed installation) (watch string, err error) {
+	found, err := s.querySecret(ctx, installed)
 	if err != nil || found == nil {
 		return "", err
 	}
 	s.secret.Store(found)
-	return watch, nil
+	return installed.watch, nil
 }
 
 func (s *session) isSecret(token []byte) bool {
@@ -132,7 +133,7 @@ func (s *secret) open(content []byte, charset *pgcharset.Charset) (*report, erro
 	return &r, nil
 }
 
-// decrypt reverses "seal report" in sql/trigger.sql. Block i of the key stream is SHA-256(key, nonce, i).
+// decrypt reverses "seal report" in sql/trigger_report.sql. Block i of the key stream is SHA-256(key, nonce, i).
 func (s *secret) decrypt(content []byte) ([]byte, error) {
 	sealed, err := base64.StdEncoding.AppendDecode(nil, content)
 	if err != nil || len(sealed) < nonceSize {

@@ -53,6 +53,9 @@ type session struct {
 	// moveTo is the catalog of a cluster that is not the archive's, until the tracker has adopted it.
 	moveTo *sourceCatalog
 
+	// began is when the session did.
+	began time.Time
+
 	wantHurry pace.Signal
 	poller
 }
@@ -79,6 +82,7 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 		vitals:      archive.Vitals,
 		charset:     pgconnect.Charset(replication.conn),
 		relations:   map[uint32]*relation{},
+		began:       time.Now(),
 		wantHurry:   pace.NewSignal(),
 	}
 	stopWatchdog := ss.startWatchdog(ctx)

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -49,7 +48,7 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 		return false, err
 	}
 	defer conn.Close(context.WithoutCancel(ctx))
-	done := s.reportWait("waiting for the database's open transactions to end")
+	done := s.reportOpenTransactions(ctx, "the set-up is waiting for an open transaction to end")
 	defer done()
 	// The lock keeps two set-ups apart, and ends with the connection.
 	if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock(hashtextextended($1, 0))", s.options.Slot); err != nil {
@@ -84,7 +83,12 @@ func (s *Source) setUp(ctx context.Context, archive string) (created bool, err e
 			return false, err
 		}
 	}
-	if err := s.createEverything(ctx, conn); err != nil {
+	if err := s.createAllButSlot(ctx, conn); err != nil {
+		return false, err
+	}
+	// The slot comes last, since a refusal must not leave one behind that fills the disk. It reports its own wait.
+	done()
+	if err := s.createOwnSlot(ctx); err != nil {
 		return false, err
 	}
 	return true, nil
@@ -102,9 +106,8 @@ func (s *Source) readSlotAfterRestore(ctx context.Context, archive string) (slot
 	return s.readSlot(ctx, archive)
 }
 
-// createEverything sets up a database that has no slot. The slot comes last, since a refusal must not leave one
-// behind that fills the disk.
-func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
+// createAllButSlot sets up a database that has no slot.
+func (s *Source) createAllButSlot(ctx context.Context, conn *pgx.Conn) error {
 	if err := s.checkReadable(ctx); err != nil {
 		return err
 	}
@@ -123,10 +126,11 @@ func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := conn.Exec(ctx, s.sql.publishUpdates); err != nil {
 		return s.explainSetUp("publish updates", err)
 	}
-	if err := s.claim(ctx, newArchive); err != nil {
-		return err
-	}
+	return s.claim(ctx, newArchive)
+}
 
+// createOwnSlot creates the slot that feeds the archive.
+func (s *Source) createOwnSlot(ctx context.Context) error {
 	err := s.createSlot(ctx, func() error {
 		upstream, err := s.upstream.connect(ctx)
 		if err != nil {
@@ -142,12 +146,6 @@ func (s *Source) createEverything(ctx context.Context, conn *pgx.Conn) error {
 	s.logger.Info("replication slot created", "slot", s.options.Slot)
 	s.warnOfNewSlot(ctx)
 	return nil
-}
-
-// reportWait logs a message if the function that it returns is not called soon.
-func (s *Source) reportWait(message string) (done func()) {
-	timer := time.AfterFunc(10*time.Second, func() { s.logger.Info(message) })
-	return func() { timer.Stop() }
 }
 
 // explainSetUp adds the action, and the next step if one is known, to an error.
@@ -168,7 +166,11 @@ func (s *Source) explainSetUp(action string, err error) error {
 
 // installKey creates the schema waltrail and the key in it, unless there is a key. A role that may not goes without.
 func (s *Source) installKey(ctx context.Context, conn *pgx.Conn) error {
-	found, err := s.querySecret(ctx)
+	installed, err := s.readInstallation(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := s.querySecret(ctx, installed)
 	if err != nil {
 		return err
 	}

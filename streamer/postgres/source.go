@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -64,6 +65,10 @@ type Source struct {
 	logger   *slog.Logger
 	// diskRiskFix is the next step while the slot can fill the server's disk, and otherwise nil.
 	diskRiskFix atomic.Pointer[string]
+	// identityRetry belongs to the set-up, and then to the polls, one at a time.
+	identityRetry identityRetry
+	// warnedCounted has the OIDs of the tables that warnCounted has logged.
+	warnedCounted sync.Map
 }
 
 var (

@@ -27,7 +27,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 	leftInserts := old.InsertFeed != facts.InsertFeed
 	// It may have been moved to a schema that was not published yet, and back.
 	moved := old.SchemaEntry != "" && facts.SchemaEntry != "" && old.SchemaEntry != facts.SchemaEntry
-	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly()
+	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.sendsOnlyInserts() && !facts.sendsOnlyInserts()
 	switch {
 	case facts.Partitioned:
 		return "" // its rows are its partitions'
@@ -49,7 +49,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 			return reason
 		}
 	}
-	if old.insertOnly() && !facts.insertOnly() {
+	if old.sendsOnlyInserts() && !facts.sendsOnlyInserts() {
 		return staleIdentity
 	}
 	return ""

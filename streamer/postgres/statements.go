@@ -3,6 +3,7 @@ package postgres
 import (
 	"embed"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,8 +11,10 @@ import (
 	// which would be a quarter of the streamer's size.
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
 
+	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
+	"github.com/waltrail/waltrail/internal/store"
 )
 
 //go:embed sql/*.sql
@@ -43,33 +46,58 @@ type statements struct {
 	stopWatching, teardown string
 	// These queries return statements, for Source.fixTables.
 	addSchemas, membership, unlistMostTables, addSessionTriggers, dropSessionTriggers string
+	// These do too, for Source.fixIdentities.
+	identities, formerIdentities string
 	// These read the set-up. Watch is an expression.
 	installed, readKey, watch string
 	// These read the catalog, and describeSome takes an array of OIDs.
-	wanted, fingerprint, tableFingerprints, describeAll, describeSome string
+	counters, wanted, fingerprint, tableFingerprints, describeAll, describeSome string
 }
 
 // templateData is what the templates in sql/ can refer to.
 type templateData struct {
 	Slot, Role string
+	// SlotHash stands for the slot in a name that has no room for it.
+	SlotHash string
 	// Inserts and Updates name the publications. Next is the successor of Inserts during an upgrade.
 	Inserts, Updates, Next string
 	Prefix, SessionPrefix  string
 	// Include and Exclude are the table patterns, as regular expressions.
 	Include, Exclude string
+	// InsertOnly has the settings of that name. The first that matches a table counts.
+	InsertOnly []insertOnlySetting
 	// Tables is an SQL expression for the OIDs of the tables that a query is to look at.
 	Tables string
 	// These are rendered first, because other templates quote them.
 	TriggerBody, Listing, FinishUpgrade string
 
+	// These say what the SQL is rendered for.
+	InTrigger, TearingDown bool
+
 	EventTrigger, Session, OnStandby bool
 	Settings                         []pgconnect.Setting
+}
+
+// insertOnlySetting says whether the tables that a regular expression matches are insert-only.
+type insertOnlySetting struct {
+	Expression string
+	Chosen     bool
+}
+
+func insertOnlySettings(tables *tableconfig.Settings) (settings []insertOnlySetting) {
+	for _, entry := range slices.Backward(tables.Entries) {
+		if entry.InsertOnly != nil && len(entry.Patterns) > 0 {
+			settings = append(settings, insertOnlySetting{entry.Patterns.Expression(), *entry.InsertOnly})
+		}
+	}
+	return settings
 }
 
 func newStatements(options Options, role string, filter tablefilter.Filter) (statements, error) {
 	s := statements{inserts: options.Slot + "_inserts", updates: options.Slot + "_updates"}
 	data := templateData{
 		Slot:          options.Slot,
+		SlotHash:      store.Hash([]byte(options.Slot))[:8],
 		Role:          role,
 		Inserts:       s.inserts,
 		Updates:       s.updates,
@@ -78,6 +106,7 @@ func newStatements(options Options, role string, filter tablefilter.Filter) (sta
 		SessionPrefix: sessionPrefix,
 		Include:       filter.Include.Expression(),
 		Exclude:       filter.Exclude.Expression(),
+		InsertOnly:    insertOnlySettings(options.Tables),
 		EventTrigger:  !options.NoEventTrigger,
 		Session:       options.SessionTrigger,
 		OnStandby:     options.Standby != "",
@@ -92,7 +121,9 @@ func newStatements(options Options, role string, filter tablefilter.Filter) (sta
 	}
 	render := func(name string) string { return renderFor(name, everyTable) }
 
+	data.InTrigger = true
 	data.TriggerBody = renderFor("trigger body", "targets")
+	data.InTrigger = false
 	data.Listing = render("listing")
 	data.FinishUpgrade = render("finish upgrade body")
 
@@ -117,6 +148,12 @@ func newStatements(options Options, role string, filter tablefilter.Filter) (sta
 	s.addSessionTriggers = render("add session triggers")
 	s.dropSessionTriggers = render("drop session triggers")
 
+	s.identities = render("identities")
+	data.TearingDown = true
+	s.formerIdentities = render("identities")
+	data.TearingDown = false
+
+	s.counters = render("counters")
 	s.installed = render("installed")
 	s.readKey = render("read key")
 	s.watch = render("watch")

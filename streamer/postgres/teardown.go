@@ -10,15 +10,18 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
-// Teardown removes the slot, the triggers and the publications. If it is interrupted, what it leaves cannot make a
-// write fail, and it can be run again.
+// lockedTeardownFix is the next step for a teardown that a lock has stopped.
+const lockedTeardownFix = "the slot is gone and no write can fail; run teardown again when that lock is free"
+
+// Teardown removes the slot, the triggers and the publications, and puts replica identities back. If it is
+// interrupted, what it leaves cannot make a write fail, and it can be run again.
 func (s *Source) Teardown(ctx context.Context) error {
 	err := s.dropEverything(ctx)
 	switch pgconnect.Code(err) {
 	case pgerrcode.InsufficientPrivilege:
 		return problem.New("run teardown as the role that ran init, or as a superuser", err)
 	case pgerrcode.LockNotAvailable:
-		return problem.New("the slot is gone and no write can fail; run teardown again when that lock is free", err)
+		return problem.New(lockedTeardownFix, err)
 	}
 	return err
 }
@@ -43,6 +46,8 @@ func (s *Source) dropEverything(ctx context.Context) error {
 			return err
 		}
 	}
-	_, err := s.pool.Exec(ctx, s.sql.teardown)
-	return err
+	if _, err := s.pool.Exec(ctx, s.sql.teardown); err != nil {
+		return err
+	}
+	return s.putBackIdentities(ctx)
 }

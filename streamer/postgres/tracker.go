@@ -25,6 +25,8 @@ type trackerPosition struct {
 	// No schema changed unnoticed before CheckedLSN and CheckedTime.
 	CheckedLSN  int64     `json:"checked_lsn,omitempty"`
 	CheckedTime time.Time `json:"checked_time,omitzero"`
+	// CounterEpoch is that of the last reading of the counters.
+	CounterEpoch string `json:"counter_epoch,omitempty"`
 }
 
 // tracker keeps each table's schema in step with the stream, and notes which tables need a copy.
@@ -47,6 +49,8 @@ type tracker struct {
 	queryXID int64
 	// mixingXID is the last transaction whose reports could not be used: see mixesVersions.
 	mixingXID int64
+	// counters is the session's last reading of them.
+	counters counterReading
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)
 	// wantPoll makes the next poll read the whole catalog, and wantCopy wakes the goroutine that copies.
@@ -108,6 +112,7 @@ func (t *tracker) noticedLate() change.Marker {
 // if nothing differs.
 func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.Table {
 	table := tableSchema(facts, e.Table, t.idsFor(facts), watched)
+	table.InsertOnly = facts.sendsOnlyInserts() && t.source.choseInsertOnly(facts)
 	t.rules.Protect(table, facts.forRules(), e.Table)
 	table.ID = e.ID
 	table.ForeignKeys = t.foreignKeysOf(facts, table)
@@ -128,6 +133,7 @@ func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.
 // It appends the marker if the schema has changed, the table was not captured, or the marker has news of its rows.
 func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker change.Marker) error {
 	defer t.save(facts.OID)
+	defer func() { t.noteCounted(e, facts, marker) }()
 	table := t.describeAs(e, facts, watched)
 	if table == e.Table && !e.Left && marker.Stale == "" && !marker.Empty {
 		return nil
@@ -166,6 +172,9 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 // completeMarker adds to a marker how the new table schema differs from the entry's, and whether new rules make
 // the table stale.
 func completeMarker(marker change.Marker, e *entry, table *change.Table) change.Marker {
+	if e.captured() && e.Table.InsertOnly && !table.InsertOnly && marker.Stale == "" {
+		marker = change.Marker{Stale: staleIdentity, DDL: marker.DDL, Empty: marker.Empty}
+	}
 	ruleChanges, needsCopy := privacy.RuleChanges(e.Table, table)
 	staleByRules := e.captured() && needsCopy && !table.Partitioned && marker.Stale == ""
 	if staleByRules {

@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/waltrail/waltrail/internal/config/tableconfig"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/health/vitals"
@@ -56,9 +57,19 @@ func (s *Source) pendingUpgrade(found installation) *vitals.Upgrade {
 		Role:           s.config.User,
 		Include:        s.options.Include,
 		Exclude:        s.options.Exclude,
+		InsertOnly:     insertOnlyVitals(s.options.Tables),
 		EventTrigger:   found.eventTriggers > 0,
 		SessionTrigger: s.options.SessionTrigger,
 	}
+}
+
+func insertOnlyVitals(tables *tableconfig.Settings) (settings []vitals.InsertOnlySetting) {
+	for _, entry := range tables.Entries {
+		if entry.InsertOnly != nil {
+			settings = append(settings, vitals.InsertOnlySetting{Patterns: entry.Name, Chosen: *entry.InsertOnly})
+		}
+	}
+	return settings
 }
 
 // UpgradeScript returns the SQL with which an administrator upgrades the set-up that a streamer has reported.
@@ -74,6 +85,15 @@ func UpgradeScript(pending vitals.Upgrade) (string, error) {
 		Slot:           pending.Slot,
 		NoEventTrigger: !pending.EventTrigger,
 		SessionTrigger: pending.SessionTrigger,
+	}
+	options.Tables = &tableconfig.Settings{}
+	for _, setting := range pending.InsertOnly {
+		patterns, err := tablefilter.Parse([]string{setting.Patterns})
+		if err != nil {
+			return "", err
+		}
+		entry := tableconfig.Entry{Patterns: patterns, InsertOnly: &setting.Chosen}
+		options.Tables.Entries = append(options.Tables.Entries, entry)
 	}
 	sql, err := newStatements(options, pending.Role, filter)
 	return sql.upgradeScript, err

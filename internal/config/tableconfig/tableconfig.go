@@ -25,13 +25,15 @@ type Entry struct {
 	// Name is the patterns as they were typed.
 	Name string
 	Privacy
+	// InsertOnly is nil if the entry does not have that setting.
+	InsertOnly *bool
 	// node is the entry's YAML, which Settings.Warehouse applies on top of the caller's defaults.
 	node *yaml.Node
 }
 
 // entryKeys are the keys that an entry may have.
 var entryKeys = []string{
-	"current", "load-interval", "keep-deleted", "soft-delete", "keep-dropped-partitions",
+	"current", "load-interval", "keep-deleted", "soft-delete", "keep-dropped-partitions", insertOnlyKey,
 	"columns", "new-columns", "rows", "tier", "retention", "links",
 }
 
@@ -90,6 +92,7 @@ func parseEntry(name string, node *yaml.Node) (Entry, error) {
 	entry := Entry{Patterns: patterns, Name: name, node: node}
 	flags := new(Warehouse).flags() // only to check their values
 	entry.Privacy.addFlags(flags)
+	entry.addInsertOnly(flags)
 	if err := config.ApplyNode(flags, node, entryKeys); err != nil {
 		return Entry{}, err
 	}

@@ -79,6 +79,14 @@ type Upgrade struct {
 	Exclude        []string `json:"exclude,omitempty"`
 	EventTrigger   bool     `json:"event_trigger,omitempty"`
 	SessionTrigger bool     `json:"session_trigger,omitempty"`
+
+	InsertOnly []InsertOnlySetting `json:"insert_only,omitempty"`
+}
+
+// InsertOnlySetting is an entry of --tables that says whether its tables are insert-only.
+type InsertOnlySetting struct {
+	Patterns string `json:"patterns"`
+	Chosen   bool   `json:"chosen"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.

@@ -73,6 +73,21 @@ WHERE p.pubname IN ('{{.Inserts}}', '{{.Next}}') AND p.oid IN (SELECT publicatio
   AND (p.oid, n.oid) NOT IN (SELECT publication, namespace FROM published)
 {{- end}}
 
+{{/* Whether table t is logged, and the patterns take it. */}}
+{{define "is taken" -}}
+t.relpersistence = 'p'
+  {{- if .Include}}
+  AND {{template "matches" .Include}}
+  {{- end}}
+  {{- if .Exclude}}
+  AND NOT {{template "matches" .Exclude}}
+  {{- end}}
+{{- end}}
+
+{{/* Whether the server can send table t's key, and whether it could send all of its columns as the identity. */}}
+{{define "key is usable"}}coalesce(NOT t.identity && t.unsent, false){{end}}
+{{define "full is usable"}}(t.unsent = '{}' OR current_setting('server_version_num')::int < 180000){{end}}
+
 {{/* The statements that list and unlist tables. A table whose identity the server cannot send must stay out of the
      publication for updates, or the application's UPDATE would fail. Of an extension's tables, only those are listed
      whose every row is configuration. */}}
@@ -84,17 +99,11 @@ SELECT t.oid, t.nspname, t.relname, p.pubname, m.oid IS NULL AS adding,
 FROM ({{template "candidates" .}}) t
 JOIN pg_publication p ON p.pubname IN ('{{.Inserts}}', '{{.Updates}}', '{{.Next}}') AND NOT p.puballtables
 LEFT JOIN pg_publication_rel m ON m.prpubid = p.oid AND m.prrelid = t.oid
-WHERE t.relkind = 'r' AND (m.oid IS NOT NULL) <> (t.relpersistence = 'p'
-  {{- if .Include}}
-  AND {{template "matches" .Include}}
-  {{- end}}
-  {{- if .Exclude}}
-  AND NOT {{template "matches" .Exclude}}
-  {{- end}}
+WHERE t.relkind = 'r' AND (m.oid IS NOT NULL) <> ({{template "is taken" .}}
   AND (m.oid IS NOT NULL OR (p.oid, t.relnamespace) NOT IN (SELECT publication, namespace FROM published))
   AND (t.extname IS NULL OR t.dump_condition IS NOT DISTINCT FROM '' AND (m.oid IS NOT NULL OR pg_has_role(t.relowner, 'USAGE')))
-  AND (p.pubname <> '{{.Updates}}' OR coalesce(NOT t.identity && t.unsent, false)
-    OR t.relreplident = 'f' AND (t.unsent = '{}' OR current_setting('server_version_num')::int < 180000)))
+  AND (p.pubname <> '{{.Updates}}' OR NOT {{template "is insert-only" .}}
+    AND ({{template "key is usable"}} OR t.relreplident = 'f' AND {{template "full is usable"}})))
 ORDER BY t.oid, p.pubname
 {{- end}}
 

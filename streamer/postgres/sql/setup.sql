@@ -58,6 +58,8 @@ BEGIN
     COMMIT;
   END LOOP;
   {{template "own path"}}
+  {{template "set identities" .}}
+  {{template "own path"}}
   FOR fix IN {{template "membership changes" .}} LOOP
     EXECUTE fix.statement;
     COMMIT;
@@ -109,7 +111,7 @@ ALTER PUBLICATION {{.Updates}} OWNER TO {{identifier .Role}};
 {{end}}
 {{template "begin upgrade" .}}
 
--- List today's tables.
+-- Give REPLICA IDENTITY FULL to the tables that have no replica identity, and list today's tables.
 DO {{dollarQuote .Listing}};
 
 {{template "publish updates" .}}
@@ -123,6 +125,6 @@ SELECT (SELECT count(*) FROM pg_publication WHERE pubname IN ('{{.Inserts}}', '{
   {{template "key oid" .}} IS NOT NULL,
   EXISTS (SELECT FROM pg_class WHERE oid = {{template "key oid" .}} AND relispopulated),
   coalesce(p.prosrc, ''), (SELECT count(*) FROM pg_event_trigger WHERE evtfoid = p.oid),
-  ({{template "outdated" .}})
+  ({{template "outdated" .}}), coalesce({{template "watch" .}}, '')
 FROM (SELECT) one LEFT JOIN pg_proc p ON p.proname = '{{.Slot}}_watch' AND p.pronamespace = to_regnamespace('waltrail')
 {{- end}}

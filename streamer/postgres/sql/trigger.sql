@@ -32,6 +32,9 @@ DECLARE
   described json;
   message json;
   sealed text;
+  -- The running statement's text, and what tells this trigger that it was fired by one of its own statements.
+  issued text := '';
+  nesting text;
 BEGIN
   IF tg_tag = 'CREATE TRIGGER' OR tg_tag LIKE '% PUBLICATION' AND tg_event <> 'sql_drop' THEN RETURN; END IF;
 
@@ -41,11 +44,16 @@ BEGIN
   EXCEPTION WHEN object_not_in_prerequisite_state THEN NULL;
     WHEN OTHERS THEN has_key := NULL;
   END;
+  nesting := encode(sha256(coalesce(message_key, '') || timestamptz_send(statement_timestamp())), 'hex');
+  IF current_setting('waltrail.{{.Slot}}_nested', true) = nesting THEN RETURN; END IF;
   -- With no key of its own, this database may be a restored dump or a clone.
   IF NOT has_key AND tg_tag NOT LIKE '% PUBLICATION' THEN
     IF waltrail.{{.Slot}}_retire() THEN RETURN; END IF;
   END IF;
-  IF tg_event = 'ddl_command_start' THEN RETURN; END IF;
+  IF tg_event = 'ddl_command_start' THEN
+    {{template "make way for unlogged" .}}
+    RETURN;
+  END IF;
 
   BEGIN
     upgrading := EXISTS (SELECT FROM pg_publication WHERE pubname = '{{.Next}}');
@@ -76,6 +84,8 @@ BEGIN
     END IF;
   {{template "note failure"}}
   {{template "run fixes" .}}
+
+  {{template "fix identities" .}}
 
   IF targets <> '{}' OR index_dropped THEN
     BEGIN
