@@ -49,13 +49,12 @@ var silentChanges = map[string][]string{
 	"add-column-default":      {"per_row"},
 	"enum-label-renamed":      {"listed", "nested", "plain"},
 	"partition-attach-detach": {"reading", "reading_a", "reading_d"},
-	// Until it has a key, updates of derived cannot be published.
-	"partition-comes-back":  {"p1", "q1"},
-	"enum-labels-swap-back": {"t"},
-	"counts-coincide":       {"t"},
-	"default-in-a-rewrite":  {"t"},
-	"table-joins-late":      {"derived", "warm"},
-	"type-change-rewrite":   {"fee", "word"},
+	"partition-comes-back":    {"p1", "q1"},
+	"enum-labels-swap-back":   {"t"},
+	"counts-coincide":         {"t"},
+	"default-in-a-rewrite":    {"t"},
+	"table-joins-late":        {"derived", "warm"},
+	"type-change-rewrite":     {"fee", "word"},
 }
 
 // madeUnwatched has the tables that are made or moved during a case. With no event trigger they are found late, and copied.

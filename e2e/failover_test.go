@@ -109,6 +109,7 @@ func TestStreamingAndCopyingFromAStandby(t *testing.T) {
 func TestHandoverSkipsNoInsert(t *testing.T) {
 	s := newSite(t)
 	s.sql("CREATE TABLE note (line text); INSERT INTO note VALUES ('a'), ('b')")
+	s.env = append(s.env, "WALTRAIL_TABLES={note: {insert_only: true}}")
 	s.run("stream", "--once")
 	s.sql("INSERT INTO note VALUES ('c')")
 	s.expect(1, args("handover"), "from this server already")

@@ -84,7 +84,7 @@ func (w *workload) name() string {
 // try runs statements as one transaction.
 func (w *workload) try(statements ...string) {
 	if _, err := w.conn.Exec(w.t.Context(), strings.Join(statements, "; ")); err == nil {
-		w.t.Log(strings.ReplaceAll(strings.Join(statements, "; "), identifyAll, "…"))
+		w.t.Log(strings.Join(statements, "; "))
 	}
 }
 
@@ -119,9 +119,9 @@ func (w *workload) alter() string {
 		alter+"ALTER id TYPE bigint",
 		alter+"RENAME TO "+name,
 		alter+"SET SCHEMA "+pick(w.random, "public", "attic"),
-		alter+"REPLICA IDENTITY FULL",
+		alter+"REPLICA IDENTITY "+pick(w.random, "FULL", "NOTHING"),
 		alter+"REPLICA IDENTITY FULL; "+alter+"ADD PRIMARY KEY (id); "+alter+"REPLICA IDENTITY DEFAULT",
-		alter+"REPLICA IDENTITY FULL; "+alter+"DROP CONSTRAINT "+pick(w.random, w.list(
+		alter+"DROP CONSTRAINT "+pick(w.random, w.list(
 			"SELECT conname FROM pg_constraint WHERE contype = 'p' AND conrelid = $1::text::regclass",
 			table,
 		)...),
@@ -138,10 +138,6 @@ func (w *workload) alter() string {
 		"TRUNCATE "+table,
 	)
 }
-
-// identifyAll keeps every table from being insert-only, which could not be restored exactly.
-const identifyAll = `DO $$ DECLARE t regclass; BEGIN FOR t IN SELECT oid FROM pg_class WHERE relkind = 'r' AND oid >= 16384 AND relreplident = 'd'
-	AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary) LOOP EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', t); END LOOP; END $$`
 
 type pastMoment struct {
 	at     string
@@ -194,10 +190,10 @@ func randomWorkload(t *testing.T, seed uint64) {
 		for range 25 {
 			switch random.IntN(8) {
 			case 0:
-				w.try(w.alter(), identifyAll)
+				w.try(w.alter())
 				w.try(pick(w.random, "VACUUM FULL "+w.table(), "SELECT"))
 			case 1:
-				w.try(w.write(), w.alter(), identifyAll, w.write())
+				w.try(w.write(), w.alter(), w.write())
 			default:
 				w.try(w.write(), w.write())
 			}
