@@ -154,6 +154,9 @@ func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table, p
 		if err := b.defineCurrent(ctx, table, planned); err != nil {
 			return fmt.Errorf("work out table %s: %w", table.Source, err)
 		}
+		if err := b.defineOnly(ctx, table, planned); err != nil {
+			return fmt.Errorf("work out table %s: %w", table.Source, err)
+		}
 	}
 
 	needsVersions := b.needs(name.Name + "_versions")

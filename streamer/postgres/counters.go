@@ -3,8 +3,8 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -76,8 +76,7 @@ func (s *session) checkCounters(ctx context.Context, p *poll, catchUp bool) erro
 	if err := s.loop.Do(ctx, func() { oids = s.tracker.countedTables() }); err != nil {
 		return err
 	}
-	hasCollector := strings.HasPrefix(s.replication.conn.ParameterStatus("server_version"), "14")
-	if catchUp && hasCollector && len(oids) > 0 {
+	if catchUp && s.hasCollector && len(oids) > 0 {
 		if err := pace.Sleep(ctx, collectorLag); err != nil {
 			return err
 		}
@@ -88,7 +87,17 @@ func (s *session) checkCounters(ctx context.Context, p *poll, catchUp bool) erro
 	if err := row.Scan(&reading.epoch, &reading.writes); err != nil {
 		return fmt.Errorf("read the tables' counters: %w", err)
 	}
-	return s.loop.Do(ctx, func() { s.tracker.applyCounters(reading) })
+	var missed map[uint32]change.Marker
+	if err := s.loop.Do(ctx, func() { missed = s.tracker.applyCounters(reading) }); err != nil {
+		return err
+	}
+	if len(missed) == 0 {
+		return nil
+	}
+	return s.awaitWatermark(ctx, func() error {
+		s.tracker.recordMissedWrites(missed)
+		return nil
+	})
 }
 
 // countedTables returns the OIDs of the counted tables.
@@ -119,43 +128,56 @@ func (t *tracker) noteCounted(e *entry, facts *tableFacts, marker change.Marker)
 	}
 }
 
-// applyCounters compares a reading with what each counted table's rows account for.
-func (t *tracker) applyCounters(reading counterReading) {
+// applyCounters takes in a reading. It returns a marker for each table whose rows do not account for it.
+func (t *tracker) applyCounters(reading counterReading) map[uint32]change.Marker {
 	t.counters = reading
 	t.CounterEpoch = reading.epoch
+	missed := map[uint32]change.Marker{}
 	for _, oid := range t.countedTables() {
-		if writes, wasRead := reading.writes[oid]; wasRead {
-			t.compareCounters(oid, writes)
+		if writes, wasRead := reading.writes[oid]; wasRead && t.countersMoved(oid, writes) {
+			missed[oid] = t.entries[oid].Counted.marker()
 		}
 	}
+	return missed
 }
 
-func (t *tracker) compareCounters(oid uint32, writes int64) {
+// countersMoved reports whether a table must be made stale. If its counters stand still, it notes that.
+func (t *tracker) countersMoved(oid uint32, writes int64) bool {
 	e := t.entries[oid]
 	c := e.Counted
-	now := t.counters.counterMoment
 	// To make it stale again would start its copy anew, and a busy table would never get one.
 	if e.StaleSeq != 0 && e.StaleSeq == c.StaleSeq {
 		t.paceCopy(c)
-		return
+		return false
 	}
 	c.copyBegan = time.Time{}
 
 	replacedUnseen := e.Watch == "" && e.layout().Filenode != c.Filenode
-	moved := writes != c.Writes || t.counters.epoch != c.Epoch || replacedUnseen
-	switch {
-	case moved && !c.settled:
-		marker := c.marker()
+	if writes != c.Writes || t.counters.epoch != c.Epoch || replacedUnseen {
+		return !c.settled
+	}
+	if t.counters.Time.Sub(c.Next.Time) > counterLag {
+		c.Sure = c.Next
+		c.Next = t.counters.counterMoment
+		t.save(oid)
+	}
+	return false
+}
+
+// recordMissedWrites makes the tables stale for which applyCounters has returned markers.
+func (t *tracker) recordMissedWrites(missed map[uint32]change.Marker) {
+	for _, oid := range slices.Sorted(maps.Keys(missed)) {
+		e := t.entries[oid]
+		if !e.captured() || e.Counted == nil {
+			continue
+		}
+		marker := missed[oid]
 		marker.What = staleCounted
 		marker.Stale = staleCounted
 		t.source.warnCounted(e.layout())
 		t.emit(change.Schema, e.Table, marker)
 		t.requireCopy(e)
-		c.StaleSeq = e.StaleSeq
-		t.save(oid)
-	case !moved && now.Time.Sub(c.Next.Time) > counterLag:
-		c.Sure = c.Next
-		c.Next = now
+		e.Counted.StaleSeq = e.StaleSeq
 		t.save(oid)
 	}
 }

@@ -47,7 +47,7 @@ func TestCountersMakeATableStale(t *testing.T) {
 			changes := withSession(t, "", func(s *session) {
 				e := copyCountedOrders(t, s, test.once)
 				for _, reading := range test.readings {
-					s.tracker.applyCounters(reading)
+					s.tracker.recordMissedWrites(s.tracker.applyCounters(reading))
 				}
 				require.Equal(t, test.since != 0, e.needsCopy())
 				require.False(t, e.Table.InsertOnly)

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -126,7 +127,7 @@ func (s *session) pollCatalog(ctx context.Context, p *poll, fingerprint string) 
 	if first {
 		s.warnAbout(ctx, p.catalog)
 	}
-	if err := s.awaitWatermark(ctx, p); err != nil {
+	if err := s.awaitWatermark(ctx, func() error { return s.tracker.applyPoll(p) }); err != nil {
 		return err
 	}
 	s.fingerprint = fingerprint
@@ -140,7 +141,8 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.maintainSetUp(ctx, found); err != nil {
+	refused, err := s.maintainSetUp(ctx, found)
+	if err != nil {
 		return nil, err
 	}
 	watch, err := s.learnSecret(ctx, found)
@@ -157,6 +159,7 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	if err != nil {
 		return nil, err
 	}
+	s.noteRefusal(cmp.Or(refused, s.refuseCompressed(p.catalog)))
 	// A trigger counts only if its reports could be recognised from before this snapshot on.
 	if p.catalog.Watch != watch {
 		p.catalog.Watch = ""
@@ -164,27 +167,27 @@ func (s *session) readCatalog(ctx context.Context, p *poll, last *catalogMemory)
 	return memory, nil
 }
 
-// maintainSetUp lists and unlists tables, and gives them a replica identity and the session trigger.
-func (s *session) maintainSetUp(ctx context.Context, found installation) error {
+// maintainSetUp lists and unlists tables, and gives them a replica identity and the session trigger. Refused is as in
+// refresh.
+func (s *session) maintainSetUp(ctx context.Context, found installation) (refused, err error) {
 	restoring, err := s.isBeingRestored(ctx, found)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if restoring {
-		return errBeingRestored
+		return nil, errBeingRestored
 	}
 	if found.publications < 2 {
-		return errPublicationsDropped
+		return nil, errPublicationsDropped
 	}
 	s.vitals.NeedsUpgrade(s.pendingUpgrade(found))
 
-	refused, err := s.updateMembership(ctx)
+	refused, err = s.updateMembership(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.noteRefusal(refused)
 	s.retryTriggersAt, err = s.addSessionTriggers(ctx)
-	return err
+	return refused, err
 }
 
 // noteRefusal reports why some tables cannot be published, or with nil that all can. It logs each reason once.

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +56,8 @@ type session struct {
 
 	// began is when the session did.
 	began time.Time
+	// hasCollector means that the server is PostgreSQL 14, whose statistics come from a process of their own.
+	hasCollector bool
 
 	wantHurry pace.Signal
 	poller
@@ -77,13 +80,14 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 	defer replication.release()
 
 	ss := &session{
-		Source:      s,
-		replication: replication,
-		vitals:      archive.Vitals,
-		charset:     pgconnect.Charset(replication.conn),
-		relations:   map[uint32]*relation{},
-		began:       time.Now(),
-		wantHurry:   pace.NewSignal(),
+		Source:       s,
+		replication:  replication,
+		vitals:       archive.Vitals,
+		charset:      pgconnect.Charset(replication.conn),
+		relations:    map[uint32]*relation{},
+		began:        time.Now(),
+		hasCollector: strings.HasPrefix(replication.conn.ParameterStatus("server_version"), "14"),
+		wantHurry:    pace.NewSignal(),
 	}
 	stopWatchdog := ss.startWatchdog(ctx)
 	defer stopWatchdog()

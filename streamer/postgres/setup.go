@@ -29,6 +29,10 @@ func (s *Source) Init(ctx context.Context) error {
 	if _, err := s.setUp(ctx, anyArchive); err != nil {
 		return err
 	}
+	// Where the slot was there already, this role may be able to do what the streamer's cannot.
+	if _, err := s.updateMembership(ctx); err != nil {
+		return err
+	}
 	catalog, err := s.describe(ctx, s.pool, nil)
 	if err != nil {
 		return err
