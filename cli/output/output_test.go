@@ -42,11 +42,11 @@ func TestTimeline(t *testing.T) {
 
 	require.Equal(t, `public.orders, row 1 of 1, still in the source
 
-2026-03-02 09:12:40.113 UTC  insert  tx 4630  db_user=shop client_addr=10.0.1.7 claims actor="ann"
+2026-03-02 09:12:40.113000 UTC  insert  tx 4630  db_user=shop client_addr=10.0.1.7 claims actor="ann"
     price: 19.90
-2026-03-02 09:12:40.113 UTC  copy
+2026-03-02 09:12:40.113000 UTC  copy
     price: 19.90 → 0
-2026-03-02 09:12:40.113 UTC  update  tx 4711
+2026-03-02 09:12:40.113000 UTC  update  tx 4711
     email: (unknown) → c0ffee (hash)`, Timeline(timeline.Result{Table: orders, Rows: []*timeline.Row{row}}))
 }
 
@@ -79,7 +79,7 @@ func TestTransactionsNameOnlyTheFirstTables(t *testing.T) {
 	tables[0] = timeline.TableChanges{Name: orders, Inserts: 2, Deletes: 3}
 	text := Transactions([]*timeline.Transaction{{ID: 4711, Time: committed, Rows: 9, Tables: tables}})
 
-	require.Regexp(t, `^TX +COMMITTED +ROWS +CHANGES +WHO\n4711 +2026-03-02 09:12:40.113 UTC +9 +`, text)
+	require.Regexp(t, `^TX +COMMITTED +ROWS +CHANGES +WHO\n4711 +2026-03-02 09:12:40.113000 UTC +9 +`, text)
 	require.Contains(t, text, "public.orders 2 inserted 3 deleted, public.orders 1 updated, public.orders 1 updated, 2 more  -\n")
 	require.Equal(t, "no transaction matches", Transactions(nil))
 }

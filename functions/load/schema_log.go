@@ -13,16 +13,20 @@ import (
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
+// batchesName is the name of the table of batches in Glue.
+const batchesName = "changes"
+
 // schemaLogJob returns the job for the tables about the archive as a whole: schema_changes, and in Glue also changes,
 // which shows the batches.
 func (r *round) schemaLogJob() job {
 	entries := len(r.view.SchemaLogSeqs(r.cut.Seq))
 	firstFolder := r.view.OldestBatch / store.PerFolder
 	lastFolder := r.view.Newest / store.PerFolder
+	batches := r.names.Free("public", batchesName)
 	return job{
 		table:       parquet.EventsTable,
 		name:        warehouse.NameOf(r.view.Catalog, warehouse.History, parquet.EventsTable),
-		fingerprint: fmt.Sprint(entries, firstFolder, lastFolder, r.view.ErasedAt(parquet.EventsTable)),
+		fingerprint: fmt.Sprint(entries, firstFolder, lastFolder, r.view.ErasedAt(parquet.EventsTable), batches),
 		step: func(ctx context.Context) (outcome, error) {
 			if err := r.registerBatches(ctx); err != nil {
 				return finished, err
@@ -36,7 +40,10 @@ func (r *round) registerBatches(ctx context.Context) error {
 	if r.warehouse.Glue == nil {
 		return nil
 	}
-	name := warehouse.Name{Schema: "public", Name: "changes"}
+	name := warehouse.Name{Schema: "public", Name: r.names.Free("public", batchesName)}
+	if err := r.dropYielded(ctx, name); err != nil {
+		return err
+	}
 	return r.warehouse.Glue.PutBatches(ctx, name, r.view.OldestBatch, r.view.Newest)
 }
 
