@@ -63,6 +63,7 @@ func TestTheEventTriggerKeepsEveryTableIdentified(t *testing.T) {
 	app := ownedDatabase(t, sharedServer(t))
 	s := siteFor(t, app.As(superuser))
 	app.SQL(t, "CREATE TABLE swapped (id int PRIMARY KEY, wide int8 NOT NULL); INSERT INTO swapped VALUES (1, 1)")
+	app.SQL(t, "CREATE TABLE early (n int)")
 	s.run("stream", "--once")
 	start := s.lastSeq()
 
@@ -79,7 +80,7 @@ func TestTheEventTriggerKeepsEveryTableIdentified(t *testing.T) {
 		ALTER TABLE "own (1)" ADD PRIMARY KEY (n);
 		CREATE TABLE own_2 (n int); DO $$ BEGIN EXECUTE 'ALTER TABLE own_' || 2 || ' REPLICA IDENTITY ' || 'FULL'; END $$;
 		ALTER TABLE own_2 ADD PRIMARY KEY (n)`)
-	equal(t, "identities", s.sql(identities), "born=f* indexed=f* own (1)=f own_2=f repeatable=f* swapped=d")
+	equal(t, "identities", s.sql(identities), "born=f* early=f* indexed=f* own (1)=f own_2=f repeatable=f* swapped=d")
 	require.NotContains(t, s.run("stream", "--once").stderr, "replica identity")
 	s.checkEqualToSource()
 	equal(t, "copies", s.copiesAfter(start), "")
@@ -89,12 +90,12 @@ func TestTheEventTriggerKeepsEveryTableIdentified(t *testing.T) {
 		BEGIN; DECLARE open CURSOR FOR SELECT ctid FROM indexed WHERE ctid = '(0,1)';
 			DROP INDEX i; UPDATE indexed SET n = 3; COMMIT`)
 	if s.db.Version >= 15 {
-		silentSQL(t, app, "ALTER TABLE born SET UNLOGGED; UPDATE born SET n = 3")
+		silentSQL(t, app, "ALTER TABLE born SET UNLOGGED; UPDATE born SET n = 3; ALTER TABLE early SET UNLOGGED")
 		contains(t, s.sql(identities), "born=d ")
-		silentSQL(t, app, "ALTER TABLE born SET LOGGED; UPDATE born SET n = 4")
+		silentSQL(t, app, "ALTER TABLE born SET LOGGED; UPDATE born SET n = 4; ALTER TABLE early SET LOGGED")
 	}
 	s.checkEqualToSource()
-	contains(t, s.sql(identities), "born=f* indexed=f* ")
+	contains(t, s.sql(identities), "born=f* early=f* indexed=f* ")
 	require.NotContains(t, s.db.Log(), "waltrail will record")
 }
 

@@ -109,7 +109,7 @@ func TestMigrationsWithAnOldSnapshotFailNoWrite(t *testing.T) {
 	server := sharedServer(t)
 	// On earlier versions a publication lists the table, which rules this out.
 	if server.Version >= 15 {
-		races = append(races, race{keyless, "ALTER TABLE t SET UNLOGGED;", addKey})
+		races = append(races, race{keyless, "ALTER TABLE @.t SET UNLOGGED;", addKey})
 	}
 	for _, isolation := range args("REPEATABLE READ", "SERIALIZABLE") {
 		t.Run(isolation, func(t *testing.T) {

@@ -19,13 +19,14 @@ import (
 // those that have a replica identity. Publishing the others' updates would make the application's statements fail.
 
 // updateMembership adds schemas and tables to the publications, and removes tables. Refused names the tables that it
-// could not. It first gives a replica identity to those that need one.
+// could not. It also gives a replica identity to those that need one.
 func (s *Source) updateMembership(ctx context.Context) (refused, err error) {
-	if err := s.updateIdentities(ctx); err != nil {
-		return nil, err
-	}
 	// The tables of a schema that cannot be added are listed one by one, or else refused by name.
 	if _, _, err := s.fixTables(ctx, s.sql.addSchemas); err != nil {
+		return nil, err
+	}
+	// This follows the schemas, or the event trigger would list each table that it changes for inserts too.
+	if err := s.updateIdentities(ctx); err != nil {
 		return nil, err
 	}
 	denied, busy, err := s.fixTables(ctx, s.sql.membership)

@@ -39,7 +39,8 @@ NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = changes.oid AND c.xmax::text <>
 {{- end}}
 
 {{/* The server refuses SET UNLOGGED for a table that a publication lists. So before that statement, a table that is
-     listed only because waltrail gave it an identity is taken out. Only its owner's statement counts. */}}
+     listed only because waltrail gave it an identity is taken out. Only its owner's statement counts.
+     The caller's search_path is hidden here, so a name that several schemas have needs its schema. */}}
 {{define "make way for unlogged" -}}
 BEGIN
       {{template "read statement" .}}
@@ -49,7 +50,9 @@ BEGIN
             WHERE c.oid IN (SELECT polrelid FROM pg_policy WHERE starts_with(polname, '{{template "note prefix"}}'))
               AND c.oid IN (SELECT prrelid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid WHERE p.pubname = '{{.Updates}}')
               AND strpos(lower(issued), lower(replace(c.relname, '"', '""'))) > 0 OFFSET 0) t
-          WHERE pg_has_role(session_user, t.relowner, 'MEMBER') AND issued ~* ({{template "alters table"}} || 'SET\s+UNLOGGED'));
+          WHERE pg_has_role(session_user, t.relowner, 'MEMBER') AND issued ~* ({{template "alters table"}} || 'SET\s+UNLOGGED')
+            AND (strpos(lower(replace(issued, '"', '')), lower(t.nspname || '.' || t.relname)) > 0
+              OR NOT EXISTS (SELECT FROM pg_class twin WHERE twin.relname = t.relname AND twin.relkind = 'r' AND twin.oid <> t.oid)));
       END IF;
     {{template "note failure"}}
     {{template "run fixes" .}}
