@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,7 +64,11 @@ type Source struct {
 	sql      statements
 	logger   *slog.Logger
 	// diskRiskFix is the next step while the slot can fill the server's disk, and otherwise nil.
-	diskRiskFix *atomic.Pointer[string]
+	diskRiskFix atomic.Pointer[string]
+	// identityRetry belongs to the set-up, and then to the polls, one at a time.
+	identityRetry identityRetry
+	// warnedCounted has the OIDs of the tables that warnCounted has logged.
+	warnedCounted sync.Map
 }
 
 var (
@@ -99,7 +104,6 @@ func New(options Options) (*Source, error) {
 	}
 
 	s := &Source{options: options, server: primary, upstream: upstream, logger: options.Logger}
-	s.diskRiskFix = new(atomic.Pointer[string])
 	s.filter, err = tablefilter.New(options.Include, options.Exclude)
 	if err != nil {
 		return nil, err
