@@ -26,7 +26,7 @@ func (s *Source) loadSelection(
 	return selection, selection.Load(state, setState)
 }
 
-// withRememberedPatterns returns a copy of the source that also applies the patterns which the archive remembers.
+// withRememberedPatterns returns a source that also applies the patterns which only the archive remembers.
 func (s *Source) withRememberedPatterns(ctx context.Context, archive streamer.Archive) (*Source, error) {
 	state, err := archive.ReadState(ctx)
 	if err != nil {
@@ -36,10 +36,13 @@ func (s *Source) withRememberedPatterns(ctx context.Context, archive streamer.Ar
 	if err != nil {
 		return nil, err
 	}
-	narrowed := *s
-	narrowed.filter = selection.Filter()
-	narrowed.sql, err = newStatements(s.options, s.config.User, narrowed.filter)
-	return &narrowed, err
+	filter := selection.Filter()
+	if len(filter.Include) == len(s.filter.Include) && len(filter.Exclude) == len(s.filter.Exclude) {
+		return s, nil
+	}
+	narrowed := &Source{options: s.options, filter: filter, server: s.server, upstream: s.upstream, logger: s.logger}
+	narrowed.sql, err = newStatements(s.options, s.config.User, filter)
+	return narrowed, err
 }
 
 // namedRelation is a table, or anything else that a user may take for one.
