@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 	"github.com/waltrail/waltrail/tables/state"
@@ -107,15 +108,20 @@ func (s *search) mayLoseRowsAtMaskChange(table int64) bool {
 	return column != "" && s.isNamed(table) && !s.hasConditionOn(table, column) && len(s.found[table]) > 0
 }
 
-// keyColumnWithChangedMask returns the latest name of a key column that has had more than one mask, or "".
+// keyColumnWithChangedMask returns the latest name of a key column that has had more than one mask, or has been
+// encrypted anew, or "".
 func (s *search) keyColumnWithChangedMask(table int64) string {
 	var name string
 	lastMask := map[int32]change.Mask{}
 	changed := map[int32]bool{}
+	lastSchema := map[int64]*change.Table{}
 	for _, schema := range s.view.BindingsOf(table) {
+		encryptedAnew := lastSchema[schema.ID] != nil && mask.BreaksKeys(lastSchema[schema.ID], schema.Table)
+		lastSchema[schema.ID] = schema.Table
 		for _, id := range state.KeyColumns(schema.Table) {
 			column := schema.Columns[schema.ColumnIndex(id)]
-			if previous, seen := lastMask[id]; seen && previous != column.Mask {
+			previous, seen := lastMask[id]
+			if seen && previous != column.Mask || encryptedAnew && column.Mask == change.Encrypt {
 				changed[id] = true
 			}
 			if changed[id] {
