@@ -7,7 +7,10 @@ import (
 
 	"github.com/waltrail/waltrail/internal/codec/mask"
 	"github.com/waltrail/waltrail/internal/config/tableconfig"
+	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/internal/health/memory"
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Defaults of SourceOptions.
@@ -53,4 +56,24 @@ func (o SourceOptions) WithDefaults() SourceOptions {
 	o.Tables = cmp.Or(o.Tables, &tableconfig.Settings{})
 	o.Keys = cmp.Or(o.Keys, &mask.Keyring{})
 	return o
+}
+
+// NewSelection returns the choice of tables that the patterns make, before an archive adds what it remembers.
+func (o SourceOptions) NewSelection() (*privacy.Selection, error) {
+	given, err := tablefilter.New(o.Include, o.Exclude)
+	return privacy.NewSelection(given, o.Logger), err
+}
+
+// ReadSelection returns the choice of tables that an archive remembers. It stores nothing.
+func ReadSelection(ctx context.Context, archive store.Store) (*privacy.Selection, error) {
+	selection := privacy.NewSelection(tablefilter.Filter{}, slog.Default())
+	head, err := readHead(ctx, archive, 0)
+	if err != nil || head == nil {
+		return selection, err
+	}
+	state, err := readState(ctx, archive, head)
+	if err != nil {
+		return nil, err
+	}
+	return selection, selection.Load(state.entries, nil)
 }

@@ -101,6 +101,7 @@ func AtEnd(ctx context.Context, snapshot streamer.Snapshot, archive store.Store,
 
 	c := comparison{
 		snapshot:   snapshot,
+		archive:    archive,
 		view:       view,
 		cut:        state.Cut{Seq: view.Head.CompleteSeq},
 		visibleSeq: view.Head.CompleteSeq,
@@ -205,7 +206,15 @@ func compareOnce(
 		}
 	}
 
-	c := comparison{snapshot: snapshot, view: view, cut: cut, visibleSeq: visible.Seq, wanted: wanted, options: options}
+	c := comparison{
+		snapshot:   snapshot,
+		archive:    archive,
+		view:       view,
+		cut:        cut,
+		visibleSeq: visible.Seq,
+		wanted:     wanted,
+		options:    options,
+	}
 	return c.run(ctx)
 }
 

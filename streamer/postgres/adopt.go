@@ -101,6 +101,7 @@ func (t *tracker) detachEntries(c *sourceCatalog) map[change.Name]formerTable {
 		t.save(oid)
 	}
 	t.rules.ForgetAll()
+	t.selection.Forget(func(uint32) bool { return true })
 	return former
 }
 
@@ -122,7 +123,7 @@ func (t *tracker) adoptTable(former formerTable, facts *tableFacts, watch string
 			stale = "the new server sends generated column " + column.Name
 		}
 	}
-	if layout.insertOnly() && !facts.insertOnly() {
+	if layout.sendsOnlyInserts() && !facts.sendsOnlyInserts() {
 		stale = staleIdentity
 	}
 

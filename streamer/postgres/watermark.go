@@ -9,15 +9,15 @@ import (
 // watermark is a token on its way through the WAL. When the stream reaches it, the stream has every transaction that
 // committed before it was sent.
 type watermark struct {
-	// poll, if set, is applied at that point.
-	poll    *poll
+	// apply, if set, runs at that point. Its markers belong to the watermark's transaction, and so have a time.
+	apply   func() error
 	reached chan struct{}
 }
 
-// awaitWatermark sends a watermark and waits until the stream reaches it. There the loop applies the poll, if any.
-func (s *session) awaitWatermark(ctx context.Context, p *poll) error {
+// awaitWatermark sends a watermark and waits until the stream reaches it. There the loop runs apply, if set.
+func (s *session) awaitWatermark(ctx context.Context, apply func() error) error {
 	token := rand.Text()
-	mark := &watermark{poll: p, reached: make(chan struct{})}
+	mark := &watermark{apply: apply, reached: make(chan struct{})}
 	s.watermarks.Store(token, mark)
 	defer s.watermarks.Delete(token)
 	if err := s.sendWatermark(ctx, token); err != nil {
@@ -52,8 +52,8 @@ func (s *session) reachWatermark(token string) error {
 	}
 	mark := found.(*watermark)
 	defer close(mark.reached)
-	if mark.poll == nil {
+	if mark.apply == nil {
 		return nil
 	}
-	return s.tracker.applyPoll(mark.poll)
+	return mark.apply()
 }

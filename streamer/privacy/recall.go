@@ -5,6 +5,7 @@ package privacy
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
@@ -30,18 +31,22 @@ func (b *Rulebook) Recall(id uint32, table *change.Table, numberOf func(columnID
 	}
 	for _, column := range table.Omitted {
 		tighten(column.ID, column.Name, column.Mask)
-		if column.Mask == change.Withhold {
+		if column.Mask == change.Withhold && !slices.Contains(table.Inherited, column.Name) {
 			rules.NewColumns = change.Withhold
 		}
 	}
-	if len(table.Filter) > 0 {
-		rules.Rows = conditionsOf(table.Filter)
-		for i, condition := range rules.Rows {
-			named := func(c change.Column) bool { return c.Name == condition.Name }
-			if position := slices.IndexFunc(table.Columns, named); position >= 0 {
-				rules.Rows[i].Num = numberOf(table.Columns[position].ID)
-			}
+	for _, name := range table.Inherited {
+		if !rules.inherits(name) {
+			rules.Inherited = append(rules.Inherited, strings.ToLower(name))
 		}
+	}
+	b.noteNames(rules)
+	for _, condition := range conditionsOf(table.Filter) {
+		named := func(c change.Column) bool { return c.Name == condition.Name }
+		if position := slices.IndexFunc(table.Columns, named); position >= 0 {
+			condition.Num = numberOf(table.Columns[position].ID)
+		}
+		rules.narrowRows(condition)
 	}
 	if table.Tier != "" && (rules.Tier == "" || rules.Tier == tableconfig.NoTier) {
 		rules.Tier = table.Tier
@@ -50,6 +55,19 @@ func (b *Rulebook) Recall(id uint32, table *change.Table, numberOf func(columnID
 	b.Recalled = true
 	b.saveTables(id)
 	b.saveArchiveWide()
+}
+
+// narrowRows adds a condition to the row filter. If that has one on the column, only the values of both are left.
+func (r *tableRules) narrowRows(condition rowCondition) {
+	position := slices.IndexFunc(r.Rows, func(other rowCondition) bool {
+		return other.Name == condition.Name || other.Num != 0 && other.Num == condition.Num
+	})
+	if position < 0 {
+		r.Rows = append(r.Rows, condition)
+		return
+	}
+	isNotInBoth := func(value string) bool { return !slices.Contains(condition.Values, value) }
+	r.Rows[position].Values = slices.DeleteFunc(slices.Clone(r.Rows[position].Values), isNotInBoth)
 }
 
 // RecallByName is Recall for a table whose id is not known. Any table that turns up under its name gets the masks.

@@ -32,3 +32,13 @@ func TestRulesAreRecalledForATableThatIsKnownOnlyByName(t *testing.T) {
 	a.book.RecallByName(archived)
 	require.Len(t, a.protect(newTable(9, "users", "id", "email")).Omitted, 1)
 }
+
+func TestAnOlderTableSchemaDoesNotWidenARowFilter(t *testing.T) {
+	users := newUsers()
+	a := started(t, "users: {rows: {id: [1, 2]}}", users)
+	older := a.protect(users)
+	a.start("users: {rows: {id: [2]}}", users)
+
+	a.book.Recall(1, older, sameNumber)
+	require.Equal(t, map[string][]string{"id": {"2"}}, a.protect(users).Filter)
+}
