@@ -9,9 +9,9 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 )
 
-// liveAndStopped runs a test with and without the event trigger, and with a streamer that is running or away while
+// inEachMode runs a test with and without the event trigger, and with a streamer that is running or away while
 // the test's statements run. The function during runs those, catches up, and returns the log.
-func liveAndStopped(t *testing.T, test func(s *site, during func(script string) string)) {
+func inEachMode(t *testing.T, test func(s *site, during func(script string) string)) {
 	t.Helper()
 	for _, mode := range []struct{ trigger, live bool }{{true, true}, {true, false}, {false, true}, {false, false}} {
 		t.Run(fmt.Sprintf("%+v", mode), func(t *testing.T) {
@@ -33,7 +33,7 @@ func liveAndStopped(t *testing.T, test func(s *site, during func(script string) 
 }
 
 func TestLaterTablesHideWhatIsHidden(t *testing.T) {
-	liveAndStopped(t, func(s *site, during func(string) string) {
+	inEachMode(t, func(s *site, during func(string) string) {
 		s.sql(`CREATE EXTENSION hstore; CREATE TABLE users (id int PRIMARY KEY, ssn text, email text);
 			CREATE TABLE orders (id int PRIMARY KEY, email text, details jsonb);
 			INSERT INTO users VALUES (1, 'GONE-canary', 'GONE-canary'); INSERT INTO orders VALUES (1, 'KEPT-canary', '{}')`)
@@ -61,7 +61,7 @@ func TestLaterTablesHideWhatIsHidden(t *testing.T) {
 }
 
 func TestExclusionsAreRemembered(t *testing.T) {
-	liveAndStopped(t, func(s *site, during func(string) string) {
+	inEachMode(t, func(s *site, during func(string) string) {
 		s.sql(`CREATE TABLE orders AS SELECT 'KEPT-canary' AS v; CREATE TABLE cards AS SELECT 'GONE-canary' AS v;
 			CREATE TABLE tokens (v text) PARTITION BY LIST (v); CREATE TABLE token_part PARTITION OF tokens DEFAULT`)
 		s.refused(1, args("stream", "--once", "--exclude", "card"), "--exclude card matches no table")
@@ -116,7 +116,7 @@ func TestRulesOutliveTheOnlyBatchesThatKnewThem(t *testing.T) {
 }
 
 func TestEncryptedValuesCannotBeCounted(t *testing.T) {
-	liveAndStopped(t, func(s *site, during func(string) string) {
+	inEachMode(t, func(s *site, during func(string) string) {
 		s.sql(`CREATE TABLE keyed (id int PRIMARY KEY, dx text, n int, spare int);
 			INSERT INTO keyed SELECT n, (ARRAY['flu', 'a broken leg'])[n % 2 + 1], 0 FROM generate_series(1, 6) n;
 			CREATE TABLE keyless AS TABLE keyed; ALTER TABLE keyless REPLICA IDENTITY FULL; CREATE TABLE log AS TABLE keyed;
