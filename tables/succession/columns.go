@@ -49,6 +49,10 @@ func namesOf(schema *change.Table) map[string]int32 {
 	return ids
 }
 
+func shareAColumn(a, b *change.Table) bool {
+	return len(matchByName(namesOf(a), namesOf(b))) > 0
+}
+
 // matchByName pairs the ids of equal names, and of names that differ only in case where that is unambiguous.
 func matchByName(from, to map[string]int32) map[int32]int32 {
 	fromFolded, toFolded := byLowercase(from), byLowercase(to)

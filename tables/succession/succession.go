@@ -53,7 +53,7 @@ func (t *tenure) succeeds(previous *tenure) bool {
 		return false
 	case t.earlier != nil:
 		return previous.end.Seq == 0 || t.start.Time.Sub(previous.end.Time) <= maxVacancy
-	case t.isCreated() && previous.end.Gone == change.Dropped:
+	case t.isCreated() && (previous.end.Gone == change.Dropped || !shareAColumn(previous.last, t.first)):
 		return false
 	}
 	// A working name may be used again for any table.

@@ -89,6 +89,13 @@ func TestLines(t *testing.T) {
 	}
 }
 
+func TestANewTableWithOtherColumnsIsAStranger(t *testing.T) {
+	t.Parallel()
+	catalog := catalogOf("1 name a, 1 name old, 2 create a")
+	catalog.TableSchemas[3].Columns[0].Name = "other"
+	require.Len(t, Read(catalog).Of(2), 1)
+}
+
 func TestHeirsAndKin(t *testing.T) {
 	t.Parallel()
 	lines := Read(catalogOf(swapScript + ", 3 create new, 2 name older, 3 name a, 4 name b"))
