@@ -11,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/config"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/safetext"
 )
 
 // Exit statuses other than 0.
@@ -65,7 +66,16 @@ func (a *App) reportFailure(ctx context.Context, command *cobra.Command, err err
 	if a.JSON {
 		a.newLogger(slog.LevelError).Error("waltrail failed", "error", err)
 	} else {
-		fmt.Fprintln(a.terminal, "waltrail:", err)
+		fmt.Fprintln(a.terminal, "waltrail:", a.errorText(err))
 	}
 	return status
+}
+
+// errorText keeps an error on one line, since a line break in it may be a name's. One from before the command has
+// started, such as a list of similar commands, can have no name from the source.
+func (a *App) errorText(err error) string {
+	if !a.configured {
+		return strings.ReplaceAll(err.Error(), "\t", "  ")
+	}
+	return safetext.Line(err.Error())
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/waltrail/waltrail/internal/safetext"
 )
 
 const (
@@ -37,12 +39,12 @@ func newTerminal(file *os.File) *terminal {
 	return &terminal{file: file, interactive: interactive}
 }
 
-// Write wipes the bar before it prints. The bar's next update draws it again, under the text.
+// Write wipes the bar, and prints safely. The bar's next update draws it again, under the text.
 func (t *terminal) Write(text []byte) (int, error) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	t.wipeBar()
-	_, err := t.file.Write(hidePasswords(text))
+	_, err := t.file.WriteString(safetext.Lines(string(hidePasswords(text))))
 	return len(text), err
 }
 

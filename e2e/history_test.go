@@ -26,19 +26,19 @@ func TestTypesNeedNoCast(t *testing.T) {
 			(3, 0.10, -1, '5874897-12-31', '294276-12-31 23:59:59', '294276-12-31 23:59:59+00', '{}')`)
 		s.run("stream", "--once")
 		equal(t, "types", s.query("SELECT string_agg(column_type, ' ') AS types FROM (DESCRIBE SELECT id, ok, big, f4, f8, cost, free, d, ts, tz, raw, ns, tzs, u FROM typed_history)"),
-			lines("types", `"INTEGER BOOLEAN BIGINT FLOAT DOUBLE DECIMAL(8,2) DECIMAL(38,12) DATE TIMESTAMP TIMESTAMP WITH TIME ZONE BLOB INTEGER[] TIMESTAMP WITH TIME ZONE[] VARCHAR"`))
+			lines("types", `"INTEGER BOOLEAN BIGINT FLOAT DOUBLE DOUBLE DECIMAL(38,12) DATE TIMESTAMP TIMESTAMP WITH TIME ZONE BLOB VARCHAR TIMESTAMP WITH TIME ZONE[] UUID"`))
 		equal(
 			t,
 			"values",
 			s.query(`SELECT ok AND big = 9007199254740993 AND f4 = 0.5 AND f8 = 0.1 AND d = '2024-02-29' AND ts = '2024-02-29 01:02:03.000004'
-			AND epoch(tz) = 1709164800 AND raw = '\x00\xFF'::BLOB AND ns[1] = 1 AND ns[2] IS NULL AND isinf(tzs[1]) AS same FROM typed_history WHERE id = 1`),
+			AND epoch(tz) = 1709164800 AND raw = '\x00\xFF'::BLOB AND ns = '{1,NULL}' AND isinf(tzs[1]) AS same FROM typed_history WHERE id = 1`),
 			lines("same", "true"),
 		)
 		equal(t, "sums and latest", s.query("SELECT sum(cost) c, sum(free) = 2.625 f, arg_max(id, d) d, arg_max(id, ts) ts, arg_max(id, tz) tz, isinf(max(tz)) inf FROM typed_history"),
-			lines("c,f,d,ts,tz,inf", "20.00,true,2,2,2,true"))
+			lines("c,f,d,ts,tz,inf", "nan,true,2,2,2,true"))
 		equal(t, "exact text", s.query("SELECT id, array_to_string(map_keys(_exact), ' ') k, _exact['free'] f, _exact['cost'] c, _exact['ns'] ns FROM typed_history ORDER BY id"),
-			lines("id,k,f,c,ns", "1,free tzs,1.50,NULL,NULL", `2,cost d ts tz ns,NULL,NaN,"{{1},{2}}"`,
-				"3,ts tz,NULL,NULL,NULL"))
+			lines("id,k,f,c,ns", "1,cost free tzs,1.50,19.90,NULL", "2,d ts tz,NULL,NULL,NULL",
+				"3,cost ts tz,NULL,0.10,NULL"))
 		s.checkRestore()
 	})
 }

@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -13,8 +15,8 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/testenv"
-	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
+	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/viewsql"
 )
@@ -41,6 +43,9 @@ func asText(value string, column change.Column, t change.Type) string {
 		return fmt.Sprintf("'{' || array_to_string([%s FOR _op IN %s], '%.1s') || '}'", element, value,
 			column.Type.Delimiter+",")
 	}
+	if t.Kind == change.Float64 && column.Type.Kind == change.Decimal {
+		t.Kind = change.Decimal
+	}
 	switch t.Kind {
 	case change.Bytes:
 		return `'\x' || hex(` + value + ")"
@@ -60,12 +65,16 @@ func asCopyField(text string) string {
 	return `replace(replace(replace(replace(` + text + `, '\', '\\'), chr(9), '\t'), chr(10), '\n'), chr(13), '\r')`
 }
 
+// spelledAnew matches the types whose values query does not spell as the warehouse does. Other tests compare those.
+var spelledAnew = regexp.MustCompile(`^(interval|json|time\b)`)
+
 // checkWarehouse demands that each current table, as PyIceberg reads it, has the source's rows as text, and that
 // query's views of the table and of its open versions have the same.
 func (s *site) checkWarehouse() {
 	s.t.Helper()
-	catalog, err := manifests.Open(s.t.Context(), s.store())
+	archived, err := history.OpenView(s.t.Context(), s.store())
 	require.NoError(s.t, err)
+	catalog := archived.Catalog
 	tables := state.Plan(catalog, state.Cut{Seq: catalog.Head.CompleteSeq})
 	equal(s.t, "tables", fmt.Sprint(len(tables)), s.sql("SELECT count(*) FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence = 'p' AND oid > 16383"))
 	var metadata []string
@@ -76,7 +85,9 @@ func (s *site) checkWarehouse() {
 	for i, file := range s.pyIceberg(metadata...) {
 		table := tables[i]
 		var texts, columns, typed []string
-		for _, field := range table.Fields(catalog) {
+		moves, err := new(history.Gauge).Moves(s.t.Context(), archived, table.ID)
+		require.NoError(s.t, err)
+		for _, field := range table.Fields(catalog.WithMoves(table.ID, moves)) {
 			name := viewsql.Identifier(field.Name)
 			exact := "CASE _schema_id"
 			for id, d := range catalog.TableSchemas {
@@ -94,6 +105,11 @@ func (s *site) checkWarehouse() {
 			if field.Type == (change.Type{Kind: change.TimestampTZ}) {
 				name = fmt.Sprintf("CASE WHEN isfinite(%s) AND abs(epoch_us(%[1]s)) < %d THEN epoch_us(%[1]s) END, %[1]s > '2000-01-01 00:00:00+00'",
 					name, parquet.InstantInfinity)
+			}
+			if moves[field.ID].Integers || spelledAnew.MatchString(cmp.Or(column.BaseType, column.SourceType)) {
+				name += " IS NULL"
+			} else if field.Type.Kind == change.String {
+				name += "::" + viewsql.DuckDB.TypeName(field.Type)
 			}
 			typed = append(typed, name)
 		}

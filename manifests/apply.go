@@ -150,7 +150,7 @@ func (c *Catalog) checkEvents(events []MarkerRecord) error {
 
 func (c *Catalog) applyRemovedFiles(m *Manifest) error {
 	for _, file := range m.Removed {
-		i := slices.Index(c.Files[file.Table], file)
+		i := slices.IndexFunc(c.Files[file.Table], func(f File) bool { return f.Key == file.Key && SameJSON(f, file) })
 		if i < 0 {
 			return fmt.Errorf("it removes %s, which history does not have", file.Key)
 		}

@@ -23,6 +23,8 @@ type File struct {
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
 	Extent
+	// Needs says what types would hold the file's decimals and lists. It is nil in format 1.
+	Needs parquet.FieldNeeds `json:"needs,omitzero"`
 }
 
 // Extent sums up a run of changes, so that a reader can skip a file without opening it.

@@ -3,6 +3,7 @@ package manifests
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -47,6 +48,23 @@ func (t *Table) Field(id int32) *Field {
 		return nil
 	}
 	return &t.Fields[i]
+}
+
+// WithMoves returns a catalog in which a table's fields have the types that they have moved to, under the same ids.
+// It is for writing SQL, since history files cannot be read by it.
+func (c *Catalog) WithMoves(table int64, moves parquet.Moves) *Catalog {
+	if len(moves) == 0 {
+		return c
+	}
+	moved := *c.Tables[table]
+	moved.Fields = slices.Clone(moved.Fields)
+	for id, move := range moves {
+		moved.Field(id).Type = move.Type
+	}
+	catalog := *c
+	catalog.Tables = maps.Clone(c.Tables)
+	catalog.Tables[table] = &moved
+	return &catalog
 }
 
 // checkEvolution fails if t is malformed, or if the files that were written under old would be misread under t.

@@ -33,7 +33,7 @@ const (
 
 // codec converts between one column's text and the values of its field.
 type codec struct {
-	// stored is the column's StoredType. The field's type may be wider.
+	// stored is the column's StoredType, or the one that it has moved to. The field's type may be wider.
 	stored change.Type
 	// physical is how the field stores a value, and width its size in bytes if that is a fixed-length array.
 	physical pq.Kind
@@ -44,10 +44,12 @@ type codec struct {
 	delimiter byte
 }
 
-func newCodec(column change.Column, field change.Type) codec {
+// newCodec returns the codec for the column with this index in binding.Columns.
+func newCodec(binding *Binding, index int, field change.Type) codec {
+	column := binding.Columns[index]
 	leaf := leafNode(field).Type()
 	c := codec{
-		stored:       StoredType(column),
+		stored:       binding.storedType(index),
 		physical:     leaf.Kind(),
 		width:        leaf.Length(),
 		printedScale: column.Type.Scale,

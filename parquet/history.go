@@ -40,6 +40,16 @@ type Binding struct {
 	*change.Table
 	// FieldIDs has an entry for each of Columns.
 	FieldIDs []int32 `json:"field_ids"`
+	// types has each column's type, if Moves have replaced any. Otherwise it is nil.
+	types []change.Type
+}
+
+// storedType returns the type to which the values of the column with this index are converted.
+func (b *Binding) storedType(index int) change.Type {
+	if b.types != nil {
+		return b.types[index]
+	}
+	return StoredType(b.Columns[index])
 }
 
 // Bindings holds bindings by schema id.

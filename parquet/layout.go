@@ -67,12 +67,12 @@ func (l *layouts) build(binding *Binding) (*layout, error) {
 			built.codecs = append(built.codecs, codec{})
 			continue
 		}
-		if !found || !CanStore(l.footer.Fields[leaf].Type, StoredType(column)) {
+		if !found || !CanStore(l.footer.Fields[leaf].Type, binding.storedType(i)) {
 			return nil, fmt.Errorf("no field holds column %s of %s", column.Name, binding.Name)
 		}
 		delete(unusedLeaves, binding.FieldIDs[i])
 		built.leaves = append(built.leaves, leaf)
-		built.codecs = append(built.codecs, newCodec(column, l.footer.Fields[leaf].Type))
+		built.codecs = append(built.codecs, newCodec(binding, i, l.footer.Fields[leaf].Type))
 		built.byName[column.Name] = i
 	}
 

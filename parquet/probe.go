@@ -29,11 +29,10 @@ const maxBloomProbes = 200
 
 // NewProbe returns an empty probe for the column with this index in binding.Columns.
 func NewProbe(binding *Binding, index int) *Probe {
-	column := binding.Columns[index]
-	stored := StoredType(column)
+	stored := binding.storedType(index)
 	p := &Probe{
 		Field:      binding.FieldIDs[index],
-		codec:      newCodec(column, stored),
+		codec:      newCodec(binding, index, stored),
 		matchesAll: !hasComparableBounds(stored),
 	}
 	// Files differ in whether the field has been widened to 64 bits.

@@ -154,7 +154,7 @@ func (d *rowDecoder) planFor(schemaID int64) (*rowPlan, error) {
 		plan.columns = append(plan.columns, plannedColumn{
 			tableIndex:  i,
 			recordIndex: recordIndex,
-			codec:       newCodec(column, StoredType(column)),
+			codec:       newCodec(binding, i, binding.storedType(i)),
 		})
 	}
 	d.plans[schemaID] = plan

@@ -6,6 +6,7 @@ import (
 
 	"github.com/waltrail/waltrail/cli/erase"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
@@ -27,6 +28,9 @@ func (r eraseResult) String() string {
 	}
 	if len(lines) == 0 {
 		return "no erasure is waiting"
+	}
+	for i, line := range lines {
+		lines[i] = safetext.Line(line)
 	}
 	return strings.Join(lines, "\n")
 }

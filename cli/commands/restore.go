@@ -13,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/filter/rowfilter"
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
 )
 
@@ -24,7 +25,7 @@ type restoreResult struct {
 func (r restoreResult) String() string {
 	var text strings.Builder
 	for _, table := range r.Tables {
-		fmt.Fprintf(&text, "%10d  %s", table.Rows, table.Name)
+		fmt.Fprintf(&text, "%10d  %s", table.Rows, safetext.Quote(table.Name.String()))
 		if table.Created {
 			text.WriteString(" (created)")
 		}

@@ -18,6 +18,9 @@ type undoResult struct{ undo.Result }
 
 func (r undoResult) String() string { return r.SQL }
 
+// Statements marks the result as SQL.
+func (r undoResult) Statements() string { return r.SQL }
+
 // parseTransaction parses --tx, which is ID or ID@LSN. Without an LSN, lsn is 0.
 func parseTransaction(text string) (id, lsn int64, err error) {
 	if err := cli.Required("tx", text, "4711"); err != nil {

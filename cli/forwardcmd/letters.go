@@ -10,6 +10,7 @@ import (
 	"github.com/waltrail/waltrail/cli"
 	"github.com/waltrail/waltrail/functions/forward"
 	"github.com/waltrail/waltrail/functions/forward/checkpoint"
+	"github.com/waltrail/waltrail/internal/safetext"
 )
 
 // deadLettersCommand holds the flags of `dead-letters`.
@@ -104,7 +105,8 @@ func (r letterReport) String() string {
 	}
 	var text strings.Builder
 	for _, l := range r.Letters {
-		fmt.Fprintf(&text, "%s  seq %d step %d  %s %q: %s\n", l.Sink, l.Seq, l.Step, l.Op, l.Table, l.Reason)
+		reason := safetext.Quote(l.Reason)
+		fmt.Fprintf(&text, "%s  seq %d step %d  %s %q: %s\n", l.Sink, l.Seq, l.Step, l.Op, l.Table, reason)
 	}
 	return text.String()
 }

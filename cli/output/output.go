@@ -11,9 +11,10 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/waltrail/waltrail/internal/safetext"
 )
 
 // section collects the rows of a table that has a title.
@@ -58,13 +59,7 @@ func alignColumns(header, rows []string) string {
 }
 
 // printable returns text as it is, or quoted if it has a character that cannot be printed.
-func printable(text string) string {
-	unprintable := func(letter rune) bool { return !unicode.IsPrint(letter) }
-	if strings.ContainsFunc(text, unprintable) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+func printable(text string) string { return safetext.Quote(text) }
 
 func number(n int64) string { return strconv.FormatInt(n, 10) }
 

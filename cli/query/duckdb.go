@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/term"
+
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/internal/problem"
@@ -59,7 +61,7 @@ func Views(ctx context.Context, archive store.Store, options Options) (string, e
 	}
 	const heading = "-- These views show the archive as it was when they were printed. " +
 		"Print them again to see more, or when files have been merged.\n"
-	return heading + views, nil
+	return heading + views.sql.String(), nil
 }
 
 // Run defines the views, and runs DuckDB on this process's standard input and output.
@@ -85,26 +87,45 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 	if err != nil {
 		return err
 	}
-	setupFile, err := writeSetup(scratch, accessSQL+views)
+	setupFile, err := writeSetup(scratch, accessSQL+views.sql.String())
 	if err != nil {
 		return err
 	}
 
+	options.SQL = castLabels(options.SQL, views.enums.columns)
 	if options.SQL == "" {
 		// In the shell, Ctrl-C is for DuckDB alone.
 		ctx = context.WithoutCancel(ctx)
 	}
 	duckdb := exec.CommandContext(ctx, program, arguments(setupFile, options)...)
 	duckdb.Stdin = os.Stdin
-	duckdb.Stdout = os.Stdout
 	duckdb.Stderr = os.Stderr
 	duckdb.Env = append(os.Environ(), accessVariables...)
 	options.Ready()
-	err = duckdb.Run()
+	err = runPrinting(duckdb, options)
 	if errors.As(err, new(*exec.ExitError)) {
 		return problem.Newf(`see its message above; "SHOW ALL TABLES" lists the views`, "DuckDB failed (%w)", err)
 	}
 	return err
+}
+
+// runPrinting runs DuckDB, and mends its JSON unless someone is typing into its shell.
+func runPrinting(duckdb *exec.Cmd, options Options) error {
+	interactive := options.SQL == "" && term.IsTerminal(int(os.Stdin.Fd()))
+	if options.Format != JSON || interactive {
+		duckdb.Stdout = os.Stdout
+		return duckdb.Run()
+	}
+
+	output, err := duckdb.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := duckdb.Start(); err != nil {
+		return err
+	}
+	copyErr := copyJSON(os.Stdout, output)
+	return errors.Join(duckdb.Wait(), copyErr)
 }
 
 // writeSetup writes the script that DuckDB runs first, with its output turned off, and returns the script's path.

@@ -33,7 +33,7 @@ func (b *viewBuilder) defineHistory(ctx context.Context, table *manifests.Table)
 	if view, err = b.withHeirsChanges(ctx, table.ID, view); err != nil {
 		return err
 	}
-	b.defineView(table.Name.Schema, b.names.History(table), view)
+	b.defineView(table, b.names.History(table), view)
 	return nil
 }
 
@@ -65,7 +65,7 @@ func (b *viewBuilder) defineVersions(ctx context.Context, table *manifests.Table
 	case err != nil:
 		return err
 	default:
-		b.defineView(table.Name.Schema, name, view)
+		b.defineView(table, name, view)
 	}
 	return nil
 }
@@ -79,19 +79,23 @@ func (b *viewBuilder) versionsView(ctx context.Context, id int64) (viewsql.View,
 	return source.Versions()
 }
 
-func (b *viewBuilder) defineView(schema, name string, view viewsql.View) {
-	b.define(schema, name, fmt.Sprintf("SELECT %s FROM (%s)", selectList(view.Columns), view.SQL))
+func (b *viewBuilder) defineView(table *manifests.Table, name string, view viewsql.View) {
+	columns := b.selectList(b.typedPast(table.ID, view), view.Columns)
+	b.define(table.Name.Schema, name, fmt.Sprintf("SELECT %s FROM (%s)", columns, view.SQL))
 }
 
 // sourceOf returns what the views of a table's past are made from.
 func (b *viewBuilder) sourceOf(ctx context.Context, past *state.Past) (viewsql.Source, error) {
-	stored := b.view.Tables[past.ID]
+	if err := b.findMoves(ctx, past.ID); err != nil {
+		return viewsql.Source{}, err
+	}
+	stored := b.view.WithMoves(past.ID, b.movesInSQL(past.ID)).Tables[past.ID]
 	paths, err := b.historyPaths(ctx, stored)
 	if err != nil {
 		return viewsql.Source{}, err
 	}
 	system := parquet.HistorySystemFields()
-	files := readFields(paths, append(parquetFields(stored.Fields), system...), "")
+	files := b.readMoved(past.ID, paths, append(parquetFields(stored.Fields), system...), "")
 
 	// The files are read with today's types, since later values may not fit those of the cut.
 	var columns []string
@@ -109,11 +113,15 @@ func (b *viewBuilder) sourceOf(ctx context.Context, past *state.Past) (viewsql.S
 	// A copy's rows are archived after its snapshot, so the copy that the cut builds on may have higher seqs.
 	const upToCut = "(SELECT %s FROM %s WHERE _seq <= %d OR _copy_id IS NOT NULL)"
 	changes := fmt.Sprintf(upToCut, strings.Join(columns, ", "), files, past.Cut.Seq)
+	b.histories[past.ID] = changes
 	return viewsql.Source{Catalog: b.shown, Table: past, Dialect: viewsql.DuckDB, History: changes}, nil
 }
 
 // historyPaths returns the locations of a table's history files.
 func (b *viewBuilder) historyPaths(ctx context.Context, table *manifests.Table) ([]string, error) {
+	if len(b.moves[table.ID]) > 0 {
+		return b.movedHistoryPaths(ctx, table.ID)
+	}
 	var paths []string
 	for _, file := range b.view.Files[table.ID] {
 		files := b.view.StoreOf(file)

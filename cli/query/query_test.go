@@ -36,7 +36,7 @@ func TestOnlyTheViewsThatAQueryNamesAreDefined(t *testing.T) {
 		views, err := defineViews(t.Context(), archive.Store, t.TempDir(), options)
 		require.NoError(t, err)
 		var got []string
-		for _, match := range viewName.FindAllStringSubmatch(views, -1) {
+		for _, match := range viewName.FindAllStringSubmatch(views.sql.String(), -1) {
 			got = append(got, match[1])
 		}
 		require.Equal(t, want, got, sql)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/viewsql"
@@ -50,32 +49,6 @@ func emptyTable(fields []parquet.Field) string {
 		columns[i] = fmt.Sprintf("NULL::%s AS %s", viewsql.DuckDB.TypeName(field.Type), viewsql.Identifier(field.Name))
 	}
 	return "(SELECT " + strings.Join(columns, ", ") + " LIMIT 0)"
-}
-
-// selectList returns the columns of a view. A timestamptz's infinity is stored as a number that stands for it, which
-// is turned into DuckDB's own infinity here. Dates and timestamps are stored as DuckDB has them, and need nothing.
-func selectList(fields []parquet.Field) string {
-	columns := make([]string, len(fields))
-	for i, field := range fields {
-		name := viewsql.Identifier(field.Name)
-		addedByWaltrail := field.ID < parquet.FirstFieldID
-		switch {
-		case field.Type.Kind != change.TimestampTZ || addedByWaltrail:
-			columns[i] = name
-		case field.Type.List:
-			// The variable is called _seq because that name is reserved, so it hides no column of the source.
-			columns[i] = fmt.Sprintf("[%s FOR _seq IN %s] AS %s", withInfinity("_seq"), name, name)
-		default:
-			columns[i] = withInfinity(name) + " AS " + name
-		}
-	}
-	return strings.Join(columns, ", ")
-}
-
-func withInfinity(timestamptz string) string {
-	const format = "CASE epoch_us(%[1]s) WHEN %[2]d THEN 'infinity'::TIMESTAMPTZ " +
-		"WHEN -%[2]d THEN '-infinity'::TIMESTAMPTZ ELSE %[1]s END"
-	return fmt.Sprintf(format, timestamptz, parquet.InstantInfinity)
 }
 
 func parquetFields(fields []manifests.Field) []parquet.Field {

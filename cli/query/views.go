@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
@@ -51,30 +52,39 @@ type viewBuilder struct {
 	// DuckDB notices a damaged page, but not a damaged footer.
 	checksHashes bool
 
+	gauge history.Gauge
+	// moves has, by table id, those that findMoves has found.
+	moves map[int64]parquet.Moves
+	// histories has, by table id, the table expression that sourceOf has made for its history files.
+	histories map[int64]string
+	enums     enums
+	// hasIntervalMacros means that sql defines them.
+	hasIntervalMacros bool
+
 	sql strings.Builder
 }
 
-// defineViews returns SQL that defines views over an archive. The files that it works out for them go into folder.
-func defineViews(ctx context.Context, archive store.Store, folder string, options Options) (string, error) {
+// defineViews writes the SQL that defines views over an archive. The files that it works out for them go into folder.
+func defineViews(ctx context.Context, archive store.Store, folder string, options Options) (*viewBuilder, error) {
 	b, err := newViewBuilder(ctx, archive, folder, options)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 
 	for _, id := range slices.Sorted(maps.Keys(b.shown.Tables)) {
 		if err := b.defineTable(ctx, b.shown.Tables[id]); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
 	if err := b.defineSchemaChanges(ctx); err != nil {
-		return "", err
+		return nil, err
 	}
 	if err := b.defineChanges(ctx); err != nil {
-		return "", err
+		return nil, err
 	}
 
 	b.sql.WriteString("CREATE SCHEMA IF NOT EXISTS public;\nSET search_path = 'main,public';\n")
-	return b.sql.String(), nil
+	return b, nil
 }
 
 // newViewBuilder opens the archive's history, with the batches that are not compacted yet, and finds the cut.
@@ -107,6 +117,9 @@ func newViewBuilder(ctx context.Context, archive store.Store, folder string, opt
 	b.pasts = state.Pasts(b.view.Catalog, b.cut)
 	b.shown = shownAt(b.view.Catalog, b.pasts)
 	b.names = b.shown.Names()
+	b.moves = map[int64]parquet.Moves{}
+	b.histories = map[int64]string{}
+	b.enums = newEnums(b.view.Catalog, b.cut.Seq)
 	return b, nil
 }
 
@@ -129,6 +142,12 @@ func (b *viewBuilder) needs(name string) bool {
 
 // define adds a view, and its schema.
 func (b *viewBuilder) define(schema, name, query string) {
+	schema = b.defineSchema(schema)
+	fmt.Fprintf(&b.sql, "CREATE OR REPLACE VIEW %s.%s AS %s;\n", schema, viewsql.Identifier(name), query)
+}
+
+// defineSchema adds a schema, and returns its quoted name.
+func (b *viewBuilder) defineSchema(schema string) string {
 	if schema == archiveSchema {
 		schema = "main"
 	} else if slices.Contains(reservedSchemas, schema) {
@@ -136,13 +155,13 @@ func (b *viewBuilder) define(schema, name, query string) {
 	}
 	schema = viewsql.Identifier(schema)
 	fmt.Fprintf(&b.sql, "CREATE SCHEMA IF NOT EXISTS %s;\n", schema)
-	fmt.Fprintf(&b.sql, "CREATE OR REPLACE VIEW %s.%s AS %s;\n", schema, viewsql.Identifier(name), query)
+	return schema
 }
 
 // defineFailing adds a view that raises an error when it is read, so that only the queries that use it fail.
 // Each column raises the error too, or DuckDB could answer a filter on it without reading the view.
 func (b *viewBuilder) defineFailing(schema, name string, fields []parquet.Field, cause error) {
-	raise := "error(" + viewsql.Literal("waltrail: "+cause.Error()) + ")"
+	raise := "error(" + viewsql.Literal("waltrail: "+safetext.Line(cause.Error())) + ")"
 	var columns []string
 	for _, field := range fields {
 		typeName := viewsql.DuckDB.TypeName(field.Type)

@@ -169,7 +169,9 @@ func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
 	ctx, end := memory.StartTask(ctx)
 	defer end()
 	outputs := newSummer(p.salt)
+	needs := parquet.FieldNeeds{}
 	footer, err := file.Scan(ctx, p.archive, p.catalog.TableSchemas, func(c *change.Change) error {
+		needs.AddChange(p.catalog.TableSchemas, c)
 		if !p.unproved.CoverSeq(c.Seq) {
 			outputs.add(c)
 		}
@@ -180,6 +182,9 @@ func (p *proof) readAdded(ctx context.Context, file manifests.File) error {
 	}
 	if !manifests.SameJSON(footer, p.manifest.Footer(p.catalog.Tables[file.Table])) {
 		return compactorFault(fmt.Errorf("%s does not have its table's fields", file.Key))
+	}
+	if file.Needs != nil && !maps.Equal(needs, file.Needs) {
+		return compactorFault(fmt.Errorf("the values in %s do not have the needs on record", file.Key))
 	}
 
 	p.lock.Lock()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
@@ -54,8 +53,9 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
+	fields := r.captured[table.ID].Fields(r.view.Catalog)
 	content := &warehouse.Content{
-		Columns:  columnsOf(r.captured[table.ID].Fields(r.view.Catalog), parquet.RowSystemFields(options.KeepDeleted)),
+		Columns:  columnsOf(fields, rows.Progress.Moves, parquet.RowSystemFields(options.KeepDeleted)),
 		Files:    rows.Files,
 		Seq:      r.cut.Seq,
 		Progress: progress,
@@ -114,23 +114,20 @@ func (r *round) applyChanges(
 		return from, false, err
 	}
 
-	// The clock starts with the first rows, so that seeking to them in a large file cannot use up the step's time.
-	var began time.Time
-	timeIsUp := func() bool {
-		if began.IsZero() {
-			began = time.Now()
-		}
-		return time.Since(began) > r.options.StepDuration || !r.pacer.HasTimeForMore()
+	moves, err := r.gauge.Moves(ctx, r.view, table.ID)
+	if err != nil {
+		return from, false, err
 	}
 	work := rowfiles.Job{
 		View:    r.view,
 		Table:   r.captured[table.ID],
 		Cut:     r.cut,
+		Moves:   moves,
 		Options: options.Rows(),
 		Input:   r.archive,
 		Output:  r.archive,
 		NewFile: target.NewDataFile,
-		Enough:  timeIsUp,
+		Enough:  r.stepTimer(),
 		Tidy:    true,
 	}
 	return work.Advance(ctx, from)

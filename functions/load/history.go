@@ -1,6 +1,6 @@
 package load
 
-// A history table copies nothing: its snapshots list the archive's own history files. The compactor deletes a file
+// As a rule, a history table's snapshots list the archive's own history files. The compactor deletes a file
 // some time after merging it, so the loader pins the files as of the oldest manifest that a snapshot was made from.
 
 import (
@@ -42,10 +42,16 @@ func (r *round) loadHistory(ctx context.Context, table *manifests.Table, options
 		return postponed, nil
 	}
 
-	columns := columnsOf(table.Fields, parquet.HistorySystemFields())
-	dataFiles, err := r.dataFiles(ctx, target, published, files, columns)
+	moves, err := r.gauge.Moves(ctx, r.view, table.ID)
 	if err != nil {
 		return finished, err
+	}
+	content, err := r.historyContent(ctx, target, table, moves)
+	if err != nil {
+		return finished, err
+	}
+	if content.Staged {
+		return unfinished, r.commit(ctx, target, warehouse.Commit{Content: content})
 	}
 
 	// The first pin must be stored before a snapshot lists any file.
@@ -55,17 +61,37 @@ func (r *round) loadHistory(ctx context.Context, table *manifests.Table, options
 			return finished, err
 		}
 	}
-	commit := warehouse.Commit{
-		Properties: r.properties(table),
-		Content:    &warehouse.Content{Columns: columns, Files: dataFiles, Seq: r.cut.Seq},
-	}
+	commit := warehouse.Commit{Properties: r.properties(table), Content: content}
 	if err := r.commit(ctx, target, commit); err != nil {
 		return finished, err
 	}
 
 	pinErr := r.advancePin(ctx, table.ID, target.OldestManifest(r.view.Number))
-	viewsErr := r.registerViews(ctx, table, options)
+	viewsErr := r.registerViews(ctx, table, moves, options)
 	return finished, errors.Join(pinErr, viewsErr)
+}
+
+// historyContent returns what a history table is to hold. It is staged while copies of files are missing.
+func (r *round) historyContent(
+	ctx context.Context,
+	target *warehouse.Table,
+	table *manifests.Table,
+	moves parquet.Moves,
+) (content *warehouse.Content, err error) {
+	files := r.view.Files[table.ID]
+	columns := columnsOf(table.Fields, moves, parquet.HistorySystemFields())
+	content = &warehouse.Content{Columns: columns, Seq: r.cut.Seq}
+	if len(moves) == 0 {
+		published, _ := target.Published()
+		content.Files, err = r.dataFiles(ctx, target, published, files, columns)
+		return content, err
+	}
+
+	copier := historyCopier{round: r, target: target, moves: moves, columns: columns}
+	var complete bool
+	content.Files, complete, err = copier.copies(ctx, files)
+	content.Staged = !complete
+	return content, err
 }
 
 // dataFiles returns history files as Iceberg lists them, with the bounds of their columns. It reads the footers of
@@ -86,10 +112,7 @@ func (r *round) dataFiles(
 		known[file.Key] = file
 	}
 
-	var fields []parquet.Field
-	for _, column := range columns {
-		fields = append(fields, column.Field)
-	}
+	fields := fieldsOf(columns)
 	read := func(ctx context.Context, i int64) (rowfiles.File, error) {
 		if file, found := known[files[i].Key]; found {
 			return file, nil
@@ -105,6 +128,13 @@ func (r *round) dataFiles(
 		dataFiles = append(dataFiles, file)
 	}
 	return dataFiles, nil
+}
+
+func fieldsOf(columns []warehouse.Column) (fields []parquet.Field) {
+	for _, column := range columns {
+		fields = append(fields, column.Field)
+	}
+	return fields
 }
 
 func (r *round) readDataFile(ctx context.Context, file manifests.File, fields []parquet.Field) (rowfiles.File, error) {

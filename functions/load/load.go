@@ -17,6 +17,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
@@ -39,6 +40,7 @@ type Loader struct {
 	options Options
 	// warehouse is nil until the archive has a manifest, which gives the default namespace.
 	warehouse *warehouse.Warehouse
+	gauge     history.Gauge
 
 	// lock guards loaded, and a round's counts, while jobs run.
 	lock sync.Mutex

@@ -118,6 +118,18 @@ func (r *round) tooSoon(table int64, published warehouse.Snapshot, options Table
 	return time.Since(time.UnixMilli(published.CommitMillis)) < options.Interval
 }
 
+// stepTimer returns a function that reports whether a load step's time is up. The clock starts at its first call, so
+// that seeking to the first rows in a large file cannot use the time up.
+func (r *round) stepTimer() func() bool {
+	var began time.Time
+	return func() bool {
+		if began.IsZero() {
+			began = time.Now()
+		}
+		return time.Since(began) > r.options.StepDuration || !r.pacer.HasTimeForMore()
+	}
+}
+
 // predatesErasure reports whether a snapshot was made from history that has had changes erased since.
 func (r *round) predatesErasure(table int64, snapshot warehouse.Snapshot) bool {
 	return snapshot.Manifest < r.view.ErasedAt(table)
@@ -164,10 +176,10 @@ func (r *round) comment(table *manifests.Table) string {
 }
 
 // columnsOf returns a table's own columns, each with its name in the source as a comment, and then waltrail's.
-func columnsOf(own []manifests.Field, system []parquet.Field) []warehouse.Column {
+func columnsOf(own []manifests.Field, moves parquet.Moves, system []parquet.Field) []warehouse.Column {
 	var columns []warehouse.Column
 	for _, field := range own {
-		columns = append(columns, warehouse.Column{Field: field.Field, Comment: field.Source})
+		columns = append(columns, warehouse.Column{Field: moves.Field(field.Field), Comment: field.Source})
 	}
 	for _, field := range system {
 		columns = append(columns, warehouse.Column{Field: field})

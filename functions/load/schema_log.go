@@ -82,7 +82,7 @@ func (r *round) loadSchemaLog(ctx context.Context, entries int) error {
 			warehouse.StaleProperty: "",
 		},
 		Content: &warehouse.Content{
-			Columns:  columnsOf(nil, slices.Concat(history.SchemaLogFields(), history.SchemaLogSystem)),
+			Columns:  columnsOf(nil, nil, slices.Concat(history.SchemaLogFields(), history.SchemaLogSystem)),
 			Files:    []rowfiles.File{file},
 			Seq:      r.cut.Seq,
 			Progress: progress,

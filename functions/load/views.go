@@ -11,13 +11,19 @@ import (
 
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/viewsql"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
 // registerViews creates, updates or drops a table's views, as its settings and its history require.
-func (r *round) registerViews(ctx context.Context, table *manifests.Table, options TableOptions) error {
+func (r *round) registerViews(
+	ctx context.Context,
+	table *manifests.Table,
+	moves parquet.Moves,
+	options TableOptions,
+) error {
 	if err := r.checkViewOptions(options); err != nil {
 		return err
 	}
@@ -40,7 +46,7 @@ func (r *round) registerViews(ctx context.Context, table *manifests.Table, optio
 	}
 
 	source := viewsql.Source{
-		Catalog: r.view.Catalog,
+		Catalog: r.view.WithMoves(table.ID, moves),
 		Table:   r.pasts[table.ID],
 		Dialect: viewsql.Trino,
 		History: viewsql.Identifier(r.names.History(table)),

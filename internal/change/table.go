@@ -78,6 +78,8 @@ type Table struct {
 	Deferrable bool `json:"deferrable,omitempty"`
 	// ForeignKeys has the table's references to other rows.
 	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
+	// Enums has the labels of the columns' PostgreSQL enums in the order in which they sort, by the type's name.
+	Enums map[string][]string `json:"enums,omitempty"`
 	// InsertOnly means that the source reports no updates or deletes.
 	InsertOnly bool `json:"insert_only,omitempty"`
 	// FullBefore means that updates and deletes carry the whole old row, not just its key.
@@ -148,7 +150,8 @@ func (t *Table) RootTable() Root {
 // HasKey reports whether rows are found by Key.
 func (t *Table) HasKey() bool { return t.Apply == Keyed || t.Apply == Cells }
 
-// OnlyRelativesDiffer reports whether two schemas of a table differ in foreign keys or ancestors, and in nothing else.
+// OnlyRelativesDiffer reports whether two schemas of a table differ in foreign keys, ancestors or their enums'
+// labels, and in nothing else.
 func OnlyRelativesDiffer(a, b *Table) bool {
 	aligned := *a
 	aligned.SchemaID = b.SchemaID
@@ -157,6 +160,7 @@ func OnlyRelativesDiffer(a, b *Table) bool {
 	}
 	aligned.ForeignKeys = b.ForeignKeys
 	aligned.Ancestors = b.Ancestors
+	aligned.Enums = b.Enums
 	return reflect.DeepEqual(&aligned, b)
 }
 

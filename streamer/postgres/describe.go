@@ -21,6 +21,7 @@ func tableSchema(facts *tableFacts, previous *change.Table, ids *columnIDs, watc
 		FullBefore:  facts.Full,
 		PrimaryKey:  keyIDs(facts, facts.PrimaryKey, ids),
 		Deferrable:  facts.Deferrable,
+		Enums:       enumsOf(facts, previous),
 	}
 	for _, c := range facts.Columns {
 		column := change.Column{
@@ -60,6 +61,25 @@ func tableSchema(facts *tableFacts, previous *change.Table, ids *columnIDs, watc
 		table.Key = keyIDs(facts, key, ids)
 	}
 	return table
+}
+
+// enumsOf returns the labels of a table's enums, or nil if it has none. A report by an earlier release's trigger lacks
+// them, so an enum then keeps those of the previous table schema.
+func enumsOf(facts *tableFacts, previous *change.Table) map[string][]string {
+	enums := map[string][]string{}
+	for _, c := range facts.Columns {
+		labels := c.Labels
+		if labels == nil && previous != nil {
+			labels = previous.Enums[c.BaseName]
+		}
+		if labels != nil {
+			enums[c.BaseName] = labels
+		}
+	}
+	if len(enums) == 0 {
+		return nil
+	}
+	return enums
 }
 
 // keyIDs turns attribute numbers into the archive's column ids. It returns nil unless every column is still there.

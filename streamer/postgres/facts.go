@@ -103,6 +103,8 @@ type columnFacts struct {
 	Delimiter  string `json:"delimiter"`
 	// Shape has an entry for each enum label and composite type within. Losing one changes stored values' text.
 	Shape []string `json:"shape,omitempty"`
+	// Labels are those of Base if that is an enum, in their order. An earlier release's trigger reports none.
+	Labels []string `json:"labels,omitempty"`
 
 	// Missing is an array of one element: the value of rows older than the column.
 	Missing string `json:"missing,omitempty"`

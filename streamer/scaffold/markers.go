@@ -2,6 +2,7 @@ package scaffold
 
 import (
 	"cmp"
+	"reflect"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -19,7 +20,14 @@ const (
 func SummarizeChange(old, table *change.Table, ruleChanges []string, stale string) string {
 	changes := append(privacy.SchemaChanges(old, table), ruleChanges...)
 	if stale == "" && len(changes) == 0 && change.OnlyRelativesDiffer(old, table) {
-		changes = append(changes, "record foreign keys")
+		changes = append(changes, summarizeRelatives(old, table))
 	}
 	return cmp.Or(strings.Join(changes, "; "), stale, "alter table")
+}
+
+func summarizeRelatives(old, table *change.Table) string {
+	if !reflect.DeepEqual(old.Enums, table.Enums) {
+		return "record enum labels"
+	}
+	return "record foreign keys"
 }

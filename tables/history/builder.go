@@ -207,7 +207,7 @@ func (b *Builder) addFiles(
 
 // writeFile stores changes as one file of a table's history. It stores nothing if there are none.
 func (b *Builder) writeFile(ctx context.Context, table int64, changes changeSource) (manifests.File, error) {
-	file := manifests.File{Table: table}
+	file := manifests.File{Table: table, Needs: parquet.FieldNeeds{}}
 	body, err := store.NewScratch()
 	if err != nil {
 		return file, err
@@ -226,13 +226,14 @@ func (b *Builder) writeFile(ctx context.Context, table int64, changes changeSour
 	return file, store.Commit(ctx, b.output, file.Key, body, nil)
 }
 
-// encode writes changes to body as Parquet, and records their extent and the body's hash in file.
+// encode writes changes to body as Parquet, and records their extent, their needs and the body's hash in file.
 func (b *Builder) encode(body store.Scratch, file *manifests.File, changes changeSource) error {
 	writer, err := parquet.NewHistoryWriter(body, b.Footer(b.layout.tables[file.Table]), b.layout.bindings)
 	if err != nil {
 		return err
 	}
 	err = changes(func(c *change.Change) error {
+		file.Needs.AddChange(b.layout.bindings, c)
 		return errors.Join(file.Add(c), writer.Append(c))
 	})
 	if err != nil {

@@ -164,7 +164,7 @@ func (r *remover) skipsGroup(file *parquet.RowFile, group int) bool {
 func (r *remover) markDeleted(f *dataFile, file *parquet.RowFile, group int) (map[int64]state.Key, error) {
 	needed := map[int64]state.Key{}
 	isKey := func(field int32) bool { return r.keyFields[field] }
-	err := file.Scan(group, r.part.attempt.View.TableSchemas, isKey, func(row *parquet.StoredRow) error {
+	err := file.Scan(group, r.part.attempt.bindings, isKey, func(row *parquet.StoredRow) error {
 		isLive := row.DeletedAt == notDeleted && !f.isDeleted(row.Position)
 		if row.Table.ID != r.part.ID || !isLive {
 			return nil
@@ -192,7 +192,7 @@ func (r *remover) fillPending(ctx context.Context, file *parquet.RowFile, group 
 	if len(needed) == 0 {
 		return nil
 	}
-	return file.Scan(group, r.part.attempt.View.TableSchemas, allFields, func(row *parquet.StoredRow) error {
+	return file.Scan(group, r.part.attempt.bindings, allFields, func(row *parquet.StoredRow) error {
 		key, found := needed[row.Position]
 		if !found {
 			return nil

@@ -35,7 +35,7 @@ type attempt struct {
 func newAttempt(j *Job, from Rows) *attempt {
 	sameOptions := from.Progress.KeepDeleted == j.KeepDeleted && from.Progress.SoftColumn == j.softColumn
 	erasedSince := from.Progress.ErasedAt != j.View.ErasedAt(j.Table.ID)
-	if !sameOptions || erasedSince {
+	if !sameOptions || erasedSince || !maps.Equal(from.Progress.Moves, j.Moves) {
 		from = Rows{}
 	}
 
@@ -89,6 +89,7 @@ func (a *attempt) result() Rows {
 	progress := Progress{
 		KeepDeleted: a.KeepDeleted,
 		SoftColumn:  a.softColumn,
+		Moves:       a.Moves,
 		ErasedAt:    a.View.ErasedAt(a.Table.ID),
 		Parts:       map[int64]PartProgress{},
 	}

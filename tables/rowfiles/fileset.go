@@ -55,7 +55,7 @@ func newFileSet(a *attempt, files []File) *fileSet {
 		}
 	}
 	manifest := &manifests.Manifest{Archive: a.View.Archive, Number: a.View.Number}
-	s.footer = manifest.Footer(a.View.Tables[a.Table.ID])
+	s.footer = a.Moves.Footer(manifest.Footer(a.View.Tables[a.Table.ID]))
 	s.footer.Fields = slices.DeleteFunc(s.footer.Fields, func(f parquet.Field) bool { return !sent[f.ID] })
 	return s
 }
@@ -98,7 +98,7 @@ func (s *fileSet) openFor(part int64) (*openFile, error) {
 	file := &openFile{body: body}
 	s.open[part] = file
 	systemFields := parquet.RowSystemFields(s.attempt.KeepDeleted)
-	file.writer, err = parquet.NewRowWriter(body, s.footer, systemFields, s.attempt.View.TableSchemas)
+	file.writer, err = parquet.NewRowWriter(body, s.footer, systemFields, s.attempt.bindings)
 	return file, err
 }
 
@@ -191,7 +191,7 @@ func (s *fileSet) clear(ctx context.Context, part int64) error {
 		if err := s.loadDeletes(ctx, f); err != nil {
 			return err
 		}
-		return typed.Scan(group, s.attempt.View.TableSchemas, noFields, func(row *parquet.StoredRow) error {
+		return typed.Scan(group, s.attempt.bindings, noFields, func(row *parquet.StoredRow) error {
 			if row.Table.ID == part && !f.isDeleted(row.Position) {
 				f.markDeleted(row.Position)
 			}

@@ -44,7 +44,7 @@ func newPart(a *attempt, planned *state.Part) *part {
 	p := &part{
 		Part:         planned,
 		attempt:      a,
-		binding:      a.View.TableSchemas[planned.SchemaID],
+		binding:      a.bindings[planned.SchemaID],
 		softPosition: planned.ColumnIndex(a.softColumn),
 		keyedAs:      map[int64]*change.Table{},
 	}
@@ -60,7 +60,7 @@ func (p *part) newReader() *state.Reader {
 
 // canResume reports whether the rows that an earlier job wrote can be kept, and only need the changes since.
 func (p *part) canResume(progress PartProgress) bool {
-	old := p.attempt.View.TableSchemas[progress.SchemaID]
+	old := p.attempt.bindings[progress.SchemaID]
 	sameBase := progress.FromSeq == p.Base.FromSeq && progress.CopyID == p.Base.CopyID
 	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.Seq || !progress.CanResume(p.Base) {
 		return false

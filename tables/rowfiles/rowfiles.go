@@ -47,6 +47,8 @@ type Progress struct {
 	// KeepDeleted and SoftColumn record the Options, the second as a column id.
 	KeepDeleted bool  `json:"keep_deleted,omitempty"`
 	SoftColumn  int32 `json:"soft_column,omitempty"`
+	// Moves are those of the job.
+	Moves parquet.Moves `json:"moves,omitempty"`
 	// ErasedAt is the manifest of the last erasure that the rows reflect.
 	ErasedAt int64                  `json:"erased_at,omitempty"`
 	Parts    map[int64]PartProgress `json:"parts"`
@@ -77,6 +79,8 @@ type Job struct {
 	View  *history.View
 	Table state.Table
 	Cut   state.Cut
+	// Moves has the fields to which the files give another type than history does.
+	Moves parquet.Moves
 	Options
 
 	// Input has the files that the job starts from, and Output gets the new ones.
@@ -89,6 +93,8 @@ type Job struct {
 	// Tidy rewrites files that are small or largely deleted, once the job has reached the cut.
 	Tidy bool
 
+	// bindings are those of the files.
+	bindings parquet.Bindings
 	// written has the keys of the files in Output.
 	written map[string]bool
 	// softColumn is the id of the column that SoftDelete names, or 0.
@@ -124,6 +130,7 @@ func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err e
 	}
 	j.addHeirs()
 	j.written = map[string]bool{}
+	j.bindings = j.Moves.Bindings(j.View.TableSchemas, j.Table.ID)
 
 	var rebuild []*state.Part
 	for {

@@ -59,7 +59,7 @@ func (s *fileSet) rewrite(ctx context.Context, into int64, f *dataFile) error {
 		return s.append(ctx, into, p.Table, p.rowReader.Project(row.Table.SchemaID, row.Values), row.DeletedAt)
 	}
 	for group := range typed.Groups() {
-		if err := typed.Scan(group, s.attempt.View.TableSchemas, allFields, moveRow); err != nil {
+		if err := typed.Scan(group, s.attempt.bindings, allFields, moveRow); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/parquet"
 )
 
@@ -133,9 +134,21 @@ func (d Dialect) TypeName(t change.Type) string {
 	return name
 }
 
-// Literal quotes text as an SQL string.
+// Literal quotes text as an SQL string. It spells a control character by its number, since views get printed.
 func Literal(text string) string {
-	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	if !strings.ContainsFunc(text, safetext.IsControl) {
+		return quoted
+	}
+	var spelled strings.Builder
+	for _, letter := range quoted {
+		if safetext.IsControl(letter) {
+			fmt.Fprintf(&spelled, "' || chr(%d) || '", letter)
+		} else {
+			spelled.WriteRune(letter)
+		}
+	}
+	return "(" + spelled.String() + ")"
 }
 
 // Identifier quotes a name.

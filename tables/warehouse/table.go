@@ -115,8 +115,11 @@ func (t *Table) MetadataPath() string {
 }
 
 // NewDataFile returns the key and the path for a new data file in the table's folder.
-func (t *Table) NewDataFile() (key, path string) {
-	key = t.newKey("data", ".parquet")
+func (t *Table) NewDataFile() (key, path string) { return t.NewDataFileEnding(".parquet") }
+
+// NewDataFileEnding is NewDataFile for a name that ends with a suffix, which includes the extension.
+func (t *Table) NewDataFileEnding(suffix string) (key, path string) {
+	key = t.newKey("data", suffix)
 	return key, t.warehouse.Path(key)
 }
 

@@ -19,7 +19,7 @@ func (r *reader) applyMarker(ctx context.Context, c *change.Change) error {
 	before := r.partAt(id, c.Seq-1)
 	after := r.partAt(id, c.Seq)
 
-	// No event shows a foreign key or an ancestor.
+	// No event shows a foreign key, an ancestor or an enum's labels.
 	unnoticeable := before.Part != nil && after.Part != nil && change.OnlyRelativesDiffer(before.Table, after.Table)
 	if c.Op == change.Schema && r.router.Wants(c.Table) && !unnoticeable {
 		created := r.history.Markers(id)[0].Seq == c.Seq

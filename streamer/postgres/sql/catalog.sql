@@ -117,6 +117,7 @@ part(type, inner_type) AS (
   WHERE next >= 16384),
 resolved AS MATERIALIZED (
   SELECT DISTINCT ON (s.type) s.*, y.typdelim,
+    (SELECT json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_enum e WHERE e.enumtypid = s.base) AS labels,
     ARRAY(SELECT e.oid || '=' || e.xmin || '.' || left(md5(e.enumlabel), 12) FROM part p JOIN pg_enum e ON e.enumtypid = p.inner_type WHERE p.type = s.type
       UNION ALL
       SELECT i.oid || ':' || ARRAY(SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = i.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY 1)::text
@@ -129,7 +130,7 @@ attribute AS MATERIALIZED (
     'id', coalesce((SELECT r.attnum FROM pg_attribute r WHERE r.attrelid = t.root_oid AND r.attname = a.attname), a.attnum),
     'type', a.atttypid::int8, 'typmod', a.atttypmod, 'type_name', format_type(a.atttypid, a.atttypmod),
     'base', y.base::int8, 'base_typmod', greatest(y.typmod, a.atttypmod), 'arrays', y.arrays, 'delimiter', y.typdelim,
-    'base_name', format_type(y.base, greatest(y.typmod, a.atttypmod)), 'shape', y.shape,
+    'base_name', format_type(y.base, greatest(y.typmod, a.atttypmod)), 'shape', y.shape, 'labels', y.labels,
     'missing', CASE WHEN a.atthasmissing THEN a.attmissingval::text END,
     'default', CASE WHEN a.atthasdef THEN (SELECT d.oid::int8 FROM pg_attrdef d WHERE d.adrelid = t.oid AND d.adnum = a.attnum) END,
     'virtual', a.attgenerated = 'v', 'unsent', a.attnum = ANY (t.unsent),

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
 )
 
 // prefixFormat takes the time in microseconds, the table id and the manifest. The time is first, so names sort by age.
@@ -33,6 +35,14 @@ func New(table, manifest int64, extension string) string {
 	random := strings.ToLower(rand.Text()[:10])
 	return prefix + random + extension
 }
+
+// CopySuffix returns the end of the name of a history file's copy that has moved fields. It stands for both.
+func CopySuffix(file manifests.File, moves parquet.Moves) string {
+	return fmt.Sprintf("-%.32s.parquet", store.Hash(fmt.Append(nil, file.SHA256, moves)))
+}
+
+// Suffix returns the end of a key that may be a CopySuffix.
+func Suffix(key string) string { return key[max(0, strings.LastIndex(key, "-")):] }
 
 // Parse reads the name at the end of a key or path. It reports false if New did not make that name.
 func Parse(key string) (origin Origin, ours bool) {

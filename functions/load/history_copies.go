@@ -1,0 +1,94 @@
+package load
+
+// Iceberg cannot read a field under another type than its files have. So once a field has moved, the history table
+// lists copies of the history files, which are in the warehouse and have the moved fields.
+
+import (
+	"context"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
+	"github.com/waltrail/waltrail/tables/rowfiles"
+	"github.com/waltrail/waltrail/tables/warehouse"
+	"github.com/waltrail/waltrail/tables/warehouse/filename"
+)
+
+// historyCopier writes the copies of one table's history files.
+type historyCopier struct {
+	*round
+	target  *warehouse.Table
+	moves   parquet.Moves
+	columns []warehouse.Column
+}
+
+// copies returns a copy of each file, and writes those that the table lacks, for the time of one load step. It reports
+// false if some are still missing.
+func (c historyCopier) copies(ctx context.Context, files []manifests.File) ([]rowfiles.File, bool, error) {
+	known, err := c.knownCopies(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+
+	var copies []rowfiles.File
+	timeIsUp := c.stepTimer()
+	wroteAny := false
+	for _, file := range files {
+		suffix := filename.CopySuffix(file, c.moves)
+		if existing, found := known[suffix]; found {
+			copies = append(copies, existing)
+			continue
+		}
+		if timeIsUp() && wroteAny {
+			continue
+		}
+		written, err := c.write(ctx, file, suffix)
+		if err != nil {
+			return nil, false, err
+		}
+		copies = append(copies, written)
+		wroteAny = true
+	}
+	return copies, len(copies) == len(files), nil
+}
+
+// knownCopies returns the table's files that may be listed again, by the ends of their names.
+func (c historyCopier) knownCopies(ctx context.Context) (map[string]rowfiles.File, error) {
+	start, isStaged := c.target.Staged()
+	if !isStaged {
+		start, _ = c.target.Published()
+	}
+	listed, err := c.target.Files(ctx, start)
+	if err != nil && !isUnreadable(err) {
+		return nil, err
+	}
+
+	known := map[string]rowfiles.File{}
+	for _, file := range listed {
+		if !filename.MayHoldErased(c.view.Catalog, file.Key) {
+			known[filename.Suffix(file.Key)] = file
+		}
+	}
+	return known, nil
+}
+
+// write stores the copy of a history file.
+func (c historyCopier) write(ctx context.Context, file manifests.File, suffix string) (rowfiles.File, error) {
+	body, err := store.NewScratch()
+	if err != nil {
+		return rowfiles.File{}, err
+	}
+	defer body.Close()
+	if err := c.view.WriteMoved(ctx, body, file, c.moves); err != nil {
+		return rowfiles.File{}, err
+	}
+
+	written := rowfiles.File{Size: body.Size(), Rows: file.Rows}
+	written.Key, written.Path = c.target.NewDataFileEnding(suffix)
+	opened, err := parquet.OpenRowFile(written.Key, body)
+	if err != nil {
+		return rowfiles.File{}, err
+	}
+	written.Bounds = opened.Bounds(fieldsOf(c.columns))
+	return written, store.Commit(ctx, c.archive, written.Key, body, nil)
+}

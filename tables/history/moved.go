@@ -1,0 +1,23 @@
+package history
+
+import (
+	"context"
+
+	"github.com/waltrail/waltrail/internal/store"
+	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
+)
+
+// WriteMoved writes a copy of a history file to body, with the moved fields in place of history's own.
+func (v *View) WriteMoved(ctx context.Context, body store.Scratch, file manifests.File, moves parquet.Moves) error {
+	manifest := &manifests.Manifest{Archive: v.Archive, Number: v.Number}
+	footer := moves.Footer(manifest.Footer(v.Tables[file.Table]))
+	writer, err := parquet.NewHistoryWriter(body, footer, moves.Bindings(v.TableSchemas, file.Table))
+	if err != nil {
+		return err
+	}
+	if _, err := file.Scan(ctx, v.StoreOf(file), v.TableSchemas, writer.Append); err != nil {
+		return err
+	}
+	return writer.Close()
+}
