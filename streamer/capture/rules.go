@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
@@ -17,6 +19,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		Alias:         layout.Alias,
 		FullBefore:    layout.FullBefore,
 		FullBeforeFix: layout.FilterFix,
+		Preexisting:   layout.Preexisting,
 		Describe: func() *change.Table {
 			table := s.plainSchema(layout, t.columnID)
 			table.ForeignKeys = s.foreignKeysOf(t, layout)
@@ -35,6 +38,7 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 			Name:      c.Name,
 			Generated: c.Generated,
 			Type:      c.Type,
+			HoldsRows: isJSON(c),
 			Unsure:    slices.Contains(layout.Unsure, c.Name),
 		}
 		if containsFold(t.Computed, c.Name) {
@@ -45,6 +49,22 @@ func (s *Session) facts(t *Table, layout *Layout) *privacy.Facts {
 		facts.Columns = append(facts.Columns, column)
 	}
 	return facts
+}
+
+// isJSON reports whether a column has JSON. MariaDB's type of that name is an alias of a kind of longtext.
+func isJSON(c change.Column) bool {
+	isAlias := strings.HasPrefix(c.SourceType, "longtext") && strings.HasSuffix(c.SourceType, "COLLATE utf8mb4_bin")
+	return c.BaseType == "json" || isAlias
+}
+
+// withInheritedFields gives a new collection a column for each field that it inherits a rule for.
+func (s *Session) withInheritedFields(t *Table, layout Layout) Layout {
+	var fields []string
+	for _, column := range layout.Columns {
+		fields = append(fields, column.Name)
+	}
+	layout.Columns = mongodoc.Columns(append(fields, s.book.InheritedNames(s.facts(t, &layout))...))
+	return layout
 }
 
 // factsOf returns the facts of every table in a catalog. Tables and columns that are new get their ids.
