@@ -29,10 +29,7 @@ func (r eraseResult) String() string {
 	if len(lines) == 0 {
 		return "no erasure is waiting"
 	}
-	for i, line := range lines {
-		lines[i] = safetext.Line(line)
-	}
-	return strings.Join(lines, "\n")
+	return safetext.Join(lines)
 }
 
 // receiptLine calls an erasure finished only if none of its values is known to remain.

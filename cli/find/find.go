@@ -11,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/tables/history"
 )
@@ -74,7 +75,8 @@ func (r Report) String() string {
 	if len(lines) == 0 {
 		lines = append(lines, "the value was not found")
 	}
-	return strings.Join(append(lines, r.Notes()...), "\n")
+	lines = append(lines, r.Notes()...)
+	return safetext.Join(lines)
 }
 
 // Notes says what the search could not look into.

@@ -2,7 +2,7 @@
 // and a line break or a terminal's escape code in one must not forge a line of the output.
 //
 // Package cli passes every result, error and log line through Lines. That cannot tell a name's line break from the
-// layout's, so whatever puts a name into text of several lines passes the name through Quote first.
+// layout's, so whatever puts a name into text of several lines passes the name through Quote or Join.
 package safetext
 
 import (
@@ -41,10 +41,13 @@ func Line(text string) string {
 }
 
 // Lines is Line for each line of a text. Compact JSON keeps its meaning.
-func Lines(text string) string {
-	lines := strings.Split(text, "\n")
+func Lines(text string) string { return Join(strings.Split(text, "\n")) }
+
+// Join passes each line through Line, and joins them with line breaks.
+func Join(lines []string) string {
+	safe := make([]string, len(lines))
 	for i, line := range lines {
-		lines[i] = Line(line)
+		safe[i] = Line(line)
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(safe, "\n")
 }
