@@ -11,8 +11,8 @@ import (
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-// liveAndStopped runs a test with a streamer that runs throughout, and with one that runs only to catch up.
-func liveAndStopped(t *testing.T, config, setUp string, test func(s *site, catchUp func())) {
+// withEitherStreamer runs a test with a streamer that runs throughout, and with one that runs only to catch up.
+func withEitherStreamer(t *testing.T, config, setUp string, test func(s *site, catchUp func())) {
 	t.Run("stopped", func(t *testing.T) {
 		s := newSite(t)
 		s.configure(config)
@@ -53,7 +53,7 @@ func TestErasureReachesEverythingOfASubject(t *testing.T) {
 		INSERT INTO orders VALUES (1, 1, 1, 'GONE-canary'), (2, 2, 1, 'GONE-canary'), (1, 2, 2, 'KEPT-canary');
 		INSERT INTO notes VALUES (1, 1, 1, NULL, 'GONE-canary'), (2, NULL, NULL, 1, 'GONE-canary'), (3, 1, 2, NULL, 'KEPT-canary');
 		INSERT INTO invoices VALUES (1, 1); INSERT INTO admin_log VALUES (1, '{"deleted": "GONE-canary@EXAMPLE.com"}')`
-	liveAndStopped(t, config, setUp, func(s *site, catchUp func()) {
+	withEitherStreamer(t, config, setUp, func(s *site, catchUp func()) {
 		t := s.t
 		s.sql(`BEGIN; SELECT pg_logical_emit_message(true, 'waltrail.context', '{"actor": "admin", "for": "GONE-canary@example.com"}');
 			SELECT pg_logical_emit_message(true, 'outbox', '{"to": "GONE-canary@example.com"}'), pg_logical_emit_message(true, 'outbox', 'KEPT-message');
