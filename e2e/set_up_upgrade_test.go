@@ -16,6 +16,7 @@ import (
 // upgradedTables are in the database when the earlier release sets it up.
 const upgradedTables = `CREATE TABLE orders (id serial PRIMARY KEY, note text); INSERT INTO orders (note) VALUES ('first');
 	CREATE SCHEMA logs; CREATE TABLE logs.visit (at timestamptz); CREATE TABLE logs.quiet AS SELECT 1 AS n;
+	ALTER TABLE logs.visit REPLICA IDENTITY FULL; ALTER TABLE logs.quiet REPLICA IDENTITY FULL;
 	CREATE TABLE sale (zone int PRIMARY KEY) PARTITION BY LIST (zone);
 	CREATE TABLE sale_1 PARTITION OF sale DEFAULT; INSERT INTO sale VALUES (1)`
 
@@ -96,7 +97,8 @@ func (s *site) checkUpgrade(upgrade func()) {
 	equal(t, "copies", s.copies(), copies)
 	equal(t, "inserts under load", s.duck("SELECT count(*) FROM raw WHERE op = 'c' AND table_name = 'visit'"),
 		s.sql("SELECT count(*) FROM logs.visit"))
-	s.checkArchivedDDL(append(backlog, later...)...)
+	// The other two have literals, which schema_changes leaves out.
+	s.checkArchivedDDL(append(later, backlog[1], backlog[2])...)
 	require.NotContains(t, s.try("status", "--source", s.db.URL()).stdout, "CREATE ")
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/rowstore"
@@ -15,6 +16,7 @@ import (
 // comparison compares one snapshot of the source with the archive.
 type comparison struct {
 	snapshot streamer.Snapshot
+	archive  store.Store
 	view     *history.View
 	// cut is the snapshot's position in the archive.
 	cut state.Cut
@@ -64,12 +66,16 @@ func (c comparison) run(ctx context.Context) (map[change.Name]Table, error) {
 				return nil, fmt.Errorf("read table %s: %w", part.Name, err)
 			}
 			results[part.Name] = d.result
+			delete(sourceTables, part.Name)
 			if d.result.Problem == "" {
 				diffs[part.ID] = d
 			}
 		}
 	}
 	c.snapshot.Close()
+	if err := c.dropExcluded(ctx, sourceTables, results); err != nil {
+		return nil, err
+	}
 
 	for _, table := range archived {
 		table.Parts = slices.DeleteFunc(table.Parts, func(part *state.Part) bool { return diffs[part.ID] == nil })
@@ -110,6 +116,27 @@ func (c comparison) readArchive(
 	return rows.PartRows(ctx, table, c.cut, func(part *state.Part, row state.Row) error {
 		return diffs[part.ID].add(inArchive, readers[part].Read(row))
 	})
+}
+
+// dropExcluded removes the results of those unknown tables that the archive remembers to leave out.
+func (c comparison) dropExcluded(
+	ctx context.Context,
+	unknown map[change.Name]*change.Table,
+	results map[change.Name]Table,
+) error {
+	if len(unknown) == 0 {
+		return nil
+	}
+	selection, err := streamer.ReadSelection(ctx, c.archive)
+	if err != nil {
+		return err
+	}
+	for name, table := range unknown {
+		if !selection.Takes(name, table.RootTable().Name) {
+			delete(results, name)
+		}
+	}
+	return nil
 }
 
 // withHeirs widens a choice of tables to those that inherit from a chosen one.

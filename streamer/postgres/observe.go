@@ -71,6 +71,7 @@ func (t *tracker) marker(by observation) change.Marker {
 
 // applyReport follows the statement that transaction xid has reported.
 func (t *tracker) applyReport(r *report, xid int64) error {
+	defer t.selection.SaveFollowed()
 	if r.Missed {
 		t.distrustTrigger()
 	}
@@ -167,6 +168,7 @@ func (t *tracker) applyPoll(p *poll) error {
 			return err
 		}
 	}
+	t.forgetDropped(p, seen)
 	clear(t.droppedBy)
 	t.Watch = p.catalog.Watch
 	if !complete {
@@ -197,22 +199,20 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	published := facts.InsertFeed != "" || facts.Partitioned
-	if !published || facts.Compressed || !t.source.filter.Takes(facts.names()...) {
+	if !t.takes(facts) || !published || facts.Compressed {
 		t.observeUncaptured(facts, by)
 		return nil
 	}
 
+	if by.locked.Created {
+		t.rules.Created(facts.Name)
+	}
 	e = t.entryFor(facts.OID)
 	if facts.fillUnread(e.Facts) {
 		t.wantPoll.Raise()
 	}
 	t.enterRelatives(facts)
 	marker := t.assess(e, facts, by)
-	turnedInsertOnly := facts.insertOnly() && (e.Facts == nil || !e.Facts.insertOnly())
-	// At an archive's first poll, warnAbout has named them all.
-	if turnedInsertOnly && t.CheckedLSN != 0 {
-		t.source.warnInsertOnly(facts)
-	}
 	e.Facts = facts
 	e.Inferred = nil
 	e.Watch = by.catalog.Watch
@@ -224,7 +224,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 // observeUncaptured is observe for a table that is not wanted, or not published.
 func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
 	marker := t.marker(by)
-	isMissing := facts.whyMissing() != "" && t.source.filter.Takes(facts.names()...)
+	isMissing := facts.whyMissing() != "" && t.takes(facts)
 	if isMissing {
 		t.entryFor(facts.OID)
 	}
@@ -278,9 +278,9 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 			stale = ""
 		}
 	}
-	if !facts.insertOnly() {
+	if !facts.sendsOnlyInserts() {
 		e.Unlisted = nil
-	} else if !known || !e.Facts.insertOnly() {
+	} else if !known || !e.Facts.sendsOnlyInserts() {
 		e.Unlisted = count
 	}
 
@@ -289,6 +289,10 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 	timeIsUnknown := by.xid == 0 || known && !watched || createdUnseen
 	if stale == staleUnlisted || stale != staleIdentity && timeIsUnknown {
 		marker = t.noticedLate()
+	}
+	// A table that stops being counted may have had writes that its counters have not shown yet.
+	if stale != "" && known && e.Counted != nil && !facts.sendsOnlyInserts() {
+		marker = e.Counted.marker()
 	}
 	// An earlier release did not record inheritance, so it may date from any time.
 	if known && stale == "" && e.Facts.Ancestors == nil && len(facts.Ancestors) > 0 {
