@@ -81,4 +81,3 @@ func (l Line) Has(table int64) bool {
 func (l Line) Covers(table, seq int64) bool {
 	return slices.ContainsFunc(l, func(s Span) bool { return s.Table == table && s.Covers(seq) })
 }
-
