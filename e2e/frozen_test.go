@@ -109,7 +109,9 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	var fields []string
 	asJSON := func(command ...string) {
 		t.Helper()
-		for output := json.NewDecoder(strings.NewReader(s.run(append(command, "--json")...).stdout)); output.More(); {
+		// The frozen archive's streamer has long been silent.
+		exit := map[string]int{"status": 1}[command[0]]
+		for output := json.NewDecoder(strings.NewReader(s.expect(exit, append(command, "--json")).stdout)); output.More(); {
 			var value any
 			require.NoError(t, output.Decode(&value))
 			fields = appendFields(fields, command[0]+" ", value)
@@ -144,6 +146,7 @@ func TestFrozenArchivesGoOn(t *testing.T) {
 	asJSON("forward", "--sink", "cache", "--remove")
 	asJSON("init", "--print")
 	asJSON("query", "--print-views")
+	asJSON("find", "di@example.com")
 	asJSON("erase", "--table", "users", "--where", "id=4", "--force")
 	equal(t, "the warehouse", s.query("SELECT id, length(note) AS size, paid FROM orders ORDER BY id"),
 		"id,size,paid\n1,3000,false\n2,NULL,false")

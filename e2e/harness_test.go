@@ -37,8 +37,6 @@ type site struct {
 	env      []string
 	// program replaces waltrail, if set.
 	program string
-	// movesLargeValues means that updates change keys and leave large values unsent, which a view of versions refuses.
-	movesLargeValues bool
 }
 
 // newSite makes a test parallel, and gives it a server of its own.
@@ -276,7 +274,9 @@ func (s *site) pinKey(flags ...string) {
 
 func (s *site) status() (seen status.Status) {
 	s.t.Helper()
-	require.NoError(s.t, json.Unmarshal([]byte(s.run("status", "--json").stdout), &seen))
+	got := s.try("status", "--json")
+	require.NoError(s.t, json.Unmarshal([]byte(got.stdout), &seen), got.stderr)
+	equal(s.t, "status exits 0", got.status == 0, seen.OK)
 	return seen
 }
 

@@ -130,7 +130,7 @@ func accept(t *testing.T, source *site, sink service) {
 		second := s.start(follow...)
 		testenv.Eventually(t, "a forwarder has caught up", func() bool {
 			equal(t, "it runs: "+first.Log(), first.Running(), true)
-			seen := decode[status.Status](t, []byte(s.run("status", "--json", "--source", "").stdout)).Sinks
+			seen := decode[status.Status](t, []byte(s.try("status", "--json", "--source", "").stdout)).Sinks
 			return round%2 == 1 || len(seen) == 1 && seen[0].Seconds == 0
 		})
 		if round%2 == 0 {

@@ -15,6 +15,7 @@ import (
 func TestMetricsStatusAndTheRulesThatUseThem(t *testing.T) {
 	s := newSite(t, "max_slot_wal_keep_size=2GB")
 	s.sql("CREATE TABLE keyless (n int)")
+	s.env = append(s.env, "WALTRAIL_TABLES={keyless: {insert_only: true}}")
 	s.openShop()
 	address := fmt.Sprint("127.0.0.1:", testenv.FreePort())
 	streamer := s.startStreaming("run", "--listen", address, "--flush-interval", "100ms", "--compact-interval", "500ms",
@@ -65,7 +66,7 @@ func TestMetricsStatusAndTheRulesThatUseThem(t *testing.T) {
 		"true true {0 0} {0 0}")
 	alone.expect(0, args("status"), "to its limit", "catalog_xmin age",
 		"WARN  insert-only table: updates and deletes are not archived for public.keyless")
-	s.expect(0, args("status"), "FAIL  streamer silent", "next: read the streamer's log")
+	s.expect(1, args("status"), "FAIL  streamer silent", "next: read the streamer's log")
 	s.run("compact")
 	seen = alone.status()
 	equal(t, "audit and load are behind", seen.Lag.Audit.Seconds > 0 && seen.Lag.Load.Seconds > 0, true)

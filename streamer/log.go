@@ -76,6 +76,9 @@ func openLog(
 	if err != nil {
 		return nil, err
 	}
+	if err := state.recallUnnoticed(ctx, s, head.Number); err != nil {
+		return nil, err
+	}
 
 	moved := !head.Source.Same(source)
 	if moved && head != known {
@@ -99,10 +102,20 @@ func openLog(
 		headHash:    head.SHA256,
 		headTime:    time.Now(),
 		moved:       moved,
+		hurried:     owesSignOfLife(head, options),
 		seq:         head.LastSeq,
 		completeSeq: head.CompleteSeq,
 		epoch:       head.Epoch,
 	}, nil
+}
+
+// owesSignOfLife reports whether a batch is due even if nothing happens, since status would conclude from head that
+// the streamer has died, or that the runs with Once have stopped.
+func owesSignOfLife(head *parquet.Batch, options Options) bool {
+	if options.Once {
+		return !head.Vitals.Once || time.Since(head.Created) > heartbeat
+	}
+	return head.Number == 1
 }
 
 // Position returns the position of the last batch that was cut: at first, where the source resumes.
@@ -210,8 +223,10 @@ func (l *Log) Cut(at Position) error {
 	}
 
 	footer := l.nextFooter(at)
+	batch := queuedBatch{rows: l.rows.take(), ruleCopy: l.state.ruleCopy()}
 	state := l.state.take(&footer)
-	l.err = l.upload(footer, l.rows.take(), func(file *bytes.Buffer) error {
+	batch.footer = footer
+	l.err = l.upload(batch, func(file *bytes.Buffer) error {
 		err := l.writer.Finish(file, footer, state)
 		l.headHash = store.Hash(file.Bytes())
 		return err
@@ -238,6 +253,7 @@ func (l *Log) nextFooter(at Position) parquet.BatchFooter {
 	footer.CompleteTime = at.Time.UTC()
 	footer.Checkpoint = at.Checkpoint
 	footer.Vitals = l.options.Vitals.Summary(footer.Created.Add(l.longestSilence()))
+	footer.Vitals.Once = l.options.Once
 	return footer
 }
 

@@ -42,11 +42,11 @@ func TestTimeline(t *testing.T) {
 
 	require.Equal(t, `public.orders, row 1 of 1, still in the source
 
-2026-03-02 09:12:40.113 UTC  insert  tx 4630  db_user=shop client_addr=10.0.1.7 claims actor="ann"
+2026-03-02 09:12:40.113000 UTC  insert  tx 4630  db_user=shop client_addr=10.0.1.7 claims actor="ann"
     price: 19.90
-2026-03-02 09:12:40.113 UTC  copy
+2026-03-02 09:12:40.113000 UTC  copy
     price: 19.90 → 0
-2026-03-02 09:12:40.113 UTC  update  tx 4711
+2026-03-02 09:12:40.113000 UTC  update  tx 4711
     email: (unknown) → c0ffee (hash)`, Timeline(timeline.Result{Table: orders, Rows: []*timeline.Row{row}}))
 }
 
@@ -79,7 +79,7 @@ func TestTransactionsNameOnlyTheFirstTables(t *testing.T) {
 	tables[0] = timeline.TableChanges{Name: orders, Inserts: 2, Deletes: 3}
 	text := Transactions([]*timeline.Transaction{{ID: 4711, Time: committed, Rows: 9, Tables: tables}})
 
-	require.Regexp(t, `^TX +COMMITTED +ROWS +CHANGES +WHO\n4711 +2026-03-02 09:12:40.113 UTC +9 +`, text)
+	require.Regexp(t, `^TX +COMMITTED +ROWS +CHANGES +WHO\n4711 +2026-03-02 09:12:40.113000 UTC +9 +`, text)
 	require.Contains(t, text, "public.orders 2 inserted 3 deleted, public.orders 1 updated, public.orders 1 updated, 2 more  -\n")
 	require.Equal(t, "no transaction matches", Transactions(nil))
 }
@@ -105,7 +105,7 @@ func TestDescribeLag(t *testing.T) {
 }
 
 func TestStatus(t *testing.T) {
-	var s status.Status
+	s := status.Status{Verdict: "FAILED: slot", Batches: 2}
 	s.Slot = &vitals.Slot{State: "active", RetainedBytes: 5e6, SafeBytes: new(int64(-1))}
 	s.CopyDone = 1e6
 	s.CopyTotal = 4e6
@@ -113,6 +113,7 @@ func TestStatus(t *testing.T) {
 	s.Findings = []problem.Finding{{Check: "slot", Severity: problem.Failure, Detail: "at its limit", Fix: "start the streamer"}}
 	text := Status(s)
 
+	require.Regexp(t, "^FAILED: slot\n", text)
 	require.Contains(t, text, "holds 5.0 MB of WAL, 0 B to its limit")
 	require.Contains(t, text, "copy     25%, 1.0 MB of 4.0 MB\n")
 	require.Regexp(t, `public.orders .* STALE: rewritten\n`, text)

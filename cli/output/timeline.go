@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	commitTimeLayout = "2006-01-02 15:04:05.000 UTC"
+	commitTimeLayout = "2006-01-02 15:04:05.000000 UTC"
 	// maxValueLength is the most characters of a value that are shown. JSON has whole values.
 	maxValueLength = 120
 	// leadingContext is how many bytes of a long value are shown before the first one that changed.
@@ -30,8 +30,8 @@ const (
 // Timeline returns a line for each change of each row, and under it one for each changed column.
 func Timeline(result timeline.Result) string {
 	var text strings.Builder
-	table := printable(result.Table.String())
 	for i, row := range result.Rows {
+		table := printable(cmp.Or(row.Heir, result.Table).String())
 		fate := "gone from the source"
 		if row.Live {
 			fate = "still in the source"

@@ -10,6 +10,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/manifests/lag"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -26,6 +27,8 @@ type Table struct {
 	// Stale is the reason why the table is stale, if it is.
 	Stale      string `json:"stale,omitempty"`
 	InsertOnly bool   `json:"insert_only"`
+	// Inherited names the columns that are hidden because the table was made after a column elsewhere was.
+	Inherited []string `json:"inherited,omitempty"`
 	// Counts has the changes in its history, by operation.
 	manifests.Counts
 	// LoadedSeq is the last change in the warehouse's current table, and Metadata the path of that table's metadata.
@@ -66,8 +69,9 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		Name:       captured.Name,
 		Warehouse:  view.Tables[id].Name,
 		Tier:       view.Tables[id].Tier,
-		Stale:      captured.Stale(),
+		Stale:      rowfiles.WhyUnloadable(view.Catalog, captured),
 		InsertOnly: captured.InsertOnly(),
+		Inherited:  captured.Inherited,
 		Counts:     countChanges(view.Files[id]),
 	}
 

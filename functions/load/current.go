@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
@@ -29,7 +28,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
-	if r.captured[table.ID].Stale() != "" {
+	if rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]) != "" {
 		return finished, r.markStale(ctx, target, table)
 	}
 
@@ -50,12 +49,13 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 		return finished, err
 	}
 
-	progress, err := encodeProgress(rows.Progress, lastSeq(r.view.Files[table.ID]))
+	progress, err := encodeProgress(rows.Progress, r.lastChangeShownIn(table.ID))
 	if err != nil {
 		return finished, err
 	}
+	fields := r.captured[table.ID].Fields(r.view.Catalog)
 	content := &warehouse.Content{
-		Columns:  columnsOf(r.captured[table.ID].Fields(r.view.Catalog), parquet.RowSystemFields(options.KeepDeleted)),
+		Columns:  columnsOf(fields, rows.Progress.Moves, parquet.RowSystemFields(options.KeepDeleted)),
 		Files:    rows.Files,
 		Seq:      r.cut.Seq,
 		Progress: progress,
@@ -114,23 +114,20 @@ func (r *round) applyChanges(
 		return from, false, err
 	}
 
-	// The clock starts with the first rows, so that seeking to them in a large file cannot use up the step's time.
-	var began time.Time
-	timeIsUp := func() bool {
-		if began.IsZero() {
-			began = time.Now()
-		}
-		return time.Since(began) > r.options.StepDuration || !r.pacer.HasTimeForMore()
+	moves, err := r.gauge.Moves(ctx, r.view, table.ID)
+	if err != nil {
+		return from, false, err
 	}
 	work := rowfiles.Job{
 		View:    r.view,
 		Table:   r.captured[table.ID],
 		Cut:     r.cut,
+		Moves:   moves,
 		Options: options.Rows(),
 		Input:   r.archive,
 		Output:  r.archive,
 		NewFile: target.NewDataFile,
-		Enough:  timeIsUp,
+		Enough:  r.stepTimer(),
 		Tidy:    true,
 	}
 	return work.Advance(ctx, from)
@@ -146,4 +143,13 @@ func encodeProgress(progress rowfiles.Progress, lastChange int64) (string, error
 	}
 	text, err := json.Marshal(progress)
 	return string(text), err
+}
+
+// lastChangeShownIn returns the seq of the last change in the history of a table or of its heirs.
+func (r *round) lastChangeShownIn(id int64) int64 {
+	last := lastSeq(r.view.Files[id])
+	for _, heir := range r.captured[id].Heirs {
+		last = max(last, lastSeq(r.view.Files[heir.ID]))
+	}
+	return last
 }

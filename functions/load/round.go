@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
+	"github.com/waltrail/waltrail/tables/rowfiles"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -24,6 +25,9 @@ type round struct {
 	cut state.Cut
 	// captured has the tables that are captured at the cut, by id.
 	captured map[int64]state.Table
+	// pasts is for Glue's views, and nil in any other catalog.
+	pasts map[int64]*state.Past
+	names manifests.Names
 	// pins keep the compactor from deleting history files that the warehouse lists.
 	pins    manifests.Pins
 	pacer   *pace.Pacer
@@ -56,6 +60,10 @@ func (l *Loader) newRound(ctx context.Context) (*round, error) {
 	for _, table := range state.Plan(r.view.Catalog, r.cut) {
 		r.captured[table.ID] = table
 	}
+	r.names = r.view.Names()
+	if l.warehouse.Glue != nil {
+		r.pasts = state.Pasts(r.view.Catalog, r.cut)
+	}
 	r.pins, err = manifests.ReadPins(ctx, l.archive)
 	if err != nil {
 		return nil, err
@@ -86,6 +94,7 @@ func (r *round) jobs() []job {
 func (r *round) fingerprint(table *manifests.Table, options TableOptions) string {
 	files := r.view.Files[table.ID]
 	text := fmt.Appendf(nil, "%v %v %v %d", *table, files, options, r.view.ErasedAt(table.ID))
+	text = fmt.Append(text, r.names.History(table), r.names.Versions(table))
 	if len(files) > 0 {
 		// The cut can move within the same files, when a transaction that they hold in part is completed.
 		text = fmt.Append(text, min(lastSeq(files), r.cut.Seq))
@@ -93,6 +102,9 @@ func (r *round) fingerprint(table *manifests.Table, options TableOptions) string
 	captured := r.captured[table.ID]
 	for _, part := range slices.Concat(captured.Parts, captured.Departed) {
 		text = fmt.Append(text, part.SchemaID, part.Base, part.Stale, part.InsertOnly)
+	}
+	for _, heir := range captured.Heirs {
+		text = fmt.Append(text, r.fingerprint(r.view.Tables[heir.ID], options))
 	}
 	return store.Hash(text)
 }
@@ -106,12 +118,29 @@ func (r *round) tooSoon(table int64, published warehouse.Snapshot, options Table
 	return time.Since(time.UnixMilli(published.CommitMillis)) < options.Interval
 }
 
+// stepTimer returns a function that reports whether a load step's time is up. The clock starts at its first call, so
+// that seeking to the first rows in a large file cannot use the time up.
+func (r *round) stepTimer() func() bool {
+	var began time.Time
+	return func() bool {
+		if began.IsZero() {
+			began = time.Now()
+		}
+		return time.Since(began) > r.options.StepDuration || !r.pacer.HasTimeForMore()
+	}
+}
+
 // predatesErasure reports whether a snapshot was made from history that has had changes erased since.
 func (r *round) predatesErasure(table int64, snapshot warehouse.Snapshot) bool {
 	return snapshot.Manifest < r.view.ErasedAt(table)
 }
 
 func (r *round) openTable(ctx context.Context, kind warehouse.Kind, id int64) (*warehouse.Table, error) {
+	if kind == warehouse.Current {
+		if err := r.yieldName(ctx, warehouse.NameOf(r.view.Catalog, kind, id)); err != nil {
+			return nil, err
+		}
+	}
 	return r.warehouse.Table(ctx, r.view.Catalog, kind, id)
 }
 
@@ -134,7 +163,7 @@ func (r *round) properties(table *manifests.Table) map[string]string {
 	return map[string]string{
 		commentProperty:          r.comment(table),
 		warehouse.SourceProperty: table.Source.String(),
-		warehouse.StaleProperty:  r.captured[table.ID].Stale(),
+		warehouse.StaleProperty:  rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]),
 	}
 }
 
@@ -147,10 +176,10 @@ func (r *round) comment(table *manifests.Table) string {
 }
 
 // columnsOf returns a table's own columns, each with its name in the source as a comment, and then waltrail's.
-func columnsOf(own []manifests.Field, system []parquet.Field) []warehouse.Column {
+func columnsOf(own []manifests.Field, moves parquet.Moves, system []parquet.Field) []warehouse.Column {
 	var columns []warehouse.Column
 	for _, field := range own {
-		columns = append(columns, warehouse.Column{Field: field.Field, Comment: field.Source})
+		columns = append(columns, warehouse.Column{Field: moves.Field(field.Field), Comment: field.Source})
 	}
 	for _, field := range system {
 		columns = append(columns, warehouse.Column{Field: field})

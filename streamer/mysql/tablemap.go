@@ -120,7 +120,11 @@ func (f *follower) newTableMap(ctx context.Context, e *replication.TableMapEvent
 // tableOf returns the session's table for a table map, and first gives it a new table schema if the two disagree.
 // It returns nil for a table that cannot be captured.
 func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, error) {
+	// The table map may have been read before the rename that gave an excluded table this name was applied.
 	t := f.session.Table(m.Name)
+	if t == nil && !f.wants(m.Name) {
+		return nil, nil
+	}
 	if t != nil && (t.TableSchema == m.matched || m.agreesWith(&t.Layout)) {
 		m.matched = t.TableSchema
 		return t, nil
@@ -146,7 +150,9 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 	if t != nil {
 		previous = &t.Layout
 	}
-	return f.session.Describe(ctx, m.completeLayout(previous, live))
+	layout := m.completeLayout(previous, live)
+	f.session.KeepCreatedKeys(&layout)
+	return f.session.Describe(ctx, layout)
 }
 
 // completeLayout returns the table map's layout with what the binlog lacks: foreign keys, the expressions of generated
@@ -155,6 +161,7 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 func (m *tableMap) completeLayout(previous, live *capture.Layout) capture.Layout {
 	layout := m.Layout
 	layout.Columns = slices.Clone(m.Columns)
+	layout.ForeignKeys = previous.ForeignKeys
 	layout.Cascades = previous.Cascades
 
 	for i := range layout.Columns {

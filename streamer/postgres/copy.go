@@ -9,10 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgerrcode"
-
 	"github.com/waltrail/waltrail/internal/change"
-	"github.com/waltrail/waltrail/internal/connect/pgconnect"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer"
@@ -35,7 +32,7 @@ func (s *session) keepCopying(ctx context.Context, once bool) error {
 		Copy: func(ctx context.Context, _ bool) (scaffold.Round, error) {
 			round, err := s.copyRound(ctx, once, renewBases)
 			// A lock ends by itself, and is no reason to give the session up.
-			if code := pgconnect.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected {
+			if isLocked(err) {
 				return scaffold.Round{Failure: err}, nil
 			}
 			renewBases = false
@@ -65,6 +62,7 @@ func (s *session) copyRound(ctx context.Context, once, renewBases bool) (scaffol
 			s.tracker.renewBases()
 		}
 		oids = s.tracker.dueCopies(once)
+		s.tracker.countFromCopy(oids, once)
 	})
 	if err != nil {
 		return scaffold.Round{}, err
@@ -187,7 +185,7 @@ func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) 
 	err = c.loop.Do(ctx, func() {
 		c.report(0)
 		for _, job := range copies {
-			c.chooseMethod(job, catalog.Watch)
+			c.chooseMethod(job)
 		}
 	})
 	return copies, err
@@ -195,14 +193,11 @@ func (c *copier) plan(ctx context.Context, oids []uint32) ([]*tableCopy, error) 
 
 // agreedSchema returns a table's schema if the facts from a snapshot at fromSeq agree with it, and the table has
 // not turned stale since. Otherwise it returns nil, and asks for a poll.
-func (t *tracker) agreedSchema(facts *tableFacts, watch string, fromSeq int64) *change.Table {
+func (t *tracker) agreedSchema(facts *tableFacts, fromSeq int64) *change.Table {
 	e := t.entries[facts.OID]
 	known := e.captured() && e.Facts != nil && e.StaleSeq < fromSeq
-	if known && t.describeAs(e, facts, e.Watch != "") == e.Table {
-		watched := watch != "" && watch == e.Watch
-		if silentChange(e.Facts, facts, watched) == "" {
-			return e.Table
-		}
+	if known && t.describeAs(e, facts, e.Watch != "") == e.Table && silentChange(e.Facts, facts, false) == "" {
+		return e.Table
 	}
 	t.wantPoll.Raise()
 	return nil

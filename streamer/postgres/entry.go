@@ -27,11 +27,13 @@ type entry struct {
 	Rewritten bool `json:"rewritten,omitempty"`
 	// Left means that the table is no longer captured.
 	Left bool `json:"left,omitempty"`
-	// Missing partitions are wanted but cannot be published. They keep their root stale.
+	// Missing tables are wanted but cannot be captured. They keep their root or their ancestors stale.
 	Missing bool `json:"missing,omitempty"`
 	// Unlisted is the count of writes when a transaction took the table out of the publication for updates.
 	// If it is the same when the table is put back, no update was missed.
 	Unlisted *writeCount `json:"unlisted,omitempty"`
+	// Counted is set while the table's counters are watched.
+	Counted *counted `json:"counted,omitempty"`
 	// Copy is how far a copy in key order has got, and Repair has single keys that must be copied again.
 	Copy   *scaffold.CopyProgress `json:"copy,omitempty"`
 	Repair []request.Key          `json:"repair,omitempty"`

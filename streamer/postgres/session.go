@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,13 +54,22 @@ type session struct {
 	// moveTo is the catalog of a cluster that is not the archive's, until the tracker has adopted it.
 	moveTo *sourceCatalog
 
+	// began is when the session did.
+	began time.Time
+	// hasCollector means that the server is PostgreSQL 14, whose statistics come from a process of their own.
+	hasCollector bool
+
 	wantHurry pace.Signal
 	poller
 }
 
 // Stream implements streamer.Source.
 func (s *Source) Stream(ctx context.Context, archive streamer.Archive) error {
-	return s.giveUpUndecodableSlot(ctx, s.stream(ctx, archive))
+	source, err := s.withRememberedPatterns(ctx, archive)
+	if err != nil {
+		return err
+	}
+	return source.giveUpUndecodableSlot(ctx, source.stream(ctx, archive))
 }
 
 func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
@@ -74,12 +84,14 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 	defer replication.release()
 
 	ss := &session{
-		Source:      s,
-		replication: replication,
-		vitals:      archive.Vitals,
-		charset:     pgconnect.Charset(replication.conn),
-		relations:   map[uint32]*relation{},
-		wantHurry:   pace.NewSignal(),
+		Source:       s,
+		replication:  replication,
+		vitals:       archive.Vitals,
+		charset:      pgconnect.Charset(replication.conn),
+		relations:    map[uint32]*relation{},
+		began:        time.Now(),
+		hasCollector: strings.HasPrefix(replication.conn.ParameterStatus("server_version"), "14"),
+		wantHurry:    pace.NewSignal(),
 	}
 	stopWatchdog := ss.startWatchdog(ctx)
 	defer stopWatchdog()
@@ -108,6 +120,9 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 		if err := s.claim(context.WithoutCancel(ctx), archive.ID); err != nil {
 			return err
 		}
+	}
+	if err := ss.tracker.reviewSelection(context.WithoutCancel(ctx)); err != nil {
+		return err
 	}
 	if err := s.reviewRules(context.WithoutCancel(ctx), ss.tracker.rules); err != nil {
 		return err

@@ -14,6 +14,7 @@ const (
 	staleUnlisted      = "the table was outside the publication for a time"
 	staleIdentity      = "updates and deletes were not captured until now"
 	staleRewritten     = "a statement rewrote its rows"
+	staleKeyless       = "its primary key was dropped unnoticed"
 	staleAttached      = "the partition was attached or detached"
 	staleEntered       = "a row came into the filter without its large values"
 	staleConfiguration = "its extension's configuration rows changed"
@@ -27,7 +28,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 	leftInserts := old.InsertFeed != facts.InsertFeed
 	// It may have been moved to a schema that was not published yet, and back.
 	moved := old.SchemaEntry != "" && facts.SchemaEntry != "" && old.SchemaEntry != facts.SchemaEntry
-	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.insertOnly() && !facts.insertOnly()
+	leftUpdates := old.UpdateFeed != facts.UpdateFeed && !old.sendsOnlyInserts() && !facts.sendsOnlyInserts()
 	switch {
 	case facts.Partitioned:
 		return "" // its rows are its partitions'
@@ -49,7 +50,7 @@ func silentChange(old, facts *tableFacts, watched bool) string {
 			return reason
 		}
 	}
-	if old.insertOnly() && !facts.insertOnly() {
+	if old.sendsOnlyInserts() && !facts.sendsOnlyInserts() {
 		return staleIdentity
 	}
 	return ""
@@ -112,7 +113,7 @@ func unwatchedChange(old, facts *tableFacts) string {
 	}
 	// VACUUM FULL and TRUNCATE replace the file too, but leave the columns alone.
 	columnsChanged := altered || addedAndDropped || len(added)+len(dropped) > 0
-	if old.Filenode != facts.Filenode && columnsChanged {
+	if mayBeRewritten(old, facts) && columnsChanged {
 		return staleRewritten
 	}
 	return ""

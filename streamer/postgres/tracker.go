@@ -25,16 +25,19 @@ type trackerPosition struct {
 	// No schema changed unnoticed before CheckedLSN and CheckedTime.
 	CheckedLSN  int64     `json:"checked_lsn,omitempty"`
 	CheckedTime time.Time `json:"checked_time,omitzero"`
+	// CounterEpoch is that of the last reading of the counters.
+	CounterEpoch string `json:"counter_epoch,omitempty"`
 }
 
 // tracker keeps each table's schema in step with the stream, and notes which tables need a copy.
 // Only the session's loop touches it, except for its signals.
 type tracker struct {
 	trackerPosition
-	source  *Source
-	log     *streamer.Log
-	entries map[uint32]*entry
-	rules   *privacy.Rulebook
+	source    *Source
+	log       *streamer.Log
+	entries   map[uint32]*entry
+	rules     *privacy.Rulebook
+	selection *privacy.Selection
 	// oversized paces the copies of tables with a value over the limit.
 	oversized *scaffold.Oversized
 	// recovery is set in the first session after a loss of batches was accepted.
@@ -47,6 +50,8 @@ type tracker struct {
 	queryXID int64
 	// mixingXID is the last transaction whose reports could not be used: see mixesVersions.
 	mixingXID int64
+	// counters is the session's last reading of them.
+	counters counterReading
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)
 	// wantPoll makes the next poll read the whole catalog, and wantCopy wakes the goroutine that copies.
@@ -62,6 +67,13 @@ func (t *tracker) load() error {
 	if err := t.rules.Load(t.log.State(), t.log.SetState); err != nil {
 		return err
 	}
+
+	t.rules.IsArchived = func(oid uint32) bool { return t.entries[oid] != nil && t.entries[oid].Table != nil }
+	selection, err := t.source.loadSelection(t.log.State(), t.log.SetState)
+	if err != nil {
+		return err
+	}
+	t.selection = selection
 
 	entries, err := scaffold.LoadTables[entry](t.log.State())
 	if err != nil {
@@ -108,8 +120,10 @@ func (t *tracker) noticedLate() change.Marker {
 // if nothing differs.
 func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.Table {
 	table := tableSchema(facts, e.Table, t.idsFor(facts), watched)
+	table.InsertOnly = facts.sendsOnlyInserts() && t.source.choseInsertOnly(facts)
 	t.rules.Protect(table, facts.forRules(), e.Table)
 	table.ID = e.ID
+	table.Ancestors = t.ancestorIDs(facts)
 	table.ForeignKeys = t.foreignKeysOf(facts, table)
 	if facts.Root != nil {
 		table.Root = &change.Root{ID: t.entryFor(facts.Root.OID).ID, Name: facts.Root.Name}
@@ -128,6 +142,7 @@ func (t *tracker) describeAs(e *entry, facts *tableFacts, watched bool) *change.
 // It appends the marker if the schema has changed, the table was not captured, or the marker has news of its rows.
 func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker change.Marker) error {
 	defer t.save(facts.OID)
+	defer func() { t.noteCounted(e, facts, marker) }()
 	table := t.describeAs(e, facts, watched)
 	if table == e.Table && !e.Left && marker.Stale == "" && !marker.Empty {
 		return nil
@@ -140,6 +155,10 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 	if table.Incomplete != "" {
 		t.source.logger.Error("a table stays stale because of its rules",
 			"table", table.Name.String(), "reason", table.Incomplete)
+	}
+	privacy.WarnOfInherited(t.source.logger, e.Table, table)
+	if e.captured() && e.Table.Name != table.Name {
+		t.vacate(e, facts)
 	}
 	t.emit(change.Schema, table, marker)
 	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
@@ -166,6 +185,9 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 // completeMarker adds to a marker how the new table schema differs from the entry's, and whether new rules make
 // the table stale.
 func completeMarker(marker change.Marker, e *entry, table *change.Table) change.Marker {
+	if e.captured() && e.Table.InsertOnly && !table.InsertOnly && marker.Stale == "" {
+		marker = change.Marker{Stale: staleIdentity, DDL: marker.DDL, Empty: marker.Empty}
+	}
 	ruleChanges, needsCopy := privacy.RuleChanges(e.Table, table)
 	staleByRules := e.captured() && needsCopy && !table.Partitioned && marker.Stale == ""
 	if staleByRules {
@@ -180,8 +202,9 @@ func completeMarker(marker change.Marker, e *entry, table *change.Table) change.
 	if marker.Empty {
 		marker.Stale = ""
 	}
-	// Only staleness that was noticed late reaches back in time. New rules apply from here on.
-	if marker.Stale == "" || staleByRules {
+	// Only staleness and new ancestors that were noticed late reach back in time. New rules apply from here on.
+	newAncestors := e.captured() && !slices.Equal(e.Table.Ancestors, table.Ancestors)
+	if (marker.Stale == "" || staleByRules) && !newAncestors {
 		marker.SinceLSN = 0
 		marker.SinceTime = time.Time{}
 	}
@@ -203,6 +226,9 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 	if e == nil {
 		return
 	}
+	if e.captured() && e.layout() != nil {
+		t.vacate(e, e.layout())
+	}
 	if e.captured() || e.Missing {
 		marker.What = "drop table"
 		marker.Gone = how
@@ -221,27 +247,6 @@ func (t *tracker) remove(oid uint32, how string, marker change.Marker) {
 		t.rules.Forget(oid)
 	}
 	t.save(oid)
-}
-
-// recordMissingPartition records a wanted partition that cannot be published, whose rows the archive therefore lacks.
-func (t *tracker) recordMissingPartition(facts *tableFacts) {
-	e := t.entryFor(facts.OID)
-	table := t.describeAs(e, facts, false)
-	if e.Missing && table == e.Table {
-		return
-	}
-
-	marker := t.noticedLate()
-	marker.What = "cannot capture partition"
-	marker.Stale = "its partition " + facts.Name.String() + " cannot be published"
-	t.emit(change.Schema, table, marker)
-	t.LastSchemaID = max(t.LastSchemaID, table.SchemaID)
-
-	e.Table = table
-	e.Left = true
-	e.Missing = true
-	e.cancelCopy()
-	t.save(facts.OID)
 }
 
 // distrustTrigger makes the next poll compare every table as if there were no event trigger.

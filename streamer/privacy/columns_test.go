@@ -262,10 +262,10 @@ func TestTheStoredState(t *testing.T) {
 	require.JSONEq(t, `{"lines": [
 		"users: {columns: {email: drop}}", "users: {new_columns: withhold}",
 		"users: {retention: 30d}", "users: {tier: eu}"
-	]}`, string(a.state["rules"]))
+	], "hidden": [{"name": "email", "rule": "drop"}]}`, string(a.state["rules"]))
 	require.JSONEq(t, `{
 		"columns": {"1": "existing", "2": "drop", "3": "existing"},
-		"names": {"email": "drop"}, "new_columns": "withhold", "tier": "eu"
+		"names": {"email": "drop"}, "new_columns": "withhold", "tier": "eu", "hidden_before": 0
 	}`, string(a.state["rules/1"]))
 
 	a.book.Forget(1)

@@ -5,6 +5,8 @@
 // remembered by table id and column number, so that neither a rename nor a line deleted from the configuration can
 // uncover a column. Review, at the start of a session, is the only way to loosen a rule. Protect only tightens them.
 //
+// Selection does the same for the choice of tables.
+//
 // The package changes table schemas, not rows: rowfilter.Guard applies a protected schema to the rows.
 // docs/privacy.md describes the rules as users see them.
 package privacy
@@ -29,6 +31,8 @@ type Facts struct {
 	change.Name
 	// Root is the name of that partitioned table, or nil.
 	Root *change.Name
+	// Ancestors are the tables that this one inherits from, at any level.
+	Ancestors []Ancestor
 	// Alias is another name by which the configuration may refer to the table, if it has one.
 	Alias change.Name
 	// Columns are in the same order as those that Describe returns.
@@ -39,6 +43,8 @@ type Facts struct {
 	Identity []string
 	// FullBeforeFix tells the user how to make deletes carry the whole row.
 	FullBeforeFix string
+	// Preexisting means that the table is older than the archive, in a source with no catalog to show that.
+	Preexisting bool
 	// Describe returns a new table schema with these columns, to which no rule has been applied.
 	Describe func() *change.Table
 }
@@ -55,6 +61,8 @@ type Column struct {
 	Type      change.Type
 	// Address means that the column's type is one for network addresses.
 	Address bool
+	// HoldsRows means that a value can be a whole row of another table, as one of JSON or a composite type can.
+	HoldsRows bool
 	// Unsure means that the column which the stream sends in this position may really be another one.
 	Unsure bool
 }
@@ -64,7 +72,7 @@ func (f *Facts) names() []change.Name {
 	if f.Root != nil {
 		return []change.Name{f.Name, *f.Root}
 	}
-	return []change.Name{f.Name, cmp.Or(f.Alias, f.Name)}
+	return append(f.ancestorNames(), f.Name, cmp.Or(f.Alias, f.Name))
 }
 
 // rootOrOwnID returns the root's id for a partition, and the table's own id otherwise.

@@ -15,7 +15,7 @@ func TestATableThatTakesAnothersNameHidesItsColumns(t *testing.T) {
 	successor := newTable(2, "users", "id", "country", "email")
 	a.start("{}", successor)
 	a.requireRules(successor, "email:hash")
-	a.requireRules(newTable(3, "unrelated", "id", "email"), "")
+	require.Empty(t, a.protect(successor).Inherited)
 }
 
 func TestRulesMoveToAnotherServerByName(t *testing.T) {

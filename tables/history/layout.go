@@ -55,6 +55,7 @@ func (l *layout) bind(schema *change.Table) error {
 	table := l.edit(schema.RootTable().ID)
 	table.Source = schema.RootTable().Name
 	table.Key = nil
+	table.Ancestors = slices.Compact(slices.Sorted(slices.Values(slices.Concat(table.Ancestors, schema.Ancestors))))
 	table.Tier = schema.Tier
 	table.RetentionMillis = schema.RetentionMillis
 	for i := range table.Fields {
@@ -123,10 +124,6 @@ func (l *layout) noteMarker(event manifests.MarkerRecord) {
 // finish gives tables and fields their safe names, and returns the tables that differ from the catalog's.
 func (l *layout) finish() []*manifests.Table {
 	ids := slices.Sorted(maps.Keys(l.tables))
-	if !slices.ContainsFunc(ids, l.edited) {
-		return nil
-	}
-
 	l.nameTables(ids)
 	var changed []*manifests.Table
 	for _, id := range ids {

@@ -22,6 +22,8 @@ type part struct {
 	*state.Part
 	attempt *attempt
 	binding *parquet.Binding
+	// heir is set if the rows are those of a table that inherits from the job's.
+	heir *state.Table
 	// softPosition is that of the soft-delete column, or -1.
 	softPosition int
 
@@ -42,7 +44,7 @@ func newPart(a *attempt, planned *state.Part) *part {
 	p := &part{
 		Part:         planned,
 		attempt:      a,
-		binding:      a.View.TableSchemas[planned.SchemaID],
+		binding:      a.bindings[planned.SchemaID],
 		softPosition: planned.ColumnIndex(a.softColumn),
 		keyedAs:      map[int64]*change.Table{},
 	}
@@ -58,10 +60,14 @@ func (p *part) newReader() *state.Reader {
 
 // canResume reports whether the rows that an earlier job wrote can be kept, and only need the changes since.
 func (p *part) canResume(progress PartProgress) bool {
-	old := p.attempt.View.TableSchemas[progress.SchemaID]
+	old := p.attempt.bindings[progress.SchemaID]
 	sameBase := progress.FromSeq == p.Base.FromSeq && progress.CopyID == p.Base.CopyID
 	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.Seq || !progress.CanResume(p.Base) {
 		return false
+	}
+
+	if p.heir != nil {
+		return progress.SchemaID == p.SchemaID && slices.Equal(progress.HeirFields, p.heirFields())
 	}
 
 	// Iceberg can neither give old files a default for a new column, nor read a column from another field.

@@ -47,6 +47,8 @@ type Progress struct {
 	// KeepDeleted and SoftColumn record the Options, the second as a column id.
 	KeepDeleted bool  `json:"keep_deleted,omitempty"`
 	SoftColumn  int32 `json:"soft_column,omitempty"`
+	// Moves are those of the job.
+	Moves parquet.Moves `json:"moves,omitempty"`
 	// ErasedAt is the manifest of the last erasure that the rows reflect.
 	ErasedAt int64                  `json:"erased_at,omitempty"`
 	Parts    map[int64]PartProgress `json:"parts"`
@@ -57,6 +59,8 @@ type PartProgress struct {
 	FromSeq  int64 `json:"from_seq"`
 	CopyID   int64 `json:"copy_id,omitempty"`
 	SchemaID int64 `json:"schema_id"`
+	// HeirFields are those of the parent's fields that hold an heir's columns.
+	HeirFields []int32 `json:"heir_fields,omitempty"`
 	state.Cursor
 }
 
@@ -75,6 +79,8 @@ type Job struct {
 	View  *history.View
 	Table state.Table
 	Cut   state.Cut
+	// Moves has the fields to which the files give another type than history does.
+	Moves parquet.Moves
 	Options
 
 	// Input has the files that the job starts from, and Output gets the new ones.
@@ -87,10 +93,13 @@ type Job struct {
 	// Tidy rewrites files that are small or largely deleted, once the job has reached the cut.
 	Tidy bool
 
+	// bindings are those of the files.
+	bindings parquet.Bindings
 	// written has the keys of the files in Output.
 	written map[string]bool
 	// softColumn is the id of the column that SoftDelete names, or 0.
 	softColumn int32
+	heirs      []heirPart
 }
 
 // StoreOf returns the store that has one of the job's files.
@@ -119,7 +128,9 @@ func (j *Job) Advance(ctx context.Context, from Rows) (to Rows, done bool, err e
 		j.Table.Parts = slices.Concat(j.Table.Parts, j.Table.Departed)
 		j.Table.Departed = nil
 	}
+	j.addHeirs()
 	j.written = map[string]bool{}
+	j.bindings = j.Moves.Bindings(j.View.TableSchemas, j.Table.ID)
 
 	var rebuild []*state.Part
 	for {

@@ -58,6 +58,8 @@ type Node struct {
 
 // Summary is what a batch records of a reading.
 type Summary struct {
+	// Once means that the streamer stops when it has caught up, so that NextBy does not hold.
+	Once bool `json:"once,omitempty"`
 	// NextBy is when the next batch is due at the latest.
 	NextBy     time.Time `json:"next_by,omitzero"`
 	LagSeconds float64   `json:"lag_seconds"`
@@ -79,6 +81,14 @@ type Upgrade struct {
 	Exclude        []string `json:"exclude,omitempty"`
 	EventTrigger   bool     `json:"event_trigger,omitempty"`
 	SessionTrigger bool     `json:"session_trigger,omitempty"`
+
+	InsertOnly []InsertOnlySetting `json:"insert_only,omitempty"`
+}
+
+// InsertOnlySetting is an entry of --tables that says whether its tables are insert-only.
+type InsertOnlySetting struct {
+	Patterns string `json:"patterns"`
+	Chosen   bool   `json:"chosen"`
 }
 
 // Slot is what the source says about the log that it keeps for the streamer.
