@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
@@ -100,12 +102,12 @@ func (s *site) checkEqualToSource() {
 	s.expect(0, args("diff"), "EQUAL")
 }
 
-// checkArchivedDDL demands that each statement is in the view schema_changes.
+// checkArchivedDDL demands that each statement is in the view schema_changes, without its literals.
 func (s *site) checkArchivedDDL(statements ...string) {
 	s.t.Helper()
 	archived := strings.Split(strings.NewReplacer(`"`, "", ";", "").Replace(s.query("SELECT ddl FROM schema_changes")), "\n")
 	for _, statement := range statements {
-		require.True(s.t, slices.Contains(archived, statement), "%s is missing from:\n%s", statement, lines(archived...))
+		require.True(s.t, slices.Contains(archived, sqltext.Blank(statement, change.Postgres)), "%s is missing from:\n%s", statement, lines(archived...))
 	}
 }
 

@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/sqltext"
 )
 
 func TestSchemaChangesAreEvents(t *testing.T) {
@@ -78,7 +81,7 @@ func TestSchemaChangesAreEvents(t *testing.T) {
 				case step.what == "":
 					equal(t, "events of "+step.ddl, events, "what,ddl,timely")
 				case trigger:
-					contains(t, events, step.what, step.ddl, ",true")
+					contains(t, events, step.what, sqltext.Blank(step.ddl, change.Postgres), ",true")
 				default:
 					contains(t, events, step.what, ",NULL,true")
 				}

@@ -98,7 +98,7 @@ func (s *site) checkUpgrade(upgrade func()) {
 	equal(t, "inserts under load", s.duck("SELECT count(*) FROM raw WHERE op = 'c' AND table_name = 'visit'"),
 		s.sql("SELECT count(*) FROM logs.visit"))
 	// The other two have literals, which schema_changes leaves out.
-	s.checkArchivedDDL(append(later, backlog[1], backlog[2])...)
+	s.checkArchivedDDL(append(later, backlog[0], backlog[1], backlog[2])...)
 	require.NotContains(t, s.try("status", "--source", s.db.URL()).stdout, "CREATE ")
 }
 

@@ -72,7 +72,7 @@ func TestATransferIsNeverSeenHalfDone(t *testing.T) {
 func TestDeletedRowsThroughSchemaChanges(t *testing.T) {
 	s := newSite(t)
 	s.env = append(s.env, "WALTRAIL_TABLES={kept: {keep_deleted: true}, 'moved, revived': {soft_delete: del}}")
-	s.sql(`CREATE TABLE kept (id int PRIMARY KEY, n int NOT NULL); INSERT INTO kept SELECT g, g FROM generate_series(1, 4) g;
+	s.sql(`CREATE TABLE kept (id int PRIMARY KEY, n int NOT NULL, note text); INSERT INTO kept SELECT g, g FROM generate_series(1, 4) g;
 		CREATE TABLE moved (id int PRIMARY KEY, del bool, other bool); INSERT INTO moved VALUES (1, true, false), (2, false, true);
 		CREATE TABLE revived (id int PRIMARY KEY, del bool, big text); ALTER TABLE revived ALTER big SET STORAGE EXTERNAL; INSERT INTO revived VALUES (1, true, repeat('x', 5000))`)
 	s.run("run", "--once")

@@ -45,7 +45,8 @@ func holdsLogins(table *Facts) bool {
 	return loginTable.MatchString(snakeCase(table.Name.Name)) && slices.ContainsFunc(table.Columns, isSecret)
 }
 
-// WarnOfSecrets logs the columns that look secret and have no rule. If any rule is in use, Review must have been called.
+// WarnOfSecrets logs the columns that look secret and have no rule.
+// If any rule is in use, Review must have been called first.
 func (b *Rulebook) WarnOfSecrets(tables []*Facts, logger *slog.Logger) {
 	var columns []string
 	for _, table := range tables {

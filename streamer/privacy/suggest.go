@@ -11,8 +11,9 @@ import (
 	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 )
 
-const suggestionHeader = `# These rules are guessed from the names and types of columns. No row was read, so check each line, and
-# add what is missing. Then give this file to each command with --config.
+const suggestionHeader = `# These rules are guessed from the names and types of columns.
+# No row was read, so check each line, and add what is missing.
+# Then give this file to each command with --config.
 #
 #   redact   keeps only "[redacted]". The value cannot be restored.
 #   encrypt  keeps a ciphertext, which restore and undo decrypt. It needs a key, which you must keep safe:

@@ -55,7 +55,12 @@ func (m *matchers) suits(column change.Column, text string) bool {
 }
 
 func (m *matchers) forColumn(ctx context.Context, table *change.Table, column change.Column) (*matcher, error) {
-	form := columnForm{sourceType: column.SourceType, baseType: column.BaseType, mask: column.Mask, salted: column.Salted}
+	form := columnForm{
+		sourceType: column.SourceType,
+		baseType:   column.BaseType,
+		mask:       column.Mask,
+		salted:     column.Salted,
+	}
 	if known := m.byForm[form]; known != nil {
 		return known, nil
 	}

@@ -59,6 +59,7 @@ func (d Dialect) During(versions View, from, until time.Time) View {
 		}
 		columns = append(columns, column{name: name, sql: value})
 	}
-	sql := fmt.Sprintf("SELECT %s FROM (%s) v WHERE %s", selectList(columns), versions.SQL, strings.Join(conditions, " AND "))
+	where := strings.Join(conditions, " AND ")
+	sql := fmt.Sprintf("SELECT %s FROM (%s) v WHERE %s", selectList(columns), versions.SQL, where)
 	return View{SQL: sql, Columns: versions.Columns}
 }

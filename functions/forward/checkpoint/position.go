@@ -17,7 +17,7 @@ type Position struct {
 	Waiting []int64 `json:"held,omitempty"`
 	// Snapshot means that all rows as of Seq are sent before the next change.
 	Snapshot bool `json:"snapshot,omitempty"`
-	// Copying means that the sink has had the first row of a snapshot, or of the tables' first copies, but not the last.
+	// Copying means that the sink has had a snapshot's first row, but not its last.
 	Copying bool `json:"copying,omitempty"`
 	// Job is the progress through the snapshot, or else through the next change.
 	Job Job `json:"job,omitzero"`

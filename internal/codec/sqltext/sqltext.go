@@ -4,6 +4,7 @@
 package sqltext
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -35,10 +36,9 @@ func Split(query string) []string {
 }
 
 // sizedTypes are the last words of the types that take sizes in parentheses, as varchar(20) does.
-var sizedTypes = map[string]bool{
-	"bigint": true, "binary": true, "bit": true, "char": true, "character": true, "datetime": true, "decimal": true,
-	"float": true, "int": true, "numeric": true, "smallint": true, "time": true, "timestamp": true, "timestamptz": true,
-	"timetz": true, "tinyint": true, "varbinary": true, "varbit": true, "varchar": true, "varying": true, "vector": true,
+var sizedTypes = []string{
+	"bigint", "binary", "bit", "char", "character", "datetime", "decimal", "float", "int", "numeric", "smallint",
+	"time", "timestamp", "timestamptz", "timetz", "tinyint", "varbinary", "varbit", "varchar", "varying", "vector",
 }
 
 // Blank replaces a query's strings and numbers with "?", and its comments with a space. The sizes of types stay.
@@ -65,7 +65,7 @@ func Blank(query string, dialect change.Dialect) string {
 			blanked.WriteString(token.text)
 		}
 		inSizes = afterSizedType && token.text == "("
-		afterSizedType = sizedTypes[strings.ToLower(token.text)]
+		afterSizedType = slices.Contains(sizedTypes, strings.ToLower(token.text))
 	}
 	return blanked.String()
 }
