@@ -54,6 +54,7 @@ func TestLiteralsStayOutOfManifestsAndOtherUsersOutOfTheArchive(t *testing.T) {
 	s.sql("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)")
 	s.run("run", "--once")
 	s.sql("ALTER TABLE users ADD plan varchar(20) DEFAULT 'SECRET-1'")
+	s.sql("CREATE TYPE mood AS ENUM ('SECRET-3'); CREATE TABLE moods (m mood PRIMARY KEY)")
 	s.sql("CREATE TABLE tagged (id int PRIMARY KEY, tag text GENERATED ALWAYS AS ('SECRET-2' || id::text) STORED); INSERT INTO tagged VALUES (7)")
 	s.run("run", "--once")
 

@@ -11,6 +11,7 @@ type Literals struct {
 	// Columns has an entry for each column with any literal, by the column's id.
 	Columns map[int32]ColumnLiterals `json:"columns,omitempty"`
 	Filter  map[string][]string      `json:"filter,omitempty"`
+	Enums   map[string][]string      `json:"enums,omitempty"`
 }
 
 // ColumnLiterals are the fields of a Column that can hold values.
@@ -22,7 +23,9 @@ type ColumnLiterals struct {
 }
 
 // IsEmpty reports whether there is no literal.
-func (l Literals) IsEmpty() bool { return len(l.Columns) == 0 && len(l.Filter) == 0 }
+func (l Literals) IsEmpty() bool {
+	return len(l.Columns) == 0 && len(l.Filter) == 0 && len(l.Enums) == 0
+}
 
 // TypeName returns SourceType without any list of labels.
 func (c Column) TypeName() string {
@@ -32,7 +35,7 @@ func (c Column) TypeName() string {
 
 // Literals returns the table schema's literals.
 func (t *Table) Literals() Literals {
-	literals := Literals{Filter: t.Filter}
+	literals := Literals{Filter: t.Filter, Enums: t.Enums}
 	for _, column := range t.Columns {
 		found := ColumnLiterals{Fill: column.Fill, Generated: column.Generated}
 		if column.SourceType != column.TypeName() {
@@ -61,6 +64,7 @@ func (t *Table) WithLiterals(literals Literals) *Table {
 
 	table := *t
 	table.Filter = literals.Filter
+	table.Enums = literals.Enums
 	table.Columns = slices.Clone(t.Columns)
 	for i := range table.Columns {
 		column := &table.Columns[i]
