@@ -17,7 +17,7 @@ func initCommand(a *cli.App, others Openers) *cobra.Command {
 From then on the server keeps its WAL until waltrail has archived it.`,
 		Example: `  waltrail init --source postgres://postgres@localhost/shop
   waltrail init --print --source postgres://archiver@db/shop > for-the-administrator.sql
-  waltrail init --suggest-config --source postgres://postgres@localhost/shop > waltrail.yaml`,
+  waltrail init --suggest-config --source postgres://postgres@localhost/shop > suggested.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
