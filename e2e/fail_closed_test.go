@@ -141,6 +141,6 @@ func TestEncryptedValuesCannotBeCounted(t *testing.T) {
 		equal(s.t, "restored", target.SQL(s.t, "SELECT count(*), max(dx) FROM (SELECT dx FROM keyed UNION ALL SELECT dx FROM keyless) t"),
 			"5|flu")
 		s.expect(0, args("erase", "--table", "keyed", "--where", "dx=flu", "--dry-run"), "3 rows")
-		s.expect(1, args("erase", "--table", "keyless", "--where", "id=2"), `"dx"`, "--force")
+		s.expect(1, args("erase", "--table", "keyless", "--where", "id=2"), "cannot be followed across that")
 	})
 }
