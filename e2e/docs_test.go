@@ -48,7 +48,7 @@ func docsCommands(t *testing.T) (commands []string) {
 // The commands run as they are written, but for addresses, the transaction and the moment. Valkey stands in for OpenSearch.
 func TestTheDocsCommandsRun(t *testing.T) {
 	s := newSite(t).onS3(testenv.StartS3(t, nil))
-	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email text, tenant_id int); INSERT INTO users VALUES (7, 'ann@example.com', 7), (8, 'bob@example.com', 8);
+	s.sql(`CREATE TABLE users (id int PRIMARY KEY, email text, tenant_id int, password text); INSERT INTO users VALUES (7, 'ann@example.com', 7), (8, 'bob@example.com', 8);
 CREATE TABLE orders (id int PRIMARY KEY, status text, tenant_id int); INSERT INTO orders VALUES (7, 'open', 7); CREATE TABLE plans (id int PRIMARY KEY);
 CREATE TABLE products (LIKE orders INCLUDING ALL); CREATE TABLE events (LIKE orders INCLUDING ALL); CREATE SCHEMA sales; CREATE TABLE sales.leads (LIKE orders INCLUDING ALL)`)
 	moto := testenv.StartGlue(t, nil)
