@@ -30,8 +30,9 @@ func TestASwappedTableIsTheSameTable(t *testing.T) {
 	s.sql("UPDATE orders SET state = 'paid'; UPDATE orders SET buyer = 'GONE-canary married' WHERE id = 8")
 	before := strings.TrimSpace(s.sql("SELECT clock_timestamp()"))
 
-	s.sql("CREATE TABLE orders_new (note text, state text, id bigint PRIMARY KEY, buyer text)")
-	fill := s.transact("INSERT INTO orders_new SELECT NULL, state, id, buyer FROM orders")
+	s.sql(`CREATE TYPE state AS ENUM ('paid', 'sent', 'done');
+		CREATE TABLE orders_new (note text, state state, id bigint PRIMARY KEY, buyer text)`)
+	fill := s.transact("INSERT INTO orders_new SELECT NULL, state::state, id, buyer FROM orders")
 	s.transact("ALTER TABLE orders RENAME TO orders_old; ALTER TABLE orders_new RENAME TO orders")
 	s.sql("UPDATE orders SET state = 'sent'; UPDATE orders_old SET state = 'aside'")
 	s.sql("CREATE TABLE orders_new (LIKE orders INCLUDING ALL); INSERT INTO orders_new TABLE orders")
@@ -46,7 +47,7 @@ func TestASwappedTableIsTheSameTable(t *testing.T) {
 	contains(t, s.run("transactions", "--table", "orders").stdout, mistake)
 	equal(t, "before the swap", s.run("query", "--csv", "--at", before, "SELECT min(state) AS s FROM orders").stdout,
 		lines("s", "paid"))
-	equal(t, "history", s.query(`SELECT string_agg(_op || ':' || state, ' ' ORDER BY _seq) AS s, max(legacy) AS legacy
+	equal(t, "history", s.query(`SELECT string_agg(_op || ':' || state::text, ' ' ORDER BY _seq) AS s, max(legacy) AS legacy
 		FROM orders_history WHERE id = 7`),
 		lines("s,legacy", "r:opened u:opened u:paid r:paid u:sent r:sent u:done,old"))
 	equal(t, "versions", s.query(statesInTurn("orders", notAdjacent)), lines("states,faults", "opened paid sent done,0"))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/filter/moment"
 	"github.com/waltrail/waltrail/manifests"
+	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/succession"
 	"github.com/waltrail/waltrail/tables/viewsql"
@@ -38,7 +39,16 @@ func (r lineReader) atEndOf(stretch succession.Span) *viewBuilder {
 	if stretch.End.Seq == 0 {
 		return r.viewBuilder
 	}
-	then := &viewBuilder{view: r.view, checksHashes: r.checksHashes}
+	then := &viewBuilder{
+		Options:      r.Options,
+		archive:      r.archive,
+		scratch:      r.scratch,
+		view:         r.view,
+		warehouse:    r.warehouse,
+		checksHashes: r.checksHashes,
+		moves:        map[int64]parquet.Moves{},
+		histories:    map[int64]string{},
+	}
 	then.cut = state.Cut{Moment: moment.Moment{Time: stretch.End.Time}, Seq: stretch.End.Seq - 1}
 	then.pasts = state.Pasts(r.view.Catalog, then.cut)
 	then.shown = shownAt(r.view.Catalog, then.pasts)

@@ -87,7 +87,8 @@ func (r lineReader) withOtherFields(
 		other := rename(column, freeName(name, column, selected, columns))
 		selected = append(selected, other)
 		if named(columns, other.Name) == nil {
-			columns = append(columns, other.Field)
+			// Its id would be taken for that of one of the head's fields.
+			columns = append(columns, parquet.Field{Name: other.Name, Type: other.Type})
 		}
 	}
 	return selected, columns
@@ -118,4 +119,12 @@ func named(columns []parquet.Field, name string) *parquet.Field {
 		return &columns[i]
 	}
 	return nil
+}
+
+// bindings returns the table schemas of the line's tables, oldest first, with the ids of today's columns.
+func (r lineReader) bindings() (bindings []*parquet.Binding) {
+	for _, binding := range r.columns.Renumber(r.view.TableSchemas) {
+		bindings = append(bindings, &parquet.Binding{Table: r.swaps.Renumber(binding.Table), FieldIDs: binding.FieldIDs})
+	}
+	return bindings
 }

@@ -118,6 +118,9 @@ type typedView struct {
 
 // typedPast describes a view of a table's past, which has the values of every table schema up to the cut.
 func (b *viewBuilder) typedPast(table int64, view viewsql.View) typedView {
+	if line := b.lineOf(b.shown.Tables[table]); len(line.stretches) > 1 {
+		return typedView{table: table, bindings: line.bindings(), files: "(" + view.SQL + ")"}
+	}
 	typed := typedView{table: table, files: cmp.Or(b.histories[table], "("+view.SQL+")")}
 	for _, marker := range b.view.Markers {
 		binding := b.view.TableSchemas[marker.SchemaID]
