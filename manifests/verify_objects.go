@@ -15,7 +15,14 @@ import (
 )
 
 // unsealedFolders hold objects that no manifest lists, and that Verify says nothing about.
-var unsealedFolders = []string{WarehouseFolder, SinksFolder, DeadLettersFolder, request.Root, legalhold.Folder}
+var unsealedFolders = []string{
+	WarehouseFolder,
+	SinksFolder,
+	DeadLettersFolder,
+	request.Root,
+	legalhold.Folder,
+	store.RuleCopies.Folder,
+}
 
 // inventory is what the manifests say that the store holds.
 type inventory struct {
