@@ -23,7 +23,7 @@ func statesInTurn(table, fault string) string {
 func TestASwappedTableIsTheSameTable(t *testing.T) {
 	s := newSite(t)
 	s.sql(`CREATE TABLE orders (id int PRIMARY KEY, buyer text, state text, legacy text);
-		INSERT INTO orders VALUES (7, 'KEPT-canary', 'opened', 'old'), (8, 'GONE-canary', 'opened', ''), (9, 'bob', 'opened', '')`)
+		INSERT INTO orders VALUES (7, 'KEPT-canary', 'opened', 'old'), (8, 'GONE-canary', 'opened', ''), (9, 'bob', 'paid', '')`)
 	s.run("run", "--once")
 	s.run("hold", "case", "--table", "orders")
 	mistake := s.transact("UPDATE orders SET buyer = 'wrong' WHERE id = 7; DELETE FROM orders WHERE id = 9")
@@ -55,7 +55,7 @@ func TestASwappedTableIsTheSameTable(t *testing.T) {
 	s.refused(1, args("undo", "--tx", fill), "no row changes")
 	equal(t, "psql's output", s.tryUndo(mistake), "")
 	equal(t, "after the undo", s.sql("SELECT string_agg(buyer || ' ' || state, ', ' ORDER BY id) FROM orders WHERE id IN (7, 9)"),
-		"KEPT-canary done, bob opened")
+		"KEPT-canary done, bob paid")
 
 	s.refused(1, args("erase", "--table", "orders", "--where", "id=10"), "legal hold")
 	s.run("hold", "--release", "case")

@@ -124,7 +124,8 @@ func named(columns []parquet.Field, name string) *parquet.Field {
 // bindings returns the table schemas of the line's tables, oldest first, with the ids of today's columns.
 func (r lineReader) bindings() (bindings []*parquet.Binding) {
 	for _, binding := range r.columns.Renumber(r.view.TableSchemas) {
-		bindings = append(bindings, &parquet.Binding{Table: r.swaps.Renumber(binding.Table), FieldIDs: binding.FieldIDs})
+		schema := r.swaps.Renumber(binding.Table)
+		bindings = append(bindings, &parquet.Binding{Table: schema, FieldIDs: binding.FieldIDs})
 	}
 	return bindings
 }
