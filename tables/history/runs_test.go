@@ -24,7 +24,7 @@ func TestMergingKeepsFilesFewAndRewritesLittle(t *testing.T) {
 			written += file.Size
 			for run := NextRun(files, sizeOf, fileSize); run != nil; run = NextRun(files, sizeOf, fileSize) {
 				merged := manifests.File{Extent: run[0].Extent}
-				start := slices.Index(files, run[0])
+				start := slices.IndexFunc(files, func(f manifests.File) bool { return f.FirstSeq == run[0].FirstSeq })
 				for _, file := range run {
 					merged.Size += file.Size
 				}
