@@ -92,7 +92,7 @@ func Run(ctx context.Context, archive store.Store, options Options) error {
 		return err
 	}
 
-	options.SQL = castLabels(options.SQL, views.enums.columns)
+	options.SQL = castLabels(options.SQL, views.enums.inViews)
 	if options.SQL == "" {
 		// In the shell, Ctrl-C is for DuckDB alone.
 		ctx = context.WithoutCancel(ctx)

@@ -16,8 +16,8 @@ import (
 type enums struct {
 	// labels has every label that each of PostgreSQL's enums ever had, in order, by the type's name.
 	labels map[string][]string
-	// columns has the labels of the enum columns in the views so far, by the column's name.
-	columns map[string][]string
+	// inViews has the labels of the enum columns in the views so far.
+	inViews map[string]bool
 	// defined counts the types that have been defined for those.
 	defined int
 }
@@ -35,7 +35,7 @@ func newEnums(catalog *manifests.Catalog, seq int64) enums {
 		}
 	}
 
-	e := enums{labels: map[string][]string{}, columns: map[string][]string{}}
+	e := enums{labels: map[string][]string{}, inViews: map[string]bool{}}
 	for _, schemaID := range slices.Concat(upToSeq, later) {
 		for name, labels := range catalog.TableSchemas[schemaID].Enums {
 			e.labels[name] = mergeLabels(e.labels[name], labels)
@@ -91,7 +91,9 @@ func (b *viewBuilder) defineEnum(view typedView, field parquet.Field, columns []
 	for _, column := range columns {
 		labels = mergeLabels(labels, b.labelsOf(column))
 	}
-	b.enums.columns[field.Name] = append(b.enums.columns[field.Name], labels...)
+	for _, label := range labels {
+		b.enums.inViews[label] = true
+	}
 	b.defineSourceEnum(columns[0])
 
 	values := viewsql.Identifier(field.Name)

@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	namePattern    = `(?:\w+|"\w+")`
-	pathPattern    = `(?:` + namePattern + `\.)*` + namePattern
-	operandPattern = `(?P<operand>(?:min|max)\(\s*` + pathPattern + `\s*\)|` + pathPattern + `)`
+	namePattern = `(?:\w+|"\w+")`
+	pathPattern = `(?:` + namePattern + `\.)*` + namePattern
+	// pickerPattern matches the functions that return one of their arguments.
+	pickerPattern  = `\b(?:min|max|coalesce|nullif|greatest|least|any_value|first|last|mode|arg_min|arg_max)`
+	operandPattern = `(?P<operand>` + pickerPattern + `\s*\((?:[^()]|\([^()]*\))*\)|` + pathPattern + `)`
 	labelPattern   = `(?P<label>'_*')`
 	orderPattern   = `\s*(?:<=?|>=?)\s*`
 	betweenPattern = `\s+(?:not\s+)?between\s*`
@@ -39,9 +41,9 @@ type span struct{ start, end int }
 
 func (s span) of(query string) string { return query[s.start:s.end] }
 
-// castLabels casts each label that a query compares by order with an enum column. Columns has their labels, by name.
-// The cast takes the type from the column, so it does no harm to another column of that name.
-func castLabels(query string, columns map[string][]string) string {
+// castLabels casts each of some labels that a query compares by order with a column, which may go by any alias.
+// The cast takes the type from the column, so it does no harm if that is no enum.
+func castLabels(query string, labels map[string]bool) string {
 	operands := comparedLiterals(query)
 	byStart := func(a, b span) int { return cmp.Compare(a.start, b.start) }
 
@@ -49,9 +51,8 @@ func castLabels(query string, columns map[string][]string) string {
 	copied := 0
 	for _, literal := range slices.SortedFunc(maps.Keys(operands), byStart) {
 		operand := operands[literal].of(query)
-		words := sqlWord.FindAllString(strings.ToLower(operand), -1)
 		label := strings.ReplaceAll(query[literal.start+1:literal.end-1], "''", "'")
-		if slices.Contains(columns[words[len(words)-1]], label) {
+		if labels[label] {
 			result.WriteString(query[copied:literal.start])
 			result.WriteString(" cast_to_type(" + literal.of(query) + ", " + operand + ")")
 			copied = literal.end

@@ -7,13 +7,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var levelLabels = map[string][]string{"level": {"low", "it's", "high"}}
+var levelLabels = map[string]bool{"low": true, "it's": true, "high": true}
 
 // In these queries, «a|b» is a label a that must get the type of b.
 var comparingQueries = []string{
 	`level >«'low'|level» AND«'it''s'|t."Level"»<= t."Level"`,
 	`level NOT BETWEEN«'low'|level» AND«'high'|level» HAVING max(level) >=«'low'|max(level)»`,
-	`level > 'other' OR name > 'low' OR level = 'low' OR level <> 'low' OR level ->> 'low'`,
+	`alias >«'low'|alias» AND coalesce(max(level), 'low') <«'high'|coalesce(max(level), 'low')»`,
+	`level > 'other' OR lower(level) > 'low' OR level = 'low' OR level <> 'low' OR level ->> 'low'`,
 	`'level > ''low''' -- level > 'low'`,
 	`$$ level > 'low' $$, e'\' level > ', "level > 'low'"`,
 	`x::level > 'low' OR level > 'low'::text OR 'low' < level(1)`,

@@ -77,6 +77,7 @@ func (r lineReader) history(ctx context.Context) (viewsql.View, error) {
 		}
 		fields := then.shown.Tables[stretch.Table]
 		selected := r.underTodaysNames(view, fields, stretch)
+		widenColumns(columns, selected)
 		selected, columns = r.withOtherFields(selected, columns, view, fields)
 		members = append(members, changesOf(view, selected, filledFrom[stretch.Table], stretch.Start.Seq))
 		filledFrom[stretch.Table] = stretch.End.Seq
@@ -107,6 +108,7 @@ func (r lineReader) versions(ctx context.Context) (viewsql.View, error) {
 		return own, err
 	}
 
+	columns := slices.Clone(own.Columns)
 	var members []viewsql.Member
 	var from time.Time
 	for _, stretch := range r.stretches {
@@ -120,10 +122,13 @@ func (r lineReader) versions(ctx context.Context) (viewsql.View, error) {
 			return own, err
 		}
 		view = viewsql.DuckDB.During(view, from, stretch.End.Time)
-		selected := r.underTodaysNames(view, then.shown.Tables[stretch.Table], stretch)
+		fields := then.shown.Tables[stretch.Table]
+		selected := r.underTodaysNames(view, fields, stretch)
+		widenColumns(columns, selected)
+		selected, columns = r.withOtherFields(selected, columns, view, fields)
 		members = append(members, viewsql.Member{View: selectFrom(view, selected, "true")})
 		from = stretch.End.Time
 	}
-	all := viewsql.Member{View: viewsql.View{SQL: "FROM " + emptyTable(own.Columns), Columns: own.Columns}}
+	all := viewsql.Member{View: viewsql.View{SQL: "FROM " + emptyTable(columns), Columns: columns}}
 	return viewsql.DuckDB.Union(all, members...), nil
 }

@@ -65,6 +65,15 @@ func (r lineReader) underTodaysNames(
 	return selected
 }
 
+// widenColumns lets each column hold the values that a stretch selects into it without rounding, where some type can.
+func widenColumns(columns []parquet.Field, selected []renamedField) {
+	for _, field := range selected {
+		if column := named(columns, field.Name); column != nil {
+			column.Type = viewsql.Widen(column.Type, field.Type)
+		}
+	}
+}
+
 // withOtherFields also selects the fields whose values today's columns would lose, and adds those to the columns.
 func (r lineReader) withOtherFields(
 	selected []renamedField,

@@ -204,6 +204,8 @@ func (u *undoer) noteIncompleteTables(c *commit) {
 	for _, table := range state.Plan(u.view.Catalog, atCommit) {
 		name := rowsql.Name(table.Name)
 		switch {
+		case slices.ContainsFunc(table.Parts, func(part *state.Part) bool { return part.MissedWrites }):
+			u.omit("%s had updates or deletes while only its inserts were archived: they are not reversed.", name)
 		case table.InsertOnly():
 			u.note("%s is insert-only: any updates and deletes there are not archived, and not reversed.", name)
 		case len(table.Filter) > 0:

@@ -28,6 +28,8 @@ type Marker struct {
 	// SinceLSN and SinceTime are the last moment known to be good, for a change that was noticed late.
 	SinceLSN  int64     `json:"since_lsn,omitempty"`
 	SinceTime time.Time `json:"since_time,omitzero"`
+	// MissedWrites means that the table stops being insert-only, and may have had updates or deletes meanwhile.
+	MissedWrites bool `json:"missed_writes,omitempty"`
 	// Empty means that the table holds no rows here, so its state starts afresh with no copy.
 	Empty bool `json:"empty,omitempty"`
 	// Requested means that a copy or a repair follows, although the table may not be stale.
@@ -61,6 +63,7 @@ func (m Marker) Details() []Pair {
 	add("stale", m.Stale, m.Stale != "")
 	add("since_lsn", strconv.FormatInt(m.SinceLSN, 10), m.SinceLSN != 0)
 	add("since_time", m.SinceTime.UTC().Format(time.RFC3339Nano), !m.SinceTime.IsZero())
+	add("missed_writes", "true", m.MissedWrites)
 	add("empty", "true", m.Empty)
 	add("requested", "true", m.Requested)
 	add("gone", m.Gone, m.Gone != "")
@@ -89,6 +92,8 @@ func ParseMarker(details []Pair) (Marker, error) {
 			m.SinceLSN, err = strconv.ParseInt(p.Value, 10, 64)
 		case "since_time":
 			m.SinceTime, err = time.Parse(time.RFC3339Nano, p.Value)
+		case "missed_writes":
+			m.MissedWrites, err = strconv.ParseBool(p.Value)
 		case "empty":
 			m.Empty, err = strconv.ParseBool(p.Value)
 		case "requested":

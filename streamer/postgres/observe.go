@@ -295,7 +295,8 @@ func (t *tracker) assess(e *entry, facts *tableFacts, by observation) change.Mar
 		marker = e.Counted.marker()
 	}
 	// An earlier release did not record inheritance, so it may date from any time.
-	if known && stale == "" && e.Facts.Ancestors == nil && len(facts.Ancestors) > 0 {
+	reachesBack := stale != "" && marker.SinceLSN != 0
+	if known && !reachesBack && e.Facts.Ancestors == nil && len(facts.Ancestors) > 0 {
 		marker = change.Marker{SinceLSN: change.AnyTime}
 	}
 	marker.Stale = stale

@@ -127,6 +127,9 @@ func (s *Source) stream(ctx context.Context, archive streamer.Archive) error {
 	if err := s.reviewRules(context.WithoutCancel(ctx), ss.tracker.rules); err != nil {
 		return err
 	}
+	if err := ss.countInsertOnlyWrites(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
 	s.logger.Info("streaming", "slot", s.options.Slot, "seq", log.Seq())
 	return ss.run(ctx, archive)
 }

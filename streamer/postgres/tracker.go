@@ -52,6 +52,8 @@ type tracker struct {
 	mixingXID int64
 	// counters is the session's last reading of them.
 	counters counterReading
+	// insertOnlyWrites has the count of updates and deletes, at the session's start, of each insert-only table.
+	insertOnlyWrites map[uint32]int64
 	// emit appends a marker at the stream's position.
 	emit func(op change.Op, table *change.Table, marker change.Marker)
 	// wantPoll makes the next poll read the whole catalog, and wantCopy wakes the goroutine that copies.
@@ -152,6 +154,7 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 	}
 
 	marker = completeMarker(marker, e, table)
+	marker.MissedWrites = e.endsInsertOnly(table) && t.mayHaveMissedWrites(facts.OID)
 	if table.Incomplete != "" {
 		t.source.logger.Error("a table stays stale because of its rules",
 			"table", table.Name.String(), "reason", table.Incomplete)
@@ -185,8 +188,12 @@ func (t *tracker) record(e *entry, facts *tableFacts, watched bool, marker chang
 // completeMarker adds to a marker how the new table schema differs from the entry's, and whether new rules make
 // the table stale.
 func completeMarker(marker change.Marker, e *entry, table *change.Table) change.Marker {
-	if e.captured() && e.Table.InsertOnly && !table.InsertOnly && marker.Stale == "" {
-		marker = change.Marker{Stale: staleIdentity, DDL: marker.DDL, Empty: marker.Empty}
+	if e.endsInsertOnly(table) && marker.Stale == "" {
+		marker.Stale = staleIdentity
+		if marker.SinceLSN != change.AnyTime {
+			marker.SinceLSN = 0
+			marker.SinceTime = time.Time{}
+		}
 	}
 	ruleChanges, needsCopy := privacy.RuleChanges(e.Table, table)
 	staleByRules := e.captured() && needsCopy && !table.Partitioned && marker.Stale == ""

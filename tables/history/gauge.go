@@ -17,6 +17,8 @@ type Gauge struct {
 	lock sync.Mutex
 	// read is by the file's key.
 	read map[string]reading
+	// lines are those of the catalog that was gauged last.
+	lines derivedLines
 }
 
 // reading is what is known of a file with no needs on record.
@@ -25,7 +27,8 @@ type reading struct {
 	needs parquet.FieldNeeds
 }
 
-// Moves returns the moves that a table's fields need for all the values in its history and its heirs'.
+// Moves returns the moves that a table's fields need for all the values in its history, its heirs' and its
+// predecessors'.
 func (g *Gauge) Moves(ctx context.Context, view *View, table int64) (parquet.Moves, error) {
 	mayMove := func(field manifests.Field) bool { return parquet.MayMove(field.Type) }
 	if !slices.ContainsFunc(view.Tables[table].Fields, mayMove) {
@@ -58,6 +61,10 @@ func (g *Gauge) movesFor(ctx context.Context, view *View, table int64, cover cov
 			return nil, err
 		}
 		needs.Add(inheritedNeeds(ofHeir, view.Tables[heir], view.Tables[table]))
+	}
+
+	if err := g.addEarlierNeeds(ctx, view, table, cover, needs); err != nil {
+		return nil, err
 	}
 
 	isKey := map[int32]bool{}

@@ -31,3 +31,17 @@ func TestInheritanceThatWasNoticedLateLeavesOnlyTheAncestorInDoubt(t *testing.T)
 	a.alter(child, change.Marker{Stale: "rewritten"})
 	require.Contains(t, Plan(a.catalog, a.end())[0].StaleWithHeirs(), "child inherits from it, and is stale")
 }
+
+func TestInheritanceFromAnyTimeLeavesTheHeirsOwnPastAlone(t *testing.T) {
+	a := newArchive()
+	child := batchtest.Table(2, "child", "name", "body")
+	a.alter(items(), change.Marker{Empty: true})
+	a.alter(child, change.Marker{Empty: true})
+	child.Ancestors = []int64{1}
+	a.alter(child, change.Marker{SinceLSN: change.AnyTime, Stale: "it was insert-only"})
+
+	require.Len(t, Plan(a.catalog, Cut{Seq: 1, Moment: moment.Moment{LSN: 10}}), 1)
+	tables := Plan(a.catalog, Cut{Seq: 2, Moment: moment.Moment{LSN: 20}})
+	require.True(t, tables[0].HeirsInDoubt)
+	require.Empty(t, tables[1].Stale())
+}

@@ -114,6 +114,18 @@ func (p *planner) note(e manifests.MarkerRecord, schema *change.Table, cut Cut) 
 	case cut.mayFollow(e):
 		p.noteLate(e, schema)
 	}
+	if e.MissedWrites && e.Seq > cut.Seq && !cut.IsZero() {
+		p.noteMissedWrites(e, schema)
+	}
+}
+
+// noteMissedWrites takes a marker from after the cut, which says that an insert-only table had other writes too.
+func (p *planner) noteMissedWrites(e manifests.MarkerRecord, schema *change.Table) {
+	if part := p.parts[schema.ID]; part != nil && part.InsertOnly {
+		part.Stale = cmp.Or(part.Stale, "it had updates or deletes while only its inserts were archived")
+		part.MissedWrites = true
+		part.invalidatedSeq = e.Seq
+	}
 }
 
 // rootSchema returns the schema under which users see a partitioned table.
@@ -291,6 +303,10 @@ func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
 		if e.Stale == "" && e.Gone == "" {
 			return
 		}
+	}
+	// Only inheritance dates from any time.
+	if e.SinceLSN == change.AnyTime {
+		return
 	}
 	if part == nil || part.gone {
 		// The table may have existed at the cut, with rows that are unknown.

@@ -71,6 +71,8 @@ type Part struct {
 	Stale string
 	// CopyPending means that a copy or a repair was called for, and has not ended yet.
 	CopyPending bool
+	// MissedWrites means that it is insert-only, and later turned out to have had updates or deletes.
+	MissedWrites bool
 
 	// gone means that the part was dropped, or is no longer captured.
 	gone bool

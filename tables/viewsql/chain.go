@@ -47,9 +47,7 @@ func (g *generator) addChains() {
 // addRowKeys adds the columns that identify a row. Rows with equal values are told apart by their level. Without a
 // key, that is the number of such rows while it is there, so a delete ends the newest of them.
 func (g *generator) addRowKeys(index int, key *rowKey) *chain {
-	const apart = "CASE WHEN e.key_index = %[1]d OR e.key_index < %[1]d AND e.alive AND e.next_place IS NULL" +
-		" THEN 0 ELSE e.id END"
-	columns := []column{{name: "apart", sql: fmt.Sprintf(apart, index)}}
+	columns := []column{{name: "apart", sql: apartSQL(index)}}
 	c := &chain{index: index, key: key, partition: []string{"e.part", "e.apart"}}
 	for i, s := range key.slots {
 		name := fmt.Sprint("k", i)
@@ -79,6 +77,18 @@ func (g *generator) addRowKeys(index int, key *rowKey) *chain {
 	g.step("counted", "", column{name: "level", sql: level})
 	c.partition = append(c.partition, "e.level")
 	return c
+}
+
+// apartSQL returns 0 for the events that a round takes, and an event's own id for any other. A row that a sweep ended
+// before the round's first event is not open any more.
+func apartSQL(index int) string {
+	if index == 0 {
+		return "CASE WHEN e.key_index = 0 THEN 0 ELSE e.id END"
+	}
+	first := fmt.Sprintf("min(CASE WHEN e.key_index = %d THEN e.place END) OVER (PARTITION BY e.part)", index)
+	const apart = "CASE WHEN e.key_index = %[1]d OR e.key_index < %[1]d AND e.alive AND e.next_place IS NULL" +
+		" AND %[2]s <= coalesce(e.swept_place, %[2]s) THEN 0 ELSE e.id END"
+	return fmt.Sprintf(apart, index, first)
 }
 
 // addFilling gives each event the values that it lacks: the row's latest ones. If those are unknown, or in doubt

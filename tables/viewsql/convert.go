@@ -118,8 +118,8 @@ func wholeDigits(t change.Type) (int, bool) {
 	return digits, isInteger
 }
 
-// widen returns a type like the present one that holds an earlier one's values too, or else the present one.
-func widen(present, earlier change.Type) change.Type {
+// Widen returns a type like the present one that holds an earlier one's values too, or else the present one.
+func Widen(present, earlier change.Type) change.Type {
 	if present.List != earlier.List {
 		return present
 	}

@@ -16,19 +16,20 @@ func (s Source) Changes() View {
 	g := newGenerator(s, true)
 	var view View
 	var stored, filled []column
-	add := func(field parquet.Field, filledSQL string) {
+	add := func(field parquet.Field, storedSQL, filledSQL string) {
 		name := Identifier(field.Name)
 		view.Columns = append(view.Columns, field)
-		stored = append(stored, column{name: name, sql: "h." + name})
+		stored = append(stored, column{name: name, sql: storedSQL})
 		filled = append(filled, column{name: name, sql: filledSQL})
 	}
 	for _, field := range s.Catalog.Tables[s.Table.ID].Fields {
 		if slot := g.slotOf(field.ID); slot != nil {
-			add(field.Field, g.filledValue(slot))
+			storedSQL := g.refuseUnsent(slot, "h", "h."+Identifier(field.Name))
+			add(field.Field, storedSQL, g.refuseUnsent(slot, "h", g.filledValue(slot)))
 		}
 	}
 	for _, field := range parquet.HistorySystemFields() {
-		add(field, "h."+field.Name)
+		add(field, "h."+field.Name, "h."+field.Name)
 	}
 
 	upToCut := fmt.Sprintf("(SELECT * FROM %s WHERE _seq <= %d", s.History, s.Table.Cut.Seq)

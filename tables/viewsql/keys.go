@@ -12,6 +12,8 @@ type rowKey struct {
 	slots []*slot
 	// counted means that the table has no key. The slots are then all of its columns, and equal rows are counted.
 	counted bool
+	// unsent has the ids of the generated columns that the source did not send under it.
+	unsent []int32
 }
 
 // findKeys lists the keys so that each part meets its own in order, and assigns one to each schema.
@@ -46,18 +48,26 @@ func (g *generator) keyOf(schema *parquet.Binding) *rowKey {
 			key.slots = append(key.slots, s)
 		}
 	}
+	for _, column := range schema.Columns {
+		if column.Unsent {
+			key.unsent = append(key.unsent, column.ID)
+		}
+	}
 	return key
 }
 
 // extendTo reports whether a key can serve in place of a later one. If the later one only counts more columns, it takes
-// those on, since older rows have their fills.
+// those on, since older rows have their fills. They have none for a column that was not sent.
 func (k *rowKey) extendTo(later *rowKey) bool {
 	dropped := func(s *slot) bool { return !slices.Contains(later.slots, s) }
-	if k.counted != later.counted || slices.ContainsFunc(k.slots, dropped) {
+	wasUnsent := func(s *slot) bool { return k.counted && slices.Contains(k.unsent, s.Column) }
+	differs := slices.ContainsFunc(k.slots, dropped) || slices.ContainsFunc(later.slots, wasUnsent)
+	if k.counted != later.counted || differs {
 		return false
 	}
 	if k.counted {
 		k.slots = later.slots
+		k.unsent = append(k.unsent, later.unsent...)
 	}
 	return len(k.slots) == len(later.slots)
 }

@@ -59,7 +59,7 @@ func (g *generator) widenSlots() {
 	for _, s := range g.slots {
 		for _, earlier := range g.slots {
 			if !s.former && earlier.former && earlier.Column == s.Column {
-				s.Type = widen(s.Type, earlier.Type)
+				s.Type = Widen(s.Type, earlier.Type)
 			}
 		}
 	}
@@ -167,6 +167,31 @@ func (g *generator) storesIn(s *slot, schemaID string) string {
 	return g.bySchema(schemaID, func(schema *parquet.Binding) string {
 		return strconv.FormatBool(slices.Contains(schema.FieldIDs, s.ID))
 	})
+}
+
+// storesElsewhere returns a condition on a schema id: that the schema stores a slot's column in another field.
+func (g *generator) storesElsewhere(s *slot, schemaID string) string {
+	return g.bySchema(schemaID, func(schema *parquet.Binding) string {
+		field := g.storedField(schema, s.Column)
+		return strconv.FormatBool(field != nil && field.ID != s.ID)
+	})
+}
+
+// refuseUnsent returns a slot's value in a row with an alias. It fails the query that reads it if the column was a
+// generated one then, which the source did not send.
+func (g *generator) refuseUnsent(s *slot, row, value string) string {
+	wasUnsent := g.bySchema(row+"._schema_id", func(schema *parquet.Binding) string {
+		position := slices.Index(schema.FieldIDs, s.ID)
+		return strconv.FormatBool(position >= 0 && schema.Columns[position].Unsent)
+	})
+	if wasUnsent == "false" {
+		return value
+	}
+	const message = "waltrail: the source did not send column %s of %s while it was generated; " +
+		"leave the column out of the query, or select only later changes"
+	failure := fmt.Sprintf(g.Dialect.fail, Literal(fmt.Sprintf(message, s.Name, g.Table.Name)))
+	const refused = "CASE WHEN (%s) AND %s._op NOT IN ('r', 't') THEN %s ELSE %s END"
+	return fmt.Sprintf(refused, wasUnsent, row, failure, value)
 }
 
 // bySchema returns an expression that depends on a row's schema id. Choose returns the expression for one schema.

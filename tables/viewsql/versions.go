@@ -65,7 +65,8 @@ func (s Source) Versions() (View, error) {
 	return g.versionsView(append(outputs, former...), "")
 }
 
-// ownColumns returns the table's present columns, or its former ones. Those are NULL in rows that never had them.
+// ownColumns returns the table's present columns, or its former ones. Those are NULL in rows that have the
+// column in another field.
 func (g *generator) ownColumns(former bool) []output {
 	var outputs []output
 	for _, s := range g.slots {
@@ -75,13 +76,13 @@ func (g *generator) ownColumns(former bool) []output {
 		value := g.unwrap(s)
 		switch {
 		case s.former:
-			value = fmt.Sprintf("CASE WHEN %s THEN %s END", g.storesIn(s, "e._schema_id"), value)
+			value = fmt.Sprintf("CASE WHEN NOT (%s) THEN %s END", g.storesElsewhere(s, "e._schema_id"), value)
 		case s.wrapped:
 			length := fmt.Sprintf(g.Dialect.length, "e."+s.name)
 			failure := g.fail("updates changed a key and left a large value unsent")
 			value = fmt.Sprintf("CASE WHEN %s > 0 THEN %s ELSE %s END", length, value, failure)
 		}
-		outputs = append(outputs, output{Field: s.Field.Field, sql: value})
+		outputs = append(outputs, output{Field: s.Field.Field, sql: g.refuseUnsent(s, "e", value)})
 	}
 	return outputs
 }
