@@ -15,6 +15,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/internal/request"
+	"github.com/waltrail/waltrail/internal/store"
 )
 
 // Source is a database that reports its changes.
@@ -33,6 +34,8 @@ type Source interface {
 // Archive is what Run gives a source to stream into.
 type Archive struct {
 	ID string
+	// Store is for reading. Only the log writes to it.
+	Store store.Store
 	// Once asks the source to return when it has caught up.
 	Once bool
 	// Vitals takes what only the source knows: its copies and the state of its tables.

@@ -159,6 +159,7 @@ func (s *streamer) session(ctx, uploads context.Context) (*Log, error) {
 	}
 	err = s.source.Stream(ctx, Archive{
 		ID:              head.Archive,
+		Store:           s.store,
 		Once:            s.Once,
 		Vitals:          s.Vitals,
 		Serve:           s.serve,

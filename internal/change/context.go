@@ -26,6 +26,8 @@ const (
 	ClientKey      = "client_addr"
 	// FilterKey marks an update that is archived as an insert or a delete, because it crossed the row filter.
 	FilterKey = "filter"
+	// CascadeKey marks a change that the log lacks, and that was worked out from a foreign key. It names the parent.
+	CascadeKey = "cascade"
 )
 
 // MaxContext is the size limit of a context, in bytes. It is small because each change of the transaction repeats it.

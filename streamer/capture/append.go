@@ -84,13 +84,19 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 		return nil
 	}
 
+	_ = s.appendRow(t, c) // the next cascade loads a mirror that has failed again
+	return nil
+}
+
+// appendRow appends a change that the rules have been applied to. It returns an error if the table's mirror fails.
+func (s *Session) appendRow(t *Table, c *change.Change) error {
 	s.log.Append(c)
 	t.noteChange(c)
 	if t.TableSchema.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
 		t.Churned = c.CommitTime
 		s.save(t)
 	}
-	return nil
+	return t.updateMirror(c)
 }
 
 // Message appends a message, which belongs to no table.

@@ -21,8 +21,8 @@ import (
 
 // A table with a key is copied with no snapshot, in short ranges of keys, while the stream goes on. Each range is at
 // least as new as the chunk's from_seq, and replaying the changes from there on puts it right. Until the stream has
-// passed every read, though, the state may show rows from the future. So if the table changed meanwhile, an empty
-// last chunk marks the point from which the state is exact.
+// passed every read, though, the state may show rows from the future. So if the table changed meanwhile, a last
+// chunk marks the point from which the state is exact. It is empty, unless cascades have reached the table.
 //
 // Replaying cannot put a table with no key right, since its rows are counted. See copyExactly.
 
@@ -67,7 +67,7 @@ func (s *Session) copyRound(ctx context.Context, began time.Time, retry bool) (s
 		}
 	}
 	c := &copier{Session: s, throttle: pace.NewThrottle(s.CopyRate)}
-	settled, err := c.plan(ctx, began)
+	settled, err := c.plan(ctx, began, retry)
 	if err != nil {
 		return scaffold.Round{}, err
 	}
@@ -131,21 +131,28 @@ func (j *copyJob) fail(err error) {
 }
 
 // plan makes a job of each table that is due, smallest first. It reports whether the catalog has been applied to
-// every table. Began is when the session began to copy.
-func (c *copier) plan(ctx context.Context, began time.Time) (settled bool, err error) {
+// every table. Began is when the session began to copy. In a retry no table waits for another, which may never succeed.
+func (c *copier) plan(ctx context.Context, began time.Time, retry bool) (settled bool, err error) {
 	c.wantCopy.Take()
 	err = c.loop.Do(ctx, func() {
 		settled = len(c.touched) == 0
 		c.from = c.lsn
+		var tables []*Table
 		for _, t := range c.Captured() {
 			// A run with Once cannot wait for NotBefore, but it skips that only for the table's first copy.
 			due := time.Now().After(t.NotBefore) || c.Once && t.Copied.Before(began)
 			due = due && (c.Once || c.oversized.Due(t.ID))
 			layoutIsKnown := t.current && c.touched[t.Layout.Name] == 0 && c.touched[anyTable] == 0
 			if t.NeedsCopy && due && layoutIsKnown {
-				c.jobs = append(c.jobs, c.prepare(t))
-				c.total += c.sizes[t.Layout.Name]
+				tables = append(tables, t)
 			}
+		}
+		if !retry {
+			tables = c.withoutWaiting(tables)
+		}
+		for _, t := range tables {
+			c.jobs = append(c.jobs, c.prepare(t))
+			c.total += c.sizes[t.Layout.Name]
 		}
 		slices.SortStableFunc(c.jobs, func(a, b *copyJob) int { return cmp.Compare(a.bytes, b.bytes) })
 	})
@@ -158,6 +165,7 @@ func (c *copier) prepare(t *Table) *copyJob {
 		c.Logger.Info("a copy goes on where it stopped", "table", t.Layout.Name.String())
 	} else {
 		t.Copy = &scaffold.CopyProgress{}
+		t.missed = nil
 	}
 	if t.Copy.OpenChunk != nil {
 		c.appendMarker(change.CopyEnd, t, t.Copy.ChunkID, *t.Copy.OpenChunk)
@@ -292,10 +300,7 @@ func (c *copier) finishAll(ctx context.Context, read chan *copyJob) {
 			if j.failure.Load() != nil {
 				continue
 			}
-			j.fail(c.callIfValid(ctx, j, func() error {
-				c.finish(j)
-				return nil
-			}))
+			j.fail(c.callIfValid(ctx, j, func() error { return c.finish(ctx, j) }))
 		}
 	}
 }
@@ -324,19 +329,21 @@ func (c *copier) begin(j *copyJob) {
 }
 
 // finish appends the markers that end a copy, which heals the table.
-func (c *copier) finish(j *copyJob) {
+func (c *copier) finish(ctx context.Context, j *copyJob) error {
 	t := j.table
 	c.begin(j)
 	marker := j.marker
-	changedMeanwhile := t.lastSeq >= marker.FromSeq
+	changedMeanwhile := t.lastSeq >= marker.FromSeq || len(t.missed) > 0
 	marker.More = len(j.layout.Key) > 0 && changedMeanwhile
 	c.appendMarker(change.CopyEnd, t, j.id, marker)
 	if marker.More {
-		id := c.log.Seq() + 1
-		c.appendMarker(change.CopyBegin, t, id, change.Marker{})
-		c.appendMarker(change.CopyEnd, t, id, change.Marker{FromSeq: id, Follows: j.id})
+		if err := c.appendLastChunk(ctx, j); err != nil {
+			return err
+		}
 	}
 
+	t.dropMirror()
+	t.missed = nil
 	t.NeedsCopy = false
 	t.Stale = false
 	t.Copy = nil
@@ -344,12 +351,13 @@ func (c *copier) finish(j *copyJob) {
 	c.advanced = true
 	if again := j.progress.StaleAgain; again != nil {
 		c.markStale(t, *again)
-		t.NotBefore = t.Copied.Add(recopyPause)
+		c.postponeCopy(t, cmp.Or(j.progress.Pause, recopyPause))
 	}
 	c.save(t)
 
 	c.reportProgress(j, j.bytes)
 	c.Logger.Info("table copied", "table", t.Layout.Name.String(), "rows", marker.Rows)
+	return nil
 }
 
 // reportProgress counts more bytes as done, up to the table's estimated size.

@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -12,7 +13,9 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/internal/pace"
+	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/mirror"
 	"github.com/waltrail/waltrail/streamer/privacy"
 	"github.com/waltrail/waltrail/streamer/scaffold"
 )
@@ -66,6 +69,9 @@ type Session struct {
 	changed bool
 	// children has the tables that each table's changes can cascade to.
 	children map[change.Name][]*Table
+	// mirrors has the rows of those tables, as read from archive. It is nil until the first cascade.
+	mirrors *mirror.Store
+	archive store.Store
 
 	// wantSync and wantCopy wake the goroutines that read the catalog and copy tables.
 	wantSync, wantCopy pace.Signal
@@ -123,6 +129,8 @@ func (source *Source) Stream(ctx context.Context, archive streamer.Archive) erro
 		return err
 	}
 	s := source.newSession()
+	defer s.closeMirrors()
+	s.archive = archive.Store
 	s.Once = archive.Once
 	s.Vitals = archive.Vitals
 	s.log = log
@@ -176,6 +184,9 @@ func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	})
 	stop(nil)
 	goroutines.Wait()
+	if errors.Is(err, errCascadeStopped) {
+		err = nil
+	}
 	return scaffold.Outcome(ctx, running, err)
 }
 
@@ -211,6 +222,9 @@ func (s *Session) load(ctx context.Context) error {
 	}
 	for _, t := range tables {
 		s.tables[t.Layout.Name] = t
+		if t.Copy != nil && t.Copy.Missed {
+			t.Copy = nil
+		}
 	}
 
 	if err := s.book.Load(s.log.State(), s.log.SetState); err != nil {

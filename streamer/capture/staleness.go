@@ -2,7 +2,6 @@ package capture
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -14,6 +13,7 @@ const recopyPause = 15 * time.Minute
 
 // requireCopy notes that a table needs a copy that starts after this point. Any copy under way is given up.
 func (s *Session) requireCopy(t *Table, stale bool) {
+	t.dropMirror()
 	t.NeedsCopy = true
 	t.Stale = t.Stale || stale
 	t.Copy = nil
@@ -42,6 +42,30 @@ func (s *Session) skipChange(t *Table, cause *scaffold.TooLargeError) {
 // Invalidate makes a table stale for a cause that may recur. So that the table is not copied without end,
 // copies are recopyPause apart, and one that is under way is finished first.
 func (s *Session) Invalidate(name change.Name, reason string) {
+	s.invalidate(name, reason, func(*Table) time.Duration { return recopyPause })
+}
+
+// invalidateBriefly is Invalidate for a cause that a copy may well end. The pause starts short, and doubles each time.
+func (s *Session) invalidateBriefly(name change.Name, reason string) {
+	const maxSetbacks = 10
+	s.invalidate(name, reason, func(t *Table) time.Duration {
+		if time.Since(t.Copied) > 2*recopyPause {
+			t.Setbacks = 0
+		}
+		t.Setbacks = min(t.Setbacks+1, maxSetbacks)
+		return min(recopyPause, time.Second<<t.Setbacks)
+	})
+}
+
+// postponeCopy has a table's next copy start a pause after its last.
+func (s *Session) postponeCopy(t *Table, pause time.Duration) {
+	t.NotBefore = t.Copied.Add(pause)
+	s.save(t)
+	time.AfterFunc(time.Until(t.NotBefore), s.wantCopy.Raise)
+}
+
+// invalidate calls pause only if the table needs one more copy than it did.
+func (s *Session) invalidate(name change.Name, reason string, pause func(*Table) time.Duration) {
 	t := s.tables[name]
 	switch {
 	case t == nil:
@@ -51,10 +75,10 @@ func (s *Session) Invalidate(name change.Name, reason string) {
 	case !t.Stale:
 		s.Logger.Warn("a table is stale until it is copied again", "table", name.String(), "reason", reason)
 		s.markStale(t, change.Marker{Stale: reason})
-		t.NotBefore = t.Copied.Add(recopyPause)
-		s.save(t)
+		s.postponeCopy(t, pause(t))
 	case t.Copy != nil && t.Copy.StaleAgain == nil:
 		t.Copy.StaleAgain = &change.Marker{Stale: reason, SinceLSN: s.lsn - 1, SinceTime: time.UnixMicro(s.time)}
+		t.Copy.Pause = pause(t)
 		s.save(t)
 	}
 }
@@ -65,50 +89,4 @@ func (s *Session) InvalidateAll(reason string) {
 	for _, t := range s.tablesByID() {
 		s.Invalidate(t.Layout.Name, reason)
 	}
-}
-
-// HasChildren reports whether a table's changes can cascade to a captured table.
-func (s *Session) HasChildren(parent change.Name) bool {
-	s.refreshDerived()
-	return len(s.children[parent]) > 0
-}
-
-// Cascade makes the tables stale that a change to parent may have reached through foreign keys.
-// For an update, changed reports whether it has changed a column. For a delete it is nil.
-func (s *Session) Cascade(parent change.Name, changed func(column string) bool) {
-	s.refreshDerived()
-	fires := func(c Cascade) bool {
-		if c.Parent != parent {
-			return false
-		}
-		if changed == nil {
-			return c.OnDelete
-		}
-		return slices.ContainsFunc(c.OnUpdate, changed)
-	}
-	var reached []*Table
-	for _, child := range s.children[parent] {
-		if slices.ContainsFunc(child.Layout.allCascades(), fires) {
-			reached = append(reached, child)
-		}
-	}
-
-	// What happened to a child is unknown, so all its descendants count. The list grows as it is walked.
-	for i := 0; i < len(reached); i++ {
-		for _, next := range s.children[reached[i].Layout.Name] {
-			if !slices.Contains(reached, next) {
-				reached = append(reached, next)
-			}
-		}
-	}
-	for _, t := range reached {
-		reason := "a change of " + parent.String() + " may have cascaded to it, which the log does not show"
-		s.Invalidate(t.Layout.Name, reason)
-	}
-}
-
-// InvalidateDescendants makes the tables stale that any change of a table, captured or not, can cascade to.
-func (s *Session) InvalidateDescendants(parent change.Name) {
-	s.Cascade(parent, nil)
-	s.Cascade(parent, func(string) bool { return true })
 }

@@ -112,23 +112,6 @@ func TestATableThatLeftIsStaleWhenItComesBack(t *testing.T) {
 	})
 }
 
-func TestACascadeMakesDescendantsStale(t *testing.T) {
-	child := layoutOf(items, "id")
-	child.Cascades = []Cascade{{Parent: orders, OnUpdate: []string{"id"}}}
-	grandchild := layoutOf(notes, "id")
-	grandchild.Cascades = []Cascade{{Parent: items, OnDelete: true}}
-	withTables(t, []Layout{layoutOf(orders, "id", "note"), child, grandchild}, func(s *Session) {
-		s.Cascade(orders, nil)
-		s.Cascade(orders, func(column string) bool { return column == "note" })
-		require.False(t, s.Table(items).Stale)
-
-		s.Cascade(orders, func(column string) bool { return column == "id" })
-		require.False(t, s.Table(orders).Stale)
-		require.True(t, s.Table(items).Stale)
-		require.True(t, s.Table(notes).Stale)
-	})
-}
-
 func TestAGapMakesEveryTableStaleUnlessItMustStop(t *testing.T) {
 	withTables(t, []Layout{layoutOf(orders, "id")}, func(s *Session) {
 		s.Create(items, "")

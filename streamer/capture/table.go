@@ -36,6 +36,8 @@ type Table struct {
 	// Stale means that the archived rows may be wrong until that copy is done.
 	Stale     bool      `json:"stale,omitempty"`
 	NotBefore time.Time `json:"not_before,omitzero"`
+	// Setbacks counts the recent copies that invalidateBriefly has called for.
+	Setbacks int `json:"setbacks,omitempty"`
 	// Copied is when the last copy ended, and Copy how far the present one has got.
 	Copied time.Time              `json:"copied,omitzero"`
 	Copy   *scaffold.CopyProgress `json:"copy,omitempty"`
@@ -53,6 +55,9 @@ type Table struct {
 	skippedIn int64
 	// watched, while it is set, collects the table's first change in each transaction.
 	watched *[]transactionStart
+	// mirror is nil until a cascade needs it, and missed has the cascades that reached the table during its copy.
+	mirror *tableMirror
+	missed []missedEffect
 }
 
 // transactionStart is a transaction's LSN, and the seq of its first change to some table.
@@ -72,6 +77,7 @@ func (t *Table) noteChange(c *change.Change) {
 
 // stopCapturing forgets everything that was pending for a table whose changes are no longer archived.
 func (t *Table) stopCapturing() {
+	t.dropMirror()
 	t.Left = true
 	t.Born = false
 	t.NeedsCopy = false
@@ -157,8 +163,13 @@ func (s *Session) refreshDerived() {
 		if t.Stale || t.TableSchema.Incomplete != "" {
 			stale = append(stale, t.Layout.Name)
 		}
+	}
+	// A cascade passes through a table that has left the capture too.
+	for _, t := range s.tablesByID() {
 		for _, cascade := range t.Layout.allCascades() {
-			s.children[cascade.Parent] = append(s.children[cascade.Parent], t)
+			if t.TableSchema != nil && !slices.Contains(s.children[cascade.Parent], t) {
+				s.children[cascade.Parent] = append(s.children[cascade.Parent], t)
+			}
 		}
 	}
 	s.Vitals.Tables(stale, nil)

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/google/uuid"
@@ -64,6 +65,11 @@ func (d database) readBinlog(
 		}
 		socket, err = new(net.Dialer).DialContext(ctx, network, address)
 		return socket, err
+	}
+	// The stream stands still while a large table is read from the archive for a cascade.
+	config.Option = func(c *client.Conn) error {
+		_, err := c.Execute("SET SESSION net_write_timeout = 86400")
+		return err
 	}
 	config.RowsEventDecodeFunc = func(e *replication.RowsEvent, data []byte) error {
 		rowsStart, err := e.DecodeHeader(data)

@@ -159,25 +159,6 @@ func (d database) expiryFindings() []problem.Finding {
 	}}
 }
 
-func (d database) cascadeFindings(ctx context.Context) []problem.Finding {
-	const detail = "changes of %s cascade to %s, which the binlog does not show: " +
-		"that table is then stale until it is copied again, and its history lacks them"
-
-	list, _ := d.ListTables(ctx) // capture's own checks report this error
-	var findings []problem.Finding
-	for _, table := range list.Tables {
-		for _, cascade := range table.Cascades {
-			findings = append(findings, problem.Finding{
-				Check:    "cascades",
-				Severity: problem.Warning,
-				Detail:   fmt.Sprintf(detail, cascade.Parent, table.Name),
-				Fix:      "let the application or a trigger change those rows",
-			})
-		}
-	}
-	return findings
-}
-
 // accessFindings checks the user's privileges by using them.
 func (d database) accessFindings(ctx context.Context) []problem.Finding {
 	if err := d.tryBinlog(ctx); err != nil {

@@ -3,7 +3,6 @@ package mysql
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
@@ -32,27 +31,21 @@ func opOf(e *replication.RowsEvent) change.Op {
 	return change.Update
 }
 
-// applyRows archives the rows of an event, and makes stale any table that the event may have cascaded to. The event of
-// a table that is not wanted has no decoded rows, but can still cascade.
+// applyRows archives the rows of an event, and what they have cascaded to. The event of a table that is not wanted has
+// no decoded rows, but can still cascade.
 func (f *follower) applyRows(ctx context.Context, m *tableMap, e *replication.RowsEvent) error {
-	op := opOf(e)
+	if len(e.Rows) == 0 {
+		f.cascadeUnseen(m, e)
+	}
 	if m.unreadable != "" {
 		f.session.Invalidate(m.Name, m.unreadable)
-	} else if err := f.archiveRows(ctx, m, op, e); err != nil {
-		return err
+		return nil
 	}
-
-	switch {
-	case op == change.Delete && f.session.HasChildren(m.Name):
-		f.session.Cascade(m.Name, nil)
-	case op == change.Update && len(e.Rows) == 0:
-		// Without the rows, any column may have changed.
-		f.session.Cascade(m.Name, func(string) bool { return true })
-	}
-	return nil
+	return f.archiveRows(ctx, m, e)
 }
 
-func (f *follower) archiveRows(ctx context.Context, m *tableMap, op change.Op, e *replication.RowsEvent) error {
+func (f *follower) archiveRows(ctx context.Context, m *tableMap, e *replication.RowsEvent) error {
+	op := opOf(e)
 	imagesPerChange := 1
 	if op == change.Update {
 		imagesPerChange = 2
@@ -71,20 +64,25 @@ func (f *follower) archiveRows(ctx context.Context, m *tableMap, op change.Op, e
 			}
 			if t == nil {
 				f.session.Invalidate(m.Name, "it had rows while it could not be captured")
+				f.cascadeUnseen(m, e)
 				return nil
 			}
 		}
-		if err := f.archiveRow(ctx, m, t, op, imageAt(e, i), imageAt(e, i+imagesPerChange-1)); err != nil {
+		if err := f.decodeChange(ctx, m, op, imageAt(e, i), imageAt(e, i+imagesPerChange-1)); err != nil {
+			return err
+		}
+		if err := f.cascade(ctx, m, t, e); err != nil {
+			return err
+		}
+		if err := f.session.Row(t, op, f.oldRow, f.newRow); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// archiveRow appends one change. An insert ignores before, and a delete ignores after.
-func (f *follower) archiveRow(
-	ctx context.Context, m *tableMap, t *capture.Table, op change.Op, before, after rowImage,
-) (err error) {
+// decodeChange sets f.oldRow and f.newRow. An insert ignores before, and a delete ignores after.
+func (f *follower) decodeChange(ctx context.Context, m *tableMap, op change.Op, before, after rowImage) (err error) {
 	f.text = f.text[:0]
 	f.oldRow = f.oldRow[:0]
 	f.newRow = f.newRow[:0]
@@ -105,10 +103,7 @@ func (f *follower) archiveRow(
 			f.keepUnchangedKey(m)
 		}
 	}
-	if op == change.Update && f.session.HasChildren(m.Name) {
-		f.session.Cascade(m.Name, func(column string) bool { return f.mayHaveChanged(m, column) })
-	}
-	return f.session.Row(t, op, f.oldRow, f.newRow)
+	return nil
 }
 
 func isAbsent(v change.Value) bool { return v.Presence == change.Absent }
@@ -120,12 +115,6 @@ func (f *follower) keepUnchangedKey(m *tableMap) {
 			f.newRow[at] = f.oldRow[at]
 		}
 	}
-}
-
-// mayHaveChanged reports whether the current update has changed a column. It is true for an unknown column.
-func (f *follower) mayHaveChanged(m *tableMap, column string) bool {
-	at := slices.IndexFunc(m.Columns, func(c change.Column) bool { return strings.EqualFold(c.Name, column) })
-	return at < 0 || !f.oldRow[at].Equal(f.newRow[at])
 }
 
 // decodeImage spells an image's values into f.text, and returns them in row's memory. A value that the binlog lacks, or

@@ -22,6 +22,8 @@ type Source struct {
 	options streamer.SourceOptions
 	filter  tablefilter.Filter
 	address *serviceurl.Address
+	// openHistory is as in capture.Cascades.
+	openHistory capture.HistoryOpener
 	// server is the one that the last Identify chose.
 	server *mysqldb.Server
 	// readFailures counts how often in a row the server could not read its binlog at the LSN failedAt.
@@ -30,8 +32,8 @@ type Source struct {
 }
 
 // New checks the options, and does not connect.
-func New(options streamer.SourceOptions) (*Source, error) {
-	s := &Source{options: options.WithDefaults()}
+func New(options streamer.SourceOptions, openHistory capture.HistoryOpener) (*Source, error) {
+	s := &Source{options: options.WithDefaults(), openHistory: openHistory}
 	var err error
 	if s.address, err = mysqldb.ParseAddress(options.URL); err != nil {
 		return nil, err
@@ -94,6 +96,7 @@ func (s *Source) capture() *capture.Source {
 		Filter:        s.filter,
 		Dialect:       change.MySQL,
 		Database:      d,
+		Cascades:      capture.Cascades{OpenHistory: s.openHistory, Weigher: s.server.Weigher, Copies: mysqldb.Copies},
 		Resume:        d.resume,
 	}
 }

@@ -179,6 +179,7 @@ func (f *follower) writtenTables() []string {
 func (f *follower) markStale(tables []string, reason string) {
 	for _, table := range tables {
 		f.session.Invalidate(change.Name{Schema: f.Database, Name: table}, reason)
+		f.session.InvalidateDescendants(change.Name{Schema: f.Database, Name: table})
 	}
 }
 

@@ -60,6 +60,10 @@ type CopyProgress struct {
 	// StaleAgain is the marker that must follow the copy, because the table turned stale again meanwhile.
 	// Only capture sets it.
 	StaleAgain *change.Marker `json:"again,omitempty"`
+	// Pause, if set, is the time that the next copy must then wait.
+	Pause time.Duration `json:"pause,omitempty"`
+	// Missed means that cascades have reached the table, which only that session knows of. Only capture sets it.
+	Missed bool `json:"missed,omitempty"`
 }
 
 // Resumable reports whether there is a key to go on from. P may be nil.

@@ -93,6 +93,9 @@ func (p *Part) Lenient(w *Window) bool {
 	return p.InsertOnly || p.Stale != "" || p.liveRowsErased || w.Mode != Exact
 }
 
+// LacksErasedRows reports whether an erasure has removed rows that the source still has.
+func (p *Part) LacksErasedRows() bool { return p.liveRowsErased }
+
 // IsErasedRemnant reports whether a row is only what a later update has sent of an erased row: its TOAST values went
 // with the erasure. Such a row is left out. The function is called only if the part has had such an erasure.
 func (p *Part) IsErasedRemnant(row func() change.Row) bool {

@@ -63,7 +63,7 @@ func WithCollation(source, charset, collation string) string {
 	return source + " CHARACTER SET " + charset + " COLLATE " + collation
 }
 
-var charsetClause = regexp.MustCompile(` CHARACTER SET (\w+) COLLATE \w+$`)
+var charsetClause = regexp.MustCompile(` CHARACTER SET (\w+) COLLATE (\w+)$`)
 
 // charsetOf returns the character set that WithCollation has put in a column's source type, or nil.
 func (s *Server) charsetOf(c change.Column) *Charset {
