@@ -48,8 +48,11 @@ func imageProgram(t *testing.T) string {
 	require.NoError(t, err)
 	content, err := io.ReadAll(files)
 	require.NoError(t, err)
+	folder, err := files.Next()
+	require.NoError(t, err)
+	equal(t, "what follows the program", filepath.Clean(folder.Name), "tmp")
 	_, err = files.Next()
-	equal(t, "what follows the program", err, io.EOF)
+	equal(t, "what follows that folder", err, io.EOF)
 	path := filepath.Join(t.TempDir(), header.Name)
 	// No child may be forked while the file is open for writing.
 	install := exec.Command("sh", "-c", `cat >"$0" && chmod +x "$0"`, path)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/stretchr/testify/require"
 
 	"github.com/waltrail/waltrail/internal/testenv"
@@ -210,6 +211,20 @@ func cascadeStatement(random *rand.Rand, n int) string {
 		fmt.Sprintf("INSERT INTO items SELECT %d, id, NULL FROM carts WHERE id = %d", 10000+n, cart),
 		fmt.Sprintf("UPDATE items SET note = 'n%d' WHERE cart = %d", n, cart),
 	}[random.IntN(6)]
+}
+
+// withCascades adds a write to cascadeSchema to each of a workload's.
+func withCascades(conn *client.Conn, write func(*rand.Rand, int) error) func(*rand.Rand, int) error {
+	return func(random *rand.Rand, n int) error {
+		if _, err := conn.Execute(cascadeStatement(random, n)); err != nil {
+			return err
+		}
+		return write(random, n)
+	}
+}
+
+func (s *site) staleByCascade() string {
+	return s.duck("SELECT DISTINCT after['stale'] FROM raw WHERE op = 's' AND after['stale'] LIKE '%cascad%'")
 }
 
 func cascadesDuringACopy(t *testing.T, s mysqlSite) {

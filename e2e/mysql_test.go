@@ -297,7 +297,6 @@ func mysqlDoubts(t *testing.T, s mysqlSite) {
 	s.sql(`CREATE TABLE parent (id int PRIMARY KEY, x int); CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
 CREATE TABLE part LIKE parent; CREATE TABLE xa LIKE parent; CREATE TABLE spared LIKE parent;
 INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2); INSERT INTO part VALUES (1, 1);`)
-	s.expect(0, args("doctor"), "tables")
 	s.run("stream", "--once")
 	s.sql("UPDATE parent SET x = 5; XA START 'one'; INSERT INTO xa VALUES (1, 1); XA END 'one'; XA COMMIT 'one' ONE PHASE")
 	s.checkEqual()
@@ -305,7 +304,7 @@ INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2
 	s.sql(`DELETE FROM parent WHERE id = 1; XA START 'x'; INSERT INTO xa VALUES (2, 2); XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x';
 SET binlog_row_image = MINIMAL; UPDATE part SET x = 9`)
 	s.checkEqual()
-	equal(t, "stale tables", s.staleTables(), "child part xa")
+	equal(t, "stale tables", s.staleTables(), "part xa")
 	s.sql("XA START 'y'; INSERT INTO xa VALUES (3, 3); XA END 'y'; XA PREPARE 'y'")
 	s.run("stream", "--once")
 	s.sql("XA COMMIT 'y'; UPDATE parent SET id = 3")

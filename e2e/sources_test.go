@@ -85,13 +85,13 @@ func mysqlSubject(mariaDB bool) func(*testing.T) subject {
 	return func(t *testing.T) subject {
 		// The binlog rotates all the time.
 		server := testenv.StartMySQL(t, mariaDB, "--max-binlog-size=200000")
-		server.SQL(t, "CREATE DATABASE shop; CREATE DATABASE restored; USE shop;"+sqlSchema())
+		server.SQL(t, "CREATE DATABASE shop; CREATE DATABASE restored; USE shop;"+sqlSchema()+cascadeSchema(1000))
 		conn := server.Connect(t, "shop")
 		return subject{
 			server.URL("shop"),
 			server.URL("restored"),
 			"shop",
-			sqlWriter(func(sql string) error { _, err := conn.Execute(sql); return err }),
+			withCascades(conn, sqlWriter(func(sql string) error { _, err := conn.Execute(sql); return err })),
 			func(restored bool) []string { return server.Rows(t, sourceOrRestored[restored]) },
 			"version",
 		}
@@ -185,6 +185,7 @@ func TestEverySourceUnderLoadAndKills(t *testing.T) {
 
 			s.run("run", "--once")
 			s.checkSeq()
+			equal(t, "tables that a cascade has made stale", s.staleByCascade(), "")
 			s.run("diff")
 			s.run("verify")
 			s.run("restore", "--to", db.emptyURL)

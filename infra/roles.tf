@@ -2,7 +2,7 @@ locals {
   # What each step does with which objects.
   objects = merge(local.sink_objects, {
     stream = {
-      "s3:GetObject"            = ["waltrail.json", "batches/*", "requests/stream/*"]
+      "s3:GetObject"            = concat(["waltrail.json", "batches/*", "requests/stream/*"], local.follows_cascades ? ["history/*", "manifests/*"] : [])
       "s3:DeleteObject"         = ["requests/stream/*"]
       "s3:PutObject"            = ["waltrail.json", "batches/*"]
       "s3:AbortMultipartUpload" = ["batches/*"]
@@ -52,6 +52,7 @@ locals {
       local.read_mask_key,
       { Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = aws_kms_key.columns[*].arn },
       local.decrypt_secrets,
+      merge(local.write_tiers, { Action = ["kms:Decrypt"], Resource = local.follows_cascades ? local.tier_key_arns : [] }),
       { Action = ["rds-db:connect"], Resource = var.database_iam_resource_id == null ? [] : ["arn:${local.partition}:rds-db:${local.database_region}:${local.account}:dbuser:${var.database_iam_resource_id}/${local.database.user}"] },
     ]
     compact = [

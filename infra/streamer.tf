@@ -11,6 +11,9 @@ locals {
   # A global database's endpoint has "global" for a region, and that bundle is too large for a task definition.
   database_region = try(regex("\\.([a-z]+(?:-[a-z]+)+-[0-9]+)\\.rds\\.amazonaws\\.com\\b", lower(local.database.hosts))[0], local.region)
 
+  # MySQL's binlog lacks cascades, so its streamer reads the rows that they reach from history, into /tmp.
+  follows_cascades = local.default_port == "3306"
+
   https_ports = toset(["443", try(regex("^https://[^/]+:([0-9]+)(?:/|$)", var.schema_registry_url)[0], "443")])
 
   streamer_environment = merge(local.environment.stream, { PGSSLMODE = "verify-full", AWS_REGION = local.region })
@@ -83,12 +86,20 @@ resource "aws_ecs_task_definition" "streamer" {
     cpu_architecture        = var.architecture == "arm64" ? "ARM64" : "X86_64"
   }
 
+  dynamic "volume" {
+    for_each = local.follows_cascades ? ["scratch"] : []
+    content {
+      name = volume.value
+    }
+  }
+
   container_definitions = jsonencode([{
     name                   = "streamer"
     image                  = var.streamer.image
     essential              = true
     user                   = "65532:65532"
     readonlyRootFilesystem = true
+    mountPoints            = local.follows_cascades ? [{ sourceVolume = "scratch", containerPath = "/tmp", readOnly = false }] : []
     stopTimeout            = 60
     linuxParameters        = { capabilities = { add = [], drop = ["ALL"] } }
     environment            = [for name, value in local.task_environment : { name = name, value = value }]

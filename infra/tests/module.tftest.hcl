@@ -173,6 +173,10 @@ run "other_sources" {
     error_message = "MySQL is reached on its own port, with TLS."
   }
   assert {
+    condition     = contains(local.objects.stream["s3:GetObject"], "history/*") && strcontains(aws_ecs_task_definition.streamer["streamer"].container_definitions, "\"/tmp\"")
+    error_message = "MySQL's streamer cannot follow cascades."
+  }
+  assert {
     condition     = toset(aws_security_group.streamer["streamer"].egress[*].to_port) == toset([443, 3306, 8081])
     error_message = "The streamer cannot reach the registry."
   }

@@ -26,6 +26,7 @@ func (s *Session) Commit() {
 		s.lsn = max(s.lsn, s.tx.LSN+1)
 		s.time = max(s.time, s.tx.Time)
 		s.InTransaction = false
+		s.resumed = false
 		s.log.Complete()
 	}
 }

@@ -75,10 +75,13 @@ func (s *Session) Cascade(ctx context.Context, t *Table, before, after change.Ro
 	defer w.close()
 	err := w.visitChildren(ctx, &w.logged)
 	if err != nil && ctx.Err() != nil {
-		return cmp.Or(s.loop.Flush(), errCascadeStopped)
+		return s.stopCascade()
 	}
 	return err
 }
+
+// stopCascade keeps what has been appended when the session is stopped, and returns the error that ends it.
+func (s *Session) stopCascade() error { return cmp.Or(s.loop.Flush(), errCascadeStopped) }
 
 // visitChildren applies each foreign key that a row's change sets off. An error from it ends the session.
 func (w *walk) visitChildren(ctx context.Context, parent *rowChange) error {
@@ -197,5 +200,6 @@ func (w *walk) appendCascaded(e *effect, before, after change.Row) error {
 	c.Before = append(c.Before, before...)
 	c.After = append(c.After, after...)
 	c.Source = append(slices.Clip(c.Source), change.Pair{Key: change.CascadeKey, Value: e.key.Parent.String()})
+	e.child.cascadedIn = c.LSN
 	return w.appendRow(e.child, c)
 }

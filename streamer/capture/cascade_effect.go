@@ -139,6 +139,9 @@ func (e *effect) checkUpdate() error {
 
 // mayRecompute reports whether a column may be computed from the foreign key.
 func (e *effect) mayRecompute(column change.Column) bool {
+	if containsFold(e.key.Columns, column.Name) {
+		return false
+	}
 	if containsFold(e.child.Computed, column.Name) || containsFold(e.child.Layout.Unsure, column.Name) {
 		return true
 	}

@@ -56,6 +56,8 @@ type Session struct {
 	// lsn and time are where the last whole transaction ended.
 	lsn, time int64
 	tx        Transaction
+	// resumed means that an earlier session has archived a part of the open transaction.
+	resumed bool
 	// change is reused for everything that is appended.
 	change change.Change
 
@@ -209,6 +211,7 @@ func (s *Session) load(ctx context.Context) error {
 	if err := json.Unmarshal(at.Checkpoint, &s.savedPosition); err != nil {
 		return fmt.Errorf("read the checkpoint: %w", err)
 	}
+	s.resumed = s.InTransaction
 	s.lsn = at.LSN
 	s.time = at.Time.UnixMicro()
 

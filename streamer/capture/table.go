@@ -58,6 +58,9 @@ type Table struct {
 	// mirror is nil until a cascade needs it, and missed has the cascades that reached the table during its copy.
 	mirror *tableMirror
 	missed []missedEffect
+	// cascadedIn is the LSN of the last transaction that cascaded to the table, and deletes is for RepeatsCascade.
+	cascadedIn int64
+	deletes    recentDeletes
 }
 
 // transactionStart is a transaction's LSN, and the seq of its first change to some table.

@@ -99,6 +99,12 @@ func (t *Table) Apply(c *change.Change) error {
 	return batch.Commit(pebble.NoSync)
 }
 
+// Has reports whether there is a row with the key of some values.
+func (t *Table) Has(values change.Row) (bool, error) {
+	row, err := t.read(t.Key(values))
+	return row.Count > 0, err
+}
+
 // Clear removes every row.
 func (t *Table) Clear() error {
 	if err := t.store.Err(); err != nil {

@@ -20,29 +20,37 @@ const (
 	cascadesAreLogged = 1 << 4
 )
 
-// hidesCascades reports whether an event may have changed rows through foreign keys, which the binlog then lacks.
-func (f *follower) hidesCascades(e *replication.RowsEvent) bool {
-	logged := !f.MariaDB && e.Flags&cascadesAreLogged != 0
-	return opOf(e) != change.Insert && e.Flags&noForeignKeyChecks == 0 && !logged
+// mayCascade reports whether an event may have changed rows through foreign keys.
+func mayCascade(e *replication.RowsEvent) bool {
+	return opOf(e) != change.Insert && e.Flags&noForeignKeyChecks == 0
 }
 
-// cascade appends what the current row's change has done to other rows. Until that is done, the position does not
-// count the row, so that a session which resumes in the middle does the rest.
-func (f *follower) cascade(ctx context.Context, m *tableMap, t *capture.Table, e *replication.RowsEvent) error {
-	if !f.hidesCascades(e) {
-		return nil
+func (f *follower) logsCascades(e *replication.RowsEvent) bool {
+	return !f.MariaDB && e.Flags&cascadesAreLogged != 0
+}
+
+// cascade appends what the current row's change has done to other rows. It reports whether that change only repeats
+// an earlier cascade. Meanwhile the position does not count the row, so that a session which resumes does the rest.
+func (f *follower) cascade(ctx context.Context, t *capture.Table, e *replication.RowsEvent) (repeats bool, err error) {
+	if !mayCascade(e) {
+		return false, nil
 	}
-	f.position.Done[m.Name.Name]--
-	if err := f.session.Cascade(ctx, t, f.oldRow, f.newRow); err != nil {
-		return err
+	name := t.Layout.Name.Name
+	f.position.Done[name]--
+	defer func() { f.position.Done[name]++ }()
+
+	if opOf(e) == change.Delete {
+		repeats, err = f.session.RepeatsCascade(ctx, t, f.oldRow, f.logsCascades(e))
 	}
-	f.position.Done[m.Name.Name]++
-	return nil
+	if err != nil || repeats || f.logsCascades(e) {
+		return repeats, err
+	}
+	return false, f.session.Cascade(ctx, t, f.oldRow, f.newRow)
 }
 
 // cascadeUnseen makes the tables stale that an event may have cascaded to, if its rows are not archived.
 func (f *follower) cascadeUnseen(m *tableMap, e *replication.RowsEvent) {
-	if f.hidesCascades(e) {
+	if mayCascade(e) && !f.logsCascades(e) {
 		f.session.CascadeUnseen(m.Name, opOf(e) == change.Delete)
 	}
 }

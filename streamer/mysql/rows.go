@@ -71,14 +71,20 @@ func (f *follower) archiveRows(ctx context.Context, m *tableMap, e *replication.
 		if err := f.decodeChange(ctx, m, op, imageAt(e, i), imageAt(e, i+imagesPerChange-1)); err != nil {
 			return err
 		}
-		if err := f.cascade(ctx, m, t, e); err != nil {
-			return err
-		}
-		if err := f.session.Row(t, op, f.oldRow, f.newRow); err != nil {
+		if err := f.archiveRow(ctx, t, e); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// archiveRow appends the current row's change, after what that has cascaded to.
+func (f *follower) archiveRow(ctx context.Context, t *capture.Table, e *replication.RowsEvent) error {
+	repeats, err := f.cascade(ctx, t, e)
+	if err != nil || repeats {
+		return err
+	}
+	return f.session.Row(t, opOf(e), f.oldRow, f.newRow)
 }
 
 // decodeChange sets f.oldRow and f.newRow. An insert ignores before, and a delete ignores after.

@@ -133,7 +133,9 @@ func newImage(program, arch string) (v1.Image, error) {
 			Entrypoint: []string{"/" + streamerName},
 			Cmd:        []string{"stream"},
 			User:       "65532:65532",
-			Env:        []string{"WALTRAIL_LISTEN=127.0.0.1:9477"},
+			// Fargate gives a mounted folder the image's permissions only if the image declares it.
+			Volumes: map[string]struct{}{"/tmp": {}},
+			Env:     []string{"WALTRAIL_LISTEN=127.0.0.1:9477"},
 			Healthcheck: &v1.HealthConfig{
 				Test:        []string{"CMD", "/" + streamerName, "health"},
 				Interval:    30 * time.Second,
@@ -147,7 +149,7 @@ func newImage(program, arch string) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-// newLayer returns an image layer that has the program as /waltrail-streamer.
+// newLayer returns an image layer that has the program as /waltrail-streamer, and an empty /tmp.
 func newLayer(program string) (v1.Layer, error) {
 	content, err := os.ReadFile(program)
 	if err != nil {
@@ -161,6 +163,9 @@ func newLayer(program string) (v1.Layer, error) {
 		return nil, err
 	}
 	if _, err := archive.Write(content); err != nil {
+		return nil, err
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}); err != nil {
 		return nil, err
 	}
 	if err := archive.Close(); err != nil {
