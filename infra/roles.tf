@@ -2,9 +2,9 @@ locals {
   # What each step does with which objects.
   objects = merge(local.sink_objects, {
     stream = {
-      "s3:GetObject"            = concat(["waltrail.json", "batches/*", "requests/stream/*"], local.follows_cascades ? ["history/*", "manifests/*"] : [])
+      "s3:GetObject"            = concat(["waltrail.json", "batches/*", "rules/*", "requests/stream/*"], local.follows_cascades ? ["history/*", "manifests/*"] : [])
       "s3:DeleteObject"         = ["requests/stream/*"]
-      "s3:PutObject"            = ["waltrail.json", "batches/*"]
+      "s3:PutObject"            = ["waltrail.json", "batches/*", "rules/*"]
       "s3:AbortMultipartUpload" = ["batches/*"]
     }
     compact = {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/waltrail/waltrail/cli/erase"
 	"github.com/waltrail/waltrail/internal/problem"
+	"github.com/waltrail/waltrail/internal/safetext"
 	"github.com/waltrail/waltrail/internal/store"
 )
 
@@ -28,7 +29,7 @@ func (r eraseResult) String() string {
 	if len(lines) == 0 {
 		return "no erasure is waiting"
 	}
-	return strings.Join(lines, "\n")
+	return safetext.Join(lines)
 }
 
 // receiptLine calls an erasure finished only if none of its values is known to remain.

@@ -18,6 +18,7 @@ func withTables(t *testing.T, layouts []Layout, test func(*Session)) {
 	use := func(log *streamer.Log, archive streamer.Archive) {
 		s := newSource(t, &fakeDatabase{}, "").newSession()
 		s.log = log
+		s.archive = archive.Store
 		s.oversized = scaffold.NewOversized(log, s.Logger, s.wantCopy)
 		s.Vitals = archive.Vitals
 		s.lsn = streamertest.StartLSN

@@ -11,16 +11,16 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/connect/serviceurl"
-	"github.com/waltrail/waltrail/internal/filter/tablefilter"
 	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/capture"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
+	"github.com/waltrail/waltrail/streamer/privacy"
 )
 
 // Source implements streamer.Source. It changes nothing on the server.
 type Source struct {
 	options streamer.SourceOptions
-	filter  tablefilter.Filter
+	filter  *privacy.Selection
 	address *serviceurl.Address
 	// openHistory is as in capture.Cascades.
 	openHistory capture.HistoryOpener
@@ -40,7 +40,7 @@ func New(options streamer.SourceOptions, openHistory capture.HistoryOpener) (*So
 	}
 	s.address.Credentials = options.Login
 	s.address.RootCA = options.RootCA
-	s.filter, err = tablefilter.New(options.Include, options.Exclude)
+	s.filter, err = s.options.NewSelection()
 	return s, err
 }
 
@@ -119,5 +119,11 @@ func (d database) name(schema, table string) change.Name {
 
 // ListTables reads the wanted tables from the source's catalog.
 func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
-	return d.Tables(ctx, "", d.wants)
+	var all []change.Name
+	list, err := d.Tables(ctx, "", func(name change.Name) bool {
+		all = append(all, name)
+		return d.wants(name)
+	})
+	list.AllNames = all
+	return list, err
 }

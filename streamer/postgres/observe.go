@@ -71,6 +71,7 @@ func (t *tracker) marker(by observation) change.Marker {
 
 // applyReport follows the statement that transaction xid has reported.
 func (t *tracker) applyReport(r *report, xid int64) error {
+	defer t.selection.SaveFollowed()
 	if r.Missed {
 		t.distrustTrigger()
 	}
@@ -167,6 +168,7 @@ func (t *tracker) applyPoll(p *poll) error {
 			return err
 		}
 	}
+	t.forgetDropped(p, seen)
 	clear(t.droppedBy)
 	t.Watch = p.catalog.Watch
 	if !complete {
@@ -197,11 +199,14 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	published := facts.InsertFeed != "" || facts.Partitioned
-	if !published || facts.Compressed || !t.source.filter.Takes(facts.names()...) {
+	if !t.takes(facts) || !published || facts.Compressed {
 		t.observeUncaptured(facts, by)
 		return nil
 	}
 
+	if by.locked.Created {
+		t.rules.Created(facts.Name)
+	}
 	e = t.entryFor(facts.OID)
 	if facts.fillUnread(e.Facts) {
 		t.wantPoll.Raise()
@@ -219,7 +224,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 // observeUncaptured is observe for a table that is not wanted, or not published.
 func (t *tracker) observeUncaptured(facts *tableFacts, by observation) {
 	marker := t.marker(by)
-	isMissing := facts.whyMissing() != "" && t.source.filter.Takes(facts.names()...)
+	isMissing := facts.whyMissing() != "" && t.takes(facts)
 	if isMissing {
 		t.entryFor(facts.OID)
 	}
