@@ -75,7 +75,7 @@ func TestACascadeAppendsChildrenFirstAndOnlyOnce(t *testing.T) {
 		f.closeMirrors()
 		f.changeOrder("1", "")
 		f.changeOrder("2", "3")
-		require.Equal(t, []string{"d notes n|i|>", "d items i|1|>", "u items j|2|>j|3|"}, f.archivedAfter(start))
+		require.Equal(t, []string{"d notes n,i,>", "d items i,1,>", "u items j,2,>j,3,"}, f.archivedAfter(start))
 
 		for id, want := range map[string]bool{"i": true, "j": false} {
 			repeats, err := f.RepeatsCascade(t.Context(), f.Table(items), rowOf(id, "1", ""), false)
@@ -135,7 +135,7 @@ func TestACopyEndsWithTheCascadesThatItMayHaveMissed(t *testing.T) {
 			f.changeOrder("2", "4")
 			f.changeOrder("4", "5")
 		})
-		require.Equal(t, []string{"d items i|1|>", "r items >j|4|", "r items >j|5|"}, corrections)
+		require.Equal(t, []string{"d items i,1,>", "r items >j,4,", "r items >j,5,"}, corrections)
 		require.False(t, f.Table(items).Stale)
 		require.True(t, f.Table(notes).Stale)
 	})
