@@ -1,7 +1,7 @@
 package capture
 
 // A stale table has no mirror, and its copy reads each row at an unknown moment. So the effects that reach it while it
-// is copied are kept, and applied at the end to the rows that are older than each. Those corrections are the rows of the
+// is copied are kept, and applied at the end to the rows that are older than each. Those corrections make up the
 // copy's last chunk. The table's own children cannot be put right that way, so they are copied after it.
 
 import (
