@@ -46,7 +46,7 @@ func Open() (*Store, error) {
 		EventListener: &pebble.EventListener{BackgroundError: func(err error) { s.failure.Store(&err) }},
 		DisableWAL:    true,
 		MemTableSize:  8 << 20,
-		CacheSize:     48 << 20,
+		CacheSize:     24 << 20,
 		Logger:        quietLogger{Logger: pebble.DefaultLogger},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)

@@ -27,11 +27,11 @@ var weighableCollations = []struct {
 	except func(rune) bool
 }{
 	{
-		names:  regexp.MustCompile(`^latin1_|_bin$|_(general|unicode|unicode_520)(_nopad)?_ci$`),
+		names:  regexp.MustCompile(`^latin1_|_bin$|_(general|unicode|unicode_520|0900_ai)(_nopad)?_ci$`),
 		except: func(rune) bool { return false },
 	},
 	{
-		names: regexp.MustCompile(`_(0900|uca1400)(_nopad)?_ai_ci$`),
+		names: regexp.MustCompile(`_uca1400(_nopad)?_ai_ci$`),
 		except: func(r rune) bool {
 			const middleDots = "\u00b7\u0387"
 			return unicode.In(r, unicode.Mark, unicode.Logical_Order_Exception) || strings.ContainsRune(middleDots, r)
