@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
@@ -18,7 +19,9 @@ const serverUUID = "00000000-0000-0000-0000-000000000000"
 // testFollower returns a follower of the database shop, with no session and no connection.
 func testFollower(t *testing.T, p position) *follower {
 	t.Helper()
-	d := database{Server: &mysqldb.Server{Database: "shop"}, source: new(Source)}
+	source, err := New(streamer.SourceOptions{URL: "mysql://root@127.0.0.1/shop"}, nil)
+	require.NoError(t, err)
+	d := database{Server: &mysqldb.Server{Database: "shop"}, source: source}
 	from, err := d.ParseSet(p.Before)
 	require.NoError(t, err)
 	f, err := newFollower(d, nil, p, from)
