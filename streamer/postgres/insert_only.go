@@ -10,7 +10,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// countInsertOnlyWrites reads the counters of the tables that the archive has as insert-only. The loop must not run yet.
+// countInsertOnlyWrites reads the counters of the archive's insert-only tables. The loop must not run yet.
 func (s *session) countInsertOnlyWrites(ctx context.Context) error {
 	var oids []uint32
 	for oid, e := range s.tracker.entries {
