@@ -78,22 +78,27 @@ func (r lineReader) history(ctx context.Context) (viewsql.View, error) {
 		fields := then.shown.Tables[stretch.Table]
 		selected := r.underTodaysNames(view, fields, stretch)
 		selected, columns = r.withOtherFields(selected, columns, view, fields)
-		members = append(members, changesOf(view, selected, filledFrom[stretch.Table], stretch.Start.Seq))
+		members = append(members, changesOf(view, selected, filledFrom[stretch.Table], stretch))
 		filledFrom[stretch.Table] = stretch.End.Seq
 	}
 	all := viewsql.Member{View: viewsql.View{SQL: "FROM " + emptyTable(columns), Columns: columns}}
 	return viewsql.DuckDB.Union(all, members...), nil
 }
 
-// changesOf returns a table's changes from seq start on. Before that, from seq filled on, the table was only being
+// changesOf returns a table's changes from a stretch's start on. Before that, from seq filled on, the table was only being
 // filled: the rows that were written then count as copied.
-func changesOf(view viewsql.View, selected []renamedField, filled, start int64) viewsql.Member {
+func changesOf(view viewsql.View, selected []renamedField, filled int64, stretch succession.Span) viewsql.Member {
+	start := stretch.Start.Seq
+	fills := fmt.Sprintf("_seq < %d", start)
+	if stretch.RefillLSN != 0 {
+		fills += fmt.Sprintf(" OR _op = 'c' AND _lsn = %d", stretch.RefillLSN)
+	}
 	for i, field := range selected {
 		switch field.Name {
 		case "_op":
-			selected[i].sql = fmt.Sprintf("CASE WHEN _seq < %d THEN 'r' ELSE _op END", start)
+			selected[i].sql = fmt.Sprintf("CASE WHEN %s THEN 'r' ELSE _op END", fills)
 		case "_tx_id":
-			selected[i].sql = fmt.Sprintf("CASE WHEN _seq >= %d THEN _tx_id END", start)
+			selected[i].sql = fmt.Sprintf("CASE WHEN NOT (%s) THEN _tx_id END", fills)
 		}
 	}
 	where := fmt.Sprintf("_seq >= %d OR _seq >= %d AND _op IN ('c', 'u', 'r')", start, filled)

@@ -108,11 +108,11 @@ func newScanner(view *history.View, search Search, tables []*manifests.Table) *s
 }
 
 // countsUnder returns the chosen table to whose past a change belongs, or 0. Of several, it prefers the heir.
-func (s *scanner) countsUnder(table, seq int64) int64 {
-	heir, _ := s.lines.Heir(table, seq)
+func (s *scanner) countsUnder(table int64, c *change.Change) int64 {
+	heir, _ := s.lines.Heir(table, c.Seq)
 	var found int64
 	for _, line := range s.wanted[table] {
-		if line.Covers(table, seq) && (found == 0 || line.Head() == heir) {
+		if line.Covers(table, c.Seq) && !line.IsRefill(table, c) && (found == 0 || line.Head() == heir) {
 			found = line.Head()
 		}
 	}
@@ -169,7 +169,7 @@ func (s *scanner) readRange(ctx context.Context, first, last int64) (nextLast in
 			if c.TxID == 0 || c.Seq < first || c.Seq > last {
 				return nil
 			}
-			if head := s.countsUnder(table, c.Seq); head != 0 {
+			if head := s.countsUnder(table, c); head != 0 {
 				s.count(s.view.Tables[head].Source, c)
 			}
 			return nil

@@ -112,6 +112,7 @@ func (s *Session) Gap(reason string, lsn int64, at time.Time) error {
 	s.time = at.UnixMicro()
 	s.InTransaction = false
 	s.emit(change.Gap, nil, marker)
+	s.suspectUnknown()
 
 	for _, t := range s.Captured() {
 		s.requireCopy(t, true)

@@ -56,7 +56,7 @@ func (s *Session) renewBases() {
 		return
 	}
 	for _, t := range s.Captured() {
-		if !t.NeedsCopy && scaffold.BaseIsDue(t.TableSchema, t.Churned) {
+		if !t.NeedsCopy && scaffold.BaseIsDue(t.TableSchema, t.Churned, t.FormerRetention) {
 			s.emit(change.Schema, t.TableSchema, change.Marker{What: "copy for retention", Requested: true})
 			t.Churned = 0
 			s.requireCopy(t, false)

@@ -62,6 +62,8 @@ type Session struct {
 	touched map[change.Name]int64
 	// present has the names in the catalog. It is nil until needed, and again after each statement.
 	present map[change.Name]bool
+	// allNames is TableList.AllNames of the last catalog that was reviewed or applied.
+	allNames []change.Name
 	// sizes has each table's bytes, as the catalog last gave them.
 	sizes map[change.Name]int64
 	// changed means that a table has changed since refreshDerived last ran.

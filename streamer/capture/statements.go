@@ -45,8 +45,12 @@ func (s *Session) Create(name change.Name, ddl string) {
 		s.Drop(name, ddl)
 	}
 	s.Touch(name)
-	s.book.Created(name)
+	s.Filter.NoteNew(name)
+	if !s.Filter.Takes(name) {
+		return
+	}
 	t := s.entry(name)
+	s.book.Created(uint32(t.ID), name)
 	t.Born = true
 	t.DDL = s.archivableDDL(ddl)
 	s.save(t)
@@ -102,6 +106,9 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 	s.Drop(to, ddl)
 	s.redirectChildren(from, to, &Alteration{})
 	s.Filter.Rename(from, to)
+	if !t.captured() {
+		s.Filter.NoteNew(to)
+	}
 	wanted = wanted && s.Filter.Takes(to)
 	isWork := wanted && s.becomesWorkTable(to)
 	if t != nil {

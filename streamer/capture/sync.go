@@ -94,6 +94,7 @@ func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible i
 		s.wantCopy.Raise()
 	}
 
+	s.notePresent(catalog.AllNames)
 	s.numberParents(catalog)
 	s.sizes = map[change.Name]int64{}
 	for _, layout := range catalog.Tables {

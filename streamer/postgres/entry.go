@@ -41,6 +41,8 @@ type entry struct {
 	Columns *columnIDs `json:"columns,omitempty"`
 	// Churned is as in scaffold.BaseIsDue.
 	Churned int64 `json:"churned,omitempty"`
+	// FormerRetention is as in scaffold.BaseIsDue.
+	FormerRetention int64 `json:"former_retention,omitempty"`
 }
 
 // writeCount is how many rows a transaction that locks a table had updated or deleted in it.

@@ -70,7 +70,7 @@ func (t *tracker) infer(ctx context.Context, r *relation, xid int64) error {
 	case born:
 		marker.What = "create table"
 		marker.Empty = true
-		t.rules.Created(facts.Name)
+		t.rules.Created(facts.OID, facts.Name)
 	case !e.captured():
 		marker.Stale = staleJoined
 	}

@@ -205,7 +205,7 @@ func (t *tracker) observe(facts *tableFacts, by observation) error {
 	}
 
 	if by.locked.Created {
-		t.rules.Created(facts.Name)
+		t.rules.Created(facts.OID, facts.Name)
 	}
 	e = t.entryFor(facts.OID)
 	if facts.fillUnread(e.Facts) {

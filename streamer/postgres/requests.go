@@ -90,7 +90,7 @@ func (e *entry) canRepair(wanted request.Copy) bool {
 func (t *tracker) renewBases() {
 	for _, oid := range t.oids() {
 		e := t.entries[oid]
-		if !e.captured() || e.needsCopy() || !scaffold.BaseIsDue(e.Table, e.Churned) {
+		if !e.captured() || e.needsCopy() || !scaffold.BaseIsDue(e.Table, e.Churned, e.FormerRetention) {
 			continue
 		}
 		t.emit(change.Schema, e.Table, change.Marker{What: "copy for retention", Requested: true})

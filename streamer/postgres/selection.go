@@ -4,6 +4,7 @@ package postgres
 // is published, so the tracker follows such tables by their OIDs, and ignores their rows.
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -51,7 +52,7 @@ type namedRelation struct {
 	change.Name
 }
 
-// checkPatterns refuses a new pattern of --exclude that looks mistyped. It returns what the new patterns match.
+// checkPatterns refuses a new pattern that looks mistyped. It returns what the new patterns match.
 func (s *Source) checkPatterns(ctx context.Context, selection *privacy.Selection) ([]namedRelation, error) {
 	patterns := selection.NewPatterns()
 	if len(patterns) == 0 {
@@ -91,8 +92,14 @@ func (t *tracker) reviewSelection(ctx context.Context) error {
 
 // takes reports whether a table is to be captured at the stream's position.
 func (t *tracker) takes(facts *tableFacts) bool {
+	whole := namedRelation{OID: facts.OID, Name: facts.Name}
 	if facts.Root != nil {
-		t.selection.Follow(facts.Root.OID, facts.Root.Name)
+		whole = namedRelation{OID: facts.Root.OID, Name: facts.Root.Name}
+		t.selection.Follow(whole.OID, whole.Name)
+	}
+	// The first poll finds the tables that the archive begins with.
+	if t.CheckedLSN != 0 && !t.rules.IsArchived(whole.OID) && !t.rules.IsArchived(facts.OID) {
+		t.selection.NoteNew(whole.Name)
 	}
 	t.selection.Follow(facts.OID, facts.names()...)
 	return t.selection.Takes(facts.names()...)
@@ -110,6 +117,7 @@ func (t *tracker) forgetDropped(p *poll, seen map[uint32]bool) {
 
 // vacate notes that a captured table, which has these facts, gives up the name in its table schema.
 func (t *tracker) vacate(e *entry, facts *tableFacts) {
+	e.FormerRetention = cmp.Or(e.Table.RetentionMillis, e.FormerRetention)
 	t.selection.Vacate(e.Table.Name)
 	t.rules.Vacate(e.Table.Name, facts.forRules())
 }

@@ -30,7 +30,9 @@ type Rulebook struct {
 	Hidden []hiddenName `json:"hidden,omitempty"`
 	// Plain has, by table name, the columns that the table which last gave up that name had in the clear, and that a
 	// new table would not.
-	Plain map[string][]string `json:"plain,omitempty"`
+	Plain map[string]vacancy `json:"plain,omitempty"`
+	// Vacancies counts the entries that Plain has had.
+	Vacancies int `json:"vacancies,omitempty"`
 	// Recalled means that Lines may be incomplete, because batches were lost. The next Review then loosens no rule.
 	Recalled bool `json:"recalled,omitempty"`
 
@@ -40,6 +42,8 @@ type Rulebook struct {
 	settings *tableconfig.Settings
 	keys     *mask.Keyring
 	tables   map[uint32]*tableRules
+	// founders has the tables that were there when this session began a new archive.
+	founders map[uint32]bool
 	// setState is called with each entry of the state that may have changed. A nil value deletes the entry.
 	setState func(key string, value json.RawMessage)
 }
@@ -48,11 +52,12 @@ type Rulebook struct {
 func NewRulebook(settings *tableconfig.Settings, keys *mask.Keyring) *Rulebook {
 	return &Rulebook{
 		KeyRefs:    map[change.Mask]mask.KeyRef{},
-		Plain:      map[string][]string{},
+		Plain:      map[string]vacancy{},
 		IsArchived: func(uint32) bool { return false },
 		settings:   settings,
 		keys:       keys,
 		tables:     map[uint32]*tableRules{},
+		founders:   map[uint32]bool{},
 		setState:   func(string, json.RawMessage) {},
 	}
 }

@@ -80,6 +80,11 @@ func (f *Facts) rootOrOwnID() uint32 {
 	return cmp.Or(f.RootID, f.ID)
 }
 
+// rootOrOwnName is rootOrOwnID for the name.
+func (f *Facts) rootOrOwnName() change.Name {
+	return *cmp.Or(f.Root, &f.Name)
+}
+
 func (f *Facts) hasColumn(id int32) bool {
 	return slices.ContainsFunc(f.Columns, func(c Column) bool { return c.ID == id })
 }

@@ -119,6 +119,9 @@ func (b *Rulebook) InheritedNames(facts *Facts) (names []string) {
 			names = append(names, hidden.Name)
 		}
 	}
+	for _, condition := range b.filterOfOriginal(facts) {
+		names = append(names, condition.Name)
+	}
 	return names
 }
 
@@ -133,8 +136,16 @@ func inheritedRule(names []hiddenName, c Column) change.Mask {
 	return ""
 }
 
-// Vacate notes that a table gives up a name. One that is renamed to it is the same table rebuilt, so it inherits no
-// rule for the columns that were archived as they are.
+// vacancy is a name that a table has given up.
+type vacancy struct {
+	// Number orders the vacancies, from 1.
+	Number int `json:"number"`
+	// Columns are in lowercase.
+	Columns []string `json:"columns"`
+}
+
+// Vacate notes that a table gives up a name. One that is there by then and is renamed to it is the same table rebuilt,
+// so it inherits no rule for the columns that were archived as they are.
 func (b *Rulebook) Vacate(name change.Name, facts *Facts) {
 	b.bequeath(name, facts)
 	if !anyHidden(b.Hidden) || facts.Root != nil {
@@ -149,24 +160,34 @@ func (b *Rulebook) Vacate(name change.Name, facts *Facts) {
 
 	delete(b.Plain, name.String())
 	if len(plain) > 0 {
-		b.Plain[name.String()] = plain
+		b.Vacancies++
+		b.Plain[name.String()] = vacancy{Number: b.Vacancies, Columns: plain}
 	}
 	b.saveArchiveWide()
 }
 
 // Created notes that a table was made under a name, and so is not the one that had the name before.
-func (b *Rulebook) Created(name change.Name) {
+func (b *Rulebook) Created(id uint32, name change.Name) {
 	b.takeBequest(name)
-	if b.Plain[name.String()] != nil {
+	if _, wasVacated := b.Plain[name.String()]; wasVacated {
 		delete(b.Plain, name.String())
 		b.saveArchiveWide()
+	}
+
+	// Only by its name can a table that is made after a vacancy be told to be meant for that.
+	wasVacated := func(original change.Name) bool { return b.Plain[original.String()].Number != 0 }
+	if b.Vacancies > 0 && !b.IsArchived(id) && !slices.ContainsFunc(originalsOf(name), wasVacated) {
+		b.rulesOf(id).VacanciesBefore = b.Vacancies
+		b.saveTables(id)
 	}
 }
 
 // plainColumns returns the lowercase names for which a table inherits no rule, because the table that it replaces, or
 // one of its ancestors, has such a column in the clear.
-func (b *Rulebook) plainColumns(facts *Facts) []string {
-	plain := slices.Clone(b.Plain[facts.Name.String()])
+func (b *Rulebook) plainColumns(facts *Facts) (plain []string) {
+	if left := b.Plain[facts.Name.String()]; left.Number > b.rulesOf(facts.ID).VacanciesBefore {
+		plain = slices.Clone(left.Columns)
+	}
 	for _, ancestor := range facts.Ancestors {
 		rules := b.tables[ancestor.ID]
 		if wasSeen := rules != nil && rules.HiddenBefore != nil; !wasSeen && !b.IsArchived(ancestor.ID) {

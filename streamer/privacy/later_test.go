@@ -101,7 +101,7 @@ func TestARebuiltTableKeepsItsPlainColumns(t *testing.T) {
 	shadow.name = "orders"
 	a.requireRules(shadow, "")
 
-	a.book.Created(name)
+	a.book.Created(9, name)
 	a.requireRules(newTable(4, "orders", "id", "email"), "email:hash")
 }
 

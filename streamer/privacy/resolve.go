@@ -57,7 +57,9 @@ func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	own.Inherited = slices.Clone(shared.Inherited)
 	table.Inherited = r.inheritedColumns()
 	b.noteResolved(r)
+	r.inheritFilter(b.filterOfOriginal(facts))
 	table.Filter = r.resolveRows(table)
+	r.noteFiltered()
 	return rules
 }
 

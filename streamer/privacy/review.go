@@ -89,6 +89,7 @@ func (b *Rulebook) newReview() review {
 func (b *Rulebook) Review(tables []*Facts, logger *slog.Logger) error {
 	r := b.newReview()
 	r.onlyTightens = b.Recalled
+	b.noteFounders(tables)
 	changedRoots := map[uint32]bool{}
 	for _, facts := range tables {
 		if err := r.refuseFilterOnPartition(facts); err != nil {

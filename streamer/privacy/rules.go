@@ -55,6 +55,10 @@ type tableRules struct {
 	// Rows is the row filter. It is nil if there never was one, and empty if `rows: all` has lifted it.
 	Rows []rowCondition `json:"rows,omitzero"`
 	Tier string         `json:"tier,omitempty"`
+	// FilteredAs has the names that the table has had with a row filter.
+	FilteredAs []change.Name `json:"filtered_as,omitempty"`
+	// VacanciesBefore is Rulebook.Vacancies when the table was made, if that was seen.
+	VacanciesBefore int `json:"vacancies_before,omitempty"`
 	// HiddenBefore is how many entries Rulebook.Hidden had when the table was made. It is nil until the table has been
 	// seen, and again once the archive has the table, if there were none.
 	HiddenBefore *int `json:"hidden_before,omitempty"`
@@ -78,6 +82,14 @@ func conditionsOf(filter rowfilter.Filter) []rowCondition {
 		conditions = append(conditions, rowCondition{Name: name, Values: filter[name]})
 	}
 	return conditions
+}
+
+// withoutNumbers returns conditions for another table, whose columns are then looked up by name.
+func withoutNumbers(conditions []rowCondition) (byName []rowCondition) {
+	for _, condition := range conditions {
+		byName = append(byName, rowCondition{Name: condition.Name, Values: condition.Values})
+	}
+	return byName
 }
 
 // hidesValues reports whether the rules keep any column or row out of the archive. The receiver may be nil.

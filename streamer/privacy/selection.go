@@ -29,6 +29,10 @@ type exclusions struct {
 	Lifting []string `json:"lifting,omitempty"`
 	// Renamed has the names that excluded tables have taken, and that no pattern matches.
 	Renamed []change.Name `json:"renamed,omitempty"`
+	// Copies has the tables that NoteNew has left out.
+	Copies []change.Name `json:"copies,omitempty"`
+	// Present has the tables that were excluded by name, and existed, at the last NotePresent.
+	Present []change.Name `json:"present,omitempty"`
 	// Tables has the name under which each table was last excluded, if the source has ids for them.
 	Tables map[uint32]change.Name `json:"tables,omitempty"`
 }
@@ -46,6 +50,8 @@ type Selection struct {
 	unsaved bool
 	// remembered has the stored patterns, parsed.
 	remembered tablefilter.Filter
+	// newNaming has those of naming that are new to the archive.
+	newNaming tablefilter.Patterns
 	// vacated has the names that captured tables have given up in this session.
 	vacated  map[change.Name]bool
 	setState func(key string, value json.RawMessage)
@@ -55,12 +61,13 @@ type Selection struct {
 // NewSelection returns a selection that remembers nothing yet, and stores nothing until Load is called.
 func NewSelection(given tablefilter.Filter, logger *slog.Logger) *Selection {
 	return &Selection{
-		given:    given,
-		naming:   given.Include.Literal(),
-		stored:   exclusions{Tables: map[uint32]change.Name{}},
-		vacated:  map[change.Name]bool{},
-		setState: func(string, json.RawMessage) {},
-		logger:   logger,
+		given:     given,
+		naming:    given.Include.Literal(),
+		newNaming: given.Include.Literal(),
+		stored:    exclusions{Tables: map[uint32]change.Name{}},
+		vacated:   map[change.Name]bool{},
+		setState:  func(string, json.RawMessage) {},
+		logger:    logger,
 	}
 }
 
@@ -82,6 +89,12 @@ func (s *Selection) Load(state map[string]json.RawMessage, setState func(key str
 	if s.remembered, err = tablefilter.New(s.stored.Include, s.stored.Exclude); err != nil {
 		return fmt.Errorf("read the stored exclusions: %w", err)
 	}
+	lifting, err := tablefilter.Parse(s.stored.Lifting)
+	if err != nil {
+		return fmt.Errorf("read the stored exclusions: %w", err)
+	}
+	known := slices.Concat(s.remembered.Include, s.remembered.Exclude, lifting)
+	s.newNaming = slices.DeleteFunc(slices.Clone(s.naming), known.Has)
 	if len(s.given.Include) > 0 {
 		s.applyInclude()
 	}
@@ -92,10 +105,11 @@ func (s *Selection) Load(state map[string]json.RawMessage, setState func(key str
 func (s *Selection) applyInclude() {
 	include := s.given.Include.Texts()
 	lifts := slices.ContainsFunc(s.remembered.Exclude, s.isLifted) ||
-		slices.ContainsFunc(s.stored.Renamed, s.IsNamed)
+		slices.ContainsFunc(slices.Concat(s.stored.Renamed, s.stored.Copies), s.IsNamed)
 	s.remembered.Exclude = slices.DeleteFunc(s.remembered.Exclude, s.isLifted)
 	s.stored.Exclude = s.remembered.Exclude.Texts()
 	s.stored.Renamed = slices.DeleteFunc(s.stored.Renamed, s.IsNamed)
+	s.stored.Copies = slices.DeleteFunc(s.stored.Copies, s.IsNamed)
 
 	if len(s.stored.Include) == 0 && (lifts || slices.Equal(include, s.stored.Lifting)) {
 		s.stored.Lifting = include
@@ -136,27 +150,36 @@ func (s *Selection) include() tablefilter.Patterns {
 	return s.remembered.Include
 }
 
-// NewPatterns returns the patterns of --exclude that the archive does not remember.
+// NewPatterns returns the patterns of --exclude, and the literal ones of --include, that are new to the archive.
 func (s *Selection) NewPatterns() tablefilter.Patterns {
+	return slices.Concat(s.newExclusions(), s.newNaming)
+}
+
+func (s *Selection) newExclusions() tablefilter.Patterns {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.DeleteFunc(slices.Clone(s.given.Exclude), s.remembered.Exclude.Has)
 }
 
-// CheckPatterns fails if a new pattern of --exclude has no wildcard and matches none of the source's tables.
+// CheckPatterns fails if a new pattern has no wildcard and matches none of the source's tables.
 func (s *Selection) CheckPatterns(tables []change.Name) error {
 	for _, pattern := range s.NewPatterns().Literal() {
-		if !slices.ContainsFunc(tables, pattern.Matches) {
-			const fix = "correct the table's name; or, if it is made later, end the pattern with *"
-			return problem.Newf(fix, "--exclude %s matches no table", pattern)
+		if slices.ContainsFunc(tables, pattern.Matches) {
+			continue
 		}
+		flag := "--include"
+		if s.given.Exclude.Has(pattern) {
+			flag = "--exclude"
+		}
+		const fix = "correct the table's name; or, if it is made later, end the pattern with *"
+		return problem.Newf(fix, "%s %s matches no table", flag, pattern)
 	}
 	return nil
 }
 
 // Remember stores the given patterns, and logs the remembered ones that hold although they were not given.
 func (s *Selection) Remember() {
-	added := s.NewPatterns()
+	added := s.newExclusions()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, pattern := range s.remembered.Exclude {
@@ -185,6 +208,10 @@ func (s *Selection) save() {
 func (s *Selection) Takes(names ...change.Name) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	return s.takes(names...)
+}
+
+func (s *Selection) takes(names ...change.Name) bool {
 	_, excluded := s.excludedName(names)
 	return !excluded && tablefilter.Filter{Include: s.include()}.Takes(names...)
 }
@@ -192,12 +219,24 @@ func (s *Selection) Takes(names ...change.Name) bool {
 // excludedName returns the one of a table's names by which it is excluded, if it is.
 func (s *Selection) excludedName(names []change.Name) (change.Name, bool) {
 	for _, name := range names {
-		remembered := s.remembered.Exclude.Match(name) || slices.Contains(s.stored.Renamed, name)
+		remembered := s.isRemembered(name) || s.isExcludedCopy(name)
 		if s.given.Exclude.Match(name) || remembered && !s.naming.Match(names...) {
 			return name, true
 		}
 	}
 	return change.Name{}, false
+}
+
+func (s *Selection) isRemembered(name change.Name) bool {
+	return s.remembered.Exclude.Match(name) || slices.Contains(s.stored.Renamed, name)
+}
+
+// isExcludedByName reports whether more than a wildcard excludes a table.
+func (s *Selection) isExcludedByName(name change.Name) bool {
+	isItsName := func(p tablefilter.Pattern) bool { return p.IsLiteral() && p.Matches(name) }
+	return slices.ContainsFunc(s.given.Exclude, isItsName) ||
+		slices.ContainsFunc(s.remembered.Exclude, isItsName) ||
+		slices.Contains(s.stored.Renamed, name)
 }
 
 // Vacate notes that a captured table gives up its name.
@@ -222,9 +261,7 @@ func (s *Selection) rename(from change.Name, to []change.Name) {
 		return
 	}
 	// A table that only a wildcard excluded, and that takes the place of a captured one, is that table rebuilt.
-	literal := slices.Concat(s.given.Exclude, s.remembered.Exclude).Literal()
-	excludedByName := literal.Match(from) || slices.Contains(s.stored.Renamed, from)
-	if s.vacated[to[0]] && !excludedByName {
+	if s.vacated[to[0]] && !s.isExcludedByName(from) {
 		return
 	}
 

@@ -40,9 +40,7 @@ func (b *Rulebook) bequeath(name change.Name, facts *Facts) {
 			left.Shown[strings.ToLower(c.Name)] = rule
 		}
 	}
-	for _, condition := range rules.Rows {
-		left.Rows = append(left.Rows, rowCondition{Name: condition.Name, Values: condition.Values})
-	}
+	left.Rows = withoutNumbers(rules.Rows)
 	if len(left.Shown) == 0 && len(left.Rows) == 0 && left.NewColumns == "" && left.Tier == "" {
 		return
 	}
@@ -66,7 +64,7 @@ func (b *Rulebook) takeBequest(name change.Name) *bequest {
 
 // claimBequest gives a table the rules that its predecessor has left, where it has none of its own.
 func (b *Rulebook) claimBequest(facts *Facts) {
-	name := *cmp.Or(facts.Root, &facts.Name)
+	name := facts.rootOrOwnName()
 	id := facts.rootOrOwnID()
 	if left := b.Bequests[name.String()]; left == nil || left.From == id {
 		return

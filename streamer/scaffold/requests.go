@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -42,11 +43,14 @@ const basesPerRetention = 4
 
 // BaseIsDue reports whether a table needs a new copy, so that its older changes can expire.
 // Churned is when a row was first updated or deleted since the last such copy, in microseconds, or 0 if none was.
-func BaseIsDue(table *change.Table, churned int64) bool {
-	if churned == 0 || table.RetentionMillis == 0 {
+// FormerRetention is the period that the table had under an earlier name. Its changes from then are its successor's
+// past, and need one more copy to expire.
+func BaseIsDue(table *change.Table, churned, formerRetention int64) bool {
+	retention := cmp.Or(table.RetentionMillis, formerRetention)
+	if churned == 0 || retention == 0 {
 		return false
 	}
-	return time.Since(time.UnixMicro(churned)).Milliseconds() >= table.RetentionMillis/basesPerRetention
+	return time.Since(time.UnixMicro(churned)).Milliseconds() >= retention/basesPerRetention
 }
 
 // ChurnedLongAgo is a time of churn that makes a copy due at once, for a table that has just got a retention period.

@@ -227,7 +227,7 @@ func (p *partRows) valuesOf(row *trackedRow) change.Row {
 }
 
 // project returns a row of one schema in the columns of another, which is the reader's. A value whose column has had
-// another mask since is unknown.
+// another mask since, or was left out, is unknown.
 func project(reader *state.Reader, from, to *change.Table, row change.Row) change.Row {
 	values := slices.Clone(reader.Project(from.SchemaID, row))
 	if from == to {
@@ -235,7 +235,8 @@ func project(reader *state.Reader, from, to *change.Table, row change.Row) chang
 	}
 	for i, column := range to.Columns {
 		position := from.ColumnIndex(column.ID)
-		if position >= 0 && from.Columns[position].Mask != column.Mask {
+		wasLeftOut := slices.ContainsFunc(from.Omitted, func(o change.Omitted) bool { return o.Name == column.Name })
+		if position < 0 && wasLeftOut || position >= 0 && from.Columns[position].Mask != column.Mask {
 			values[i] = change.Value{}
 		}
 	}

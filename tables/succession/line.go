@@ -15,6 +15,8 @@ type Span struct {
 	Start, End manifests.MarkerRecord
 	// First and Last are the table's schemas at those two points.
 	First, Last *change.Table
+	// RefillLSN, unless 0, is the transaction that made the table in its predecessor's place. Its inserts only fill it.
+	RefillLSN int64
 }
 
 // Covers reports whether a seq lies in the span.
@@ -47,6 +49,7 @@ func (l *Lines) Of(table int64) Line {
 			return line
 		}
 		span.Start = t.start
+		span.RefillLSN = t.refillLSN()
 		line = append(line, span)
 
 		// Where a swap is noticed late, the successor's marker may come first.
@@ -75,6 +78,13 @@ func (l Line) Tables() []int64 {
 // Has reports whether a table has a span in the line.
 func (l Line) Has(table int64) bool {
 	return slices.ContainsFunc(l, func(s Span) bool { return s.Table == table })
+}
+
+// IsRefill reports whether a change to a table is an insert of its span's RefillLSN.
+func (l Line) IsRefill(table int64, c *change.Change) bool {
+	return c.Op == change.Insert && slices.ContainsFunc(l, func(s Span) bool {
+		return s.Table == table && s.RefillLSN != 0 && s.RefillLSN == c.LSN
+	})
 }
 
 // Covers reports whether a table's change with this seq is on the line.

@@ -46,6 +46,21 @@ func (t *tenure) isCreated() bool {
 	return t.earlier == nil && t.start.Empty
 }
 
+// refillLSN returns the LSN of the transaction that both put the predecessor aside and created the table, or 0.
+func (t *tenure) refillLSN() int64 {
+	if t.predecessor == nil || !t.isCreated() || t.predecessor.end.LSN != t.start.LSN {
+		return 0
+	}
+	return t.start.LSN
+}
+
+// handsRowsOver reports whether the table's rows live on in its successor. One that was created under the name may
+// have started with none, as when a log is rotated, so then they stay with the table for as long as that exists.
+func (t *tenure) handsRowsOver() bool {
+	isDropped := t.later != nil && t.later.end.Gone == change.Dropped
+	return !t.successor.isCreated() || t.isPromoted() || isDropped
+}
+
 // succeeds reports whether a new tenure goes on from the previous one of its name.
 func (t *tenure) succeeds(previous *tenure) bool {
 	switch {
@@ -149,8 +164,7 @@ func (l *Lines) Heir(table, seq int64) (int64, bool) {
 	}
 
 	for {
-		// A successor that was created under the name did not take the rows over.
-		passesOn := t.successor != nil && seq < t.successor.start.Seq && (!t.successor.isCreated() || t.isPromoted())
+		passesOn := t.successor != nil && seq < t.successor.start.Seq && t.handsRowsOver()
 		switch {
 		case passesOn:
 			t = t.successor
