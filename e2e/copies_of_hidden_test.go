@@ -64,3 +64,22 @@ func TestErasureReachesHeirsAndRebuiltChildren(t *testing.T) {
 	s.run("erase", "--table", "people", "--where", "id=1")
 	checkCanaries(t, s.archive, logs)
 }
+
+func TestARebuildChangesCiphertextsAndNoValues(t *testing.T) {
+	s := newSite(t)
+	s.configure(`tables: {"*": {columns: {dx: encrypt}}}` + "\nencryption_key: " + s.newKeyFile("key"))
+	s.sql(`CREATE TABLE cases (id int PRIMARY KEY, dx text, chart jsonb); INSERT INTO cases VALUES (1, 'flu', '{}');
+		CREATE TABLE visits AS SELECT 'flu' AS dx, 1 AS n`)
+	s.run("run", "--once")
+	mistake := s.transact("UPDATE cases SET dx = 'wrong'")
+	s.sql(`CREATE TABLE cases_new (LIKE cases INCLUDING ALL); INSERT INTO cases_new TABLE cases;
+		DROP TABLE cases; ALTER TABLE cases_new RENAME TO cases;
+		CREATE TABLE visits_new AS TABLE visits; DROP TABLE visits; ALTER TABLE visits_new RENAME TO visits`)
+	s.run("run", "--once")
+	s.sql("UPDATE visits SET n = 2")
+	s.run("run", "--once")
+
+	contains(t, s.run("undo", "--tx", mistake).stdout, `SET "dx" = 'flu'`)
+	require.NotContains(t, s.timeline("cases", "1"), "NULL")
+	s.refused(1, args("erase", "--table", "visits", "--where", "n=2"), "rows cannot be followed")
+}

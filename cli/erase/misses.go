@@ -12,6 +12,7 @@ import (
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/tables/rowhistory"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 // warningSigns collects what shows only while all of a table's changes are read.
@@ -109,14 +110,16 @@ func (s *search) mayLoseRowsAtMaskChange(table int64) bool {
 }
 
 // keyColumnWithChangedMask returns the latest name of a key column that has had more than one mask, or has been
-// encrypted anew, or "".
+// encrypted anew, in a table or its predecessors, or "".
 func (s *search) keyColumnWithChangedMask(table int64) string {
 	var name string
 	lastMask := map[int32]change.Mask{}
 	changed := map[int32]bool{}
 	lastSchema := map[int64]*change.Table{}
-	for _, schema := range s.view.BindingsOf(table) {
-		encryptedAnew := lastSchema[schema.ID] != nil && mask.BreaksKeys(lastSchema[schema.ID], schema.Table)
+	line := s.lines.Of(table)
+	for _, schema := range line.Columns().Renumber(s.view.TableSchemas) {
+		encryptedAnew := lastSchema[schema.ID] != nil && mask.BreaksKeys(lastSchema[schema.ID], schema.Table) ||
+			takesOverWithNoKey(line, schema.Table)
 		lastSchema[schema.ID] = schema.Table
 		for _, id := range state.KeyColumns(schema.Table) {
 			column := schema.Columns[schema.ColumnIndex(id)]
@@ -131,4 +134,13 @@ func (s *search) keyColumnWithChangedMask(table int64) string {
 		}
 	}
 	return name
+}
+
+// takesOverWithNoKey reports whether a table succeeded another under this schema, and its rows can be recognised only
+// by all their values. Those that are encrypted differ from table to table.
+func takesOverWithNoKey(line succession.Line, schema *change.Table) bool {
+	hasNoKey := len(schema.Key) == 0 && len(schema.PrimaryKey) == 0
+	return hasNoKey && slices.ContainsFunc(line[1:], func(span succession.Span) bool {
+		return span.First.SchemaID == schema.SchemaID
+	})
 }

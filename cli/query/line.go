@@ -85,8 +85,8 @@ func (r lineReader) history(ctx context.Context) (viewsql.View, error) {
 	return viewsql.DuckDB.Union(all, members...), nil
 }
 
-// changesOf returns a table's changes from a stretch's start on. Before that, from seq filled on, the table was only being
-// filled: the rows that were written then count as copied.
+// changesOf returns a table's changes from a stretch's start on. Before that, from seq filled on, the table was only
+// being filled: the rows that were written then count as copied.
 func changesOf(view viewsql.View, selected []renamedField, filled int64, stretch succession.Span) viewsql.Member {
 	start := stretch.Start.Seq
 	fills := fmt.Sprintf("_seq < %d", start)

@@ -47,9 +47,10 @@ func (r *trackedRow) deletedByOwn() bool {
 }
 
 // addLater records a change from outside the transaction, unless it left every value as it was.
-func (r *trackedRow) addLater(entry rowhistory.Entry) {
+// Plain is the entry decrypted, since a value gets another ciphertext when its table is rebuilt.
+func (r *trackedRow) addLater(entry, plain rowhistory.Entry) {
 	for position, column := range entry.Table.Columns {
-		if !entry.Changed(position) || column.Unsent || change.IsWorkColumn(column.Name) {
+		if !plain.Changed(position) || column.Unsent || change.IsWorkColumn(column.Name) {
 			continue
 		}
 		if r.changedAt == nil {
@@ -137,9 +138,14 @@ func (u *undoer) trackRows(ctx context.Context, table int64) ([]*trackedRow, err
 		}
 		if own {
 			r.entries = append(r.entries, entry)
-		} else {
-			r.addLater(entry)
+			return
 		}
+		plain, err := u.decrypt(ctx, entry)
+		if err != nil {
+			// Without the key, another ciphertext counts as a change.
+			plain = entry
+		}
+		r.addLater(entry, plain)
 	})
 	return rows, nil
 }
