@@ -5,6 +5,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mask"
+	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 )
 
 // Guard applies a table schema's row filter and masks to the source's rows. A nil Guard lets every row through
@@ -17,7 +18,7 @@ type Guard struct {
 
 // NewGuard returns nil for a table schema with neither a filter nor masks. The schema's keys must be unlocked.
 func NewGuard(table *change.Table, keys *mask.Keyring) *Guard {
-	if len(table.Filter) == 0 && !mask.HasMasks(table) {
+	if len(table.Filter) == 0 && !mask.HasMasks(table) && !hidesNested(table) {
 		return nil
 	}
 	matcher, err := Filter(table.Filter).Bind(table)
@@ -36,6 +37,7 @@ func (g *Guard) FilterRow(row change.Row) bool {
 	if !g.Takes(row) {
 		return false
 	}
+	g.redactNested(row)
 	g.masker.Row(g.table, row)
 	return true
 }
@@ -66,8 +68,29 @@ func (g *Guard) FilterChange(c *change.Change) bool {
 		return false
 	}
 
+	g.redactNested(c.Before)
+	g.redactNested(c.After)
 	g.masker.Change(g.table, c)
 	return true
+}
+
+// hidesNested reports whether a table is a collection that may have copies of hidden documents inside its own, as an
+// audit log has.
+func hidesNested(table *change.Table) bool {
+	return table.Dialect == change.MongoDB && len(table.Inherited) > 0
+}
+
+// redactNested redacts the fields with inherited rules that lie too deep in a document to have columns.
+func (g *Guard) redactNested(row change.Row) {
+	if !hidesNested(g.table) {
+		return
+	}
+	for i, value := range row {
+		if g.table.Columns[i].Name == mongodoc.DocumentColumn && value.Presence == change.Present {
+			redacted := g.masker.Text(change.Redact, nil)
+			row[i].Text = mongodoc.ReplaceNested(value.Text, g.table.Inherited, string(redacted))
+		}
+	}
 }
 
 // noteCrossing records in a change that it was really an update. It copies c.Source, which other changes may share.
