@@ -32,7 +32,8 @@ func (f *follower) logsCascades(e *replication.RowsEvent) bool {
 // cascade appends what the current row's change has done to other rows. It reports whether that change only repeats
 // an earlier cascade. Meanwhile the position does not count the row, so that a session which resumes does the rest.
 func (f *follower) cascade(ctx context.Context, t *capture.Table, e *replication.RowsEvent) (repeats bool, err error) {
-	if !mayCascade(e) {
+	// The rows that the server logs for a cascade are marked as having the keys off.
+	if !mayCascade(e) && !f.logsCascades(e) {
 		return false, nil
 	}
 	name := t.Layout.Name.Name
