@@ -17,7 +17,8 @@ func TestALaterCollectionHidesInheritedFieldsAtAnyDepth(t *testing.T) {
 		`"set":{"p.ssn":"[redacted]"},"log":[{"email":null,"has_email":"kept"}]}`
 	keys, err := mask.NewKeyring("", "")
 	require.NoError(t, err)
-	table := &change.Table{Dialect: change.MongoDB, Columns: mongodoc.Columns(nil), Inherited: []string{"email", "p.ssn"}}
+	table := &change.Table{Dialect: change.MongoDB, Columns: mongodoc.Columns(nil)}
+	table.Inherited = []string{"email", "p.ssn"}
 	guard := NewGuard(table, keys)
 	newRow := func() change.Row { return change.Row{change.Text([]byte("1")), change.Text([]byte(document))} }
 
