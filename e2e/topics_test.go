@@ -127,8 +127,9 @@ func TestTopicsOfSQLServer(t *testing.T) {
 	k.run("stream", "--once")
 	// The connector has crashed and sends some again. Compaction has left only a tombstone of row 4's delete.
 	k.send(events()[:5]...)
-	k.send(kgo.StringRecord("\xffKEPT-canary"), kgo.StringRecord(`{"op": "c"}`),
-		kgo.StringRecord("\x00\x00\x00\x00\x07avro"), tombstone(4), sqlServerEvent("u", 19, 2, 3, "last"))
+	stray := func(value string) *kgo.Record { return &kgo.Record{Topic: "shop.stray", Value: []byte(value)} }
+	k.send(stray("\xffKEPT-canary"), stray(`{"op": "c"}`), stray("\x00\x00\x00\x00\x07avro"))
+	k.send(tombstone(4), sqlServerEvent("u", 19, 2, 3, "last"))
 	k.send(&kgo.Record{Topic: "shop.transaction", Value: []byte(`{"status": "BEGIN", "id": "1"}`)},
 		&kgo.Record{Topic: "shopping", Value: []byte("another prefix")})
 	k.expect(0, args("run", "--once"), "archived as it is")
@@ -136,7 +137,7 @@ func TestTopicsOfSQLServer(t *testing.T) {
 		"c1 c2 u1 d2 c3 c2 c4 d4 u3")
 	equal(t, "rows", k.query("SELECT id, name FROM dbo.t ORDER BY id"), "id,name\n1,c\n2,again\n3,last")
 	equal(t, "raw records",
-		k.query(`SELECT count(*) AS n, min(hex(value)) FILTER ("offset" = 13) AS first FROM waltrail.unreadable`),
+		k.query(`SELECT count(*) AS n, min(hex(value)) FILTER ("offset" = 0) AS first FROM waltrail.unreadable`),
 		"n,first\n3,FF4B4550542D63616E617279")
 	k.expect(0, args("status"), "19 records; 4 duplicates", "3 unreadable")
 	k.expect(0, args("history", "dbo.t", "1"), "update")
@@ -145,12 +146,12 @@ func TestTopicsOfSQLServer(t *testing.T) {
 
 	k.send(sqlServerEvent("c", 20, 1, 5, "lost"), sqlServerEvent("c", 21, 1, 6, "GONE-canary"))
 	var upTo kadm.Offsets
-	upTo.AddOffset("shop.t", 0, 19, -1)
+	upTo.AddOffset("shop.t", 0, 16, -1)
 	_, err := kadm.NewClient(k.client).DeleteRecords(t.Context(), upTo)
 	require.NoError(t, err)
 	k.configure("tables:\n\tt: {columns: {name: hash}}\n\twaltrail.unreadable: {columns: {key: drop, value: drop}}\n")
-	k.send(kgo.StringRecord("GONE-canary"))
-	logs := k.expect(0, args("run", "--once"), "lost the offsets from 18 to 18").stderr
+	k.send(stray("GONE-canary"))
+	logs := k.expect(0, args("run", "--once"), "lost the offsets from 15 to 15").stderr
 	k.expect(0, args("status"), "STALE")
 	checkCanaries(t, k.archive, logs)
 	k.run("copy", "dbo.t")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/waltrail/waltrail/cli"
 	"github.com/waltrail/waltrail/cli/loss"
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/manifests"
 )
 
@@ -21,7 +22,8 @@ func (r acceptLossResult) String() string {
 	}
 	lines = append(lines,
 		"next: check that the configuration has every privacy rule that was added while those batches were written",
-		"then: waltrail run, which seals this and, where it must, copies every table again")
+		"then: waltrail run, which seals this and, where it must, copies every table again",
+		"if the source is topics, then for each stale table "+change.SnapshotAdvice)
 	return strings.Join(lines, "\n")
 }
 

@@ -35,7 +35,7 @@ func (s *search) checkNoCopyPending() error {
 	}
 
 	// The streamer cannot copy a table that comes through Debezium, so that wait might never end.
-	copyPending := func(part *state.Part) bool { return part.CopyPending && part.Dialect != change.Debezium }
+	copyPending := func(part *state.Part) bool { return part.CopyPending && s.view.Source.Kind != change.Topics }
 	for _, table := range state.Plan(s.view.Catalog, state.Cut{Seq: s.view.Head.LastSeq}) {
 		if traced[table.ID] && slices.ContainsFunc(table.Parts, copyPending) {
 			return problem.Newf("erase once the streamer has finished it; `waltrail status` shows that",

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
@@ -46,19 +47,25 @@ func (b *viewBuilder) defineCurrent(ctx context.Context, table *manifests.Table,
 		}
 	}
 
-	if stale := rowfiles.WhyUnknown(b.view.Catalog, planned); stale != "" {
+	refuse := func(stale string) {
+		fix := b.view.Source.Remedy("wait for its copy (`waltrail run --once` makes one)")
 		b.defineFailing(table.Name.Schema, table.Name.Name, fields, problem.Newf(
-			"wait for its copy (`waltrail run --once` makes one), or choose another moment with --at",
-			"table %s is stale at %s: %s", planned.Name, b.cut, stale,
-		))
+			fix+", or choose another moment with --at", "table %s is stale at %s: %s", planned.Name, b.cut, stale))
+	}
+	if stale := rowfiles.WhyUnknown(b.view.Catalog, planned); stale != "" {
+		refuse(stale)
 		return nil
 	}
 
-	loaded, err := b.loadedRows(ctx, table)
+	loaded, err := b.loadedRows(ctx, planned)
 	if err != nil {
 		return err
 	}
 	rows, _, err := job.Advance(ctx, loaded)
+	if errors.Is(err, state.ErrUnknownValue) {
+		refuse(state.ErrUnknownValue.Error())
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -93,7 +100,11 @@ func (b *viewBuilder) readRows(job *rowfiles.Job, rows rowfiles.Rows, fields []p
 
 // loadedRows returns the warehouse's files of a table. It returns none if they are of no use as a start, and then the
 // rows are worked out from history alone.
-func (b *viewBuilder) loadedRows(ctx context.Context, table *manifests.Table) (rowfiles.Rows, error) {
+func (b *viewBuilder) loadedRows(ctx context.Context, table state.Table) (rowfiles.Rows, error) {
+	// The files may have changes with a later time, or lack cells that have expired since.
+	if b.cut.GoesByOwnTimes() || table.Apply == change.Cells && !b.cut.IsZero() {
+		return rowfiles.Rows{}, nil
+	}
 	loaded, err := b.loadedTable(ctx, warehouse.Current, table.ID)
 	if err != nil {
 		return rowfiles.Rows{}, unlessUnusable(err)

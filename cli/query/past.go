@@ -111,10 +111,20 @@ func (b *viewBuilder) sourceOf(ctx context.Context, past *state.Past) (viewsql.S
 	}
 
 	// A copy's rows are archived after its snapshot, so the copy that the cut builds on may have higher seqs.
-	const upToCut = "(SELECT %s FROM %s WHERE _seq <= %d OR _copy_id IS NOT NULL)"
-	changes := fmt.Sprintf(upToCut, strings.Join(columns, ", "), files, past.Cut.Seq)
+	const upToCut = "(SELECT %s FROM %s WHERE %s OR _copy_id IS NOT NULL)"
+	condition := upTo(past.Cut, past.Cut.SeqOf(past.ID), "_")
+	changes := fmt.Sprintf(upToCut, strings.Join(columns, ", "), files, condition)
 	b.histories[past.ID] = changes
 	return viewsql.Source{Catalog: b.shown, Table: past, Dialect: viewsql.DuckDB, History: changes}, nil
+}
+
+// upTo returns the condition that a change belongs to a cut. The prefix is that of the columns seq and commit_time.
+func upTo(cut state.Cut, lastSeq int64, prefix string) string {
+	condition := fmt.Sprintf("%sseq <= %d", prefix, lastSeq)
+	if cut.GoesByOwnTimes() {
+		condition += fmt.Sprintf(" AND epoch_us(%scommit_time) <= %d", prefix, cut.Time.UnixMicro())
+	}
+	return condition
 }
 
 // historyPaths returns the locations of a table's history files.

@@ -124,7 +124,7 @@ func (b *viewBuilder) typedPast(table int64, view viewsql.View) typedView {
 	typed := typedView{table: table, files: cmp.Or(b.histories[table], "("+view.SQL+")")}
 	for _, marker := range b.view.Markers {
 		binding := b.view.TableSchemas[marker.SchemaID]
-		if marker.Seq <= b.cut.Seq && marker.Is(change.Schema) && binding.RootTable().ID == table {
+		if marker.Seq <= b.cut.SeqOf(table) && marker.Is(change.Schema) && binding.RootTable().ID == table {
 			typed.bindings = append(typed.bindings, binding)
 		}
 	}

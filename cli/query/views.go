@@ -211,7 +211,7 @@ func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
 		return err
 	}
 	defer file.Close()
-	if err := b.view.WriteSchemaLog(ctx, file, b.cut.Seq); err != nil {
+	if err := b.view.WriteSchemaLog(ctx, file, b.cut.LastSeq()); err != nil {
 		return err
 	}
 
@@ -247,7 +247,7 @@ func (b *viewBuilder) defineChanges(ctx context.Context) error {
 
 	query := "FROM " + readAsStored(paths...)
 	if !b.At.IsZero() {
-		query += fmt.Sprintf(" WHERE seq <= %d", b.cut.Seq)
+		query += " WHERE " + upTo(b.cut, b.cut.LastSeq(), "")
 	}
 	b.define(archiveSchema, name, query)
 	return nil

@@ -40,7 +40,7 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 		options.Logger.Warn("the archive ends before that moment, so the rows are as of its last commit",
 			"last_commit", view.Head.CompleteTime)
 	}
-	if err := checkTables(tables, cut, options); err != nil {
+	if err := checkTables(view.Source, tables, cut, options); err != nil {
 		return nil, err
 	}
 	if err := checkMasks(tables, options); err != nil {
@@ -50,14 +50,14 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 }
 
 // checkTables refuses, or warns about, tables whose rows may not be the source's.
-func checkTables(tables []state.Table, cut state.Cut, options Options) error {
+func checkTables(source change.Identity, tables []state.Table, cut state.Cut, options Options) error {
 	names := map[change.Name]bool{}
 	for _, table := range tables {
 		name := table.String()
 		if stale := table.Stale(); stale != "" {
 			if !options.Force {
-				const fix = "choose a moment after its next copy (`waltrail run --once` makes one), " +
-					"leave it out with --table, or accept that with --force"
+				fix := source.Remedy("choose a moment after its next copy (`waltrail run --once` makes one)") +
+					", leave it out with --table, or accept that with --force"
 				const cause = "table %s is %w at %s, so its rows may be wrong: %s"
 				return problem.Newf(fix, cause, table.Name, errStale, cut, stale)
 			}

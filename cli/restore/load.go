@@ -59,6 +59,7 @@ func (r *restorer) load(ctx context.Context, loader Loader, tables []state.Table
 		return nil, err
 	}
 	defer rows.Close()
+	rows.AcceptsUnknown = r.Force
 	for i, source := range sources {
 		eachRow := func(visit func(change.Row) error) error {
 			return source.eachRow(ctx, rows, r.cut, func(row change.Row) error {

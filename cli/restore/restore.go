@@ -135,6 +135,7 @@ func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target
 		return nil, nil, err
 	}
 	defer rows.Close()
+	rows.AcceptsUnknown = r.Force
 
 	var targets []*target
 	for _, table := range tables {
@@ -157,6 +158,9 @@ func (r *restorer) restore(ctx context.Context, tables []state.Table) ([]*target
 }
 
 func explainInconsistency(err error) error {
+	if errors.Is(err, state.ErrUnknownValue) {
+		return problem.New(change.SnapshotAdvice+", leave it out with --table, or accept NULL with --force", err)
+	}
 	if errors.Is(err, state.ErrInconsistent) {
 		return problem.New("run `waltrail verify`; if the archive is intact, report this as a bug", err)
 	}

@@ -201,6 +201,8 @@ func (s *Status) checkTables() {
 	switch {
 	case len(stale) > 0 && s.CopyTotal > 0:
 		s.warn("stale table", "being copied: "+shortList(stale), "wait for the copy, then: waltrail status")
+	case len(stale) > 0 && s.Source.Kind == change.Topics:
+		s.warn("stale table", "waiting for a snapshot: "+shortList(stale), change.SnapshotAdvice)
 	case len(stale) > 0:
 		s.warn("stale table",
 			"waiting for a copy: "+shortList(stale),
@@ -221,9 +223,12 @@ func (s *Status) checkGaps(events []manifests.MarkerRecord) {
 		}
 		from := event.SinceTime.Format(time.RFC3339Nano)
 		to := event.Time.Format(time.RFC3339Nano)
-		s.warn("gap",
-			fmt.Sprintf("changes from %s to %s are not in the archive, because %s", from, to, event.Stale),
-			"waltrail verify --report - lists every gap; waltrail diff --source URL checks the copies")
+		fix := "waltrail verify --report - lists every gap"
+		if s.Source.Kind != change.Topics {
+			fix += "; waltrail diff --source URL checks the copies"
+		}
+		detail := fmt.Sprintf("changes from %s to %s are not in the archive, because %s", from, to, event.Stale)
+		s.warn("gap", detail, fix)
 		return
 	}
 }

@@ -117,7 +117,7 @@ func (f *Forwarder) refuseStaleTables(ctx context.Context, seq int64) error {
 	}
 	for _, table := range state.Plan(view.Catalog, state.Cut{Seq: seq}) {
 		if reason := table.Stale(); reason != "" && f.router.Wants(table.Table) {
-			return problem.Newf("wait for its copy, or leave it out with --exclude-table",
+			return problem.Newf(view.Source.Remedy("wait for its copy")+", or leave it out with --exclude-table",
 				"table %s is stale, so its rows may be wrong: %s", table.Name, reason)
 		}
 	}

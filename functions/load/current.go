@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/rowfiles"
+	"github.com/waltrail/waltrail/tables/state"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
 
@@ -28,8 +30,8 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if err != nil {
 		return finished, err
 	}
-	if rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]) != "" {
-		return finished, r.markStale(ctx, target, table)
+	if stale := rowfiles.WhyUnloadable(r.view.Catalog, r.captured[table.ID]); stale != "" {
+		return finished, r.markStale(ctx, target, table, stale)
 	}
 
 	start, isStaged := target.Staged()
@@ -44,6 +46,10 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 	if r.needsRebuild(ctx, target, table.ID, err) {
 		r.options.Logger.Warn("a table is loaded anew", "table", table.Source.String(), "reason", err)
 		rows, reachedCut, err = r.applyChanges(ctx, target, warehouse.Snapshot{}, table, options)
+	}
+	if errors.Is(err, state.ErrUnknownValue) {
+		r.options.Logger.Warn("a table keeps its last good rows", "reason", err, "next", change.SnapshotAdvice)
+		return finished, r.markStale(ctx, target, table, state.ErrUnknownValue.Error())
 	}
 	if err != nil {
 		return finished, err
@@ -68,7 +74,7 @@ func (r *round) loadCurrent(ctx context.Context, table *manifests.Table, options
 }
 
 // markStale lets a stale table keep its last good rows, and puts the reason into its properties.
-func (r *round) markStale(ctx context.Context, target *warehouse.Table, table *manifests.Table) error {
+func (r *round) markStale(ctx context.Context, target *warehouse.Table, table *manifests.Table, reason string) error {
 	neverLoaded := target.MetadataPath() == "" && !target.NameTaken()
 	if neverLoaded {
 		return nil
@@ -78,7 +84,9 @@ func (r *round) markStale(ctx context.Context, target *warehouse.Table, table *m
 	if r.predatesErasure(table.ID, published) {
 		return target.Drop(ctx)
 	}
-	return r.commit(ctx, target, warehouse.Commit{Properties: r.properties(table)})
+	properties := r.properties(table)
+	properties[warehouse.StaleProperty] = reason
+	return r.commit(ctx, target, warehouse.Commit{Properties: properties})
 }
 
 // needsRebuild reports whether an error of applyChanges means that the table cannot be continued, because a file is

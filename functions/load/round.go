@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/pace"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
@@ -90,6 +91,9 @@ func (r *round) jobs() []job {
 	return append(jobs, r.schemaLogJob())
 }
 
+// expiryCheck is how often an idle table of cells is checked for those whose TTL has ended.
+const expiryCheck = 15 * time.Minute
+
 // fingerprint hashes everything that a table's jobs depend on: its schema, files, settings, erasures and bases.
 func (r *round) fingerprint(table *manifests.Table, options TableOptions) string {
 	files := r.view.Files[table.ID]
@@ -102,6 +106,9 @@ func (r *round) fingerprint(table *manifests.Table, options TableOptions) string
 	captured := r.captured[table.ID]
 	for _, part := range slices.Concat(captured.Parts, captured.Departed) {
 		text = fmt.Append(text, part.SchemaID, part.Base, part.Stale, part.InsertOnly)
+		if part.Apply == change.Cells {
+			text = fmt.Append(text, time.Now().Truncate(expiryCheck).Unix())
+		}
 	}
 	for _, heir := range captured.Heirs {
 		text = fmt.Append(text, r.fingerprint(r.view.Tables[heir.ID], options))

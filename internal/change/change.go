@@ -145,6 +145,21 @@ type Identity struct {
 	Encoding string `json:"encoding,omitempty"`
 }
 
+// Topics is the Kind of a source that is a Debezium connector's topics.
+const Topics = "kafka"
+
+// SnapshotAdvice says how a stale table of topics heals, since waltrail cannot copy one.
+const SnapshotAdvice = "have the connector take a blocking snapshot of the table " +
+	"(before an incremental one, or Cassandra's, run `waltrail copy TABLE`)"
+
+// Remedy returns how a stale table heals, given the advice for a source whose tables waltrail copies.
+func (i Identity) Remedy(byCopy string) string {
+	if i.Kind == Topics {
+		return SnapshotAdvice
+	}
+	return byCopy
+}
+
 // Same reports whether both name one database.
 func (i Identity) Same(other Identity) bool { return i.Kind == other.Kind && i.ID == other.ID }
 

@@ -14,6 +14,10 @@ const (
 	OrderKey = "order"
 )
 
+// ExpiresPrefix and a column's name are the key under which a mutation's Source says when that cell's TTL ends, in
+// microseconds since 1970.
+const ExpiresPrefix = "expires."
+
 // A column's sort order is ByText or ByNumber, perhaps followed by Descending.
 const (
 	ByText     = "text"

@@ -105,7 +105,7 @@ func (s *Session) Gap(reason string, lsn int64, at time.Time) error {
 	if s.StopAtGap {
 		return scaffold.GapError(reason)
 	}
-	s.Logger.Error("GAP: changes were lost, so every table is stale until it is copied again", "reason", reason)
+	s.Logger.Error("GAP: changes were lost, so every table is stale "+s.untilHealed(), "reason", reason)
 
 	marker := change.Marker{What: "gap", Stale: reason, SinceLSN: s.lsn, SinceTime: time.UnixMicro(s.time)}
 	s.lsn = lsn

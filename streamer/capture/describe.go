@@ -18,7 +18,7 @@ import (
 func (source *Source) plainSchema(layout *Layout, columnID func(string) int32) *change.Table {
 	table := &change.Table{
 		Name:       layout.Name,
-		Dialect:    source.Dialect,
+		Dialect:    source.dialectOf(layout),
 		Columns:    slices.Clone(layout.Columns),
 		Apply:      change.Multiset,
 		FullBefore: layout.FullBefore,
@@ -38,6 +38,13 @@ func (source *Source) plainSchema(layout *Layout, columnID func(string) int32) *
 	return table
 }
 
+func (source *Source) dialectOf(layout *Layout) change.Dialect {
+	if layout.Documents {
+		return change.MongoDB
+	}
+	return source.Dialect
+}
+
 // Describe gives the table of that name a layout, and starts to capture it if it is new.
 // A difference from the last layout that no statement has explained makes the table stale.
 func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
@@ -47,7 +54,7 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 	t := s.entry(layout.Name)
 	if t.TableSchema != nil {
 		s.withholdSuspects(t, &layout)
-	} else if s.Dialect == change.MongoDB {
+	} else if s.dialectOf(&layout) == change.MongoDB {
 		layout = s.withInheritedFields(t, layout)
 	}
 

@@ -24,6 +24,8 @@ type Layout struct {
 	FullBefore bool `json:"full_before,omitempty"`
 	Upsert     bool `json:"upsert,omitempty"`
 	Cells      bool `json:"cells,omitempty"`
+	// Documents means that the table is a MongoDB collection, in a source that may have other tables too.
+	Documents bool `json:"documents,omitempty"`
 	// FilterFix, if set, means that deletes may carry only the key, and says what a row filter needs.
 	FilterFix string `json:"filter_fix,omitempty"`
 	// Accumulates means that the table keeps the columns of its earlier layouts.

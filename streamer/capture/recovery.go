@@ -14,7 +14,7 @@ func (s *Session) recoverFromLoss(stored map[int64]*Table) {
 	if s.Recovery == nil {
 		return
 	}
-	s.Logger.Warn("a loss of batches was accepted, so every table is stale until it is copied again")
+	s.Logger.Warn("a loss of batches was accepted, so every table is stale " + s.untilHealed())
 	s.LastTableID = max(s.LastTableID, s.Recovery.LastTableID)
 	s.LastSchemaID = max(s.LastSchemaID, s.Recovery.LastSchemaID)
 	if s.savedPosition.Follower == nil {
@@ -77,6 +77,7 @@ func recalledTable(schema *change.Table, outdated *Table) *Table {
 			FullBefore: schema.FullBefore,
 			Upsert:     schema.Upsert,
 			Cells:      schema.Apply == change.Cells,
+			Documents:  schema.Dialect == change.MongoDB,
 		},
 	}
 	if outdated != nil {

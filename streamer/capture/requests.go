@@ -41,10 +41,7 @@ func (s *Session) accept(wanted request.Copy) {
 		s.requireCopy(t, false)
 	case t.Stale:
 		s.Logger.Warn("a stale table starts again with no rows", "table", t.Layout.Name.String(), "next", next)
-		s.emit(change.Schema, t.TableSchema, change.Marker{What: "start again", Empty: true})
-		t.NeedsCopy = false
-		t.Stale = false
-		s.save(t)
+		s.StartAgain(t)
 	default:
 		s.Logger.Warn("this source cannot copy a table", "table", t.Layout.Name.String(), "next", next)
 	}

@@ -105,7 +105,7 @@ func (s *Session) HidesValues() bool { return s.book.HidesValues() }
 // withholdSuspects keeps out the new columns of a table that has lost a hidden one, since that may have been renamed.
 func (s *Session) withholdSuspects(t *Table, layout *Layout) {
 	// A document's columns are the fields that the rules name.
-	if s.Dialect == change.MongoDB {
+	if s.dialectOf(layout) == change.MongoDB {
 		return
 	}
 	lostHidden := slices.ContainsFunc(t.Layout.Columns, func(c change.Column) bool {

@@ -22,6 +22,22 @@ func (s *Session) requireCopy(t *Table, stale bool) {
 	s.wantCopy.Raise()
 }
 
+// untilHealed says, for the log, how long a table is stale.
+func (s *Session) untilHealed() string {
+	if s.Database == nil {
+		return "until the connector takes a snapshot of it"
+	}
+	return "until it is copied again"
+}
+
+// StartAgain gives a table no rows, for the connector to fill. That ends its staleness.
+func (s *Session) StartAgain(t *Table) {
+	s.emit(change.Schema, t.TableSchema, change.Marker{What: "start again", Empty: true})
+	t.NeedsCopy = false
+	t.Stale = false
+	s.save(t)
+}
+
 // markStale appends a marker that says why a table is stale, and asks for a copy.
 func (s *Session) markStale(t *Table, marker change.Marker) {
 	marker.What = cmp.Or(marker.What, marker.Stale)
@@ -49,7 +65,7 @@ func (s *Session) Invalidate(name change.Name, reason string) {
 		t.Born = false
 		s.save(t)
 	case !t.Stale:
-		s.Logger.Warn("a table is stale until it is copied again", "table", name.String(), "reason", reason)
+		s.Logger.Warn("a table is stale "+s.untilHealed(), "table", name.String(), "reason", reason)
 		s.markStale(t, change.Marker{Stale: reason})
 		t.NotBefore = t.Copied.Add(recopyPause)
 		s.save(t)

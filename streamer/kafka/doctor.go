@@ -27,13 +27,14 @@ func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload
 	findings := []problem.Finding{
 		{Check: "topics", Severity: problem.Fine, Detail: fmt.Sprintf("%d partitions can be read", len(partitions))},
 	}
+	s.noteCompacted(ctx, client, partitions)
 	for _, p := range partitions {
-		if p.start > 0 {
+		if p.lacksStart() {
 			findings = append(findings, problem.Finding{
 				Check:    "retention",
 				Severity: problem.Warning,
 				Detail:   fmt.Sprintf("%s has lost its first %d records", p.name, p.start),
-				Fix:      "for a new archive, have the connector take a snapshot",
+				Fix:      "once a new archive has begun, have the connector take a snapshot",
 			})
 		}
 	}

@@ -5,7 +5,8 @@ package kafka
 //   - Each replica of a Cassandra row sends each mutation. The recent mutations' fingerprints are kept in memory.
 //   - A connector that restarts sends some events again. If they say where they are in its log, those that are not
 //     beyond their table's high-water mark are duplicates.
-//   - Within one SQL Server transaction that position can fall, so the fingerprints of the last one's events are kept.
+//   - That position can fall within one SQL Server transaction, and several rows can share one of PostgreSQL or MySQL.
+//     So the fingerprints of the last such run of events, its commit, are kept.
 //
 // Fingerprints are not stored. The checkpoint has a replayWindow instead, from which they are read again on a restart.
 
@@ -23,6 +24,9 @@ const (
 	generationSize = 200_000
 	// maxCommitEvents is how many events of one transaction a partition remembers.
 	maxCommitEvents = 1_000_000
+	// restartMillis is less than a connector takes to restart. Equal events that it sends within that time are of one
+	// delivery, and so are equal rows.
+	restartMillis = 5000
 )
 
 // fingerprint is a hash of what makes an event the same as another.
@@ -100,23 +104,29 @@ func (f *follower) startGeneration() {
 }
 
 func (f *follower) isDuplicatePosition(p *partition, offset int64, e *envelope.Event) bool {
-	table := e.Database + "." + e.Table.String()
-	mark := p.Marks[table]
-	// A later time at an old position is a new change too: it comes from a database that was restored.
-	if e.Position > mark.Position || e.Time > mark.Time {
+	table := e.Database + "." + e.Table.String() + e.Log
+	if p.Marks[table].isPassedBy(e) {
 		p.raiseMark(table, offset, e)
 		return false
 	}
 
-	inLastCommit := e.Commit != "" && e.Commit == p.commit
-	if !inLastCommit {
-		return true
-	}
 	known := p.addCommitEvent(e)
 	if !known && len(p.commitEvents) >= maxCommitEvents {
 		f.session.Invalidate(f.nameOf(e), "a transaction is too large to tell its changes from their duplicates")
 	}
 	return known
+}
+
+// isPassedBy reports whether an event is beyond the mark.
+func (m highWaterMark) isPassedBy(e *envelope.Event) bool {
+	switch {
+	case e.Time > m.Time:
+		// A later time at an old position comes from a database that was restored.
+		return true
+	case e.TxID != 0 && e.TxID == m.TxID:
+		return e.LSN > m.LSN
+	}
+	return e.Position > m.Position
 }
 
 // raiseMark records an event that is beyond its table's high-water mark.
@@ -126,27 +136,72 @@ func (p *partition) raiseMark(table string, offset int64, e *envelope.Event) {
 			p.commit = ""
 			p.Window = newReplayWindow(offset, offset)
 		}
-		p.addCommitEvent(e)
+		p.rememberCommitEvent(e)
 	}
 	if p.Marks == nil {
 		p.Marks = map[string]highWaterMark{}
 	}
-	p.Marks[table] = highWaterMark{Position: e.Position, Time: max(e.Time, p.Marks[table].Time)}
+	latest := max(e.Time, p.Marks[table].Time)
+	p.Marks[table] = highWaterMark{Position: e.Position, Time: latest, TxID: e.TxID, LSN: e.LSN}
 }
 
-// addCommitEvent remembers an event of the partition's last transaction, and reports whether it was known. If there is
-// no last transaction, the event begins it.
-func (p *partition) addCommitEvent(e *envelope.Event) (known bool) {
+// sighting is what a partition remembers of equal events in its last commit.
+type sighting struct {
+	// archived counts those that are changes, and delivered those that the connector has sent since it last restarted.
+	archived, delivered int32
+	// sentMillis and restarts are the event's and the partition's, at the last of them.
+	sentMillis int64
+	restarts   int32
+}
+
+// rememberCommitEvent is addCommitEvent, except that the event begins the last commit if there is none.
+func (p *partition) rememberCommitEvent(e *envelope.Event) {
 	if p.commit == "" {
 		p.commit = e.Commit
-		p.commitEvents = fingerprintSet{}
+		p.commitEvents = map[fingerprint]sighting{}
 	}
-	id := fingerprintOf(fmt.Appendf(nil, "%q %s", e.Table, e.Position))
-	_, known = p.commitEvents[id]
-	if e.Commit == p.commit && len(p.commitEvents) < maxCommitEvents {
-		p.commitEvents[id] = struct{}{}
+	p.addCommitEvent(e)
+}
+
+// addCommitEvent remembers an event of the partition's last commit, and reports whether the archive has it. It has
+// every event of an earlier commit.
+func (p *partition) addCommitEvent(e *envelope.Event) (known bool) {
+	if e.Commit == "" || e.Commit != p.commit {
+		p.restarts++
+		return true
+	}
+
+	id := commitFingerprint(e)
+	seen := p.commitEvents[id]
+	sameDelivery := e.SentMillis != 0 && e.SentMillis-seen.sentMillis < restartMillis && seen.restarts == p.restarts
+	if !sameDelivery {
+		seen.delivered = 0
+	}
+	seen.delivered++
+	known = seen.delivered <= seen.archived
+
+	seen.archived = max(seen.archived, seen.delivered)
+	seen.sentMillis = e.SentMillis
+	seen.restarts = p.restarts
+	if len(p.commitEvents) < maxCommitEvents {
+		p.commitEvents[id] = seen
 	}
 	return known
+}
+
+// commitFingerprint tells apart the events of one commit.
+func commitFingerprint(e *envelope.Event) fingerprint {
+	identity := fmt.Appendf(nil, "%q", e.Table)
+	// A commit of PostgreSQL has one LSN, and its Position may differ after a restart.
+	if e.LSN == 0 {
+		identity = append(identity, e.Position...)
+	}
+	if e.SharesPosition {
+		identity = append(identity, byte(e.Op))
+		identity = change.AppendRow(identity, e.Before)
+		identity = change.AppendRow(identity, e.After)
+	}
+	return fingerprintOf(identity)
 }
 
 // replay remembers an event that is archived already, and is being read again from the partition's replayWindow.
@@ -154,6 +209,6 @@ func (f *follower) replay(p *partition, e *envelope.Event) {
 	if e.IsMutation {
 		f.mutations.add(e)
 	} else if e.Commit != "" {
-		p.addCommitEvent(e)
+		p.rememberCommitEvent(e)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +42,8 @@ type follower struct {
 	mutations recentMutations
 	// columnMaps has the one for each table's last event.
 	columnMaps map[*capture.Table]*columnMap
+	// documentColumns has, by collection, the columns that its rules call for.
+	documentColumns map[change.Name][]change.Column
 	// before and after are reused for each change.
 	before, after change.Row
 }
@@ -56,16 +59,27 @@ func (s *Source) resume(
 		topicIDs:   map[partitionName]string{},
 		backlog:    map[partitionName]int64{},
 		columnMaps: map[*capture.Table]*columnMap{},
+
+		documentColumns: map[change.Name][]change.Column{},
 	}
 	if s.registry != nil {
 		f.decoder.Registry = s.avroSchema
 	}
 	f.position.Partitions = map[string]*partition{}
 	f.position.Nodes = map[string]vitals.Node{}
+	f.position.Snapshots = map[string]*snapshotMark{}
 	if err := json.Unmarshal(stored, &f.position); err != nil {
 		return nil, problem.New("run `waltrail verify`", fmt.Errorf("read the checkpoint: %w", err))
 	}
 
+	if session.Recovery != nil {
+		// The lost batches may have had a table's first rows.
+		for _, p := range f.position.Partitions {
+			if p.Next > 0 {
+				p.Short = "the archive lost batches"
+			}
+		}
+	}
 	// The offsets are then older than the archive's end, so records are archived again.
 	if reason := session.Recovery.PositionGap(); reason != "" {
 		if err := session.Gap(reason, session.LSN(), time.Now()); err != nil {
@@ -82,6 +96,9 @@ func (s *Source) resume(
 			return nil, s.errNoTopics()
 		}
 		s.options.Logger.Warn("waiting for topics", "reason", s.errNoTopics())
+	}
+	if slices.ContainsFunc(partitions, func(b brokerPartition) bool { return f.position.partition(b.name) == nil }) {
+		s.noteCompacted(ctx, client, partitions)
 	}
 	if err := f.track(partitions); err != nil {
 		return nil, err
@@ -106,6 +123,9 @@ func (f *follower) consume(b brokerPartition, from kgo.Offset) {
 // Position returns the position to store in a checkpoint, and publishes its figures.
 func (f *follower) Position() json.RawMessage {
 	f.session.Vitals.Consumed(f.position.Topics)
+	if f.position.isDrained() {
+		f.session.Vitals.Drained()
+	}
 	encoded, _ := json.Marshal(f.position) // it holds nothing that JSON cannot
 	return encoded
 }
@@ -132,8 +152,13 @@ func (f *follower) poll(ctx context.Context, deadline time.Time) error {
 	waiting, cancel := context.WithDeadline(ctx, deadline)
 	fetches := f.client.PollFetches(waiting)
 	cancel()
+	ends := map[partitionName]int64{}
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		ends[partitionName{topic: p.Topic, number: p.Partition}] = p.LastStableOffset
+	})
 	for record := range fetches.RecordsAll() {
-		if err := f.pushRecord(ctx, record); err != nil {
+		end := ends[partitionName{topic: record.Topic, number: record.Partition}]
+		if err := f.pushRecord(ctx, record, end); err != nil {
 			return err
 		}
 	}
@@ -181,6 +206,7 @@ func (f *follower) discover(ctx context.Context) error {
 		}
 	}
 
+	f.noteCompacted(ctx, f.client, added)
 	for _, b := range added {
 		f.consume(b, kgo.NoResetOffset().At(b.start))
 	}
@@ -194,7 +220,8 @@ func (f *follower) discover(ctx context.Context) error {
 	})
 }
 
-func (f *follower) pushRecord(ctx context.Context, raw *kgo.Record) error {
+// pushRecord pushes a record of a partition that ended at an offset when it was fetched.
+func (f *follower) pushRecord(ctx context.Context, raw *kgo.Record, end int64) error {
 	r := &record{Record: raw}
 	if !raw.Attrs.IsControl() {
 		var err error
@@ -215,6 +242,7 @@ func (f *follower) pushRecord(ctx context.Context, raw *kgo.Record) error {
 	size := 512 + 3*(len(raw.Key)+len(raw.Value))
 	return f.session.Push(ctx, size, func() error {
 		p := f.position.partition(name)
+		p.behind = raw.Offset+1 < end
 		// The client checks for a diverged log only at the offset where it starts. If that is the replay window's
 		// start, then a newer leader's record inside the window shows one too.
 		diverged := raw.Offset < p.Next && p.Epoch >= 0 && raw.LeaderEpoch > p.Epoch

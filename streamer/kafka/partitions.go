@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
@@ -34,6 +33,8 @@ type brokerPartition struct {
 	// start is the first offset that is kept, and end the next to be written. No record before stable is in an open
 	// transaction.
 	start, stable, end int64
+	// compacted means that the topic keeps each key's last record for ever. Only noteCompacted sets it.
+	compacted bool
 }
 
 // listPartitions returns the partitions of the topics under the prefix, in order.
@@ -80,6 +81,36 @@ func (s *Source) listPartitions(ctx context.Context, client *kgo.Client) ([]brok
 	return partitions, nil
 }
 
+// noteCompacted finds out which of the partitions that lack their start are compacted. One whose settings cannot be
+// read is taken not to be.
+func (s *Source) noteCompacted(ctx context.Context, client *kgo.Client, partitions []brokerPartition) {
+	var topics []string
+	for _, b := range partitions {
+		if b.start > 0 {
+			topics = append(topics, b.name.topic)
+		}
+	}
+	if len(topics) == 0 {
+		return
+	}
+	settings, err := kadm.NewClient(client).DescribeTopicConfigs(ctx, slices.Compact(topics)...)
+	if err != nil {
+		s.options.Logger.Warn("the topics' cleanup.policy cannot be read, so none counts as compacted", "error", err)
+	}
+
+	isCompact := func(c kadm.Config) bool { return c.Key == "cleanup.policy" && c.MaybeValue() == "compact" }
+	compacted := map[string]bool{}
+	for _, topic := range settings {
+		compacted[topic.Name] = slices.ContainsFunc(topic.Configs, isCompact)
+	}
+	for i := range partitions {
+		partitions[i].compacted = compacted[partitions[i].name.topic]
+	}
+}
+
+// lacksStart reports whether rows may be missing from a partition because its first records have expired.
+func (b brokerPartition) lacksStart() bool { return b.start > 0 && !b.compacted }
+
 // readsTopic reports whether a topic's name is the prefix, or starts with the prefix and a dot.
 func (s *Source) readsTopic(name string) bool {
 	return name == s.prefix || strings.HasPrefix(name, s.prefix+".")
@@ -111,22 +142,36 @@ func (p *partition) lossIn(b brokerPartition) string {
 // lost unread records, after a gap.
 func (f *follower) track(partitions []brokerPartition) error {
 	var losses []string
-	grownTopics := map[string]int{}
+	grownTopics := map[string]bool{}
+	shortTopics := map[string]string{}
 	for _, b := range partitions {
 		p := f.position.partition(b.name)
 		if p == nil {
-			grownTopics[b.name.topic] = b.topicPartitions
+			grownTopics[b.name.topic] = true
+			if b.lacksStart() {
+				shortTopics[b.name.topic] = "the first records of its topic had expired before they were read"
+			}
 		} else if loss := p.lossIn(b); loss != "" {
 			losses = append(losses, loss)
-			p = nil
+			shortTopics[b.name.topic] = staleAfterGap
+			p = &partition{TopicID: b.topicID, Next: b.start, Epoch: noEpoch, Table: p.Table, Others: p.Others}
 		}
 		p = cmp.Or(p, &partition{TopicID: b.topicID, Next: b.start, Epoch: noEpoch})
 		p.topicPartitions = b.topicPartitions
+		p.behind = p.Next < b.stable
 		f.position.Partitions[b.name.String()] = p
 	}
 
+	for _, b := range partitions {
+		if shortTopics[b.name.topic] != "" {
+			f.position.partition(b.name).WholeFrom = b.end
+		}
+	}
+	for topic, reason := range shortTopics {
+		f.noteShort(topic, reason)
+	}
 	for _, topic := range slices.Sorted(maps.Keys(grownTopics)) {
-		f.markRepartitioned(topic, grownTopics[topic])
+		f.markRepartitioned(topic)
 	}
 	if len(losses) == 0 {
 		return nil
@@ -137,11 +182,10 @@ func (f *follower) track(partitions []brokerPartition) error {
 
 // markRepartitioned makes stale the tables of a topic that has gained partitions. Keys then move between partitions,
 // and nothing orders a key's records across two of them. Cassandra's tables are spared, since write times order those.
-func (f *follower) markRepartitioned(topic string, partitions int) {
+func (f *follower) markRepartitioned(topic string) {
 	s := f.session
-	for number := range int32(partitions) {
-		p := f.position.partition(partitionName{topic: topic, number: number})
-		for _, name := range append([]change.Name{p.Table}, p.Others...) {
+	for _, p := range f.position.partitionsOf(topic) {
+		for _, name := range p.tables() {
 			t := s.Table(name)
 			if t == nil || t.Layout.Cells || t.Stale {
 				continue
@@ -161,5 +205,6 @@ func (f *follower) rewind(name partitionName, offset int64) error {
 	p.Epoch = noEpoch
 	p.Window = nil
 	p.commit = ""
+	f.noteShort(name.topic, staleAfterGap)
 	return f.session.Gap(fmt.Sprintf("partition %s has been cut short", name), f.session.LSN(), time.Now())
 }

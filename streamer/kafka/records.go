@@ -117,7 +117,7 @@ func (f *follower) archiveRecord(ctx context.Context, p *partition, r *record, f
 	case f.isDuplicate(p, r.Offset, e):
 		f.position.Duplicates++
 	default:
-		return f.archiveChange(ctx, p, e)
+		return f.archiveChange(ctx, p, r)
 	}
 	return nil
 }
@@ -127,6 +127,10 @@ func (f *follower) archiveTombstone(ctx context.Context, p *partition, e *envelo
 	t := f.session.Table(p.Table)
 	if t == nil || t.Layout.Cells {
 		return nil
+	}
+	if t.Layout.Documents && slices.Equal(e.Key, []string{"id"}) {
+		e.Documents = &envelope.Documents{ID: envelope.DocumentID(string(e.Before[0].Text))}
+		e.Key = t.Layout.Key
 	}
 	if len(e.Key) == 0 || !slices.Equal(e.Key, t.Layout.Key) {
 		return nil
@@ -150,20 +154,36 @@ func (f *follower) nameOf(e *envelope.Event) change.Name {
 }
 
 // archiveChange archives a row's change or a truncate, if its table is wanted.
-func (f *follower) archiveChange(ctx context.Context, p *partition, e *envelope.Event) error {
+func (f *follower) archiveChange(ctx context.Context, p *partition, r *record) error {
+	e := &r.event
 	name := f.nameOf(e)
-	p.noteTable(name)
 	if !f.filter.Takes(name, e.Table) {
+		p.noteTable(name)
 		return nil
 	}
-	if e.Op != change.Truncate {
-		return f.archiveRow(ctx, name, e)
+	if e.Op == change.Truncate {
+		return f.archiveTruncate(p, name)
 	}
 
+	isNew := f.session.Table(name) == nil
+	t, _, err := f.tableOf(ctx, name, e)
+	if err != nil {
+		return err
+	}
+	if isNew {
+		f.checkNewTable(r.Topic, name)
+	}
+	p.noteTable(name)
+	f.followSnapshots(p, t, r)
+	return f.archiveRow(ctx, name, e)
+}
+
+func (f *follower) archiveTruncate(p *partition, name change.Name) error {
 	t := f.session.Table(name)
 	if t == nil {
 		return nil
 	}
+	p.noteTable(name)
 	if p.topicPartitions > 1 {
 		f.session.Invalidate(name, "a truncate has no order among the records of its topic's other partitions")
 	}
@@ -171,12 +191,21 @@ func (f *follower) archiveChange(ctx context.Context, p *partition, e *envelope.
 }
 
 // archiveUnreadable puts a record into unreadableTable and makes its own table stale, unless that is not wanted.
+// If it names none, it may be of any table in its topic.
 func (f *follower) archiveUnreadable(ctx context.Context, r *record) error {
 	name := f.nameOf(&r.event)
 	if name.Name != "" && !f.filter.Takes(name, r.event.Table) {
 		return nil
 	}
-	f.session.Invalidate(name, "one of its records could not be read")
+	const reason = "one of its records could not be read"
+	if f.session.Table(name) == nil {
+		f.noteShort(r.Topic, reason)
+	} else if r.event.Snapshot {
+		f.position.snapshotOf(name).loseTrack()
+	}
+	for _, suspect := range f.suspectsOf(r, name) {
+		f.session.Invalidate(suspect, reason)
+	}
 
 	f.position.Unreadable++
 	// Only the first, second, fourth, eighth and so on are logged.
@@ -190,6 +219,14 @@ func (f *follower) archiveUnreadable(ctx context.Context, r *record) error {
 		)
 	}
 	return f.archiveRow(ctx, unreadableTable, r.asUnreadableRow())
+}
+
+// suspectsOf returns the tables that a record may be of, given the name that it has, if any.
+func (f *follower) suspectsOf(r *record, name change.Name) []change.Name {
+	if name.Name != "" && name.Schema != "" {
+		return []change.Name{name}
+	}
+	return f.position.tablesOf(r.Topic)
 }
 
 // asUnreadableRow returns the insert of the record into unreadableTable.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 	"github.com/waltrail/waltrail/streamer/capture"
 	"github.com/waltrail/waltrail/streamer/kafka/envelope"
 )
@@ -50,6 +51,9 @@ func (m *columnMap) arrange(buffer, row change.Row, layout *capture.Layout) chan
 func (f *follower) tableOf(
 	ctx context.Context, name change.Name, e *envelope.Event,
 ) (*capture.Table, *columnMap, error) {
+	if e.Documents != nil {
+		e.Columns = f.columnsOfCollection(name)
+	}
 	t := f.session.Table(name)
 	if m := f.columnMaps[t]; m != nil && m.holdsFor(t, e) {
 		return t, m, nil
@@ -72,6 +76,14 @@ func (f *follower) tableOf(
 	return t, m, nil
 }
 
+// columnsOfCollection returns the columns that a MongoDB collection needs under today's rules.
+func (f *follower) columnsOfCollection(name change.Name) []change.Column {
+	if f.documentColumns[name] == nil {
+		f.documentColumns[name] = mongodoc.Columns(f.options.Tables.RuledColumns(name))
+	}
+	return f.documentColumns[name]
+}
+
 // layoutOf returns the layout that an event implies. The table's previous one is nil for a new table.
 func layoutOf(name change.Name, e *envelope.Event, previous *capture.Layout) capture.Layout {
 	layout := capture.Layout{
@@ -82,6 +94,7 @@ func layoutOf(name change.Name, e *envelope.Event, previous *capture.Layout) cap
 		Version:     e.Database,
 		Upsert:      true,
 		Cells:       e.IsMutation,
+		Documents:   e.Documents != nil,
 		Accumulates: true,
 		Preexisting: e.Snapshot,
 		FilterFix:   "filter by a column of its key",
@@ -113,6 +126,10 @@ func (f *follower) archiveRow(ctx context.Context, name change.Name, e *envelope
 	t, m, err := f.tableOf(ctx, name, e)
 	if err != nil {
 		return err
+	}
+	if e.Documents != nil {
+		before, after := e.Documents.Rows(e.Op, t.Layout.Columns)
+		return f.session.Row(t, e.Op, before, after)
 	}
 	f.before = m.arrange(f.before, e.Before, &t.Layout)
 	f.after = m.arrange(f.after, e.After, &t.Layout)

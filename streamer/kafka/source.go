@@ -124,7 +124,7 @@ func (s *Source) Identify(ctx context.Context) (change.Identity, error) {
 	if err != nil {
 		return change.Identity{}, brokerError("read the cluster's id", err)
 	}
-	return change.Identity{Kind: "kafka", ID: cluster.Cluster + "/" + s.prefix, Name: s.prefix}, nil
+	return change.Identity{Kind: change.Topics, ID: cluster.Cluster + "/" + s.prefix, Name: s.prefix}, nil
 }
 
 // Start returns where a new archive begins, which is before the first record of every topic.

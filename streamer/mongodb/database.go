@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -93,19 +92,11 @@ func (d database) wants(name change.Name) bool {
 	return name.Schema == d.name && !internalCollection.MatchString(name.Name) && d.filter.Takes(name)
 }
 
-// ruledFields returns the fields of a collection that rules name. Each gets a column of its own.
-func (d database) ruledFields(name change.Name) (fields []string) {
-	for _, entry := range d.options.Tables.Matching(name) {
-		fields = slices.Concat(fields, slices.Sorted(maps.Keys(entry.Columns)), entry.Rows.Columns())
-	}
-	return fields
-}
-
 // layout returns the table that a collection is archived as. The UUID tells it from an earlier one of its name.
 func (d database) layout(name change.Name, uuid bson.Binary) capture.Layout {
 	return capture.Layout{
 		Name:        name,
-		Columns:     mongodoc.Columns(d.ruledFields(name)),
+		Columns:     mongodoc.Columns(d.options.Tables.RuledColumns(name)),
 		Key:         []string{mongodoc.IDColumn},
 		Version:     hex.EncodeToString(uuid.Data),
 		Accumulates: true,

@@ -93,6 +93,10 @@ func (p *part) writePending(ctx context.Context, rows []pendingRow, stored chang
 		if p.IsErasedRemnant(func() change.Row { return row }) {
 			continue
 		}
+		// A later change may still bring the value or delete the row, which only the whole history shows.
+		if pending.deletedAt == notDeleted && p.HasUnknownValue(func() change.Row { return row }) {
+			return rebuildError{part: p.Part}
+		}
 		for range pending.Count {
 			if err := p.write(ctx, row, pending.deletedAt); err != nil {
 				return err

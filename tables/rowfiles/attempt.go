@@ -76,6 +76,7 @@ func (a *attempt) resume(ctx context.Context, rebuild []*state.Part) error {
 		p := a.parts[id]
 		if p != nil && p.canResume(progress) && !slices.Contains(rebuild, p.Part) {
 			a.cursors[id] = &progress.Cursor
+			p.nextExpiry = progress.NextExpiry
 			continue
 		}
 		if err := a.files.clear(ctx, id); err != nil {
@@ -100,6 +101,7 @@ func (a *attempt) result() Rows {
 			CopyID:     p.Base.CopyID,
 			SchemaID:   p.SchemaID,
 			HeirFields: p.heirFields(),
+			NextExpiry: p.nextExpiry,
 			Cursor:     *cursor,
 		}
 	}
@@ -183,7 +185,7 @@ func (a *attempt) rebuild(ctx context.Context, p *part) error {
 	}
 
 	// This leaves nothing of the part for the replay that follows.
-	a.cursors[p.ID] = &state.Cursor{Chunks: len(p.Base.Chunks), Seq: a.Cut.Seq}
+	a.cursors[p.ID] = &state.Cursor{Chunks: len(p.Base.Chunks), Seq: a.Cut.SeqOf(p.ID)}
 
 	// The rows keep the part's own columns, but are read from the history of the whole table.
 	schema := *p.Table
@@ -192,5 +194,7 @@ func (a *attempt) rebuild(ctx context.Context, p *part) error {
 	if p.heir != nil {
 		table = state.Table{Table: p.Table, Parts: p.heir.Parts}
 	}
-	return rows.Rows(ctx, table, a.Cut, func(row change.Row) error { return p.write(ctx, row, notDeleted) })
+	err = rows.Rows(ctx, table, a.Cut, func(row change.Row) error { return p.write(ctx, row, notDeleted) })
+	p.nextExpiry = rows.NextExpiry
+	return err
 }

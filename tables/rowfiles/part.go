@@ -3,6 +3,7 @@ package rowfiles
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/parquet"
@@ -26,6 +27,8 @@ type part struct {
 	heir *state.Table
 	// softPosition is that of the soft-delete column, or -1.
 	softPosition int
+	// nextExpiry is as in rowstore.Store.
+	nextExpiry int64
 
 	// Each reader reuses its memory, so rows that are needed at the same time have a reader each.
 	beforeReader *state.Reader
@@ -62,7 +65,10 @@ func (p *part) newReader() *state.Reader {
 func (p *part) canResume(progress PartProgress) bool {
 	old := p.attempt.bindings[progress.SchemaID]
 	sameBase := progress.FromSeq == p.Base.FromSeq && progress.CopyID == p.Base.CopyID
-	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.Seq || !progress.CanResume(p.Base) {
+	if old == nil || !sameBase || progress.Seq > p.attempt.Cut.SeqOf(p.ID) || !progress.CanResume(p.Base) {
+		return false
+	}
+	if progress.NextExpiry != 0 && progress.NextExpiry <= time.Now().UnixMicro() {
 		return false
 	}
 

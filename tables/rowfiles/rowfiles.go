@@ -61,6 +61,8 @@ type PartProgress struct {
 	SchemaID int64 `json:"schema_id"`
 	// HeirFields are those of the parent's fields that hold an heir's columns.
 	HeirFields []int32 `json:"heir_fields,omitempty"`
+	// NextExpiry is as in rowstore.Store.
+	NextExpiry int64 `json:"next_expiry,omitempty"`
 	state.Cursor
 }
 

@@ -2,15 +2,15 @@ package rowstore
 
 // In a table of cells, such as Cassandra's, the order of the changes does not count: each column has the value with
 // the latest write time, and a delete removes whatever was written up to its own time. So the changes are not folded
-// in windows. They are sorted on disk, by the key's first column, with the range deletes of each such group before
-// its rows. One pass then resolves each row from its changes and its group's range deletes.
+// in windows. They are sorted on disk, by the key's first column, with the range deletes and the static cells of each
+// such group before its rows. One pass then resolves each row from its changes and from those.
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/tables/state"
@@ -27,7 +27,9 @@ func (s *Store) cellRows(
 	cells := &cellTable{part: part, keyer: state.NewKeyer(part.Table), visit: visit}
 	sorted := s.newKeyspace()
 
+	var lastWrite int64
 	add := func(_ *state.Part, c *change.Change) error {
+		lastWrite = max(lastWrite, c.CommitTime)
 		return s.put(cells.sortKey(sorted, c), change.AppendChange(nil, c), 1)
 	}
 	replayErr := state.Replay(ctx, s.view, table, cut, map[int64]*state.Cursor{}, add)
@@ -39,6 +41,7 @@ func (s *Store) cellRows(
 		return commitErr
 	}
 
+	cells.clock.now = timeOf(cut, lastWrite)
 	var c change.Change
 	err := s.drain(sorted, func(encoded []byte, _ int64) error {
 		change.ReadChange(encoded, s.view.TableSchemas.TableSchema, &c)
@@ -47,7 +50,20 @@ func (s *Store) cellRows(
 	if err != nil {
 		return err
 	}
-	return cells.finishRow()
+	err = cells.finishGroup()
+	s.NextExpiry = cells.clock.nextExpiry
+	return err
+}
+
+// timeOf returns the time by which TTLs are judged at a cut. An LSN has none, so it takes that of the latest write.
+func timeOf(cut state.Cut, lastWrite int64) int64 {
+	switch {
+	case cut.IsZero():
+		return time.Now().UnixMicro()
+	case cut.Time.IsZero():
+		return lastWrite
+	}
+	return cut.Time.UnixMicro()
 }
 
 // cellTable resolves a table's rows from its sorted changes.
@@ -55,10 +71,12 @@ type cellTable struct {
 	part  *state.Part
 	keyer *state.Keyer
 	visit func(*state.Part, state.Row) error
+	clock expiryClock
 
-	// group is that of the latest change, and tombstones are its range deletes.
+	// group is that of the latest change, tombstones are its range deletes, and statics its partitions' static cells.
 	group      [sha256.Size]byte
 	tombstones []tombstone
+	statics    staticRows
 	// row is the one whose changes are being read, or nil.
 	row *cellRow
 }
@@ -103,12 +121,13 @@ func (t *cellTable) isRange(c *change.Change) bool {
 	return c.Op == change.RangeDelete
 }
 
-// sortKey orders changes by group, then range deletes before rows, then by the row's key, and last by seq.
+// sortKey orders changes by group, then range deletes before static cells before rows, then by key, and last by seq.
 func (t *cellTable) sortKey(space keyspace, c *change.Change) []byte {
 	const (
 		groupBytes = 16
 		rangeRank  = "\x00"
-		rowRank    = "\x01"
+		staticRank = "\x01"
+		rowRank    = "\x02"
 	)
 	values := t.valuesOf(c)
 	group := t.groupOf(values)
@@ -116,6 +135,9 @@ func (t *cellTable) sortKey(space keyspace, c *change.Change) []byte {
 	if !t.isRange(c) {
 		key, _ := t.keyer.Key(values)
 		rank = rowRank + key
+		if isStatic(t.keyOf(values)) {
+			rank = staticRank + key
+		}
 	}
 	return binary.BigEndian.AppendUint64(space.key(state.Key(group[:groupBytes])+rank), uint64(c.Seq))
 }
@@ -130,8 +152,10 @@ func (t *cellTable) add(c *change.Change) error {
 		}
 	}
 	if group := t.groupOf(values); group != t.group {
+		if err := t.finishGroup(); err != nil {
+			return err
+		}
 		t.group = group
-		t.tombstones = nil
 	}
 
 	if t.isRange(c) {
@@ -139,9 +163,9 @@ func (t *cellTable) add(c *change.Change) error {
 		return nil
 	}
 	if t.row == nil {
-		t.row = &cellRow{key: key, values: make(change.Row, len(values)), writtenAt: make([]int64, len(values))}
+		t.row = &cellRow{key: key, cells: make([]cell, len(values))}
 	}
-	t.row.fold(c.Op, c.CommitTime, values)
+	t.row.fold(t.part.Table, c, values)
 	return nil
 }
 
@@ -153,79 +177,47 @@ func (t *cellTable) finishRow() error {
 	}
 	t.row = nil
 
-	key := change.Row{}
-	for _, id := range t.part.Key {
-		key = append(key, row.values[t.part.ColumnIndex(id)])
-	}
+	key := t.keyOf(row.values())
 	for _, tombstone := range t.tombstones {
 		if tombstone.at > row.deletedAt && tombstone.keys.Covers(key) {
 			row.deletedAt = tombstone.at
 		}
 	}
 
-	if !row.resolve(t.part.Table) {
+	exists := row.resolve(t.part.Table, &t.clock)
+	if isStatic(key) {
+		t.statics.add(key, row, exists)
 		return nil
 	}
-	return t.visit(t.part, state.NewRow(t.part.Table, row.values))
-}
-
-// cellRow folds the changes of one row, in any order. Its times are write times.
-type cellRow struct {
-	key    state.Key
-	values change.Row
-	// writtenAt has the time of each value.
-	writtenAt []int64
-	// insertedAt and deletedAt are those of the latest insert and delete.
-	insertedAt int64
-	deletedAt  int64
-}
-
-func (r *cellRow) fold(op change.Op, at int64, values change.Row) {
-	switch op {
-	case change.Delete:
-		r.deletedAt = max(r.deletedAt, at)
-	case change.Insert:
-		r.insertedAt = max(r.insertedAt, at)
+	if !exists {
+		return nil
 	}
+	t.statics.shareWith(t.part.Table, key, row)
+	return t.visit(t.part, state.NewRow(t.part.Table, row.values()))
+}
 
-	for i, value := range values {
-		if value.Presence != change.Absent && r.isReplacedBy(i, value, at) {
-			r.values[i] = change.Value{Presence: value.Presence, Text: bytes.Clone(value.Text)}
-			r.writtenAt[i] = at
+// finishGroup finishes the present row. As in Cassandra, static cells whose partition has no row then make one.
+func (t *cellTable) finishGroup() error {
+	if err := t.finishRow(); err != nil {
+		return err
+	}
+	for _, static := range t.statics.inOrder {
+		if !static.standsAlone {
+			continue
+		}
+		if err := t.visit(t.part, state.NewRow(t.part.Table, static.values())); err != nil {
+			return err
 		}
 	}
+	t.tombstones = nil
+	t.statics = staticRows{}
+	return nil
 }
 
-// isReplacedBy reports whether a write wins over what a column has. As in Cassandra, of two writes at the same time
-// NULL wins, and then the greater value.
-func (r *cellRow) isReplacedBy(column int, value change.Value, at int64) bool {
-	old := r.values[column]
-	switch {
-	case old.Presence == change.Absent:
-		return true
-	case at != r.writtenAt[column]:
-		return at > r.writtenAt[column]
-	case old.Presence == change.Null:
-		return false
+// keyOf returns the values of a row's key, in the key's order.
+func (t *cellTable) keyOf(values change.Row) (key change.Row) {
+	for _, id := range t.part.Key {
+		key = append(key, values[t.part.ColumnIndex(id)])
 	}
-	return value.Presence == change.Null || bytes.Compare(value.Text, old.Text) > 0
-}
-
-// resolve sets to NULL the values that were deleted or never written. It reports whether the row exists, which takes
-// an insert or a value from after its latest delete.
-func (r *cellRow) resolve(table *change.Table) bool {
-	exists := r.insertedAt > r.deletedAt
-	for i, column := range table.Columns {
-		switch {
-		case r.values[i].Presence != change.Present:
-			r.values[i] = change.Value{Presence: change.Null}
-		case slices.Contains(table.Key, column.ID):
-			// The key stays, and says nothing about whether the row exists.
-		case r.writtenAt[i] <= r.deletedAt:
-			r.values[i] = change.Value{Presence: change.Null}
-		default:
-			exists = true
-		}
-	}
-	return exists
+	return key
 }

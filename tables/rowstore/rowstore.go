@@ -27,6 +27,10 @@ type Store struct {
 	// OnMisfit, if set, is told of a part with changes that do not fit its rows. Otherwise those are
 	// state.ErrInconsistent.
 	OnMisfit func(*state.Part)
+	// AcceptsUnknown lets a row with an unknown value pass. Otherwise that is state.ErrUnknownValue.
+	AcceptsUnknown bool
+	// NextExpiry is when the first of the cells that were visited expires, in microseconds since 1970, or 0.
+	NextExpiry int64
 
 	view         *history.View
 	removeFolder func()
@@ -147,8 +151,12 @@ func (s *Store) applyToPart(part *state.Part, set *rowSet, w *state.Window) erro
 func (s *Store) drainPart(part *state.Part, set *rowSet, visit func(*state.Part, state.Row) error) error {
 	reader := state.NewReader(s.view.TableSchemas.TableSchema, part.Table, part.Table)
 	return s.drain(set.keyspace, func(row []byte, count int64) error {
-		if part.IsErasedRemnant(func() change.Row { return reader.Read(row) }) {
+		values := func() change.Row { return reader.Read(row) }
+		if part.IsErasedRemnant(values) {
 			return nil
+		}
+		if !s.AcceptsUnknown && part.HasUnknownValue(values) {
+			return fmt.Errorf("table %s: %w", part.Name, state.ErrUnknownValue)
 		}
 		for range count {
 			if err := visit(part, row); err != nil {

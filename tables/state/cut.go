@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -15,10 +16,12 @@ import (
 type Cut struct {
 	moment.Moment
 	Seq int64
+	// TableSeqs is set for a time in an archive of topics, where Seq may be too early. See topics.go.
+	TableSeqs map[int64]int64
 }
 
 // FindCut returns the cut just before the first transaction that committed after a moment. For a source whose clock
-// has been wrong, see clock.go.
+// has been wrong, see clock.go, and for topics, topics.go.
 func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error) {
 	catalog := history.Contents()
 	if at.IsZero() {
@@ -36,6 +39,9 @@ func FindCut(ctx context.Context, history History, at moment.Moment) (Cut, error
 	if err != nil || at.Time.IsZero() {
 		return cut, err
 	}
+	if catalog.Source.Kind == change.Topics {
+		return cutEachTable(ctx, history, cut)
+	}
 	return passWrongTimes(ctx, history, cut)
 }
 
@@ -45,11 +51,14 @@ func (c Cut) CheckBegun(catalog *manifests.Catalog) error {
 		return nil
 	}
 	first := catalog.Markers[0]
+	if c.GoesByOwnTimes() {
+		first = slices.MinFunc(catalog.Markers, func(a, b manifests.MarkerRecord) int { return a.Time.Compare(b.Time) })
+	}
 	// The first tables are announced outside any transaction, so a cut may be behind their markers all the same.
 	// The last marker's time tells whether the first one's was in the future.
 	last := catalog.Markers[len(catalog.Markers)-1]
 	isEarlier := c.Compare(first.Time, first.LSN) < 0 && c.Compare(last.Time, last.LSN) < 0
-	if first.Seq <= c.Seq && !isEarlier {
+	if first.Seq <= c.Seq && !isEarlier || len(c.TableSeqs) > 0 {
 		return nil
 	}
 	begins := moment.Moment{Time: first.Time}

@@ -52,8 +52,8 @@ type Restart struct {
 func Pasts(catalog *manifests.Catalog, cut Cut) map[int64]*Past {
 	c := chronicler{planner: newPlanner(catalog), cut: cut, pasts: map[int64]*Past{}, stays: map[membership]*Stay{}}
 	for _, e := range catalog.Markers {
-		if e.Seq <= cut.Seq || e.Is(change.CopyEnd) && e.FromSeq <= cut.Seq+1 {
-			c.record(e, catalog.TableSchemas.TableSchema(e.SchemaID))
+		if schema := catalog.TableSchemas.TableSchema(e.SchemaID); c.counts(e, schema) {
+			c.record(e, schema)
 		}
 	}
 
@@ -105,6 +105,14 @@ type chronicler struct {
 	cut   Cut
 	pasts map[int64]*Past
 	stays map[membership]*Stay
+}
+
+// counts reports whether a marker belongs to the past up to the cut.
+func (c *chronicler) counts(e manifests.MarkerRecord, schema *change.Table) bool {
+	if schema == nil {
+		return e.Seq <= c.cut.LastSeq()
+	}
+	return c.includes(c.cut, e, schema) || e.Is(change.CopyEnd) && e.FromSeq <= c.cut.Seq+1
 }
 
 // record takes the next marker. The schema is nil for a gap or a handover.

@@ -107,9 +107,9 @@ func (p *planner) note(e manifests.MarkerRecord, schema *change.Table, cut Cut) 
 		p.noteChunk(e, schema, cut)
 	case e.Is(change.Handover):
 		// A handover loses nothing.
-	case e.Seq <= cut.Seq && schema == nil:
-		p.noteGap(e)
-	case e.Seq <= cut.Seq:
+	case schema == nil:
+		p.noteGap(e, cut)
+	case p.includes(cut, e, schema):
 		p.noteSchemaChange(e, schema)
 	case cut.mayFollow(e):
 		p.noteLate(e, schema)
@@ -168,14 +168,27 @@ func sameColumns(a, b *change.Table) bool {
 	return true
 }
 
-// noteGap makes every part stale.
-func (p *planner) noteGap(e manifests.MarkerRecord) {
-	for _, part := range p.parts {
-		part.Stale = e.Stale
-		part.invalidatedSeq = e.Seq
-		part.CopyPending = true
-		part.copyRequestSeq = e.Seq
+// noteGap makes every part stale, if the gap is before the cut or may be.
+func (p *planner) noteGap(e manifests.MarkerRecord, cut Cut) {
+	for id, part := range p.parts {
+		switch {
+		case e.Seq <= cut.SeqOf(id):
+			part.Stale = e.Stale
+			part.invalidatedSeq = e.Seq
+			part.CopyPending = true
+			part.copyRequestSeq = e.Seq
+		case cut.mayFollow(e):
+			part.doubt(e, e.Stale)
+		}
 	}
+}
+
+// doubt makes a part stale for what a marker from after the cut tells of.
+func (p *Part) doubt(e manifests.MarkerRecord, reason string) {
+	if p.Stale == "" {
+		p.Stale = reason + ", perhaps before that moment"
+	}
+	p.invalidatedSeq = e.Seq
 }
 
 // noteSchemaChange takes a table's marker from before the cut.
@@ -269,21 +282,8 @@ func (p *planner) noteChunk(e manifests.MarkerRecord, schema *change.Table, cut 
 	part.Stale = ""
 }
 
-// noteLate takes a marker from after the cut, for a gap or a change that may have happened before it.
+// noteLate takes a marker from after the cut, for a change that may have happened before it.
 func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
-	makeStale := func(part *Part, reason string) {
-		if part.Stale == "" {
-			part.Stale = reason + ", perhaps before that moment"
-		}
-		part.invalidatedSeq = e.Seq
-	}
-	if schema == nil {
-		for _, part := range p.parts {
-			makeStale(part, e.Stale)
-		}
-		return
-	}
-
 	part := p.parts[schema.ID]
 	if part != nil && !part.gone && !slices.Equal(part.Ancestors, schema.Ancestors) {
 		p.doubtHeirs(part.Ancestors, schema.Ancestors)
@@ -299,13 +299,13 @@ func (p *planner) noteLate(e manifests.MarkerRecord, schema *change.Table) {
 		part.Base = Base{}
 		part.Stale = ""
 	}
-	makeStale(part, cmp.Or(e.Stale, e.What))
+	part.doubt(e, cmp.Or(e.Stale, e.What))
 
 	// A table that was attached meanwhile leaves the rows of its new root in doubt too.
 	if schema.Root != nil && part.RootTable().ID != schema.Root.ID {
 		for _, sibling := range p.parts {
 			if sibling.RootTable().ID == schema.Root.ID {
-				makeStale(sibling, e.Stale)
+				sibling.doubt(e, e.Stale)
 			}
 		}
 	}

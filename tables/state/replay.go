@@ -174,7 +174,7 @@ func (r replay) visitChanges(ctx context.Context) error {
 	limits := map[int64]int64{}
 	seqs := emptyRange
 	for id := range r.parts {
-		limits[id] = r.cut.Seq
+		limits[id] = r.cut.SeqOf(id)
 		if chunk, found := r.nextChunk(id); found {
 			limits[id] = chunk.FromSeq - 1
 		}
@@ -186,7 +186,7 @@ func (r replay) visitChanges(ctx context.Context) error {
 		reached = c.Seq - 1
 		// A part that is not being replayed has the limit 0.
 		id := c.Table.ID
-		if c.CopyID != 0 || c.Seq > limits[id] || c.Seq <= r.cursors[id].Seq {
+		if c.CopyID != 0 || c.Seq > limits[id] || c.Seq <= r.cursors[id].Seq || r.cut.leavesOut(c.CommitTime) {
 			return nil
 		}
 		return r.visit(r.parts[id], c)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -97,6 +98,24 @@ func (p *Part) Lenient(w *Window) bool {
 // with the erasure. Such a row is left out. The function is called only if the part has had such an erasure.
 func (p *Part) IsErasedRemnant(row func() change.Row) bool {
 	return p.liveRowsErased && LacksValues(p.Table, row())
+}
+
+// ErrUnknownValue means that a table has a row for which HasUnknownValue holds.
+var ErrUnknownValue = errors.New("an update came without one of its row's values, which no earlier change has either")
+
+// HasUnknownValue reports whether a row of topics lacks a value that no change has sent. That is a large value which
+// was unchanged in a row that the archive lacked, or a whole document, which is then NULL.
+func (p *Part) HasUnknownValue(row func() change.Row) bool {
+	if !p.Upsert || p.Apply == change.Cells || p.Stale != "" {
+		return false
+	}
+	values := row()
+	for i, value := range values {
+		if value.Presence == change.Null && p.Columns[i].NotNull {
+			return true
+		}
+	}
+	return LacksValues(p.Table, values)
 }
 
 // noteRemovals records what retention, erasures and privacy rules have kept out of the part's history.

@@ -98,7 +98,8 @@ func (g *generator) changesSQL() string {
 // commitTimeSQL returns a change's time. If the source's clock was set back, a change takes the time of the earliest
 // commit behind it. A time from before the archive is itself the wrong one, and is passed over.
 func (g *generator) commitTimeSQL() string {
-	if g.forHistory {
+	// In a table of topics, the times of several partitions interleave.
+	if g.forHistory || g.Table.Upsert {
 		return "_commit_time"
 	}
 	const earliest = `coalesce(min(CASE WHEN "the copy" = 0 AND _commit_time >= %s THEN _commit_time END)` +

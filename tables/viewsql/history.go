@@ -31,7 +31,7 @@ func (s Source) Changes() View {
 		add(field, "h."+field.Name)
 	}
 
-	upToCut := fmt.Sprintf("(SELECT * FROM %s WHERE _seq <= %d", s.History, s.Table.Cut.Seq)
+	upToCut := fmt.Sprintf("(SELECT * FROM %s WHERE _seq <= %d", s.History, s.Table.Cut.SeqOf(s.Table.ID))
 	if !g.mayLackValues() {
 		view.SQL = fmt.Sprintf("SELECT %s FROM %s) h", selectList(stored), upToCut)
 		return view

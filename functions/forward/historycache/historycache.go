@@ -124,6 +124,7 @@ func (c *Cache) RowStore() (*rowstore.Store, error) {
 		return nil, err
 	}
 	rows.OnMisfit = func(*state.Part) {}
+	rows.AcceptsUnknown = true
 	c.rows = rows
 	return rows, nil
 }

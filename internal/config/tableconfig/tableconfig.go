@@ -4,6 +4,8 @@ package tableconfig
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
@@ -55,6 +57,14 @@ func (s *Settings) Matching(names ...change.Name) []*Entry {
 		}
 	}
 	return entries
+}
+
+// RuledColumns returns the columns that a table's rules name. In a collection, each such field gets a column.
+func (s *Settings) RuledColumns(names ...change.Name) (columns []string) {
+	for _, entry := range s.Matching(names...) {
+		columns = slices.Concat(columns, slices.Sorted(maps.Keys(entry.Columns)), entry.Rows.Columns())
+	}
+	return columns
 }
 
 // Warehouse returns a table's warehouse settings: the defaults, overridden by each entry that matches.

@@ -57,6 +57,16 @@ func (s *Stream) Received(batch int64, at time.Time) {
 	s.firstChangeAt[batch] = at
 }
 
+// Drained notes that the source has nothing more to read. However old its changes were, only the time that they wait
+// from now on is lag.
+func (s *Stream) Drained() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for batch := range s.firstChangeAt {
+		s.firstChangeAt[batch] = time.Now()
+	}
+}
+
 // Uploading notes the start of an upload.
 func (s *Stream) Uploading() {
 	s.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -50,7 +51,7 @@ func (e *Event) readMutation(op string, key, after Value) error {
 	case e.Op == change.Delete, e.Op == change.RangeDelete:
 		return e.readRange(after, keyValues)
 	default:
-		// Static columns are written with no clustering values, and make a row of their own.
+		// Static columns are written with no clustering values.
 		for _, name := range e.Key[keyValues:] {
 			e.After[e.columnIndex(name)] = change.Value{Presence: change.Null}
 		}
@@ -60,6 +61,8 @@ func (e *Event) readMutation(op string, key, after Value) error {
 
 // readCells fills Columns and After. A cell that was not written is absent.
 func (e *Event) readCells(after Value) (err error) {
+	var collections []string
+	var expiresAt string
 	for name, cell := range after.Fields {
 		if name == rangeStart || name == rangeEnd {
 			continue
@@ -72,13 +75,23 @@ func (e *Event) readCells(after Value) (err error) {
 		}
 		// A value with a time of deletion has a TTL.
 		if expires := cell.Get("deletion_ts"); expires.Type == gjson.Number && value.Presence == change.Present {
-			e.Source = append(e.Source, change.Pair{Key: "expires." + name, Value: expires.Raw})
+			expiresAt = strconv.FormatInt(microsOf(expires.Int()), 10)
+			e.Source = append(e.Source, change.Pair{Key: change.ExpiresPrefix + name, Value: expiresAt})
+		} else if value.Presence == change.Present && cell.Get("value").Type == gjson.JSON {
+			collections = append(collections, name)
 		}
 		if isRepeated := e.columnIndex(name) >= 0; isRepeated {
 			return errMisfit
 		}
 		e.Columns = append(e.Columns, cell.Schema.Of("value").Column(name))
 		e.After = append(e.After, value)
+	}
+
+	// The connector sends no TTL for a collection, but an insert gives all its cells the same.
+	if e.Op == change.Insert && !e.Snapshot && expiresAt != "" {
+		for _, name := range collections {
+			e.Source = append(e.Source, change.Pair{Key: change.ExpiresPrefix + name, Value: expiresAt})
+		}
 	}
 	return nil
 }

@@ -9,9 +9,7 @@ package envelope
 import (
 	"cmp"
 	"encoding/base64"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
@@ -32,10 +30,10 @@ type Event struct {
 	// Before and After are each empty, or have a value for each of the Columns.
 	Before, After change.Row
 
-	// Position, if set, sorts as the connector's log does, except among the events that share a Commit.
-	Position string
-	// Commit identifies a SQL Server transaction.
-	Commit string
+	// Documents is set, in place of the rows, for an event of the connector for MongoDB.
+	Documents *Documents
+
+	Place
 	// Context and Source are as in change.Change.
 	Context, Source []change.Pair
 
@@ -44,6 +42,10 @@ type Event struct {
 	Node       string
 	// Snapshot means that the connector has read the row from its table, and not from the log.
 	Snapshot bool
+	// Edge is the source block's word for the row's place in its snapshot, such as "first".
+	Edge string
+	// Forwarded means that waltrail's own forward has sent the event.
+	Forwarded bool
 	// Stale, if set, says why the table's rows can no longer be worked out after this event.
 	Stale string
 	// Message is set if Op is change.Message.
@@ -101,6 +103,8 @@ func Read(key, value Value) (Event, error) {
 		err = Unreadable("it has no envelope that names a table")
 	case source.Get("keyspace").Exists():
 		err = e.readMutation(op, key, value.Field("after"))
+	case source.Get("collection").Exists():
+		err = e.readDocuments(op, key, value)
 	default:
 		err = e.readChange(op, key, value, source)
 	}
@@ -140,35 +144,26 @@ func (e *Event) readChange(op string, key, value, source Value) error {
 		return errUnknownOp
 	}
 
-	if op == "r" {
-		e.Source = append(e.Source, change.Pair{Key: "snapshot", Value: "true"})
-	} else if source.Get("change_lsn").Str != "" {
-		e.readSQLServerPosition(source)
-	}
-	forwarded := source.Get("name").Str == "waltrail" && value.Get("seq").Exists()
-	if forwarded {
-		e.Position = fmt.Sprintf("%019d %019d", value.Get("seq").Int(), value.Get("step").Int())
-	}
-
+	e.Forwarded = source.Get("name").Str == "waltrail" && value.Get("seq").Exists()
+	e.noteSnapshot(op)
+	e.readPlace(key, value, source)
 	if e.Op == change.Truncate {
 		return nil
 	}
-	return e.readRows(key, value, forwarded)
+	return e.readRows(key, value, e.Forwarded)
 }
 
-func (e *Event) readSQLServerPosition(source Value) {
-	commitLSN := source.Get("commit_lsn").Str
-	changeLSN := source.Get("change_lsn").Str
-	serial := source.Get("event_serial_no").Int()
-	// The connector orders a transaction by __$command_id, which no event has, so change_lsn may fall within one.
-	e.Commit = e.Database + " " + commitLSN
-	// A change of key may be a delete and then a create at one position. The delete's "false" sorts before "true".
-	e.Position = strings.ToLower(fmt.Sprintf("%s %s %010d %t", commitLSN, changeLSN, serial, e.Op != change.Delete))
+// noteSnapshot goes by the op, which every connector but Cassandra's sets to r in a snapshot.
+func (e *Event) noteSnapshot(op string) {
+	if op == "r" {
+		e.Snapshot = true
+		e.Source = append(e.Source, change.Pair{Key: "snapshot", Value: "true"})
+	}
 }
 
 // positionFields are the fields of a source block that say where the connector has found a change. They are archived.
 var positionFields = []string{
-	"lsn", "txId", "commit_lsn", "change_lsn", "event_serial_no", "scn", "gtid", "file", "pos",
+	"lsn", "txId", "commit_lsn", "change_lsn", "event_serial_no", "scn", "gtid", "file", "pos", "ord",
 }
 
 // readSource reads an envelope's source block.
@@ -180,7 +175,7 @@ func (e *Event) readSource(source Value) {
 			e.Database = field.Str
 		case name == "schema", name == "keyspace":
 			e.Table.Schema = field.Str
-		case name == "table":
+		case name == "table", name == "collection":
 			e.Table.Name = field.Str
 		case name == "ts_us":
 			e.Time = field.Int()
@@ -189,7 +184,8 @@ func (e *Event) readSource(source Value) {
 		case name == "hostname", name == "name" && e.Node == "":
 			e.Node = field.Str
 		case name == "snapshot":
-			e.Snapshot = field.String() != "false"
+			e.Edge = field.String()
+			e.Snapshot = e.Edge != "false"
 		case name == "context":
 			for name, claim := range field.Fields {
 				e.Context = append(e.Context, change.Pair{Key: name, Value: claim.String()})
