@@ -170,6 +170,7 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 	privacy.WarnOfInherited(s.Logger, old, table)
 	s.emit(change.Schema, table, marker)
 	s.LastSchemaID = max(s.LastSchemaID, table.SchemaID)
+	t.dropMirror()
 	t.TableSchema = table
 	t.Left = false
 	t.Born = false
