@@ -61,6 +61,9 @@ func TestTopicsAreCutByTheirRecordsTimes(t *testing.T) {
 	for day := 1; day <= 9; day++ {
 		k.emit(topicEvent{op: "c", id: day, day: day}, topicEvent{table: "u", op: "c", id: day, day: day})
 	}
+	k.run("stream", "--once")
+	k.run("compact")
+	require.NotContains(t, k.run("status").stdout, "load behind")
 	k.run("run", "--once")
 	const counts = `SELECT (FROM t SELECT count(*)) AS t, (FROM u SELECT count(*)) AS u,
 		(FROM t_history SELECT count(*)) AS h, (FROM u_versions SELECT count(DISTINCT valid_from)) AS v,
@@ -88,6 +91,7 @@ func TestTopicsHealWithASnapshot(t *testing.T) {
 			k.emit(topicEvent{table: "u", op: "c", id: 1, day: 2})
 			k.run("stream", "--once", "--include", "u")
 			k.emit(topicEvent{op: "c", id: 8, day: 3})
+			k.run("stream", "--once", "--include", "t")
 		},
 		"an accepted loss": func(k topicSite) {
 			k.run("run", "--once")
@@ -152,7 +156,8 @@ func TestTopicsDoubleNoRowsOfAKeylessTable(t *testing.T) {
 
 func TestTopicsOfMongoDB(t *testing.T) {
 	k := newTopicSite(t, 1)
-	k.configure("tables:\n\tt: {columns: {card.number: drop}}\n\twaltrail.unreadable: {columns: {key: drop, value: drop}}\n")
+	k.configure("tables:\n\tt: {columns: {card.number: drop}}\n" +
+		"\twaltrail.unreadable: {columns: {key: drop, value: drop}}\n")
 	send := func(op, id, after string) {
 		const value = `{"op": %q, "after": %s, "source": {"db": "shop", "collection": "t", "ts_ms": 1700000000000}}`
 		k.send(kgo.KeyStringRecord(fmt.Sprintf(`{"id": %q}`, id), fmt.Sprintf(value, op, after)))

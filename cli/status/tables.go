@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -50,7 +51,7 @@ func (s *Status) readTables(
 	}
 
 	captured := state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq})
-	read := func(ctx context.Context, i int64) (Table, error) { return readTable(ctx, w, view, captured[i]) }
+	read := func(ctx context.Context, i int64) (Table, error) { return readTable(ctx, archive, w, view, captured[i]) }
 	for table, err := range store.ReadAhead(ctx, 0, int64(len(captured)-1), parallelTableReads, read) {
 		if err != nil {
 			return err
@@ -62,7 +63,9 @@ func (s *Status) readTables(
 	return nil
 }
 
-func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, captured state.Table) (Table, error) {
+func readTable(
+	ctx context.Context, archive store.Store, w *warehouse.Warehouse, view *history.View, captured state.Table,
+) (Table, error) {
 	id := captured.ID
 	table := Table{
 		ID:         id,
@@ -88,6 +91,10 @@ func readTable(ctx context.Context, w *warehouse.Warehouse, view *history.View, 
 		if err != nil {
 			return table, err
 		}
+	}
+	if view.Source.Kind == change.Topics {
+		table.LoadLag, err = waitSinceCompaction(ctx, archive, view.Files[id], loadedSeq)
+		return table, err
 	}
 	table.LoadLag = loadLag(view.Catalog, id, loadedSeq)
 	return table, nil
@@ -119,6 +126,19 @@ func countChanges(files []manifests.File) manifests.Counts {
 		counts.Copied += file.Copied
 	}
 	return counts
+}
+
+// waitSinceCompaction is loadLag for topics, whose records may be old when they are read. It measures from the
+// manifest that added the first file with a change after loadedSeq.
+func waitSinceCompaction(
+	ctx context.Context, archive store.Store, files []manifests.File, loadedSeq int64,
+) (lag.Lag, error) {
+	first := slices.IndexFunc(files, func(file manifests.File) bool { return file.LastSeq > loadedSeq })
+	if first < 0 {
+		return lag.Lag{}, nil
+	}
+	manifest, _ := manifests.WrittenFor(files[first].Key) // the catalog lists only history files
+	return lag.Behind(ctx, archive, manifest-1)
 }
 
 // loadLag measures from the table's oldest change after loadedSeq, as far as the records of its files show that.

@@ -92,14 +92,15 @@ func TestDuplicatesByPosition(t *testing.T) {
 		{why: "an event with no position", time: 1},
 		{why: "and the same again", time: 1},
 	} {
-		e := &envelope.Event{Table: change.Name{Name: c.table}, Commit: c.commit, Position: c.position, Time: c.time}
+		place := envelope.Place{Commit: c.commit, Position: c.position}
+		e := &envelope.Event{Table: change.Name{Name: c.table}, Place: place, Time: c.time}
 		require.Equal(t, c.duplicate, f.isDuplicate(&p, int64(offset), e), c.why)
 	}
 }
 
 func TestReplayRestoresTheLastTransaction(t *testing.T) {
 	event := func(position string) *envelope.Event {
-		return &envelope.Event{Table: orders, Commit: "A", Position: position, Time: 1}
+		return &envelope.Event{Table: orders, Place: envelope.Place{Commit: "A", Position: position}, Time: 1}
 	}
 	var f follower
 	var p partition
