@@ -51,7 +51,9 @@ func (s *Status) readTables(
 	}
 
 	captured := state.Plan(view.Catalog, state.Cut{Seq: view.Head.CompleteSeq})
-	read := func(ctx context.Context, i int64) (Table, error) { return readTable(ctx, archive, w, view, captured[i]) }
+	read := func(ctx context.Context, i int64) (Table, error) {
+		return readTable(ctx, archive, w, view, captured[i])
+	}
 	for table, err := range store.ReadAhead(ctx, 0, int64(len(captured)-1), parallelTableReads, read) {
 		if err != nil {
 			return err
