@@ -114,4 +114,4 @@ fuzz:
 # One part, with fewer rounds: make bench ONLY=Drain/products ROUNDS=3
 ONLY = .
 bench:
-	cd bench && ../$(TOOLS) httpfs openssl valkey-server mysql postgres-18 -- go test -count=1 -timeout 0 -tags bench -run '$(ONLY)'
+	cd bench && ../$(TOOLS) httpfs openssl valkey-server mysql mongod postgres-18 -- go test -count=1 -timeout 0 -tags bench -run '$(ONLY)'

@@ -112,7 +112,7 @@ func TestMongoDB(t *testing.T) {
 	part("names", func(t *testing.T, s *site, run func(...string), checkEqual func()) {
 		run(`{"insert": "a", "documents": [{"_id": 1}]}`, `{"insert": "b", "documents": [{"_id": 2}]}`,
 			`{"insert": "c", "documents": [{"_id": 3}]}`)
-		s.expect(0, args("doctor"), "names.a has no post-images")
+		s.run("doctor")
 		s.run("stream", "--once")
 		server.Run(t, "admin", `{"renameCollection": "names.a", "to": "names.b", "dropTarget": true}`)
 		run(`{"insert": "b", "documents": [{"_id": 4}]}`, `{"drop": "c"}`, `{"insert": "c", "documents": [{"_id": 5}]}`,
@@ -130,7 +130,7 @@ func TestMongoDB(t *testing.T) {
 	part("unsent", func(t *testing.T, s *site, run func(...string), checkEqual func()) {
 		run(`{"insert": "a", "documents": [{"_id": 1}]}`)
 		s.run("stream", "--once")
-		// When the update's document is looked up, the collection has another name.
+		// When the update is read, the collection has another name.
 		run(`{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`)
 		server.Run(t, "admin", `{"renameCollection": "unsent.a", "to": "unsent.b"}`)
 		checkEqual()
@@ -203,7 +203,7 @@ func TestMongoDBLosesItsPast(t *testing.T) {
 	server.Run(t, "shop", `{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 1}}}]}`,
 		`{"update": "a", "updates": [{"q": {}, "u": {"$set": {"n": 2}}}], "writeConcern": {"w": "majority"}}`,
 		`{"insert": "a", "documents": [{"_id": 2}], "writeConcern": {"w": "majority"}}`)
-	s.expect(0, args("stream", "--once"), "no longer to be had")
+	s.expect(0, args("stream", "--once"), "to apply updates to them")
 	server.Run(t, "shop", `{"insert": "a", "documents": [{"_id": 3}]}`)
 	testenv.Eventually(t, "the oplog has lost the insert", func() bool {
 		server.Run(t, "other", `{"insert": "filler", "documents": [{"v": "`+strings.Repeat("x", 200_000)+`"}]}`)

@@ -21,7 +21,7 @@ var Others = streamcmd.Openers{
 		return mysql.New(options, openHistory)
 	},
 	"mongodb": func(options streamer.SourceOptions, _ string) (streamcmd.Source, error) {
-		return mongodb.New(options)
+		return mongodb.New(options, openHistory)
 	},
 	"kafka": func(options streamer.SourceOptions, registry string) (streamcmd.Source, error) {
 		return kafka.New(kafka.Options{SourceOptions: options, Registry: registry})

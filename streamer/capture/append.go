@@ -11,6 +11,9 @@ import (
 // LSN returns the stream's position: every transaction before it has been received.
 func (s *Session) LSN() int64 { return s.lsn }
 
+// Seq returns that of the last change that was appended.
+func (s *Session) Seq() int64 { return s.log.Seq() }
+
 // Time returns that of the latest commit, in microseconds since 1970.
 func (s *Session) Time() int64 { return s.time }
 
@@ -65,7 +68,14 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 			return err
 		}
 	}
+	if c := s.admit(t, op, before, after, source); c != nil {
+		_ = s.appendRow(t, c) // the next cascade loads a mirror that has failed again
+	}
+	return nil
+}
 
+// admit returns a change with the table's rules applied, or nil if it is filtered out or too large.
+func (s *Session) admit(t *Table, op change.Op, before, after change.Row, source []change.Pair) *change.Change {
 	c := s.next(op, t.TableSchema)
 	c.Before = t.arrange(c.Before, before)
 	c.After = t.arrange(c.After, after)
@@ -83,9 +93,7 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 		s.skipChange(t, tooLarge)
 		return nil
 	}
-
-	_ = s.appendRow(t, c) // the next cascade loads a mirror that has failed again
-	return nil
+	return c
 }
 
 // appendRow appends a change that the rules have been applied to. It returns an error if the table's mirror fails.
@@ -96,6 +104,7 @@ func (s *Session) appendRow(t *Table, c *change.Change) error {
 		t.Churned = c.CommitTime
 		s.save(t)
 	}
+	s.updateCache(t, c)
 	return t.updateMirror(c)
 }
 

@@ -58,8 +58,8 @@ type busyRow struct {
 var (
 	// errAbandoned ends the visit of a table that has lost its mirror meanwhile.
 	errAbandoned = errors.New("its rows have come into doubt")
-	// errCascadeStopped means that the session was stopped during a cascade, and that the log has been flushed.
-	errCascadeStopped = errors.New("stopped during a cascade")
+	// errStoppedMidway means that the session was stopped during an action, and that the log has been flushed.
+	errStoppedMidway = errors.New("stopped during an action")
 )
 
 // Cascade appends what foreign keys have done to the descendants of a row that is deleted, or updated to after.
@@ -75,7 +75,7 @@ func (s *Session) Cascade(ctx context.Context, t *Table, before, after change.Ro
 	defer w.close()
 	err := w.visitChildren(ctx, &w.logged)
 	if err != nil && ctx.Err() != nil {
-		return cmp.Or(s.loop.Flush(), errCascadeStopped)
+		return cmp.Or(s.loop.Flush(), errStoppedMidway)
 	}
 	return err
 }

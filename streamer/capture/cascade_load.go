@@ -13,7 +13,6 @@ import (
 
 // Cascades is what a source whose log lacks the effects of foreign keys needs to work them out.
 type Cascades struct {
-	OpenHistory HistoryOpener
 	// Weigher says how the source compares a child's column with its parent's. It returns nil if values are equal
 	// just when their texts are, and an error if it cannot tell.
 	Weigher func(ctx context.Context, parent, child *change.Column) (Weigher, error)
@@ -57,10 +56,8 @@ func (w *walk) mirrorOf(ctx context.Context, t *Table) (*tableMirror, error) {
 
 // loadMirror gives a table a new mirror. LastChunk is as in History.
 func (w *walk) loadMirror(ctx context.Context, t *Table, lastChunk int64) (err error) {
-	if w.mirrors == nil {
-		if w.mirrors, err = mirror.Open(); err != nil {
-			return err
-		}
+	if err := w.openMirrors(); err != nil {
+		return err
 	}
 	began := time.Now()
 	for range loadTries {
@@ -82,7 +79,7 @@ func (w *walk) tryLoad(ctx context.Context, t *Table, lastChunk int64) error {
 		if err := w.loop.Flush(); err != nil {
 			return err
 		}
-		history, err := w.Cascades.OpenHistory(ctx, w.archive)
+		history, err := w.OpenHistory(ctx, w.archive)
 		if err != nil {
 			return err
 		}
@@ -136,8 +133,16 @@ func (t *Table) dropMirror() {
 	}
 }
 
+func (s *Session) openMirrors() (err error) {
+	if s.mirrors == nil {
+		s.mirrors, err = mirror.Open()
+	}
+	return err
+}
+
 func (s *Session) closeMirrors() {
 	for _, t := range s.tables {
+		t.cache = nil
 		t.mirror = nil
 	}
 	if s.mirrors != nil {

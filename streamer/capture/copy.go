@@ -343,6 +343,7 @@ func (c *copier) finish(ctx context.Context, j *copyJob) error {
 	}
 
 	t.dropMirror()
+	t.dropCache()
 	t.missed = nil
 	t.NeedsCopy = false
 	t.Stale = false

@@ -158,6 +158,7 @@ func (s *Session) record(t *Table, marker change.Marker) error {
 	s.emit(change.Schema, table, marker)
 	s.LastSchemaID = max(s.LastSchemaID, table.SchemaID)
 	t.dropMirror()
+	t.dropCache()
 	t.TableSchema = table
 	t.Left = false
 	t.Born = false

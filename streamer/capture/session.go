@@ -187,7 +187,7 @@ func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	})
 	stop(nil)
 	goroutines.Wait()
-	if errors.Is(err, errCascadeStopped) {
+	if errors.Is(err, errStoppedMidway) {
 		err = nil
 	}
 	return scaffold.Outcome(ctx, running, err)

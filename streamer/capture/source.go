@@ -26,6 +26,8 @@ type Source struct {
 	Dialect change.Dialect
 	// Database is nil for a source that cannot be asked for its tables, such as Kafka.
 	Database Database
+	// OpenHistory is needed only by a protocol that calls Session.Cascade or Session.LoadCache.
+	OpenHistory HistoryOpener
 	// Cascades is needed only by a protocol that calls Session.Cascade.
 	Cascades Cascades
 	// Resume returns a reader of the changes after a position, as given to Begin or returned by an earlier Follower.

@@ -31,6 +31,7 @@ func (s *Session) markStale(t *Table, marker change.Marker) {
 
 // skipChange makes a table stale in place of a change that is too large. One marker does for a whole transaction.
 func (s *Session) skipChange(t *Table, cause *scaffold.TooLargeError) {
+	t.dropCache()
 	if s.InTransaction && t.skippedIn == s.tx.LSN && t.Stale {
 		return
 	}

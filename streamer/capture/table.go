@@ -58,6 +58,8 @@ type Table struct {
 	// mirror is nil until a cascade needs it, and missed has the cascades that reached the table during its copy.
 	mirror *tableMirror
 	missed []missedEffect
+	// cache is nil until an update needs its archived row.
+	cache *rowCache
 }
 
 // transactionStart is a transaction's LSN, and the seq of its first change to some table.
@@ -78,6 +80,7 @@ func (t *Table) noteChange(c *change.Change) {
 // stopCapturing forgets everything that was pending for a table whose changes are no longer archived.
 func (t *Table) stopCapturing() {
 	t.dropMirror()
+	t.dropCache()
 	t.Left = true
 	t.Born = false
 	t.NeedsCopy = false

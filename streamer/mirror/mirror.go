@@ -1,5 +1,7 @@
 // Package mirror keeps a table's archived rows on disk, and finds them by the value of a foreign key. Package capture
-// works out with it what a cascade has done. Its main type, Table, lives in a Store, a temporary Pebble database.
+// works out with it what a cascade or a partial update has done.
+//
+// Its main type, Table, lives in a Store, a temporary Pebble database.
 //
 // A mirror is only a cache of the archive. It has the rows as the archive has them, so no masked value gets into it.
 package mirror

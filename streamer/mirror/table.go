@@ -133,7 +133,7 @@ func (t *Table) Each(index int, value []byte, visit func(Row) error) error {
 }
 
 func (t *Table) visitIfIndexed(key string, digest []byte, visit func(Row) error) error {
-	row, err := t.read(key)
+	row, err := t.Get(key)
 	if err != nil || !bytes.Contains(row.digests, digest) {
 		return err
 	}
@@ -141,7 +141,7 @@ func (t *Table) visitIfIndexed(key string, digest []byte, visit func(Row) error)
 }
 
 func (t *Table) remove(batch *pebble.Batch, key string) error {
-	row, err := t.read(key)
+	row, err := t.Get(key)
 	if err != nil || row.Count == 0 {
 		return err
 	}
@@ -154,7 +154,7 @@ func (t *Table) remove(batch *pebble.Batch, key string) error {
 
 func (t *Table) add(batch *pebble.Batch, values change.Row, seq int64) error {
 	row := Row{Key: t.Key(values), Values: values, Count: 1, Seq: seq}
-	earlier, err := t.read(row.Key)
+	earlier, err := t.Get(row.Key)
 	if err != nil {
 		return err
 	}
@@ -197,8 +197,8 @@ func (t *Table) write(batch *pebble.Batch, row Row) error {
 	return batch.Set(t.rowKey(row.Key), encoded, nil)
 }
 
-// read returns the row with a key. Its Count is 0 if there is none.
-func (t *Table) read(key string) (Row, error) {
+// Get returns the row with a key. Its Count is 0 if there is none.
+func (t *Table) Get(key string) (Row, error) {
 	encoded, err := t.store.get(t.rowKey(key))
 	if encoded == nil {
 		return Row{}, err

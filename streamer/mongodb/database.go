@@ -29,6 +29,8 @@ const (
 	codeChangeStreamFatal       = 280
 	codeChangeStreamHistoryLost = 286
 	codeCollectionUUIDMismatch  = 361
+	codeAtlasRefusal            = 8000
+	codeUnknownField            = 40415
 )
 
 // imagesFix is the next step for a collection that keeps no pre-images and post-images.

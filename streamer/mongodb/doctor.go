@@ -7,6 +7,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/codec/mongodoc"
 	"github.com/waltrail/waltrail/internal/health/cost"
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/capture"
@@ -42,15 +44,15 @@ func (s *Source) tryChangeStream(ctx context.Context) error {
 	return err
 }
 
-// collectionFindings warns of a collection with no images, and of a rule whose field may be misspelt.
+// collectionFindings warns of a rule whose field may be misspelt, and of one that calls for images.
 func (s *Source) collectionFindings(ctx context.Context, table capture.Layout) []problem.Finding {
 	var findings []problem.Finding
-	if lacksImages := table.FilterFix != ""; lacksImages {
+	if lacksImages := table.FilterFix != ""; lacksImages && s.hidesWhatUpdatesNeed(table.Name) {
 		findings = append(findings, problem.Finding{
 			Check:    "images",
 			Severity: problem.Warning,
-			Detail: table.Name.String() + " has no post-images, so each update costs a query, " +
-				"and makes it stale if the streamer is minutes behind",
+			Detail: table.Name.String() + " has no post-images, so an update inside a value that a rule hides " +
+				"can cost a query, and make it stale if the streamer is minutes behind",
 			Fix: imagesFix,
 		})
 	}
@@ -69,6 +71,19 @@ func (s *Source) collectionFindings(ctx context.Context, table capture.Layout) [
 		})
 	}
 	return findings
+}
+
+// hidesWhatUpdatesNeed reports whether a collection has a hashed field, or a rule that keeps its documents out.
+func (s *Source) hidesWhatUpdatesNeed(name change.Name) bool {
+	for _, entry := range s.options.Tables.Matching(name) {
+		for field, rule := range entry.Columns {
+			hidesDocument := field == mongodoc.DocumentColumn && !rule.Distinguishes()
+			if hidesDocument || rule == change.Hash && field != mongodoc.IDColumn {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // findsField reports whether a short search finds a document that has a field.

@@ -8,15 +8,13 @@ import (
 	"context"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
-	"slices"
+	"fmt"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/codec/mongodoc"
-	"github.com/waltrail/waltrail/streamer"
 	"github.com/waltrail/waltrail/streamer/capture"
 )
 
@@ -34,6 +32,8 @@ type follower struct {
 	position position
 	// described has the tables that have been given a column for each field that this session's rules name.
 	described map[*capture.Table]bool
+	// queriesLeft has how many more documents of each table may be asked for before it is read from the archive.
+	queriesLeft map[*capture.Table]int64
 }
 
 // Position returns the position to store in a checkpoint.
@@ -91,11 +91,6 @@ func (f *follower) pushIdle(ctx context.Context, reached int64) error {
 }
 
 func (f *follower) pushEvent(ctx context.Context, e *event) error {
-	after, err := f.postImageOf(ctx, e)
-	if err != nil {
-		return err
-	}
-
 	lsn := e.lsn()
 	if lsn != f.pushedLSN {
 		f.pushedLSN = lsn
@@ -110,46 +105,19 @@ func (f *follower) pushEvent(ctx context.Context, e *event) error {
 		}
 	}
 
-	size := 256 + e.size + len(after.document)
-	return f.session.Push(ctx, size, func() error {
+	return f.session.Push(ctx, 256+e.size, func() error {
 		if !f.session.InTransaction {
 			committed := cmp.Or(e.WallTime, time.Unix(int64(e.ClusterTime.T), 0))
 			f.session.Begin(capture.Transaction{LSN: lsn, Time: committed.UnixMicro()})
 			f.position.Last = lsn
 		}
+		after, err := f.postImageOf(ctx, e)
+		if err != nil {
+			return err
+		}
 		f.position.count(lsn)
 		return f.apply(ctx, e, after)
 	})
-}
-
-// postImage is a document as an event left it.
-type postImage struct {
-	// document is nil if there is none, as after a delete.
-	document bson.Raw
-	// expired means that the server can no longer read that moment.
-	expired bool
-}
-
-// postImageOf returns an event's post-image. For an update that has none, it reads the document as it was just then.
-func (f *follower) postImageOf(ctx context.Context, e *event) (postImage, error) {
-	document, _ := e.After.DocumentOK()
-	if e.Kind != "update" || document != nil || !f.wants(e.Namespace.name()) {
-		return postImage{document: document}, nil
-	}
-
-	key, _ := e.Key.DocumentOK()
-	filter := bson.D{{Key: mongodoc.IDColumn, Value: bson.D{{Key: "$eq", Value: key.Lookup(mongodoc.IDColumn)}}}}
-	// Version 6.0 looks a collection up by its present name. After a rename the UUID makes it fail, where it would
-	// otherwise just find nothing.
-	query := bson.D{{Key: "filter", Value: filter}, {Key: "collectionUUID", Value: e.CollectionUUID}}
-	err := f.find(ctx, e.Namespace.Collection, e.lsn(), query, func(found bson.Raw) error {
-		document = slices.Clone(found)
-		return nil
-	})
-	if errors.Is(err, streamer.ErrOutdated) {
-		return postImage{document: document, expired: true}, nil
-	}
-	return postImage{document: document}, err
 }
 
 var opsByKind = map[string]change.Op{
@@ -201,10 +169,15 @@ func (f *follower) archiveDocument(ctx context.Context, e *event, after postImag
 	key, _ := e.Key.DocumentOK()
 	before, _ := e.Before.DocumentOK()
 	oldRow, newRow := rowsOf(t.Layout.Columns, op, key, before, after.document)
+	if after.row != nil {
+		f.session.Amend(t, after.cached, oldRow, after.row)
+		return nil
+	}
 
 	name := e.Namespace.name()
-	if after.expired {
-		f.session.Invalidate(name, "an update's document was no longer to be had; "+imagesFix)
+	if after.lost != nil {
+		const reason = "an update's document was no longer to be had, and %v; %s"
+		f.session.Invalidate(name, fmt.Sprintf(reason, after.lost, imagesFix))
 	} else if op != change.Insert && before == nil && len(t.TableSchema.Filter) > 0 {
 		f.session.Invalidate(name, "its row filter needs a pre-image that was missing")
 	}

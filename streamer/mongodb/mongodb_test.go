@@ -19,7 +19,7 @@ import (
 // shop returns the database of a source that has not connected.
 func shop(t *testing.T) database {
 	t.Helper()
-	s, err := New(streamer.SourceOptions{URL: "mongodb://127.0.0.1/shop"})
+	s, err := New(streamer.SourceOptions{URL: "mongodb://127.0.0.1/shop"}, nil)
 	require.NoError(t, err)
 	return s.database()
 }

@@ -33,6 +33,10 @@ type position struct {
 	Seen int64 `json:"seen,omitempty"`
 	// Last is the LSN of the newest event. From moves past it while the stream is idle.
 	Last int64 `json:"last,omitempty"`
+	// Queried is the LSN of the last transaction for which a document was read from the server. QueriedAfter is the
+	// seq of the last change before the first such document.
+	Queried      int64 `json:"queried,omitempty"`
+	QueriedAfter int64 `json:"queried_after,omitempty"`
 }
 
 func (p position) encode() json.RawMessage {
@@ -47,6 +51,14 @@ func (p *position) count(lsn int64) {
 		p.Seen = 0
 	}
 	p.Seen++
+}
+
+// noteQuery records that the change after a seq has a document that was read from the server.
+func (p *position) noteQuery(lsn, seq int64) {
+	if lsn != p.Queried {
+		p.Queried = lsn
+		p.QueriedAfter = seq
+	}
 }
 
 // skipTo moves the position forward over a stretch with no events, so that it does not fall out of the oplog.
@@ -113,11 +125,12 @@ func (d database) resume(
 	}
 
 	return &follower{
-		database:  d,
-		session:   session,
-		pushedLSN: p.Last,
-		position:  p,
-		described: map[*capture.Table]bool{},
+		database:    d,
+		session:     session,
+		pushedLSN:   p.Last,
+		position:    p,
+		described:   map[*capture.Table]bool{},
+		queriesLeft: map[*capture.Table]int64{},
 	}, nil
 }
 

@@ -34,6 +34,7 @@ type Source struct {
 	options       streamer.SourceOptions
 	filter        *privacy.Selection
 	clientOptions *options.ClientOptions
+	openHistory   capture.HistoryOpener
 	// name is the database's.
 	name string
 	// db is the connection that the last Identify made.
@@ -44,8 +45,8 @@ type Source struct {
 }
 
 // New checks the options, and does not connect.
-func New(o streamer.SourceOptions) (*Source, error) {
-	s := &Source{options: o.WithDefaults()}
+func New(o streamer.SourceOptions, openHistory capture.HistoryOpener) (*Source, error) {
+	s := &Source{options: o.WithDefaults(), openHistory: openHistory}
 	var err error
 	if s.clientOptions, s.name, err = mongoconnect.Parse(o.URL); err != nil {
 		return nil, err
@@ -179,6 +180,7 @@ func (s *Source) capture() *capture.Source {
 		Filter:        s.filter,
 		Dialect:       change.MongoDB,
 		Database:      s.database(),
+		OpenHistory:   s.openHistory,
 		Resume:        s.database().resume,
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/waltrail/waltrail/internal/change"
+	"github.com/waltrail/waltrail/internal/connect/mongoconnect"
 	"github.com/waltrail/waltrail/internal/problem"
 )
 
@@ -33,6 +34,8 @@ type event struct {
 	Key    bson.RawValue `bson:"documentKey"`
 	Before bson.RawValue `bson:"fullDocumentBeforeChange"`
 	After  bson.RawValue `bson:"fullDocument"`
+	// Update describes what an update changed. It is nil if the server does not give it.
+	Update bson.Raw `bson:"rawUpdateDescription"`
 	// Options are those of a new collection.
 	Options bson.Raw `bson:"operationDescription"`
 	// Split numbers the fragments of an event that is too large for one document. It is zero for any other.
@@ -71,12 +74,14 @@ func (d database) watch(ctx context.Context, p position, batchSize int32) (*stre
 		SetMaxAwaitTime(idleAfter).
 		SetBatchSize(batchSize).
 		SetStartAtOperationTime(new(clusterTimeOf(p.From)))
-	pipeline := mongo.Pipeline{
-		// Whole documents are archived, so the list of changed fields is not needed.
-		{{Key: "$unset", Value: "updateDescription"}},
-		{{Key: "$changeStreamSplitLargeEvent", Value: bson.D{}}},
+	pipeline := mongo.Pipeline{{{Key: "$changeStreamSplitLargeEvent", Value: bson.D{}}}}
+	// Only the raw form of an update's description has the order of the fields. The manual does not list that option,
+	// so a server may refuse it.
+	rawUpdates := options.ChangeStream().SetCustomPipeline(bson.M{"showRawUpdateDescription": true})
+	opened, err := d.db.Watch(ctx, pipeline, settings, rawUpdates)
+	if mongoconnect.HasCode(err, codeUnknownField, codeAtlasRefusal) {
+		opened, err = d.db.Watch(ctx, pipeline, settings)
 	}
-	opened, err := d.db.Watch(ctx, pipeline, settings)
 	return &stream{ChangeStream: opened, start: p}, explain(err)
 }
 

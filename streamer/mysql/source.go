@@ -22,7 +22,7 @@ type Source struct {
 	options streamer.SourceOptions
 	filter  *privacy.Selection
 	address *serviceurl.Address
-	// openHistory is as in capture.Cascades.
+	// openHistory is as in capture.Source.
 	openHistory capture.HistoryOpener
 	// server is the one that the last Identify chose.
 	server *mysqldb.Server
@@ -96,7 +96,8 @@ func (s *Source) capture() *capture.Source {
 		Filter:        s.filter,
 		Dialect:       change.MySQL,
 		Database:      d,
-		Cascades:      capture.Cascades{OpenHistory: s.openHistory, Weigher: s.server.Weigher, Copies: mysqldb.Copies},
+		OpenHistory:   s.openHistory,
+		Cascades:      capture.Cascades{Weigher: s.server.Weigher, Copies: mysqldb.Copies},
 		Resume:        d.resume,
 	}
 }

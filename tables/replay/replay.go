@@ -1,5 +1,6 @@
-// Package replay gives the streamer the changes that make up a table's rows, from which it works out MySQL's cascades.
-// The commands hand its main type, Archive, to that source, since the streamer's packages import none of these.
+// Package replay gives the streamer the changes that make up a table's rows, from which it works out MySQL's cascades
+// and MongoDB's updates. The commands hand its main type, Archive, to those sources, since the streamer's packages
+// import none of these.
 package replay
 
 import (

@@ -1,5 +1,5 @@
-// Package mongodoc turns MongoDB's documents into rows and back, losing nothing. The MongoDB source calls Row, and
-// restore calls Document.
+// Package mongodoc turns MongoDB's documents into rows and back, losing nothing. The MongoDB source calls Row and
+// Update.Apply, and restore calls Document.
 //
 // A row has the document's _id in one column, and the rest of it as JSON in another. Privacy rules apply to columns, so
 // each field that a rule names is extracted into a column of its own, and leaves a placeholder in the document:
