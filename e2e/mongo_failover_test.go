@@ -1,4 +1,4 @@
-//go:build services
+//go:build services && heavy
 
 package e2e
 
@@ -14,7 +14,7 @@ import (
 	"github.com/waltrail/waltrail/internal/testenv"
 )
 
-func TestMongoDBFailsOverWithTLS(t *testing.T) {
+func TestHeavyMongoDBFailsOverWithTLS(t *testing.T) {
 	t.Parallel()
 	set := testenv.StartMongoSet(t)
 	s := siteAt(t, set.URL("shop"))

@@ -47,7 +47,7 @@ func mongoUpdate(collection string, id int, update string) string {
 	return fmt.Sprintf(command, collection, id, update)
 }
 
-// Each update goes to a collection with MongoDB's defaults, and to one whose post-images show what it must come to.
+// Each update goes to a collection with MongoDB's defaults, and to one with images.
 func TestMongoDBUpdatesWithoutImages(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartMongo(t, "--setParameter", "minSnapshotHistoryWindowInSeconds=0")
@@ -66,6 +66,7 @@ func TestMongoDBUpdatesWithoutImages(t *testing.T) {
 
 			random := rand.New(rand.NewPCG(1, 2))
 			var logs string
+			var documents []string
 			for round := 1; round <= 2; round++ {
 				insert(round)
 				for i := range 4 * len(mongoUpdates) {
@@ -74,7 +75,11 @@ func TestMongoDBUpdatesWithoutImages(t *testing.T) {
 						update = mongoUpdates[i]
 					}
 					update = strings.ReplaceAll(update, "#", fmt.Sprint(100*round+i))
-					both(mongoUpdate("@", random.IntN(round+1), update))
+					id := random.IntN(round + 1)
+					server.Run(t, name, mongoUpdate("imaged", id, update))
+					if server.Run(t, name, mongoUpdate("plain", id, update)).Lookup("nModified").AsInt64() > 0 {
+						documents = append(documents, documentText(t, server, name, id))
+					}
 				}
 				finds := countFinds(t, server)
 				logs += s.run("stream", "--once").stderr
@@ -94,6 +99,8 @@ func TestMongoDBUpdatesWithoutImages(t *testing.T) {
 				checkCanaries(t, s.archive, logs)
 				return
 			}
+			archived := s.duck("SELECT after['document'] FROM raw WHERE op = 'u' AND table_name = 'plain' ORDER BY seq")
+			sameLines(t, strings.Split(archived, "\n"), documents)
 			s.run("restore", "--to", server.URL("restored"))
 			sameLines(t, server.Rows(t, "restored"), server.Rows(t, name))
 		})
@@ -111,6 +118,14 @@ func TestMongoDBUpdatesWithoutImages(t *testing.T) {
 		equal(t, "the updates", s.duck("SELECT coalesce(after['document'], '?') FROM raw WHERE op = 'u' ORDER BY seq"),
 			lines("?", `{"v":"x"}`, `{"v":"y"}`))
 	})
+}
+
+// documentText returns a document of the collection plain, less its _id, as canonical Extended JSON.
+func documentText(t *testing.T, server *testenv.Mongo, database string, id int) string {
+	found := server.Run(t, database, fmt.Sprintf(`{"find": "plain", "filter": {"_id": %d}, "projection": {"_id": 0}}`, id))
+	text, err := bson.MarshalExtJSON(found.Lookup("cursor", "firstBatch", "0").Document(), true, false)
+	require.NoError(t, err)
+	return string(text)
 }
 
 func countFinds(t *testing.T, server *testenv.Mongo) int64 {

@@ -39,7 +39,7 @@ type postImage struct {
 
 // postImageOf returns an event's post-image. It may cut a batch.
 func (f *follower) postImageOf(ctx context.Context, e *event) (postImage, error) {
-	document, _ := e.After.DocumentOK()
+	document := e.sentDocument()
 	if e.Kind != "update" || document != nil || !f.wants(e.Namespace.name()) {
 		return postImage{document: document}, nil
 	}
@@ -72,6 +72,18 @@ func (f *follower) postImageOf(ctx context.Context, e *event) (postImage, error)
 		return f.applyToArchived(ctx, t, e)
 	}
 	return image, nil
+}
+
+// sentDocument returns the new document as far as the event itself has it, or nil. The server's own post-image comes
+// second, because in version 8.0 it has a field twice if a pipeline moved that.
+func (e *event) sentDocument() bson.Raw {
+	if before, found := e.Before.DocumentOK(); found {
+		if after, err := mongodoc.Updated(before, e.Update); err == nil {
+			return after
+		}
+	}
+	after, _ := e.After.DocumentOK()
+	return after
 }
 
 // couldLoad reports whether an update failed for want of a row that the archive may have.

@@ -12,8 +12,12 @@ import (
 	"strconv"
 	"strings"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
+
+// deltaVersion is the $v of the descriptions that have a delta.
+const deltaVersion = 2
 
 // maxElements is more than an array in a document of 16 MiB can have.
 const maxElements = 1 << 21
@@ -22,6 +26,16 @@ var (
 	errUnknownDelta = errors.New("its description has an unknown form")
 	errMisfit       = errors.New("its description does not fit the archived document")
 )
+
+// Updated returns what an update makes of a document, given the event's rawUpdateDescription.
+func Updated(document, description bson.Raw) (bson.Raw, error) {
+	parts := bsoncore.Document(description)
+	if version, _ := parts.Lookup("$v").AsInt64OK(); version != deltaVersion {
+		return nil, errUnknownDelta
+	}
+	after, err := applyDelta(documentValue(document), parts.Lookup("diff"))
+	return after.Data, err
+}
 
 // applyDelta returns what a delta makes of a document or an array.
 func applyDelta(old, delta bsoncore.Value) (bsoncore.Value, error) {

@@ -17,9 +17,6 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 )
 
-// deltaVersion is the $v of the descriptions that applyDelta reads.
-const deltaVersion = 2
-
 // A veil is a string that no document has. It turns into alteredVeil when an update reaches into it.
 var (
 	veilText    = []byte("veil-" + rand.Text())
@@ -53,10 +50,6 @@ type Update struct {
 // Apply returns the row that the update makes of an archived one, whose encrypted values must be decrypted. The result
 // has plain values, except that a hidden value which is as it was is absent. Errors quote nothing of the document.
 func (u Update) Apply(archived change.Row) (change.Row, error) {
-	description := bsoncore.Document(u.Description)
-	if version, _ := description.Lookup("$v").AsInt64OK(); version != deltaVersion {
-		return nil, errUnknownDelta
-	}
 	if u.hides(positionOf(u.Columns, DocumentColumn)) {
 		return nil, errHidden
 	}
@@ -65,16 +58,16 @@ func (u Update) Apply(archived change.Row) (change.Row, error) {
 	if err != nil {
 		return nil, errMisfit
 	}
-	after, err := applyDelta(documentValue(before), description.Lookup("diff"))
+	after, err := Updated(before, u.Description)
 	if err != nil {
 		return nil, err
 	}
-	if !bsoncore.Document(after.Data).Lookup(IDColumn).Equal(u.ID) {
+	if !bsoncore.Document(after).Lookup(IDColumn).Equal(u.ID) {
 		return nil, errors.New("it gave the _id another type")
 	}
 
-	row := Row(u.Columns, u.ID, after.Data)
-	if !bytes.Contains(after.Data, veilText) {
+	row := Row(u.Columns, u.ID, after)
+	if !bytes.Contains(after, veilText) {
 		return row, nil
 	}
 	return u.unveil(Row(u.Columns, u.ID, before), row)

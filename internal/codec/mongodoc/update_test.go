@@ -132,7 +132,8 @@ func FuzzUpdatesLeaveNoVeil(f *testing.F) {
 	f.Add([]byte(described(f, `{"scards": {"a": true, "l": 1, "s0": {"u": {"no": 2}}, "u3": []}}`)))
 	document := relaxed(f, `{"n": 1, "p": {"id": {"x": 1}}, "cards": [{"no": 1}, {"no": 2}]}`)
 	f.Fuzz(func(t *testing.T, description []byte) {
-		if !isStorable(description) {
+		var fields bson.D
+		if bson.Raw(description).Validate() != nil || bson.Unmarshal(description, &fields) != nil {
 			return
 		}
 		u, archived := updateOf(document, description, rules{"p.id": change.Redact, "cards.no": change.Hash})
