@@ -15,6 +15,7 @@ import (
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/manifests"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/tables/succession"
 )
 
 const (
@@ -180,7 +181,7 @@ func (f *finisher) readProgress(ctx context.Context) (progress, error) {
 		if err != nil {
 			return progress{}, err
 		}
-		return progress{newestManifest: catalog.Number, lastBatch: asked.Batch}, f.checkNoLegalHold(ctx, asked)
+		return progress{newestManifest: catalog.Number, lastBatch: asked.Batch}, f.checkNoLegalHold(ctx, catalog, asked)
 	}
 
 	now := progress{newestManifest: catalog.Number, lastBatch: erasure.Batch, finished: erasure.Finished != 0}
@@ -190,12 +191,12 @@ func (f *finisher) readProgress(ctx context.Context) (progress, error) {
 	return now, err
 }
 
-func (f *finisher) checkNoLegalHold(ctx context.Context, asked *request.Erase) error {
+func (f *finisher) checkNoLegalHold(ctx context.Context, catalog *manifests.Catalog, asked *request.Erase) error {
 	legalHolds, err := legalhold.List(ctx, f.archive)
 	if err != nil {
 		return err
 	}
-	tables := slices.Collect(maps.Keys(asked.Tables))
+	tables := succession.Read(catalog).Kin(slices.Collect(maps.Keys(asked.Tables))...)
 	if hold := legalHolds.Covering(tables...); hold != "" {
 		return problem.Newf("release it, or withdraw the erasure by deleting "+request.EraseKey(f.id),
 			"erasure %s waits for legal hold %s", f.id, hold)

@@ -14,6 +14,7 @@ import (
 	"github.com/waltrail/waltrail/parquet"
 	"github.com/waltrail/waltrail/tables/history"
 	"github.com/waltrail/waltrail/tables/state"
+	"github.com/waltrail/waltrail/tables/succession"
 	"github.com/waltrail/waltrail/tables/viewsql"
 	"github.com/waltrail/waltrail/tables/warehouse"
 )
@@ -43,6 +44,8 @@ type viewBuilder struct {
 	cut       state.Cut
 	// pasts has the tables that were captured at the cut or before, by id.
 	pasts map[int64]*state.Past
+	// lines are as they were at the cut.
+	lines *succession.Lines
 	// shown has the tables under the names and types that they had at the cut, and names has those names.
 	shown *manifests.Catalog
 	names manifests.Names
@@ -115,6 +118,7 @@ func newViewBuilder(ctx context.Context, archive store.Store, folder string, opt
 	}
 
 	b.pasts = state.Pasts(b.view.Catalog, b.cut)
+	b.lines = succession.ReadUpTo(b.view.Catalog, b.cut.Seq)
 	b.shown = shownAt(b.view.Catalog, b.pasts)
 	b.names = b.shown.Names()
 	b.moves = map[int64]parquet.Moves{}

@@ -238,6 +238,7 @@ func (s *Session) load(ctx context.Context) error {
 		return err
 	}
 	s.recoverFromLoss(tables)
+	s.reviewWorkTables()
 	for _, t := range s.tables {
 		s.archived[t.ID] = t.TableSchema != nil
 	}

@@ -136,6 +136,7 @@ func inheritedRule(names []hiddenName, c Column) change.Mask {
 // Vacate notes that a table gives up a name. One that is renamed to it is the same table rebuilt, so it inherits no
 // rule for the columns that were archived as they are.
 func (b *Rulebook) Vacate(name change.Name, facts *Facts) {
+	b.bequeath(name, facts)
 	if !anyHidden(b.Hidden) || facts.Root != nil {
 		return
 	}
@@ -155,6 +156,7 @@ func (b *Rulebook) Vacate(name change.Name, facts *Facts) {
 
 // Created notes that a table was made under a name, and so is not the one that had the name before.
 func (b *Rulebook) Created(name change.Name) {
+	b.takeBequest(name)
 	if b.Plain[name.String()] != nil {
 		delete(b.Plain, name.String())
 		b.saveArchiveWide()

@@ -32,6 +32,7 @@ type resolver struct {
 func (b *Rulebook) resolve(table *change.Table, facts *Facts) []change.Mask {
 	defer b.saveTables(facts.ID, facts.RootID)
 	b.inherit(facts)
+	b.claimBequest(facts)
 	own, shared := b.ownAndShared(facts)
 	r := resolver{
 		facts:        facts,
@@ -104,6 +105,7 @@ func (r resolver) resolveColumn(c Column, resolved []change.Mask) change.Mask {
 		// A hidden column may have come back under a new number, or in a new table.
 		name := strings.ToLower(c.Name)
 		rule = strongest(rule, r.own.Columns[c.Num], r.own.Names[name], r.shared.Names[name], r.former[name])
+		rule = strongest(rule, r.ruleOfOriginal(c))
 	}
 	if rule == "" && r.shared.NewColumns == change.Withhold {
 		rule = change.Withhold

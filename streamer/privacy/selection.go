@@ -92,10 +92,10 @@ func (s *Selection) Load(state map[string]json.RawMessage, setState func(key str
 func (s *Selection) applyInclude() {
 	include := s.given.Include.Texts()
 	lifts := slices.ContainsFunc(s.remembered.Exclude, s.isLifted) ||
-		slices.ContainsFunc(s.stored.Renamed, s.isNamed)
+		slices.ContainsFunc(s.stored.Renamed, s.IsNamed)
 	s.remembered.Exclude = slices.DeleteFunc(s.remembered.Exclude, s.isLifted)
 	s.stored.Exclude = s.remembered.Exclude.Texts()
-	s.stored.Renamed = slices.DeleteFunc(s.stored.Renamed, s.isNamed)
+	s.stored.Renamed = slices.DeleteFunc(s.stored.Renamed, s.IsNamed)
 
 	if len(s.stored.Include) == 0 && (lifts || slices.Equal(include, s.stored.Lifting)) {
 		s.stored.Lifting = include
@@ -113,7 +113,8 @@ func (s *Selection) isLifted(pattern tablefilter.Pattern) bool {
 	return s.given.Include.Has(pattern) || pattern.IsLiteral() && slices.ContainsFunc(s.naming, pattern.Overlaps)
 }
 
-func (s *Selection) isNamed(name change.Name) bool { return s.naming.Match(name) }
+// IsNamed reports whether --include names a table without a wildcard.
+func (s *Selection) IsNamed(name change.Name) bool { return s.naming.Match(name) }
 
 // Filter returns patterns for the source's server to apply. They take every table that Takes does, and perhaps more.
 func (s *Selection) Filter() tablefilter.Filter {
