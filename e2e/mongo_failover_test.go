@@ -1,4 +1,4 @@
-//go:build services && heavy
+//go:build heavy
 
 package e2e
 
