@@ -69,7 +69,7 @@ func (s *Session) postponeCopy(t *Table, pause time.Duration) {
 func (s *Session) invalidate(name change.Name, reason string, pause func(*Table) time.Duration) {
 	t := s.tables[name]
 	switch {
-	case t == nil:
+	case t == nil, t.Left && !t.Born:
 	case !t.captured():
 		t.Born = false
 		s.save(t)

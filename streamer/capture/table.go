@@ -65,6 +65,9 @@ type Table struct {
 	missed []missedEffect
 	// cache is nil until an update needs its archived row.
 	cache *rowCache
+	// cascadedIn is the LSN of the last transaction that cascaded to the table, and deletes is for RepeatsCascade.
+	cascadedIn int64
+	deletes    recentDeletes
 }
 
 // transactionStart is a transaction's LSN, and the seq of its first change to some table.
