@@ -142,7 +142,7 @@ func TestMongoDB(t *testing.T) {
 
 	// Batches end all through the transaction, and the server's token for each such place would hold an id.
 	part("ids", func(t *testing.T, s *site, run func(...string), _ func()) {
-		run(`{"insert": "users", "documents": [{"_id": 0, "name": "KEPT-canary"}]}`)
+		run(`{"insert": "users", "documents": [{"_id": 0, "name": "KEPT-canary"}]}`, `{"create": "secrets"}`)
 		s.configure("exclude: secrets\ntables: {users: {columns: {_id: hash, name: keep, document: drop}}}")
 		s.run("stream", "--once")
 		var documents []string
