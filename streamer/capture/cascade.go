@@ -58,8 +58,8 @@ type busyRow struct {
 var (
 	// errAbandoned ends the visit of a table that has lost its mirror meanwhile.
 	errAbandoned = errors.New("its rows have come into doubt")
-	// errCascadeStopped means that the session was stopped during a cascade, and that the log has been flushed.
-	errCascadeStopped = errors.New("stopped during a cascade")
+	// errStoppedMidway means that the session was stopped during an action, and that the log has been flushed.
+	errStoppedMidway = errors.New("stopped during an action")
 )
 
 // Cascade appends what foreign keys have done to the descendants of a row that is deleted, or updated to after.
@@ -81,7 +81,7 @@ func (s *Session) Cascade(ctx context.Context, t *Table, before, after change.Ro
 }
 
 // stopCascade keeps what has been appended when the session is stopped, and returns the error that ends it.
-func (s *Session) stopCascade() error { return cmp.Or(s.loop.Flush(), errCascadeStopped) }
+func (s *Session) stopCascade() error { return cmp.Or(s.loop.Flush(), errStoppedMidway) }
 
 // visitChildren applies each foreign key that a row's change sets off. An error from it ends the session.
 func (w *walk) visitChildren(ctx context.Context, parent *rowChange) error {
