@@ -11,8 +11,8 @@ locals {
   # A global database's endpoint has "global" for a region, and that bundle is too large for a task definition.
   database_region = try(regex("\\.([a-z]+(?:-[a-z]+)+-[0-9]+)\\.rds\\.amazonaws\\.com\\b", lower(local.database.hosts))[0], local.region)
 
-  # MySQL's binlog lacks cascades, so its streamer reads the rows that they reach from history, into /tmp.
-  follows_cascades = local.default_port == "3306"
+  # MySQL's binlog lacks cascades, and MongoDB's oplog the rest of an updated document. Their streamers read those rows from history, into /tmp.
+  reads_history = contains(["3306", "27017"], local.default_port)
 
   https_ports = toset(["443", try(regex("^https://[^/]+:([0-9]+)(?:/|$)", var.schema_registry_url)[0], "443")])
 
@@ -87,7 +87,7 @@ resource "aws_ecs_task_definition" "streamer" {
   }
 
   dynamic "volume" {
-    for_each = local.follows_cascades ? ["scratch"] : []
+    for_each = local.reads_history ? ["scratch"] : []
     content {
       name = volume.value
     }
@@ -99,7 +99,7 @@ resource "aws_ecs_task_definition" "streamer" {
     essential              = true
     user                   = "65532:65532"
     readonlyRootFilesystem = true
-    mountPoints            = local.follows_cascades ? [{ sourceVolume = "scratch", containerPath = "/tmp", readOnly = false }] : []
+    mountPoints            = local.reads_history ? [{ sourceVolume = "scratch", containerPath = "/tmp", readOnly = false }] : []
     stopTimeout            = 60
     linuxParameters        = { capabilities = { add = [], drop = ["ALL"] } }
     environment            = [for name, value in local.task_environment : { name = name, value = value }]

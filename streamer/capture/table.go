@@ -65,6 +65,8 @@ type Table struct {
 	// mirror is nil until a cascade needs it, and missed has the cascades that reached the table during its copy.
 	mirror *tableMirror
 	missed []missedEffect
+	// cache is nil until an update needs its archived row.
+	cache *rowCache
 	// cascadedIn is the LSN of the last transaction that cascaded to the table, and deletes is for RepeatsCascade.
 	cascadedIn int64
 	deletes    recentDeletes
@@ -88,6 +90,7 @@ func (t *Table) noteChange(c *change.Change) {
 // stopCapturing forgets everything that was pending for a table whose changes are no longer archived.
 func (t *Table) stopCapturing() {
 	t.dropMirror()
+	t.dropCache()
 	t.Left = true
 	t.Born = false
 	t.NeedsCopy = false
