@@ -27,10 +27,10 @@ func withFamily(t *testing.T, test func(family)) {
 		defer s.closeMirrors()
 		position := func() streamer.Position { return streamertest.At(s.lsn) }
 		s.loop = scaffold.NewLoop(s.log, scaffold.Stream{Position: position})
+		s.OpenHistory = func(ctx context.Context, archive store.Store) (History, error) {
+			return replay.Open(ctx, archive)
+		}
 		s.Cascades = Cascades{
-			OpenHistory: func(ctx context.Context, archive store.Store) (History, error) {
-				return replay.Open(ctx, archive)
-			},
 			Weigher: func(context.Context, *change.Column, *change.Column) (Weigher, error) { return nil, nil },
 			Copies:  func(_, _ *change.Column) bool { return true },
 		}
@@ -89,7 +89,7 @@ func TestACascadeThatCannotBeFollowedMakesDescendantsStale(t *testing.T) {
 	for name, spoil := range map[string]func(family){
 		"an opaque key": func(f family) { f.Table(items).Layout.dropForeignKey("perhaps", false) },
 		"no history": func(f family) {
-			f.Cascades.OpenHistory = func(context.Context, store.Store) (History, error) {
+			f.OpenHistory = func(context.Context, store.Store) (History, error) {
 				return nil, errors.New("access denied")
 			}
 		},

@@ -101,7 +101,7 @@ func (t *Table) Apply(c *change.Change) error {
 
 // Has reports whether there is a row with the key of some values.
 func (t *Table) Has(values change.Row) (bool, error) {
-	row, err := t.read(t.Key(values))
+	row, err := t.Get(t.Key(values))
 	return row.Count > 0, err
 }
 
@@ -139,7 +139,7 @@ func (t *Table) Each(index int, value []byte, visit func(Row) error) error {
 }
 
 func (t *Table) visitIfIndexed(key string, digest []byte, visit func(Row) error) error {
-	row, err := t.read(key)
+	row, err := t.Get(key)
 	if err != nil || !bytes.Contains(row.digests, digest) {
 		return err
 	}
@@ -147,7 +147,7 @@ func (t *Table) visitIfIndexed(key string, digest []byte, visit func(Row) error)
 }
 
 func (t *Table) remove(batch *pebble.Batch, key string) error {
-	row, err := t.read(key)
+	row, err := t.Get(key)
 	if err != nil || row.Count == 0 {
 		return err
 	}
@@ -160,7 +160,7 @@ func (t *Table) remove(batch *pebble.Batch, key string) error {
 
 func (t *Table) add(batch *pebble.Batch, values change.Row, seq int64) error {
 	row := Row{Key: t.Key(values), Values: values, Count: 1, Seq: seq}
-	earlier, err := t.read(row.Key)
+	earlier, err := t.Get(row.Key)
 	if err != nil {
 		return err
 	}
@@ -203,8 +203,8 @@ func (t *Table) write(batch *pebble.Batch, row Row) error {
 	return batch.Set(t.rowKey(row.Key), encoded, nil)
 }
 
-// read returns the row with a key. Its Count is 0 if there is none.
-func (t *Table) read(key string) (Row, error) {
+// Get returns the row with a key. Its Count is 0 if there is none.
+func (t *Table) Get(key string) (Row, error) {
 	encoded, err := t.store.get(t.rowKey(key))
 	if encoded == nil {
 		return Row{}, err

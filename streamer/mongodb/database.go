@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,6 +28,8 @@ const (
 	codeChangeStreamFatal       = 280
 	codeChangeStreamHistoryLost = 286
 	codeCollectionUUIDMismatch  = 361
+	codeAtlasRefusal            = 8000
+	codeUnknownField            = 40415
 )
 
 // imagesFix is the next step for a collection that keeps no pre-images and post-images.
@@ -93,19 +94,11 @@ func (d database) wants(name change.Name) bool {
 	return name.Schema == d.name && !internalCollection.MatchString(name.Name) && d.filter.Takes(name)
 }
 
-// ruledFields returns the fields of a collection that rules name. Each gets a column of its own.
-func (d database) ruledFields(name change.Name) (fields []string) {
-	for _, entry := range d.options.Tables.Matching(name) {
-		fields = slices.Concat(fields, slices.Sorted(maps.Keys(entry.Columns)), entry.Rows.Columns())
-	}
-	return fields
-}
-
 // layout returns the table that a collection is archived as. The UUID tells it from an earlier one of its name.
 func (d database) layout(name change.Name, uuid bson.Binary) capture.Layout {
 	return capture.Layout{
 		Name:        name,
-		Columns:     mongodoc.Columns(d.ruledFields(name)),
+		Columns:     mongodoc.Columns(d.options.Tables.RuledColumns(name)),
 		Key:         []string{mongodoc.IDColumn},
 		Version:     hex.EncodeToString(uuid.Data),
 		Accumulates: true,
