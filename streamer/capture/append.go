@@ -11,6 +11,9 @@ import (
 // LSN returns the stream's position: every transaction before it has been received.
 func (s *Session) LSN() int64 { return s.lsn }
 
+// Seq returns that of the last change that was appended.
+func (s *Session) Seq() int64 { return s.log.Seq() }
+
 // Time returns that of the latest commit, in microseconds since 1970.
 func (s *Session) Time() int64 { return s.time }
 
@@ -26,6 +29,7 @@ func (s *Session) Commit() {
 		s.lsn = max(s.lsn, s.tx.LSN+1)
 		s.time = max(s.time, s.tx.Time)
 		s.InTransaction = false
+		s.resumed = false
 		s.log.Complete()
 	}
 }
@@ -65,7 +69,14 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 			return err
 		}
 	}
+	if c := s.admit(t, op, before, after, source); c != nil {
+		_ = s.appendRow(t, c) // the next cascade loads a mirror that has failed again
+	}
+	return nil
+}
 
+// admit returns a change with the table's rules applied, or nil if it is filtered out or too large.
+func (s *Session) admit(t *Table, op change.Op, before, after change.Row, source []change.Pair) *change.Change {
 	c := s.next(op, t.TableSchema)
 	c.Before = t.arrange(c.Before, before)
 	c.After = t.arrange(c.After, after)
@@ -83,14 +94,19 @@ func (s *Session) Row(t *Table, op change.Op, before, after change.Row, source .
 		s.skipChange(t, tooLarge)
 		return nil
 	}
+	return c
+}
 
+// appendRow appends a change that the rules have been applied to. It returns an error if the table's mirror fails.
+func (s *Session) appendRow(t *Table, c *change.Change) error {
 	s.log.Append(c)
 	t.noteChange(c)
 	if t.TableSchema.RetentionMillis != 0 && c.Op != change.Insert && t.Churned == 0 {
 		t.Churned = c.CommitTime
 		s.save(t)
 	}
-	return nil
+	s.updateCache(t, c)
+	return t.updateMirror(c)
 }
 
 // Message appends a message, which belongs to no table.
@@ -105,13 +121,14 @@ func (s *Session) Gap(reason string, lsn int64, at time.Time) error {
 	if s.StopAtGap {
 		return scaffold.GapError(reason)
 	}
-	s.Logger.Error("GAP: changes were lost, so every table is stale until it is copied again", "reason", reason)
+	s.Logger.Error("GAP: changes were lost, so every table is stale "+s.untilHealed(), "reason", reason)
 
 	marker := change.Marker{What: "gap", Stale: reason, SinceLSN: s.lsn, SinceTime: time.UnixMicro(s.time)}
 	s.lsn = lsn
 	s.time = at.UnixMicro()
 	s.InTransaction = false
 	s.emit(change.Gap, nil, marker)
+	s.suspectUnknown()
 
 	for _, t := range s.Captured() {
 		s.requireCopy(t, true)

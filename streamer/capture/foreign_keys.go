@@ -44,7 +44,9 @@ func (k ForeignKey) actsLike(other ForeignKey) bool {
 // covers reports whether a cascade acts whenever another does.
 func (c Cascade) covers(other Cascade) bool {
 	isMissing := func(column string) bool { return !containsFold(c.OnUpdate, column) }
-	return c.Parent == other.Parent && (c.OnDelete || !other.OnDelete) && !slices.ContainsFunc(other.OnUpdate, isMissing)
+	return c.Parent == other.Parent &&
+		(c.OnDelete || !other.OnDelete) &&
+		!slices.ContainsFunc(other.OnUpdate, isMissing)
 }
 
 // allCascades returns every way in which the changes of other tables can reach a table.

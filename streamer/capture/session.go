@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -12,7 +13,9 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/health/vitals"
 	"github.com/waltrail/waltrail/internal/pace"
+	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/streamer"
+	"github.com/waltrail/waltrail/streamer/mirror"
 	"github.com/waltrail/waltrail/streamer/privacy"
 	"github.com/waltrail/waltrail/streamer/scaffold"
 )
@@ -55,6 +58,8 @@ type Session struct {
 	// lsn and time are where the last whole transaction ended.
 	lsn, time int64
 	tx        Transaction
+	// resumed means that an earlier session has archived a part of the open transaction.
+	resumed bool
 	// change is reused for everything that is appended.
 	change change.Change
 
@@ -62,12 +67,17 @@ type Session struct {
 	touched map[change.Name]int64
 	// present has the names in the catalog. It is nil until needed, and again after each statement.
 	present map[change.Name]bool
+	// allNames is TableList.AllNames of the last catalog that was reviewed or applied.
+	allNames []change.Name
 	// sizes has each table's bytes, as the catalog last gave them.
 	sizes map[change.Name]int64
 	// changed means that a table has changed since refreshDerived last ran.
 	changed bool
 	// children has the tables that each table's changes can cascade to.
 	children map[change.Name][]*Table
+	// mirrors has the rows of those tables, as read from archive. It is nil until the first cascade.
+	mirrors *mirror.Store
+	archive store.Store
 
 	// wantSync and wantCopy wake the goroutines that read the catalog and copy tables.
 	wantSync, wantCopy pace.Signal
@@ -126,6 +136,8 @@ func (source *Source) Stream(ctx context.Context, archive streamer.Archive) erro
 		return err
 	}
 	s := source.newSession()
+	defer s.closeMirrors()
+	s.archive = archive.Store
 	s.Once = archive.Once
 	s.Vitals = archive.Vitals
 	s.log = log
@@ -179,6 +191,9 @@ func (s *Session) run(ctx context.Context, archive streamer.Archive) error {
 	})
 	stop(nil)
 	goroutines.Wait()
+	if errors.Is(err, errStoppedMidway) {
+		err = nil
+	}
 	return scaffold.Outcome(ctx, running, err)
 }
 
@@ -201,6 +216,7 @@ func (s *Session) load(ctx context.Context) error {
 	if err := json.Unmarshal(at.Checkpoint, &s.savedPosition); err != nil {
 		return fmt.Errorf("read the checkpoint: %w", err)
 	}
+	s.resumed = s.InTransaction
 	s.lsn = at.LSN
 	s.time = at.Time.UnixMicro()
 
@@ -214,6 +230,9 @@ func (s *Session) load(ctx context.Context) error {
 	}
 	for _, t := range tables {
 		s.tables[t.Layout.Name] = t
+		if t.Copy != nil && t.Copy.Missed {
+			t.Copy = nil
+		}
 	}
 
 	if err := s.book.Load(s.log.State(), s.log.SetState); err != nil {

@@ -18,6 +18,7 @@ func withTables(t *testing.T, layouts []Layout, test func(*Session)) {
 	use := func(log *streamer.Log, archive streamer.Archive) {
 		s := newSource(t, &fakeDatabase{}, "").newSession()
 		s.log = log
+		s.archive = archive.Store
 		s.oversized = scaffold.NewOversized(log, s.Logger, s.wantCopy)
 		s.Vitals = archive.Vitals
 		s.lsn = streamertest.StartLSN
@@ -109,23 +110,6 @@ func TestATableThatLeftIsStaleWhenItComesBack(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 1, table.ID)
 		require.True(t, table.Stale)
-	})
-}
-
-func TestACascadeMakesDescendantsStale(t *testing.T) {
-	child := layoutOf(items, "id")
-	child.Cascades = []Cascade{{Parent: orders, OnUpdate: []string{"id"}}}
-	grandchild := layoutOf(notes, "id")
-	grandchild.Cascades = []Cascade{{Parent: items, OnDelete: true}}
-	withTables(t, []Layout{layoutOf(orders, "id", "note"), child, grandchild}, func(s *Session) {
-		s.Cascade(orders, nil)
-		s.Cascade(orders, func(column string) bool { return column == "note" })
-		require.False(t, s.Table(items).Stale)
-
-		s.Cascade(orders, func(column string) bool { return column == "id" })
-		require.False(t, s.Table(orders).Stale)
-		require.True(t, s.Table(items).Stale)
-		require.True(t, s.Table(notes).Stale)
 	})
 }
 

@@ -41,11 +41,15 @@ type Table struct {
 	// Stale means that the archived rows may be wrong until that copy is done.
 	Stale     bool      `json:"stale,omitempty"`
 	NotBefore time.Time `json:"not_before,omitzero"`
+	// Setbacks counts the recent copies that invalidateBriefly has called for.
+	Setbacks int `json:"setbacks,omitempty"`
 	// Copied is when the last copy ended, and Copy how far the present one has got.
 	Copied time.Time              `json:"copied,omitzero"`
 	Copy   *scaffold.CopyProgress `json:"copy,omitempty"`
 	// Churned is as in scaffold.BaseIsDue.
 	Churned int64 `json:"churned,omitempty"`
+	// FormerRetention is as in scaffold.BaseIsDue.
+	FormerRetention int64 `json:"former_retention,omitempty"`
 
 	// current means that the table schema reflects this session's rules, and that positions and guard are set.
 	current bool
@@ -58,6 +62,14 @@ type Table struct {
 	skippedIn int64
 	// watched, while it is set, collects the table's first change in each transaction.
 	watched *[]transactionStart
+	// mirror is nil until a cascade needs it, and missed has the cascades that reached the table during its copy.
+	mirror *tableMirror
+	missed []missedEffect
+	// cache is nil until an update needs its archived row.
+	cache *rowCache
+	// cascadedIn is the LSN of the last transaction that cascaded to the table, and deletes is for RepeatsCascade.
+	cascadedIn int64
+	deletes    recentDeletes
 }
 
 // transactionStart is a transaction's LSN, and the seq of its first change to some table.
@@ -77,6 +89,8 @@ func (t *Table) noteChange(c *change.Change) {
 
 // stopCapturing forgets everything that was pending for a table whose changes are no longer archived.
 func (t *Table) stopCapturing() {
+	t.dropMirror()
+	t.dropCache()
 	t.Left = true
 	t.Born = false
 	t.NeedsCopy = false
@@ -162,8 +176,13 @@ func (s *Session) refreshDerived() {
 		if t.Stale || t.TableSchema.Incomplete != "" {
 			stale = append(stale, t.Layout.Name)
 		}
+	}
+	// A cascade passes through a table that has left the capture too.
+	for _, t := range s.tablesByID() {
 		for _, cascade := range t.Layout.allCascades() {
-			s.children[cascade.Parent] = append(s.children[cascade.Parent], t)
+			if t.TableSchema != nil && !slices.Contains(s.children[cascade.Parent], t) {
+				s.children[cascade.Parent] = append(s.children[cascade.Parent], t)
+			}
 		}
 	}
 	s.Vitals.Tables(stale, nil)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -71,6 +72,8 @@ type Part struct {
 	Stale string
 	// CopyPending means that a copy or a repair was called for, and has not ended yet.
 	CopyPending bool
+	// MissedWrites means that it is insert-only, and later turned out to have had updates or deletes.
+	MissedWrites bool
 
 	// gone means that the part was dropped, or is no longer captured.
 	gone bool
@@ -93,10 +96,31 @@ func (p *Part) Lenient(w *Window) bool {
 	return p.InsertOnly || p.Stale != "" || p.liveRowsErased || w.Mode != Exact
 }
 
+// LacksErasedRows reports whether an erasure has removed rows that the source still has.
+func (p *Part) LacksErasedRows() bool { return p.liveRowsErased }
+
 // IsErasedRemnant reports whether a row is only what a later update has sent of an erased row: its TOAST values went
 // with the erasure. Such a row is left out. The function is called only if the part has had such an erasure.
 func (p *Part) IsErasedRemnant(row func() change.Row) bool {
 	return p.liveRowsErased && LacksValues(p.Table, row())
+}
+
+// ErrUnknownValue means that a table has a row for which HasUnknownValue holds.
+var ErrUnknownValue = errors.New("an update came without one of its row's values, which no earlier change has either")
+
+// HasUnknownValue reports whether a row of topics lacks a value that no change has sent. That is a large value which
+// was unchanged in a row that the archive lacked, or a whole document, which is then NULL.
+func (p *Part) HasUnknownValue(row func() change.Row) bool {
+	if !p.Upsert || p.Apply == change.Cells || p.Stale != "" {
+		return false
+	}
+	values := row()
+	for i, value := range values {
+		if value.Presence == change.Null && p.Columns[i].NotNull {
+			return true
+		}
+	}
+	return LacksValues(p.Table, values)
 }
 
 // noteRemovals records what retention, erasures and privacy rules have kept out of the part's history.
