@@ -162,7 +162,7 @@ func TestOneQueryOfManyStatements(t *testing.T) {
 	s.run("run", "--once")
 	equal(t, "events",
 		s.query("SELECT ddl FROM schema_changes WHERE ddl IS NOT NULL AND table_name <> 'c' ORDER BY seq"), lines("ddl",
-			"ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (0)", "ALTER TABLE sale DETACH PARTITION sale_7",
+			"ALTER TABLE sale ATTACH PARTITION loose FOR VALUES IN (?)", "ALTER TABLE sale DETACH PARTITION sale_7",
 			"CREATE TABLE a (n int)", "CREATE TABLE b (n int)"))
 	s.checkRestore()
 }
