@@ -83,6 +83,7 @@ func (c *Catalog) applyBatches(m *Manifest) error {
 			return err
 		}
 		c.Head = batch
+		c.Uncaptured.add(batch)
 		c.addMilestone(Milestone{Batch: batch.Number, Created: batch.Created, Manifest: m.Number})
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/internal/store"
 	"github.com/waltrail/waltrail/parquet"
 )
@@ -22,6 +23,8 @@ type Batch struct {
 	CompleteSeq  int64     `json:"complete_seq"`
 	CompleteTime time.Time `json:"complete_time,omitzero"`
 	StateBase    int64     `json:"state_base"`
+
+	Uncaptured []change.Uncaptured `json:"uncaptured,omitzero"`
 }
 
 // RecordOf returns the record of a batch.
@@ -39,6 +42,7 @@ func RecordOf(b *parquet.Batch) Batch {
 		CompleteSeq:  b.CompleteSeq,
 		CompleteTime: b.CompleteTime.UTC(),
 		StateBase:    b.StateBase,
+		Uncaptured:   b.Uncaptured,
 	}
 }
 

@@ -56,6 +56,8 @@ type Catalog struct {
 	// expire without reading any.
 	Milestones []Milestone `json:"milestones"`
 
+	// Uncaptured says when which tables could not be captured.
+	Uncaptured UncapturedPeriods `json:"uncaptured,omitempty"`
 	// Losses has every accepted loss of batches, in the order of acceptance.
 	Losses Losses `json:"losses,omitempty"`
 	// Erasures has every erasure in its latest stage, oldest first.

@@ -66,6 +66,8 @@ type Report struct {
 	Handovers     []MarkerRecord  `json:"handovers,omitempty"`
 	SchemaChanges []SchemaChange  `json:"schema_changes,omitempty"`
 	Expiries      []Expiry        `json:"expiries,omitempty"`
+	// Uncaptured has the wanted tables that the archive lacks, because they could not be captured.
+	Uncaptured UncapturedPeriods `json:"uncaptured,omitempty"`
 	// Losses are not limited to the period, since they say which batches were not checked.
 	Losses Losses `json:"losses,omitempty"`
 	// Erasures and Expired are not limited to the period, since one of any time can take changes out of it.

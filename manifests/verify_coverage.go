@@ -46,6 +46,7 @@ func (v *verifier) reportBatch(b Batch) {
 		epoch.EndLSN = b.EndLSN
 		epoch.LastSeq = b.LastSeq
 	}
+	v.Uncaptured.add(b)
 	v.lastCommit = b.CompleteTime
 	v.lastEpoch = b.Epoch
 }
@@ -163,8 +164,12 @@ func (v *verifier) countNewChanges(m *Manifest) {
 	}
 }
 
-// listTables fills in the report's Expired and Tables, in order of table id.
+// listTables fills in the report's Expired and Tables, in order of table id, and limits Uncaptured to the period.
 func (v *verifier) listTables() {
+	v.Uncaptured = slices.DeleteFunc(v.Uncaptured, func(p UncapturedPeriod) bool {
+		return v.afterPeriod(p.Since) || !p.Until.IsZero() && p.Until.Before(v.From)
+	})
+
 	latestNames := map[int64]change.Name{}
 	for _, schemaID := range slices.Sorted(maps.Keys(v.schemas)) {
 		schema := v.schemas[schemaID]

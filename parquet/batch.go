@@ -38,6 +38,8 @@ type BatchFooter struct {
 	// entries, and StatePrevious the newest earlier batch that holds any.
 	StateBase     int64 `json:"state_base"`
 	StatePrevious int64 `json:"state_previous"`
+	// Uncaptured, unless it is nil, has all the wanted tables that cannot be captured from here on.
+	Uncaptured []change.Uncaptured `json:"uncaptured,omitzero"`
 	// Vitals is the streamer's health when it wrote the batch, for `status`.
 	Vitals vitals.Summary `json:"vitals,omitzero"`
 }

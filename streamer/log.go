@@ -43,6 +43,8 @@ type Log struct {
 	headTime time.Time
 	moved    bool
 	hurried  bool
+	// uncaptured is for the next footer.
+	uncaptured []change.Uncaptured
 
 	// seq is that of the last change, and completeSeq that of the last one at a transaction boundary.
 	seq, completeSeq int64
@@ -141,6 +143,11 @@ func (l *Log) Hurry() { l.hurried = true }
 // ReportOversized has the coming batches say which values are over the limit.
 func (l *Log) ReportOversized(reasons []string) { l.options.Vitals.Oversized(reasons) }
 
+// RecordUncaptured has the next batch say that these are all the wanted tables that cannot be captured.
+func (l *Log) RecordUncaptured(tables []change.Uncaptured) {
+	l.uncaptured = append([]change.Uncaptured{}, tables...)
+}
+
 // Seq returns the seq of the last change.
 func (l *Log) Seq() int64 { return l.seq }
 
@@ -235,6 +242,7 @@ func (l *Log) Cut(at Position) error {
 	l.head = footer
 	l.headTime = time.Now()
 	l.hurried = false
+	l.uncaptured = nil
 	return l.err
 }
 
@@ -252,6 +260,7 @@ func (l *Log) nextFooter(at Position) parquet.BatchFooter {
 	footer.CompleteSeq = l.completeSeq
 	footer.CompleteTime = at.Time.UTC()
 	footer.Checkpoint = at.Checkpoint
+	footer.Uncaptured = l.uncaptured
 	footer.Vitals = l.options.Vitals.Summary(footer.Created.Add(l.longestSilence()))
 	footer.Vitals.Once = l.options.Once
 	return footer

@@ -31,6 +31,9 @@ func (r restoreResult) String() string {
 		}
 		text.WriteByte('\n')
 	}
+	for _, table := range r.Uncaptured {
+		fmt.Fprintf(&text, "not in the archive: %s\n", table)
+	}
 	fmt.Fprintf(&text, "restored %d tables as of %s (seq %d)", len(r.Tables), r.At, r.Seq)
 	return text.String()
 }

@@ -49,6 +49,7 @@ func VerifyReport(report *manifests.Report) string {
 
 	sections := []*section{
 		coverageSection(report.Tables),
+		uncapturedSection(report.Uncaptured),
 		continuitySection(report.Epochs),
 		gapSection(report.Gaps),
 		lossSection(report.Losses),
@@ -73,6 +74,14 @@ func coverageSection(tables []manifests.TableCoverage) *section {
 			note = strings.TrimSpace(note + " insert-only at times: updates and deletes were not captured then")
 		}
 		s.addRow(table.Name.String(), number(table.Changes), note)
+	}
+	return s
+}
+
+func uncapturedSection(periods manifests.UncapturedPeriods) *section {
+	s := newSection("TABLES THAT COULD NOT BE CAPTURED", "table", "from", "to", "cause")
+	for _, period := range periods {
+		s.addRow(period.Name.String(), timestamp(period.Since), timeOr(period.Until, "the end"), "it "+period.Reason)
 	}
 	return s
 }

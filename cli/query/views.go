@@ -62,6 +62,8 @@ type viewBuilder struct {
 	hasIntervalMacros bool
 
 	sql strings.Builder
+	// schemasOf has the schemas in which a view of each name has been defined.
+	schemasOf map[string][]string
 }
 
 // defineViews writes the SQL that defines views over an archive. The files that it works out for them go into folder.
@@ -83,13 +85,14 @@ func defineViews(ctx context.Context, archive store.Store, folder string, option
 		return nil, err
 	}
 
-	b.sql.WriteString("CREATE SCHEMA IF NOT EXISTS public;\nSET search_path = 'main,public';\n")
+	b.setSearchPath()
 	return b, nil
 }
 
 // newViewBuilder opens the archive's history, with the batches that are not compacted yet, and finds the cut.
 func newViewBuilder(ctx context.Context, archive store.Store, folder string, options Options) (*viewBuilder, error) {
 	b := &viewBuilder{Options: options, archive: archive, queryWords: wordsOf(options.SQL)}
+	b.schemasOf = map[string][]string{}
 	// Hashing every view's files would be too slow, and on S3 it would mean downloading them whole for any query.
 	_, onS3 := archive.Bucket()
 	b.checksHashes = b.queryWords != nil && !onS3
@@ -153,6 +156,9 @@ func (b *viewBuilder) defineSchema(schema string) string {
 	} else if slices.Contains(reservedSchemas, schema) {
 		schema += "_"
 	}
+	if !slices.Contains(b.schemasOf[name], schema) {
+		b.schemasOf[name] = append(b.schemasOf[name], schema)
+	}
 	schema = viewsql.Identifier(schema)
 	fmt.Fprintf(&b.sql, "CREATE SCHEMA IF NOT EXISTS %s;\n", schema)
 	return schema
@@ -197,7 +203,7 @@ func (b *viewBuilder) defineTable(ctx context.Context, table *manifests.Table) e
 // defineSchemaChanges adds the view schema_changes, over a file that it writes from the catalog.
 func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
 	const key = "schema_changes.parquet"
-	name := b.names.Free("public", "schema_changes")
+	name := b.archiveViewName("schema_changes")
 	if !b.needs(name) {
 		return nil
 	}
@@ -218,7 +224,7 @@ func (b *viewBuilder) defineSchemaChanges(ctx context.Context) error {
 
 // defineChanges adds the view changes, over the batches that are still kept.
 func (b *viewBuilder) defineChanges(ctx context.Context) error {
-	name := b.names.Free("public", "changes")
+	name := b.archiveViewName("changes")
 	if !b.needs(name) || b.view.Newest == 0 {
 		return nil
 	}

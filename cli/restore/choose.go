@@ -19,6 +19,9 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 		return nil, err
 	}
 	tables := state.Plan(view.Catalog, cut)
+	if err := checkUncaptured(view, cut, tables, options); err != nil {
+		return nil, err
+	}
 	if len(tables) == 0 {
 		return nil, problem.Newf("check --archive and --at", "the archive has no tables at %s", cut)
 	}
@@ -47,6 +50,29 @@ func chooseTables(view *history.View, cut state.Cut, options Options) ([]state.T
 		return nil, err
 	}
 	return tables, nil
+}
+
+// uncapturedAt returns the chosen tables that the archive lacks at the cut, because they could not be captured.
+func uncapturedAt(view *history.View, cut state.Cut, tables []state.Table, options Options) []change.Uncaptured {
+	return slices.DeleteFunc(view.Catalog.Uncaptured.At(cut.Seq), func(missing change.Uncaptured) bool {
+		isChosen := len(options.Tables) == 0 || options.Tables.Match(missing.Name)
+		isArchived := slices.ContainsFunc(tables, func(table state.Table) bool { return table.Name == missing.Name })
+		return !isChosen || isArchived
+	})
+}
+
+// checkUncaptured warns of those tables. It fails if no other table is chosen.
+func checkUncaptured(view *history.View, cut state.Cut, tables []state.Table, options Options) error {
+	missing := uncapturedAt(view, cut, tables, options)
+	for _, table := range missing {
+		options.Logger.Warn("a table is not restored, because it could not be captured",
+			"table", table.Name.String(), "reason", "it "+table.Reason)
+	}
+	if len(missing) > 0 && len(matchingWithHeirs(tables, options.Tables)) == 0 {
+		return problem.Newf("restore it from a backup of the source",
+			"the archive lacks what could not be captured: %s", change.ListUncaptured(missing))
+	}
+	return nil
 }
 
 // checkTables refuses, or warns about, tables whose rows may not be the source's.

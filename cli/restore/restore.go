@@ -52,6 +52,8 @@ type Result struct {
 	// Seq is the last change that the rows reflect.
 	Seq    int64   `json:"seq"`
 	Tables []Table `json:"tables"`
+	// Uncaptured has the chosen tables that the archive lacks, because they could not be captured.
+	Uncaptured []change.Uncaptured `json:"uncaptured,omitempty"`
 }
 
 // Table is one restored table.
@@ -125,7 +127,7 @@ func withChosenTables(
 		return Result{}, err
 	}
 	restored, err := write(&restorer{Options: options, view: view, cut: cut}, tables)
-	return Result{Seq: cut.Seq, Tables: restored}, err
+	return Result{Seq: cut.Seq, Tables: restored, Uncaptured: uncapturedAt(view, cut, tables, options)}, err
 }
 
 // restore prepares the tables in the target and fills them. It returns one target and one Table for each.

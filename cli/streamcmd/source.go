@@ -150,6 +150,9 @@ func (f *SourceFlags) open() (Source, error) {
 		)
 	case f.Standby != "" || f.SessionTrigger:
 		return nil, problem.Newf("leave them out", "--standby and --session-trigger are for PostgreSQL")
+	case f.Tables.HasInsertOnly():
+		return nil, problem.Newf("take it out of --tables, since this source archives every update and delete",
+			"the setting insert_only is for PostgreSQL")
 	default:
 		return f.OtherSources[scheme](f.SourceOptions, f.registry)
 	}

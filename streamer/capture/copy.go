@@ -72,7 +72,9 @@ func (s *Session) copyRound(ctx context.Context, began time.Time, retry bool) (s
 		return scaffold.Round{}, err
 	}
 	if len(c.jobs) == 0 {
-		return scaffold.Round{Idle: true, Unsettled: !settled}, nil
+		round := scaffold.Round{Idle: true, Unsettled: !settled}
+		err := s.loop.Do(ctx, func() { round.Blocked = s.blockedCopy() })
+		return round, err
 	}
 	failure := c.run(ctx)
 	return scaffold.Round{Advanced: c.advanced, Failure: failure}, nil

@@ -89,8 +89,11 @@ func (s *Session) Describe(ctx context.Context, layout Layout) (*Table, error) {
 
 	t.Layout = layout
 	t.Added = nil
+	t.Assumed = nil
 	marker.DDL = t.DDL
-	return t, s.record(t, marker)
+	err := s.record(t, marker)
+	t.newColumns = nil
+	return t, err
 }
 
 // isAnotherTable reports whether two layouts of one name are known to be of different tables.
@@ -102,6 +105,7 @@ func isAnotherTable(a, b *Layout) bool {
 func (s *Session) schemaOf(t *Table) *change.Table {
 	facts := s.facts(t, &t.Layout)
 	table := facts.Describe()
+	t.setFills(table)
 	s.book.Protect(table, facts, t.TableSchema)
 	table.ID = t.ID
 	if t.TableSchema != nil {

@@ -31,6 +31,8 @@ type Layout struct {
 	// ForeignKeys has the table's own, and Cascades the further ways in which other tables can change it.
 	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
 	Cascades    []Cascade    `json:"cascades,omitempty"`
+	// AutoIncrement is the column that numbers new rows, if one is known to.
+	AutoIncrement string `json:"auto_increment,omitempty"`
 	// Unsure has the columns that the catalog no longer knows.
 	Unsure []string `json:"unsure,omitempty"`
 	Bytes  int64    `json:"-"`
@@ -73,13 +75,17 @@ func unexplainedChange(t *Table, layout *Layout) string {
 	for _, column := range layout.Columns {
 		i := t.Layout.Position(column.Name)
 		if i < 0 {
-			if !containsFold(t.Added, column.Name) {
+			if !t.explainsNewColumn(column) {
 				return "column " + column.Name + " is new, and old rows may have a value for it"
 			}
 			continue
 		}
-		if old := t.Layout.Columns[i]; old.BaseType != column.BaseType || old.Type != column.Type {
+		old := t.Layout.Columns[i]
+		if old.BaseType != column.BaseType || old.Type != column.Type {
 			return "column " + column.Name + " has another type"
+		}
+		if t.breaksAssumption(old, column) {
+			return "column " + column.Name + " has another collation"
 		}
 	}
 

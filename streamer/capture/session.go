@@ -64,6 +64,8 @@ type Session struct {
 	present map[change.Name]bool
 	// sizes has each table's bytes, as the catalog last gave them.
 	sizes map[change.Name]int64
+	// saidUncaptured means that this session has recorded the tables that cannot be captured.
+	saidUncaptured bool
 	// changed means that a table has changed since refreshDerived last ran.
 	changed bool
 	// children has the tables that each table's changes can cascade to.
@@ -83,6 +85,8 @@ type savedPosition struct {
 	// LastTableID and LastSchemaID are the highest ids given out so far.
 	LastTableID  int64 `json:"last_table_id,omitempty"`
 	LastSchemaID int64 `json:"last_schema_id,omitempty"`
+	// Uncaptured has the tables that the archive was last told it lacks.
+	Uncaptured []change.Uncaptured `json:"uncaptured,omitempty"`
 }
 
 func (p savedPosition) encode() json.RawMessage {

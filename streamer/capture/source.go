@@ -72,8 +72,8 @@ type View interface {
 // TableList has the source's tables that the table patterns take.
 type TableList struct {
 	Tables []Layout
-	// Uncaptured names those that cannot be captured, each with the reason.
-	Uncaptured []string
+	// Uncaptured has those that cannot be captured.
+	Uncaptured []change.Uncaptured
 	// AllNames has the names of all the source's tables, whether the patterns take them or not.
 	AllNames []change.Name
 }
@@ -122,11 +122,11 @@ func (source *Source) Examine(ctx context.Context) []problem.Finding {
 	findings := []problem.Finding{
 		{Check: "tables", Severity: problem.Fine, Detail: fmt.Sprintf("%d can be captured", len(facts))},
 	}
-	for _, reason := range catalog.Uncaptured {
+	for _, table := range catalog.Uncaptured {
 		findings = append(findings, problem.Finding{
 			Check:    "tables",
 			Severity: problem.Failure,
-			Detail:   reason,
+			Detail:   table.String(),
 			Fix:      "leave it out with --exclude",
 		})
 	}

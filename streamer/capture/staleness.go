@@ -59,6 +59,14 @@ func (s *Session) Invalidate(name change.Name, reason string) {
 	}
 }
 
+// CopyAll makes every table stale for a cause that is not going to recur, so their copies start at once.
+func (s *Session) CopyAll(reason string) {
+	s.InvalidateAll(reason)
+	for _, t := range s.Captured() {
+		s.requireCopy(t, true)
+	}
+}
+
 // InvalidateAll is Invalidate for every table.
 func (s *Session) InvalidateAll(reason string) {
 	s.Touch(anyTable)

@@ -125,8 +125,13 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 type Alteration struct {
 	// Renamed has the new names by the old ones in lowercase.
 	Renamed map[string]string
-	// Added columns are NULL in the old rows.
+	// Added columns are NULL in the old rows, unless NewColumns has them with a Fill.
 	Added, Dropped []string
+	NewColumns     []change.Column
+	// Redefined columns go by their new names.
+	Redefined []Redefinition
+	// Recollates means that the table may have a new default collation.
+	Recollates bool
 	// Computed columns have a new expression.
 	Computed []string
 	Keys     KeyChanges
@@ -203,5 +208,5 @@ func (t *Table) alterColumns(a *Alteration) {
 		t.Computed[i] = a.newName(name)
 	}
 	t.Computed = append(t.Computed, a.Computed...)
-	t.Added = append(t.Added, a.Added...)
+	t.alterExpectations(a)
 }

@@ -2,9 +2,10 @@ package capture
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -60,12 +61,30 @@ func (s *Session) sync(ctx context.Context) error {
 		return err
 	}
 
-	s.Vitals.CannotCapture(strings.Join(catalog.Uncaptured, "; "))
+	s.Vitals.CannotCapture(change.ListUncaptured(catalog.Uncaptured))
 	return s.loop.Call(ctx, func() error { return s.applyCatalog(ctx, catalog, window.Visible) })
+}
+
+// blockedCopy says why a table that needs a copy cannot have one until the catalog is applied to it, or returns nil.
+func (s *Session) blockedCopy() error {
+	_, allTouched := s.touched[anyTable]
+	if allTouched && s.sizes == nil {
+		return errors.New("no table was copied, because statements that may concern any of them keep coming")
+	}
+	// The sizes have the catalog's tables, of which some may not be captured yet.
+	for name := range s.sizes {
+		_, touched := s.touched[name]
+		needsCopy := !s.Exists(name) || s.tables[name].NeedsCopy
+		if needsCopy && (touched || allTouched) {
+			return fmt.Errorf("table %s was not copied, because statements about it keep coming", name)
+		}
+	}
+	return nil
 }
 
 // applyCatalog applies a catalog that shows the effect of every transaction before the LSN visible.
 func (s *Session) applyCatalog(ctx context.Context, catalog TableList, visible int64) error {
+	s.recordUncaptured(catalog.Uncaptured)
 	maps.DeleteFunc(s.touched, func(_ change.Name, lsn int64) bool {
 		seenByCatalog := lsn < visible
 		// A touch outside a transaction has the stream's LSN, which on an idle source never falls below visible.

@@ -28,6 +28,8 @@ type Table struct {
 	LastColumn int32            `json:"last_column,omitempty"`
 	// Added has the columns that a statement has added with no value for the old rows, until a layout shows them.
 	Added []string `json:"added,omitempty"`
+	// Assumed has the columns that a statement is assumed to have left their collation, until a layout shows that.
+	Assumed []string `json:"assumed,omitempty"`
 	// Computed has the columns that a statement has given an expression, until a catalog that shows it is applied.
 	Computed []string `json:"computed,omitempty"`
 
@@ -44,6 +46,9 @@ type Table struct {
 
 	// current means that the table schema reflects this session's rules, and that positions and guard are set.
 	current bool
+	// newColumns has the columns that statements have added, until a layout shows them. They are not stored, since a
+	// rule may hide their fills. So after a restart, one with a fill is not explained, and the table is copied.
+	newColumns []change.Column
 	// positions has the index in the table schema of each of the layout's columns, or -1 if a rule drops it.
 	positions []int
 	guard     *rowfilter.Guard

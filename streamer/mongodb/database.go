@@ -127,8 +127,8 @@ func (d database) ListTables(ctx context.Context) (capture.TableList, error) {
 			continue
 		}
 		if c.UUID == nil || c.Type != "collection" {
-			reason := name.String() + " is a time series, which change streams leave out"
-			list.Uncaptured = append(list.Uncaptured, reason)
+			const reason = "is a time series, which change streams leave out"
+			list.Uncaptured = append(list.Uncaptured, change.Uncaptured{Name: name, Reason: reason})
 			continue
 		}
 

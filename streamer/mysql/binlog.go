@@ -152,7 +152,12 @@ type transaction struct {
 	awaitsCommit bool
 	// void marks the start or the rollback of an ALTER that MariaDB logs in two phases. Its statement changes nothing.
 	void bool
+	// preparesXA marks the rows of an XA transaction, before which MariaDB logs no XA START.
+	preparesXA bool
 }
+
+// mariaDBPreparedXA is a flag of MariaDB's GTID event, which the library has no name for.
+const mariaDBPreparedXA = 1 << 6
 
 // transactionOf reads a GTID event. It returns the zero value for any other event.
 func transactionOf(e *event) transaction {
@@ -175,6 +180,7 @@ func transactionOf(e *event) transaction {
 			time:         headerTime,
 			awaitsCommit: !head.IsStandalone(),
 			void:         isVoidAlter(head, e.RawData),
+			preparesXA:   head.Flags&mariaDBPreparedXA != 0,
 		}
 	}
 	return transaction{}

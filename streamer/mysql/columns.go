@@ -13,6 +13,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/problem"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
+	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
 // readColumns gives a table map the columns, decoders and key that its event describes.
@@ -74,19 +75,17 @@ func (d database) isHiddenColumn(name string) bool {
 	return strings.HasPrefix(name, "!hidden!") || d.MariaDB && strings.HasPrefix(name, "DB_ROW_HASH_")
 }
 
-var labelEscaper = strings.NewReplacer(`'`, `''`, `\`, `\\`)
-
-// labelList spells the labels of an enum or a set as its type does: ('a','b').
+// labelList converts the labels of an enum or a set, and spells them as its type does.
 func labelList(ctx context.Context, labels []string, charset *mysqldb.Charset) (string, error) {
-	quoted := make([]string, len(labels))
+	converted := make([]string, len(labels))
 	for i, label := range labels {
 		text, err := charset.Append(ctx, nil, label)
 		if err != nil {
 			return "", err
 		}
-		quoted[i] = "'" + labelEscaper.Replace(string(text)) + "'"
+		converted[i] = string(text)
 	}
-	return "(" + strings.Join(quoted, ",") + ")", nil
+	return mysqlddl.LabelList(converted), nil
 }
 
 // commaIn returns the bytes of a comma in a character set.

@@ -139,6 +139,7 @@ func (s *Source) Examine(ctx context.Context) ([]problem.Finding, *cost.Workload
 		findings = append(findings, d.accessFindings(ctx)...)
 	}
 	findings = append(findings, d.expiryFindings()...)
+	findings = append(findings, d.rdsFindings(ctx)...)
 	findings = append(findings, d.cascadeFindings(ctx)...)
 	return append(findings, s.capture().Examine(ctx)...), nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
+	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
 // follower turns binlog events into actions, and pushes them to the session. Two goroutines share it: the binlog reader
@@ -31,6 +32,7 @@ type follower struct {
 	mapEvents int64
 	// heartbeatLSN is the server's visible LSN at the last heartbeat, or 0 if another event has come since.
 	heartbeatLSN int64
+	hold         xaHold
 
 	// The session loop's fields.
 
@@ -46,8 +48,9 @@ type follower struct {
 	awaitsCommit bool
 	// void is as in transaction, for the open one.
 	void bool
-	// xid identifies the XA transaction that is about to be prepared.
-	xid string
+	// programs is nil until a write needs it, and again after each statement that defines anything.
+	programs *mysqldb.Programs
+	later    laterStatements
 
 	// These buffers are reused for each row. Both rows point into text.
 	oldRow, newRow change.Row
@@ -62,14 +65,15 @@ func newFollower(d database, session *capture.Session, p position, from mysql.GT
 	if p.Done == nil {
 		p.Done = map[string]int64{}
 	}
-	if p.Prepared == nil {
-		p.Prepared = map[string][]string{}
+	if p.XA == nil {
+		p.XA = map[string]preparedXA{}
 	}
 	return &follower{
 		database:  d,
 		session:   session,
 		from:      from,
 		tableMaps: map[uint64]*tableMap{},
+		hold:      xaHold{prepared: map[string]*heldXA{}},
 		position:  p,
 		before:    before,
 		lsn:       mysqldb.LSN(from),
@@ -92,16 +96,11 @@ func (f *follower) Position() json.RawMessage {
 // Follow reads the binlog until ctx ends or the connection fails.
 func (f *follower) Follow(ctx context.Context) error {
 	err := f.readBinlog(ctx, f.from, f.shouldDecode, func(e *event) error {
-		action, err := f.actionFor(ctx, e)
+		a, err := f.actionFor(ctx, e)
 		if err != nil {
 			return err
 		}
-		if action == nil {
-			return nil
-		}
-		// Decoded values take several times the memory of their event.
-		size := 256 + 4*len(e.RawData)
-		return f.session.Push(ctx, size, action)
+		return f.route(ctx, e, a)
 	})
 
 	if mysqldb.Code(err) == mysql.ER_MASTER_FATAL_ERROR_READING_BINLOG {
@@ -114,8 +113,66 @@ func (f *follower) Follow(ctx context.Context) error {
 	return err
 }
 
-// actionFor returns what the session's loop must do for an event, or nil if there is nothing.
-func (f *follower) actionFor(ctx context.Context, e *event) (action func() error, err error) {
+// sizedAction is what the session's loop must do for an event.
+type sizedAction struct {
+	// do is nil if there is nothing to do.
+	do func() error
+	// size is the bytes that it keeps in memory.
+	size int
+	// control is set for a statement that controls the transaction.
+	control mysqlddl.Effect
+	// writes marks a write that is logged as a statement.
+	writes bool
+}
+
+func (f *follower) push(ctx context.Context, actions ...sizedAction) error {
+	for _, a := range actions {
+		if a.do == nil {
+			continue
+		}
+		if err := f.session.Push(ctx, a.size, a.do); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// actionFor decodes an event.
+func (f *follower) actionFor(ctx context.Context, e *event) (a sizedAction, err error) {
+	switch content := e.Event.(type) {
+	case *replication.QueryEvent:
+		a, err = f.actionForStatement(ctx, e, content)
+	case *replication.ExecuteLoadQueryEvent:
+		a, err = f.actionForStatement(ctx, e, loadStatement(e, content))
+	default:
+		a.do, err = f.actionForOther(ctx, e)
+	}
+	// Decoded values take several times the memory of their event.
+	a.size = 256 + 4*len(e.RawData)
+	return a, err
+}
+
+func (f *follower) actionForStatement(ctx context.Context, e *event, q *replication.QueryEvent) (sizedAction, error) {
+	text, effects, err := f.parseStatement(ctx, q)
+	if err != nil {
+		return sizedAction{}, err
+	}
+	if e.Header.Flags&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0 {
+		effects = allowForTemporaryTables(effects)
+	}
+
+	a := sizedAction{do: func() error { return f.applyStatement(ctx, text, effects) }}
+	for _, effect := range effects {
+		a.writes = a.writes || effect.Kind == mysqlddl.Write
+		if !effect.Kind.ConcernsTables() {
+			a.control = effect
+		}
+	}
+	return a, nil
+}
+
+// actionForOther returns what the session's loop must do for an event that is no statement, or nil.
+func (f *follower) actionForOther(ctx context.Context, e *event) (action func() error, err error) {
 	previousHeartbeatLSN := f.heartbeatLSN
 	f.heartbeatLSN = 0
 	if tx := transactionOf(e); tx.gtid != "" {
@@ -129,22 +186,6 @@ func (f *follower) actionFor(ctx context.Context, e *event) (action func() error
 	case *replication.RowsEvent:
 		m := f.tableMaps[content.TableID]
 		return func() error { return f.applyRows(ctx, m, content) }, nil
-
-	case *replication.QueryEvent:
-		text, effects, err := f.parseStatement(ctx, content)
-		if err != nil {
-			return nil, err
-		}
-		if e.Header.Flags&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0 {
-			effects = allowForTemporaryTables(effects)
-		}
-		return func() error { return f.applyStatement(text, effects) }, nil
-
-	case *replication.ExecuteLoadQueryEvent:
-		return func() error {
-			f.session.InvalidateAll(staleLoggedAsStatement)
-			return nil
-		}, nil
 
 	case *replication.XIDEvent:
 		return func() error {
@@ -162,29 +203,15 @@ func (f *follower) actionFor(ctx context.Context, e *event) (action func() error
 			}
 			return nil
 		}, err
-
-	case *replication.GenericEvent:
-		return f.actionForGeneric(e.Header.EventType, content.Data), nil
 	}
-	return nil, nil
-}
 
-// actionForGeneric is actionFor for the events that the library does not decode.
-func (f *follower) actionForGeneric(eventType replication.EventType, data []byte) func() error {
-	switch eventType {
-	case replication.XA_PREPARE_LOG_EVENT:
-		return func() error {
-			onePhase := len(data) > 0 && data[0] != 0
-			f.prepareXA(onePhase)
-			return nil
-		}
-	case replication.INCIDENT_EVENT:
+	if e.Header.EventType == replication.INCIDENT_EVENT {
 		return func() error {
 			f.commit()
 			return f.session.Gap("the server notes that its binlog lacks changes", f.lsn, time.Now())
-		}
+		}, nil
 	}
-	return nil
+	return nil, nil
 }
 
 // begin starts a transaction, or starts again the one that the archive ends in.

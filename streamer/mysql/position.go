@@ -31,8 +31,8 @@ type position struct {
 	Open bool `json:"open,omitempty"`
 	// Done counts the rows of that part by table, and its statements under statementsKey.
 	Done map[string]int64 `json:"done,omitempty"`
-	// Prepared has, for each XA transaction that awaits its commit or rollback, the tables that it has changed.
-	Prepared map[string][]string `json:"prepared,omitempty"`
+	// XA has the XA transactions that await their commit or rollback, by their ids.
+	XA map[string]preparedXA `json:"xa,omitempty"`
 }
 
 // statementsKey is the entry of position.Done that counts statements. No table has this name.
@@ -240,7 +240,7 @@ func (d database) mayChangeTables(ctx context.Context, e *event) bool {
 			return true
 		}
 		return slices.ContainsFunc(effects, func(e mysqlddl.Effect) bool {
-			return e.Kind == mysqlddl.SettleXA || e.Kind.ConcernsTables()
+			return e.Kind == mysqlddl.CommitXA || e.Kind.ConcernsTables()
 		})
 	case *replication.ExecuteLoadQueryEvent:
 		return true

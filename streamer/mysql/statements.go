@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -14,21 +13,26 @@ import (
 	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
-// Reasons why a table is stale.
-const (
-	staleLoggedAsStatement = "a write was logged as a statement, with no rows"
-	staleInXA              = "an XA transaction has changed it, whose rows the binlog has before they count"
-)
-
 // parseStatement returns a statement as UTF-8, and its effects on the transaction and on the captured database.
 func (d database) parseStatement(ctx context.Context, e *replication.QueryEvent) (string, []mysqlddl.Effect, error) {
+	text, effects, err := d.parseForAnyDatabase(ctx, e)
+	effects = slices.DeleteFunc(effects, func(e mysqlddl.Effect) bool {
+		return e.Kind.ConcernsTables() && e.Table.Schema != d.Database && e.To.Schema != d.Database
+	})
+	return text, effects, err
+}
+
+// parseForAnyDatabase is parseStatement with the effects on other databases too.
+func (d database) parseForAnyDatabase(
+	ctx context.Context, e *replication.QueryEvent,
+) (string, []mysqlddl.Effect, error) {
 	// Nearly every statement in a row binlog is this one.
 	if string(e.Query) == "BEGIN" {
 		return "", []mysqlddl.Effect{{Kind: mysqlddl.Begin}}, nil
 	}
 
-	mode, collation := readStatusVariables(e.StatusVars)
-	_, charset := d.Collation(collation)
+	status := readStatusVariables(e.StatusVars)
+	_, charset := d.Collation(status.collation)
 	text, err := charset.Append(ctx, nil, string(e.Query))
 	if err != nil {
 		return "", nil, err
@@ -38,64 +42,32 @@ func (d database) parseStatement(ctx context.Context, e *replication.QueryEvent)
 		text = e.Query
 	}
 
-	effects := mysqlddl.Parse(string(text), mode, string(e.Schema), d.Database)
+	effects := mysqlddl.Parse(string(text), status.mode, string(e.Schema), d.Database)
 	for i, effect := range effects {
 		effects[i].Table = d.name(effect.Table.Schema, effect.Table.Name)
 		effects[i].To = d.name(effect.To.Schema, effect.To.Name)
 		d.FoldParents(effect.Keys)
+		if effect.Kind == mysqlddl.Write && status.databases != nil {
+			d.placeWrite(&effects[i], status.databases)
+		}
 	}
-	effects = slices.DeleteFunc(effects, func(e mysqlddl.Effect) bool {
-		return e.Kind.ConcernsTables() && e.Table.Schema != d.Database && e.To.Schema != d.Database
-	})
 	return string(text), effects, nil
 }
 
-// The codes of a query event's first status variables.
-const (
-	statusFlags         = 0
-	statusSQLMode       = 1
-	statusAutoIncrement = 3
-	statusCharsets      = 4
-	statusCatalog       = 6
-)
-
-// readStatusVariables returns the sql_mode and the client's collation that a statement ran with. Each variable is a
-// code and a value whose size depends on the code, so reading stops at the first unknown code. The server writes these
-// two before any such.
-func readStatusVariables(status []byte) (mode mysqlddl.Mode, collation uint64) {
-	for len(status) > 2 {
-		code := status[0]
-		value := status[1:]
-		var size int
-		switch code {
-		case statusFlags, statusAutoIncrement:
-			size = 4
-		case statusSQLMode:
-			size = 8
-		case statusCharsets:
-			size = 6
-		case statusCatalog:
-			size = 1 + int(value[0])
-		default:
-			return mode, collation
-		}
-		if len(value) < size {
-			break
-		}
-
-		switch code {
-		case statusSQLMode:
-			mode = mysqlddl.Mode(binary.LittleEndian.Uint64(value))
-		case statusCharsets:
-			collation = uint64(binary.LittleEndian.Uint16(value))
-		}
-		status = value[size:]
+// placeWrite goes by the databases that the server says a write has opened.
+func (d database) placeWrite(write *mysqlddl.Effect, opened []string) {
+	write.Writes.Related = slices.ContainsFunc(opened, func(name string) bool { return d.FoldName(name) == d.Database })
+	if !write.Writes.Related {
+		write.Table = change.Name{}
 	}
-	return mode, collation
 }
 
 // applyStatement applies a statement's effects, and commits if the statement is a transaction of its own or ends one.
-func (f *follower) applyStatement(text string, effects []mysqlddl.Effect) error {
+func (f *follower) applyStatement(ctx context.Context, text string, effects []mysqlddl.Effect) error {
+	if !f.awaitsCommit && !slices.ContainsFunc(effects, func(e mysqlddl.Effect) bool { return e.Kind.Begins() }) {
+		// A statement that is a transaction of its own defines something, in some database.
+		f.programs = nil
+	}
 	for _, e := range effects {
 		if !e.Kind.ConcernsTables() {
 			f.applyToTransaction(e)
@@ -105,7 +77,8 @@ func (f *follower) applyStatement(text string, effects []mysqlddl.Effect) error 
 		if !isNew || f.void {
 			continue
 		}
-		if err := f.applyToTables(e, text); err != nil {
+		f.outdateXA(e)
+		if err := f.applyToTables(ctx, e, text); err != nil {
 			return err
 		}
 	}
@@ -117,27 +90,17 @@ func (f *follower) applyStatement(text string, effects []mysqlddl.Effect) error 
 
 func (f *follower) applyToTransaction(e mysqlddl.Effect) {
 	switch e.Kind {
-	case mysqlddl.Begin:
+	case mysqlddl.Begin, mysqlddl.BeginXA:
 		f.awaitsCommit = true
 	case mysqlddl.Commit:
 		f.awaitsCommit = false
 	case mysqlddl.Rollback, mysqlddl.RollbackTo:
 		f.awaitsCommit = e.Kind == mysqlddl.RollbackTo
 		f.markStale(f.writtenTables(), "the binlog has rows of it that were rolled back")
-	case mysqlddl.EndXA:
-		f.xid = e.Table.Name
-	case mysqlddl.SettleXA:
-		tables, known := f.position.Prepared[e.Table.Name]
-		f.markStale(tables, staleInXA)
-		if !known {
-			f.session.InvalidateAll("an XA transaction from before the archive has ended")
-		}
-		delete(f.position.Prepared, e.Table.Name)
-		f.awaitsCommit = false
 	}
 }
 
-func (f *follower) applyToTables(e mysqlddl.Effect, text string) error {
+func (f *follower) applyToTables(ctx context.Context, e mysqlddl.Effect, text string) error {
 	switch s := f.session; e.Kind {
 	case mysqlddl.Create:
 		if f.wants(e.Table) {
@@ -163,9 +126,9 @@ func (f *follower) applyToTables(e mysqlddl.Effect, text string) error {
 		return s.Rename(e.Table, e.To, f.wants(e.To), text)
 	case mysqlddl.Alter:
 		e.DDL = text
-		return s.Alter(e.Table, e.Alteration)
+		return s.Alter(e.Table, f.alteration(e))
 	case mysqlddl.Write:
-		s.InvalidateAll(staleLoggedAsStatement)
+		f.applyWrite(ctx, e.Writes)
 	}
 	return nil
 }
@@ -180,16 +143,6 @@ func (f *follower) markStale(tables []string, reason string) {
 	for _, table := range tables {
 		f.session.Invalidate(change.Name{Schema: f.Database, Name: table}, reason)
 	}
-}
-
-// prepareXA ends the part of an XA transaction that has its rows. With onePhase that is its commit. Otherwise the rows
-// are archived before they take effect, and may yet be rolled back, so their tables are stale now and again at its end.
-func (f *follower) prepareXA(onePhase bool) {
-	if !onePhase {
-		f.position.Prepared[f.xid] = f.writtenTables()
-		f.markStale(f.writtenTables(), staleInXA)
-	}
-	f.commit()
 }
 
 // allowForTemporaryTables rewrites the effects of a statement that ran in a session with temporary tables. Such a table

@@ -17,6 +17,7 @@ import (
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
+	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
 )
 
 // maxTableMaps bounds the cache of table maps, because a table gets a new id whenever the server opens it.
@@ -125,7 +126,7 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 	if t == nil && !f.wants(m.Name) {
 		return nil, nil
 	}
-	if t != nil && (t.TableSchema == m.matched || m.agreesWith(&t.Layout)) {
+	if t != nil && (t.TableSchema == m.matched || m.agreesWith(&t.Layout) && len(t.Assumed) == 0) {
 		m.matched = t.TableSchema
 		return t, nil
 	}
@@ -151,6 +152,9 @@ func (f *follower) tableOf(ctx context.Context, m *tableMap) (*capture.Table, er
 		previous = &t.Layout
 	}
 	layout := m.completeLayout(previous, live)
+	if t != nil {
+		layout.AutoIncrement = t.Layout.AutoIncrement
+	}
 	f.session.KeepCreatedKeys(&layout)
 	return f.session.Describe(ctx, layout)
 }
@@ -177,8 +181,9 @@ func (m *tableMap) completeLayout(previous, live *capture.Layout) capture.Layout
 			continue
 		}
 		column.Generated = known.Columns[at].Generated
-		if known.Columns[at].BaseType == column.BaseType {
-			column.SourceType = known.Columns[at].SourceType
+		exact := known.Columns[at].SourceType
+		if known.Columns[at].BaseType == column.BaseType && !mysqlddl.Contradicts(exact, column.SourceType) {
+			column.SourceType = exact
 		}
 	}
 	return layout

@@ -15,12 +15,16 @@ import (
 // copyPatience is how long a run with Once retries tables that keep changing or stay locked.
 const copyPatience = 2 * time.Minute
 
+const leaveAloneFix = "run again when the table is left alone for long enough to copy it"
+
 // Round is the result of one try at copying the tables that need it.
 type Round struct {
 	// Idle means that no table could be copied, because none was waiting.
 	Idle bool
 	// Unsettled means that the source's catalog has yet to be applied to some tables, which may then need a copy.
 	Unsettled bool
+	// Blocked, if set, names one of those that is known to need a copy.
+	Blocked error
 	// Advanced means that some copy got further in a way that lasts, even if it then failed.
 	Advanced bool
 	// Failure is why a table is not copied. In an idle round it matters only with Once.
@@ -57,6 +61,8 @@ func (r CopyRetrier) Run(ctx context.Context) error {
 		outOfPatience := time.Since(lastProgress) > copyPatience
 		finished := r.Once && round.Idle && round.Failure == nil
 		switch {
+		case finished && outOfPatience && round.Blocked != nil:
+			return problem.New(leaveAloneFix, round.Blocked)
 		case finished && (!round.Unsettled || outOfPatience):
 			return ErrCaughtUp
 		case ctx.Err() != nil:
@@ -71,7 +77,7 @@ func (r CopyRetrier) Run(ctx context.Context) error {
 		case r.Once && problem.IsPermanent(round.Failure):
 			return streamer.StaleTableError{Cause: round.Failure}
 		case r.Once && outOfPatience:
-			return problem.New("run again when the table is left alone for long enough to copy it", round.Failure)
+			return problem.New(leaveAloneFix, round.Failure)
 		case problem.IsPermanent(round.Failure):
 			// The stream goes on, since stopping it would make the source keep its log, or lose it.
 			r.Logger.Error("a table stays stale because it cannot be copied", "error", round.Failure)

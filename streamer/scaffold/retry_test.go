@@ -49,6 +49,9 @@ func TestCopyRetrier(t *testing.T) {
 		"once, an unsettled catalog is waited for, but not forever": {
 			once: true, rounds: []Round{{Idle: true, Unsettled: true}}, want: ErrCaughtUp, exhausted: true,
 		},
+		"once, it fails if that keeps a table from its copy": {
+			once: true, rounds: []Round{{Idle: true, Unsettled: true, Blocked: errLocked}}, want: errLocked, exhausted: true,
+		},
 		"a stream outlives a permanent failure": {
 			rounds: []Round{{Failure: errDenied}, idle}, want: errWaited, retries: []bool{false, true},
 		},

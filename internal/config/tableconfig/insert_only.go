@@ -1,6 +1,8 @@
 package tableconfig
 
 import (
+	"slices"
+
 	"github.com/spf13/pflag"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -17,6 +19,12 @@ func (e *Entry) addInsertOnly(flags *pflag.FlagSet) {
 			e.InsertOnly = flags.Bool(insertOnlyKey, false, "")
 		}
 	}
+}
+
+// HasInsertOnly reports whether any entry asks for only the inserts of its tables. The settings may be nil.
+func (s *Settings) HasInsertOnly() bool {
+	asks := func(e Entry) bool { return e.InsertOnly != nil && *e.InsertOnly }
+	return s != nil && slices.ContainsFunc(s.Entries, asks)
 }
 
 // InsertOnly reports whether the user wants only the inserts of the table with these names.

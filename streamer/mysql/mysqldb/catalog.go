@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
@@ -35,7 +36,7 @@ func (s *Server) Tables(ctx context.Context, only string, wanted func(change.Nam
 	for _, name := range slices.Sorted(maps.Keys(r.tables)) {
 		t := r.tables[name]
 		if reason := r.refused[name]; reason != "" {
-			list.Uncaptured = append(list.Uncaptured, t.Name.String()+" "+reason)
+			list.Uncaptured = append(list.Uncaptured, change.Uncaptured{Name: t.Name, Reason: reason})
 		} else if len(t.Columns) > 0 {
 			// A table with no columns was dropped between two of the queries.
 			list.Tables = append(list.Tables, *t)
@@ -131,7 +132,7 @@ func (r *catalogReader) readTables(wanted func(change.Name) bool) error {
 
 func (r *catalogReader) readColumns() error {
 	const selected = "COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, NUMERIC_SCALE, " +
-		"CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, GENERATION_EXPRESSION, COLUMN_KEY"
+		"CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, GENERATION_EXPRESSION, COLUMN_KEY, EXTRA"
 	// The indexes of those in a row.
 	const (
 		name = iota
@@ -145,6 +146,7 @@ func (r *catalogReader) readColumns() error {
 		nullable
 		expression
 		key
+		extra
 	)
 
 	return r.eachRow(selected, "COLUMNS", " ORDER BY ORDINAL_POSITION", func(t *capture.Layout, row []string) {
@@ -153,6 +155,9 @@ func (r *catalogReader) readColumns() error {
 		column.NotNull = row[nullable] == "NO"
 		column.Generated = row[expression]
 		t.Columns = append(t.Columns, column)
+		if strings.Contains(row[extra], "auto_increment") {
+			t.AutoIncrement = column.Name
+		}
 
 		table := t.Name.Name
 		if base == "" {

@@ -119,6 +119,9 @@ func (s *Server) visibilityWindow(c *conn) (capture.VisibilityWindow, error) {
 		if err != nil {
 			return capture.VisibilityWindow{}, err
 		}
+		if err := awaitXACommits(c); err != nil {
+			return capture.VisibilityWindow{}, err
+		}
 		return capture.VisibilityWindow{Visible: LSN(logged), End: LSN(logged)}, awaitCommits(c)
 	}
 
@@ -158,6 +161,20 @@ func awaitCommits(c *conn) error {
 		}
 		time.Sleep(time.Millisecond)
 	}
+}
+
+// awaitXACommits returns once the XA COMMIT statements that run on MariaDB now have ended, since awaitCommits does not
+// cover those. One that takes longer than maxWait is waiting for a lock, and has not been logged.
+func awaitXACommits(c *conn) error {
+	const maxWait = 2 * time.Second
+	const running = "SELECT MAX(QUERY_ID) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'XA COMMIT%'"
+	deadline := time.Now().Add(maxWait)
+	newest, err := c.queryValue(running)
+	for newest != "" && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+		newest, err = c.queryValue(running + " AND QUERY_ID <= " + newest)
+	}
+	return err
 }
 
 // filePosition is a point in the binlog files, as the server prints it.

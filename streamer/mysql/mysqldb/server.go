@@ -130,7 +130,7 @@ func openHost(ctx context.Context, address *serviceurl.Address, host string) (*S
 
 const variablesQuery = `SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'binlog%' OR Variable_name IN (
 'version', 'read_only', 'log_bin', 'sync_binlog', 'gtid_mode', 'gtid_strict_mode', 'log_slave_updates',
-'log_replica_updates', 'lower_case_table_names', 'replica_preserve_commit_order')`
+'log_replica_updates', 'lower_case_table_names', 'replica_preserve_commit_order', 'basedir')`
 
 // loadSettings reads the server's variables, identity and collations, once.
 func (s *Server) loadSettings(c *conn) error {

@@ -61,7 +61,7 @@ func (t *Target) Prepare(ctx context.Context, table *change.Table) (created bool
 		}
 	}
 	if len(found.Tables) == 0 {
-		reason := strings.Join(found.Uncaptured, "")
+		reason := change.ListUncaptured(found.Uncaptured)
 		return created, problem.Newf("drop it, so that restore creates it", "the target's table %s", reason)
 	}
 

@@ -20,6 +20,7 @@ var harmlessClauses = []string{
 	"COMMENT", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "DEFAULT", "CHARACTER SET", "CHARSET", "COLLATE",
 	"ENGINE = InnoDB", "ENGINE InnoDB", "ENCRYPTION", "COMPRESSION",
 	"STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES",
+	"MAX_ROWS", "MIN_ROWS", "AVG_ROW_LENGTH", "PACK_KEYS", "CHECKSUM", "TABLESPACE", "AUTOEXTEND_SIZE",
 	// Partitioning that keeps every row.
 	"ADD PARTITION", "PARTITION BY", "REMOVE PARTITIONING", "REORGANIZE", "COALESCE", "REBUILD", "ANALYZE", "OPTIMIZE",
 }
@@ -31,7 +32,7 @@ var partitionMoves = []string{
 
 // parseAlter reads what follows ALTER TABLE. It returns the Alter of the table, and then any rename of it and any
 // effect on another table. If stale is set, the table is stale whatever the clauses say.
-func parseAlter(t tokens, schema, stale string) []Effect {
+func parseAlter(t tokens, mode Mode, schema, stale string) []Effect {
 	ifExists := t.take("IF EXISTS")
 	e := Effect{
 		Kind:       Alter,
@@ -53,7 +54,8 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 			e.Stale = "it has another engine"
 		}
 		switch {
-		case len(clause) == 0, clause.take(harmlessClauses...):
+		case len(clause) == 0, clause.startsWith(harmlessClauses...):
+			e.Recollates = e.Recollates || clause.contains("CHARACTER SET", "CHARSET", "COLLATE")
 		case clause.take("ADD CONSTRAINT", "ADD FOREIGN", "ADD PRIMARY"):
 			isPrimaryKey := clause.contains("KEY") && !clause.contains("UNIQUE", "REFERENCES")
 			if isPrimaryKey {
@@ -69,7 +71,7 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 		case clause.take("ADD SYSTEM VERSIONING", "DROP SYSTEM VERSIONING", "ADD PERIOD FOR", "DROP PERIOD FOR"):
 			e.Stale = "its versioning has changed"
 		case clause.take("ADD COLUMN", "ADD"):
-			e.addColumns(clause)
+			e.addColumns(clause, mode)
 		case clause.take("DROP COLUMN", "DROP"):
 			clause.take("IF EXISTS")
 			e.Dropped = append(e.Dropped, clause.word())
@@ -79,9 +81,9 @@ func parseAlter(t tokens, schema, stale string) []Effect {
 			further = append(further, Effect{Kind: Rename, Table: e.Table, To: clause.name(schema), IfExists: ifExists})
 		case clause.take("CHANGE COLUMN", "CHANGE"):
 			e.renameColumn(clause)
-			e.redefineColumn(clause)
-		case clause.take("MODIFY"):
-			e.redefineColumn(clause)
+			e.redefineColumn(clause, mode, true)
+		case clause.take("MODIFY COLUMN", "MODIFY"):
+			e.redefineColumn(clause, mode, false)
 		default:
 			e.Stale = "ALTER TABLE may have changed its rows"
 		}
@@ -106,13 +108,22 @@ func (e *Effect) renameColumn(clause tokens) {
 	e.Renamed[strings.ToLower(from)] = clause.word()
 }
 
-func (e *Effect) redefineColumn(clause tokens) {
+// redefineColumn reads a column's name, then its new name if it is renamed, and then its definition.
+func (e *Effect) redefineColumn(clause tokens, mode Mode, renamed bool) {
 	e.noteComputed(clause)
-	e.Stale = "a column was redefined, which may have converted its values"
+	clause.take("IF EXISTS")
+	oldName := clause.word()
+	name := oldName
+	if renamed {
+		name = clause.word()
+	}
+	definition := parseDefinition(name, clause, mode)
+	definition.OldName = oldName
+	e.Redefinitions = append(e.Redefinitions, definition)
 }
 
 // addColumns reads one column's definition, or several in brackets.
-func (e *Effect) addColumns(clause tokens) {
+func (e *Effect) addColumns(clause tokens, mode Mode) {
 	clause.take("IF NOT EXISTS")
 	definitions := []tokens{clause}
 	if clause.take("(") {
@@ -123,8 +134,18 @@ func (e *Effect) addColumns(clause tokens) {
 		e.noteComputed(definition)
 		name := definition.word()
 		e.Added = append(e.Added, name)
-		if mayFillOldRows(definition) {
+		column := parseDefinition(name, definition, mode)
+		fill, certain := column.fill()
+		switch {
+		case !mayFillOldRows(definition):
+		case certain:
+			column.Fill = &fill
+		default:
 			e.Stale = "column " + name + " is new, and old rows have a value for it"
+			continue
+		}
+		if !column.unknown {
+			e.NewColumns = append(e.NewColumns, column)
 		}
 	}
 }

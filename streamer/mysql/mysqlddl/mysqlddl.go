@@ -7,8 +7,6 @@
 package mysqlddl
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/waltrail/waltrail/internal/change"
@@ -18,7 +16,7 @@ import (
 // Kind is what an effect does.
 type Kind int
 
-// The kinds up to SettleXA control a transaction, and those from Create on concern tables.
+// The kinds before Create concern no table: all but Redefine control a transaction.
 const (
 	// Begin starts a transaction.
 	Begin Kind = iota + 1
@@ -28,10 +26,15 @@ const (
 	Rollback
 	// RollbackTo undoes the rows since a savepoint. The transaction goes on.
 	RollbackTo
+	// BeginXA starts an XA transaction.
+	BeginXA
 	// EndXA ends the statements of an XA transaction, whose id is in Table.Name.
 	EndXA
-	// SettleXA commits or rolls back a prepared XA transaction, whose id is in Table.Name.
-	SettleXA
+	// CommitXA and RollbackXA end an XA transaction, whose id is in Table.Name.
+	CommitXA
+	RollbackXA
+	// Redefine drops or replaces a trigger, a view or a stored routine.
+	Redefine
 
 	// Create makes a table, which is empty unless Stale is set.
 	Create
@@ -47,12 +50,15 @@ const (
 	Rename
 	// Alter changes a table as the Alteration says.
 	Alter
-	// Write may have changed rows of any table in Table.Schema.
+	// Write may have changed rows of tables in Table.Schema, as Writes says.
 	Write
 )
 
 // ConcernsTables reports whether the kind acts on tables, and not on the transaction.
 func (k Kind) ConcernsTables() bool { return k >= Create }
+
+// Begins reports whether the kind starts a transaction.
+func (k Kind) Begins() bool { return k == Begin || k == BeginXA }
 
 // Effect is one thing that a statement does.
 type Effect struct {
@@ -64,6 +70,11 @@ type Effect struct {
 	IfExists bool
 	// Alteration has the details of a Create or an Alter.
 	capture.Alteration
+	// NewColumns has the columns that an Alter adds, as far as it is certain what they are in the old rows.
+	NewColumns []Definition
+	// Redefinitions has those that it defines anew. Whether they keep their values depends on what they were.
+	Redefinitions []Definition
+	Writes        Writes
 }
 
 // harmlessStatements are the first words of statements that change no table's rows or columns. They are tried after the
@@ -74,7 +85,7 @@ var harmlessStatements = []string{
 }
 
 // Parse returns the effects of a statement that has succeeded. Unqualified names belong to schema, the session's
-// default database. An unrecognised statement is a Write if it ran in the database watched or mentions it.
+// default database. An unrecognised statement is a Write, which may reach the database watched.
 func Parse(text string, mode Mode, schema, watched string) []Effect {
 	t := tokenize(text, mode)
 	// MariaDB's prefix sets variables for one statement.
@@ -83,8 +94,10 @@ func Parse(text string, mode Mode, schema, watched string) []Effect {
 	}
 
 	switch {
-	case t.take("BEGIN", "XA START", "XA BEGIN"):
+	case t.take("BEGIN"):
 		return []Effect{{Kind: Begin}}
+	case t.take("XA START", "XA BEGIN"):
+		return []Effect{{Kind: BeginXA}}
 	case t.take("COMMIT"):
 		return []Effect{{Kind: Commit}}
 	case t.take("ROLLBACK TO"):
@@ -93,13 +106,15 @@ func Parse(text string, mode Mode, schema, watched string) []Effect {
 		return []Effect{{Kind: Rollback}}
 	case t.take("XA END"):
 		return []Effect{{Kind: EndXA, Table: xaID(t)}}
-	case t.take("XA COMMIT", "XA ROLLBACK"):
-		return []Effect{{Kind: SettleXA, Table: xaID(t)}}
+	case t.take("XA COMMIT"):
+		return []Effect{{Kind: CommitXA, Table: xaID(t)}}
+	case t.take("XA ROLLBACK"):
+		return []Effect{{Kind: RollbackXA, Table: xaID(t)}}
 
 	case t.take("CREATE TABLE IF NOT EXISTS"):
-		return []Effect{{Kind: Touch, Table: t.name(schema)}}
+		return append(queryWrites(t, schema, watched), Effect{Kind: Touch, Table: t.name(schema)})
 	case t.take("CREATE TABLE", "CREATE OR REPLACE TABLE"):
-		return parseCreate(t, schema)
+		return append(queryWrites(t, schema, watched), parseCreate(t, schema)...)
 	case t.take("DROP TABLE", "DROP TABLES"):
 		return parseDrop(t, schema)
 	case t.take("RENAME TABLE", "RENAME TABLES"):
@@ -110,30 +125,48 @@ func Parse(text string, mode Mode, schema, watched string) []Effect {
 	case t.take("TRUNCATE TABLE", "TRUNCATE"):
 		return []Effect{{Kind: Truncate, Table: t.name(schema)}}
 	case t.take("ALTER TABLE", "ALTER ONLINE TABLE"):
-		return parseAlter(t, schema, "")
+		return parseAlter(t, mode, schema, "")
 	case t.take("ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE"):
-		return parseAlter(t, schema, "ALTER IGNORE may have deleted rows")
+		return parseAlter(t, mode, schema, "ALTER IGNORE may have deleted rows")
 	case t.take("CREATE UNIQUE INDEX", "CREATE OR REPLACE UNIQUE INDEX", "DROP INDEX"):
 		// A unique index can stand in for a primary key.
 		t.seek("ON")
 		return []Effect{{Kind: Touch, Table: t.name(schema)}}
 
+	case redefines(t):
+		return []Effect{{Kind: Redefine}}
 	case len(t) == 0, t.take(harmlessStatements...):
 		return nil
-	case strings.EqualFold(schema, watched), mentions(t, watched):
-		return []Effect{{Kind: Write, Table: change.Name{Schema: watched}}}
 	}
-	return nil
+	return []Effect{{Kind: Write, Table: change.Name{Schema: watched}, Writes: statementWrites(t, schema, watched)}}
 }
 
-// xaID makes a name of the tokens that identify an XA transaction. Checkpoints store it, so its spelling, which is that
-// of a token's fields, must not change.
+// redefines reports whether a statement drops or replaces a trigger, a view or a stored routine.
+func redefines(t tokens) bool {
+	if t.take("ALTER") {
+		return t.upTo("AS").contains("VIEW")
+	}
+	return t.take("DROP", "CREATE OR REPLACE") && t.upTo("(").contains("TRIGGER", "VIEW", "FUNCTION", "PROCEDURE")
+}
+
+// queryWrites returns the Write of a CREATE TABLE whose query may call a stored function.
+func queryWrites(t tokens, schema, watched string) []Effect {
+	s := newWriteScanner(t, schema, watched)
+	t.seek("SELECT")
+	s.scan(t)
+	if len(s.Routines) == 0 && len(s.Sources) == 0 {
+		return nil
+	}
+	return []Effect{{Kind: Write, Table: change.Name{Schema: watched}, Writes: s.Writes}}
+}
+
+// xaID makes a name of the tokens that identify an XA transaction. Checkpoints store it, so it must not change.
 func xaID(t tokens) change.Name {
-	return change.Name{Name: fmt.Sprint(t)}
-}
-
-func mentions(t tokens, name string) bool {
-	return slices.ContainsFunc(t, func(t token) bool { return strings.EqualFold(t.text, name) })
+	var id strings.Builder
+	for _, part := range t {
+		id.WriteString(part.text)
+	}
+	return change.Name{Name: id.String()}
 }
 
 func parseCreate(t tokens, schema string) []Effect {

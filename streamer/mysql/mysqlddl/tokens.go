@@ -10,17 +10,35 @@ import (
 // Mode holds the bits of the sql_mode that a statement ran under.
 type Mode uint64
 
-// These modes change how names and strings are quoted.
+// These modes change what a statement means.
 const (
 	ansiQuotes         Mode = 1 << 2
+	oracle             Mode = 1 << 9
 	msSQL              Mode = 1 << 10
+	maxDB              Mode = 1 << 12
 	noBackslashEscapes Mode = 1 << 20
+	strictModes        Mode = 1<<21 | 1<<22
+	// emptyStringIsNull is MariaDB's. MySQL has another use for the bit.
+	emptyStringIsNull Mode = 1 << 32
 )
+
+// ParseMode reads a value of sql_mode, as far as it bears on ProgramWrites.
+func ParseMode(text string) (mode Mode) {
+	bits := map[string]Mode{
+		"ANSI_QUOTES": ansiQuotes, "ORACLE": oracle, "MSSQL": msSQL, "NO_BACKSLASH_ESCAPES": noBackslashEscapes,
+	}
+	for name := range strings.SplitSeq(text, ",") {
+		mode |= bits[name]
+	}
+	return mode
+}
 
 // token is a word, a punctuation mark or, if quoted is set, the content of a quoted name or string.
 type token struct {
 	text   string
 	quoted bool
+	// isString means that the quotes are a string's, and inexact that its value may not be its text.
+	isString, inexact bool
 }
 
 func isWordByte(b byte) bool {
@@ -51,9 +69,9 @@ func tokenize(text string, mode Mode) tokens {
 		case strings.HasPrefix(text, "/*"):
 			text = skipComment(text)
 		case first == '`', first == '"', first == '\'', first == '[' && mode&msSQL != 0:
-			var content string
-			content, text = unquote(text, mode.backslashEscapes(first))
-			list = append(list, token{text: content, quoted: true})
+			var quoted token
+			quoted, text = cutQuoted(text, mode)
+			list = append(list, quoted)
 		default:
 			size := 1
 			for isWordByte(first) && size < len(text) && isWordByte(text[size]) {
@@ -82,10 +100,15 @@ func skipComment(text string) string {
 	return rest
 }
 
-// backslashEscapes reports whether a backslash escapes the next byte inside such quotes. In a name it never does.
-func (m Mode) backslashEscapes(quote byte) bool {
-	isString := quote == '\'' || quote == '"' && m&ansiQuotes == 0
-	return isString && m&noBackslashEscapes == 0
+// cutQuoted returns the quoted name or string that text starts with, and the rest.
+func cutQuoted(text string, mode Mode) (token, string) {
+	isString := text[0] == '\'' || text[0] == '"' && mode&ansiQuotes == 0
+	// In a name a backslash never escapes the next byte.
+	backslashes := isString && mode&noBackslashEscapes == 0
+	content, rest := unquote(text, backslashes)
+	hasEscape := backslashes && strings.Contains(text[:len(text)-len(rest)], `\`)
+	mayBeNull := content == "" && mode&emptyStringIsNull != 0
+	return token{text: content, quoted: true, isString: isString, inexact: hasEscape || mayBeNull}, rest
 }
 
 // unquote reads the quoted name or string that text starts with.
@@ -143,6 +166,41 @@ func (t *tokens) seek(phrases ...string) bool {
 		}
 	}
 	return false
+}
+
+// seekOutsideBrackets is seek, but skips what is in brackets.
+func (t *tokens) seekOutsideBrackets(phrase string) bool {
+	for len(*t) > 0 {
+		switch {
+		case t.take(phrase):
+			return true
+		case t.take("("):
+			t.list()
+		default:
+			t.word()
+		}
+	}
+	return false
+}
+
+// skip consumes any of the phrases, for as long as one comes next.
+func (t *tokens) skip(phrases ...string) {
+	for more := true; more; {
+		more = t.take(phrases...)
+	}
+}
+
+// startsWith reports whether any of the phrases comes next.
+func (t tokens) startsWith(phrases ...string) bool { return t.take(phrases...) }
+
+// upTo returns the tokens before the first occurrence of a phrase, or all if there is none.
+func (t tokens) upTo(phrase string) tokens {
+	for i := range t {
+		if t[i:].startsWith(phrase) {
+			return t[:i]
+		}
+	}
+	return t
 }
 
 // contains reports whether any of the phrases occurs.
