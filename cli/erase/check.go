@@ -80,7 +80,7 @@ func (s *search) erasesAfter(seq int64) bool {
 
 func (s *search) checkNoLegalHold() error {
 	for _, table := range s.plan.Tables {
-		if hold := s.holds.Covering(table.ID); hold != "" {
+		if hold := s.holds.Covering(s.lines.Kin(table.ID)...); hold != "" {
 			return problem.Newf("release it with `waltrail hold --release "+hold+"` once that is lawful",
 				"legal hold %s covers %s", hold, table.Name)
 		}

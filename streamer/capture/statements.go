@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/waltrail/waltrail/internal/change"
 )
@@ -99,26 +100,50 @@ func (s *Session) Rename(from, to change.Name, wanted bool, ddl string) error {
 		return nil
 	}
 	s.Drop(to, ddl)
-	s.Filter.Rename(from, to)
 	s.redirectChildren(from, to, &Alteration{})
-	if t == nil {
-		return nil
+	s.Filter.Rename(from, to)
+	wanted = wanted && s.Filter.Takes(to)
+	isWork := wanted && s.becomesWorkTable(to)
+	if t != nil {
+		s.move(t, to, wanted && !isWork, ddl)
 	}
 
+	switch {
+	case t.captured():
+		return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
+	case isWork:
+		s.markWorkTable(s.entry(to))
+	case wanted:
+		s.noteArrival(s.entry(to))
+	}
+	return nil
+}
+
+// move files a table under a new name, and ends its capture unless it is wanted there.
+func (s *Session) move(t *Table, to change.Name, wanted bool, ddl string) {
+	from := t.Layout.Name
 	s.book.PassToSuccessor(uint32(t.ID), from)
 	s.vacate(t, from)
-	if !wanted || !s.Filter.Takes(to) {
+	if !wanted {
 		s.remove(t, change.Left, ddl)
 	}
+	// Even an empty work table is not a new one to the user.
+	t.Born = t.Born && !s.mayBeWorkTable(from)
+	t.Work = false
+
 	delete(s.tables, from)
 	t.Layout.Name = to
 	s.tables[to] = t
 	s.save(t)
+}
 
-	if !t.captured() {
-		return nil
+// noteArrival remembers when a table that is not captured yet has got its name.
+func (s *Session) noteArrival(t *Table) {
+	if s.InTransaction {
+		t.ArrivedLSN = s.tx.LSN
+		t.ArrivedTime = time.UnixMicro(s.tx.Time)
+		s.save(t)
 	}
-	return s.record(t, change.Marker{DDL: s.archivableDDL(ddl)})
 }
 
 // Alteration is what one statement does to a table. Column names are in any letter case.
@@ -151,6 +176,7 @@ func (a *Alteration) newName(column string) string {
 // Alter follows a statement. New columns and types enter the table schema once a row or the catalog shows them.
 func (s *Session) Alter(name change.Name, a Alteration) error {
 	s.Touch(name)
+	s.followWorkRenames(name, a.Renamed)
 	s.alterForeignKeys(name, &a)
 	t := s.tables[name]
 	if t == nil {

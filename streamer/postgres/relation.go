@@ -41,7 +41,7 @@ const (
 func (t *tracker) bind(ctx context.Context, r *relation, xid int64) error {
 	defer t.selection.SaveFollowed()
 	oid := r.RelationID
-	if e := t.entries[oid]; e.captured() && e.Facts.polled() {
+	if e := t.entries[oid]; e.captured() && e.Facts.polled() || t.isWorkTable(oid, r.name()) {
 		r.ignored = true
 		return nil
 	}

@@ -24,6 +24,8 @@ type Rulebook struct {
 	KeyRefs map[change.Mask]mask.KeyRef `json:"locks,omitempty"`
 	// Former has, by table name, the hidden column names of the table that last gave up that name.
 	Former map[string]map[string]change.Mask `json:"former,omitempty"`
+	// Bequests has, by table name, the other rules of that table, until the next one has taken them.
+	Bequests map[string]*bequest `json:"bequests,omitempty"`
 	// Hidden has the names of the hidden columns of all tables, in the order in which they were first hidden.
 	Hidden []hiddenName `json:"hidden,omitempty"`
 	// Plain has, by table name, the columns that the table which last gave up that name had in the clear, and that a
@@ -143,7 +145,7 @@ func (b *Rulebook) ForgetAll() {
 
 // InUse reports whether there are any settings by table, configured or remembered.
 func (b *Rulebook) InUse() bool {
-	remembersAny := len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former) > 0 || len(b.Hidden) > 0
+	remembersAny := len(b.tables) > 0 || len(b.Lines) > 0 || len(b.Former)+len(b.Bequests)+len(b.Hidden) > 0
 	return remembersAny || len(b.settings.Entries) > 0
 }
 
