@@ -273,7 +273,7 @@ CREATE TEMPORARY TABLE a (id int); DROP TEMPORARY TABLE a;`)
 	equal(t, "stale tables, and copies", s.staleTables()+s.duck("SELECT count(*) FROM raw WHERE op = 'r'"), "6")
 	contains(t, s.duck("SELECT after['what'], after['ddl'] FROM raw WHERE op = 's'"), "x to y",
 		"alter table `a` add z text", "drop table")
-	s.sql("SET sql_mode = ''; ALTER TABLE parts DROP PARTITION p0; ALTER TABLE filled ADD f int NOT NULL DEFAULT 7; ALTER TABLE narrowed MODIFY v varchar(2)")
+	s.sql("SET sql_mode = ''; ALTER TABLE parts DROP PARTITION p0; ALTER TABLE filled ADD f int AS (id + 6) STORED; ALTER TABLE narrowed MODIFY v varchar(2)")
 	s.checkEqual()
 	equal(t, "stale tables", s.staleTables(), "filled narrowed parts")
 	s.run("run", "--once")
@@ -305,7 +305,7 @@ INSERT INTO parent VALUES (1, 1), (2, 2); INSERT INTO child VALUES (1, 1), (2, 2
 	s.sql(`DELETE FROM parent WHERE id = 1; XA START 'x'; INSERT INTO xa VALUES (2, 2); XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x';
 SET binlog_row_image = MINIMAL; UPDATE part SET x = 9`)
 	s.checkEqual()
-	equal(t, "stale tables", s.staleTables(), "child part xa")
+	equal(t, "stale tables", s.staleTables(), "child part")
 	s.sql("XA START 'y'; INSERT INTO xa VALUES (3, 3); XA END 'y'; XA PREPARE 'y'")
 	s.run("stream", "--once")
 	s.sql("XA COMMIT 'y'; UPDATE parent SET id = 3")

@@ -91,7 +91,7 @@ func mysqlSubject(mariaDB bool) func(*testing.T) subject {
 			server.URL("shop"),
 			server.URL("restored"),
 			"shop",
-			sqlWriter(func(sql string) error { _, err := conn.Execute(sql); return err }),
+			sqlWriter(withXA(func(sql string) error { _, err := conn.Execute(sql); return err })),
 			func(restored bool) []string { return server.Rows(t, sourceOrRestored[restored]) },
 			"version",
 		}
@@ -196,6 +196,7 @@ func TestEverySourceUnderLoadAndKills(t *testing.T) {
 FROM (SELECT coalesce(after['id'], after['_id'])::int AS id FROM raw WHERE table_name = 'ledger' AND op = 'c')`),
 				fmt.Sprint("0|0|", commits),
 			)
+			equal(t, "tables that XA has made stale", s.duck("SELECT count(*) FROM raw WHERE after['stale'] LIKE '%XA%'"), "0")
 			equal(t, "updates that are doubled",
 				s.duck(`SELECT count(*) - count(DISTINCT after) FROM raw WHERE table_name = 'accounts' AND op = 'u'`),
 				"0")

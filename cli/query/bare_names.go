@@ -33,18 +33,21 @@ func (b *viewBuilder) archiveViewName(name string) string {
 // setSearchPath makes the defined views known by their bare names. One that several schemas have is an error.
 func (b *viewBuilder) setSearchPath() {
 	path := []string{"main", defaultSchema}
+	isSearchedFirst := func(schema string) bool {
+		return schema == viewsql.Identifier("main") || schema == viewsql.Identifier(defaultSchema)
+	}
 	for _, name := range slices.Sorted(maps.Keys(b.schemasOf)) {
 		schemas := b.schemasOf[name]
-		if !b.searchesAllSchemas() || slices.Contains(schemas, "main") || slices.Contains(schemas, defaultSchema) {
+		if !b.searchesAllSchemas() || slices.ContainsFunc(schemas, isSearchedFirst) {
 			continue
 		}
 		if len(schemas) > 1 {
 			const text = "waltrail: %s is in several schemas (%s), so write its schema too"
 			raise := "error(" + viewsql.Literal(fmt.Sprintf(text, name, strings.Join(schemas, ", "))) + ")"
-			first := viewsql.Identifier(schemas[0]) + "." + viewsql.Identifier(name)
+			first := schemas[0] + "." + viewsql.Identifier(name)
 			b.define(archiveSchema, name, "FROM "+first+" UNION ALL BY NAME SELECT NULL AS _ambiguous WHERE "+raise)
-		} else if schema := viewsql.Identifier(schemas[0]); !slices.Contains(path, schema) {
-			path = append(path, schema)
+		} else if !slices.Contains(path, schemas[0]) {
+			path = append(path, schemas[0])
 		}
 	}
 	fmt.Fprintf(&b.sql, "CREATE SCHEMA IF NOT EXISTS %s;\n", defaultSchema)

@@ -65,7 +65,7 @@ type viewBuilder struct {
 	hasIntervalMacros bool
 
 	sql strings.Builder
-	// schemasOf has the schemas in which a view of each name has been defined.
+	// schemasOf has the quoted schemas in which a view of each name has been defined.
 	schemasOf map[string][]string
 }
 
@@ -150,6 +150,9 @@ func (b *viewBuilder) needs(name string) bool {
 // define adds a view, and its schema.
 func (b *viewBuilder) define(schema, name, query string) {
 	schema = b.defineSchema(schema)
+	if !slices.Contains(b.schemasOf[name], schema) {
+		b.schemasOf[name] = append(b.schemasOf[name], schema)
+	}
 	fmt.Fprintf(&b.sql, "CREATE OR REPLACE VIEW %s.%s AS %s;\n", schema, viewsql.Identifier(name), query)
 }
 
@@ -159,9 +162,6 @@ func (b *viewBuilder) defineSchema(schema string) string {
 		schema = "main"
 	} else if slices.Contains(reservedSchemas, schema) {
 		schema += "_"
-	}
-	if !slices.Contains(b.schemasOf[name], schema) {
-		b.schemasOf[name] = append(b.schemasOf[name], schema)
 	}
 	schema = viewsql.Identifier(schema)
 	fmt.Fprintf(&b.sql, "CREATE SCHEMA IF NOT EXISTS %s;\n", schema)

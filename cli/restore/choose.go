@@ -68,7 +68,7 @@ func checkUncaptured(view *history.View, cut state.Cut, tables []state.Table, op
 		options.Logger.Warn("a table is not restored, because it could not be captured",
 			"table", table.Name.String(), "reason", "it "+table.Reason)
 	}
-	if len(missing) > 0 && len(matchingWithHeirs(tables, options.Tables)) == 0 {
+	if len(missing) > 0 && len(matchingWithHeirs(slices.Clone(tables), options.Tables)) == 0 {
 		return problem.Newf("restore it from a backup of the source",
 			"the archive lacks what could not be captured: %s", change.ListUncaptured(missing))
 	}

@@ -128,7 +128,7 @@ func (t *Table) setFills(table *change.Table) {
 	for i := range table.Columns {
 		column := &table.Columns[i]
 		if at := t.TableSchema.ColumnIndex(column.ID); at >= 0 {
-			if old := t.TableSchema.Columns[at]; fillFits(old.Type, column.Type) {
+			if old := t.TableSchema.Columns[at]; KeepsText(old.Type, column.Type) {
 				column.Fill = old.Fill
 			}
 		} else if at := indexOfColumn(t.newColumns, column.Name); at >= 0 && t.explainsNewColumn(*column) {
@@ -137,7 +137,7 @@ func (t *Table) setFills(table *change.Table) {
 	}
 }
 
-// fillFits reports whether a column's fill is of use under another type. If it is not, a copy follows.
-func fillFits(old, next change.Type) bool {
+// KeepsText reports whether the archive can read a column's older values, and its fill, under another type.
+func KeepsText(old, next change.Type) bool {
 	return old.Kind == next.Kind && old.Scale == next.Scale || old.Kind == change.Int32 && next.Kind == change.Int64
 }

@@ -2,9 +2,7 @@ package mysql
 
 import (
 	"cmp"
-	"slices"
 
-	"github.com/waltrail/waltrail/internal/change"
 	"github.com/waltrail/waltrail/streamer/capture"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqldb"
 	"github.com/waltrail/waltrail/streamer/mysql/mysqlddl"
@@ -53,9 +51,7 @@ func redefine(old capture.KnownColumn, definition mysqlddl.Definition) (capture.
 	column := mysqldb.NewColumn(definition.Name, base, definition.SourceTypeAfter(old.SourceType))
 	column.NotNull = definition.NotNull
 	column.Fill = old.Fill
-	// History widens a field in these ways only.
-	kinds := []change.Kind{old.Type.Kind, column.Type.Kind}
-	widens := kinds[0] == kinds[1] || slices.Equal(kinds, []change.Kind{change.Int32, change.Int64})
+	widens := capture.KeepsText(old.Type, column.Type)
 	return capture.Redefinition{
 		Column:        column,
 		AutoIncrement: definition.AutoIncrement,

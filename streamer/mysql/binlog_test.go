@@ -28,7 +28,7 @@ func testFollower(t *testing.T, p position) *follower {
 
 func TestAStoredPositionComesBackUnchanged(t *testing.T) {
 	const stored = `{"before": "` + serverUUID + `:1-4", "last": "` + serverUUID + `:5", "time": 9, "server": "1",
-		"open": true, "done": {"": 1, "t": 2}, "prepared": {"x": ["t"]}}`
+		"open": true, "done": {"": 1, "t": 2}, "xa": {"x": {"gtid": "g", "before": "b"}}}`
 	var p position
 	require.NoError(t, json.Unmarshal([]byte(stored), &p))
 	require.JSONEq(t, stored, string(testFollower(t, p).Position()))
@@ -93,13 +93,15 @@ func TestStatusVariables(t *testing.T) {
 		statusCatalog, 3, 's', 't', 'd',
 		statusCharsets, 45, 1, 8, 0, 8, 0,
 	}
-	mode, collation := readStatusVariables(append(status, 99, statusCharsets, 1, 1, 1, 1, 1, 1))
-	require.EqualValues(t, 0x104, mode)
-	require.EqualValues(t, 256+45, collation)
+	found := readStatusVariables(append(status, 99, statusCharsets, 1, 1, 1, 1, 1, 1))
+	require.Equal(t, statusVariables{mode: 0x104, collation: 256 + 45}, found)
+
+	found = readStatusVariables([]byte{statusInvoker, 1, 'u', 1, 'h', statusDatabases, 2, 'a', 0, 'b', 0})
+	require.Equal(t, []string{"a", "b"}, found.databases)
+	require.Nil(t, readStatusVariables([]byte{statusDatabases, 254, 0}).databases)
 
 	for size := range status {
-		_, collation := readStatusVariables(status[:size])
-		require.Zero(t, collation, "a variable that was cut short was read")
+		require.Zero(t, readStatusVariables(status[:size]).collation, "a variable that was cut short was read")
 	}
 }
 
@@ -114,6 +116,7 @@ func TestWhichStatementsMayChangeTables(t *testing.T) {
 		"DROP DATABASE shop":           true,
 		"DELETE FROM shop.t":           true,
 		"CREATE INDEX i ON shop.t (a)": false,
+		"DELETE FROM mysql.heartbeat":  false,
 		"XA COMMIT X'61',X'',1":        true,
 	} {
 		e := &event{Event: &replication.QueryEvent{Schema: []byte("other"), Query: []byte(statement)}}

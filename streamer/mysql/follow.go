@@ -137,12 +137,21 @@ func (f *follower) push(ctx context.Context, actions ...sizedAction) error {
 	return nil
 }
 
+func (f *follower) hurry() error {
+	f.session.Hurry()
+	return nil
+}
+
 // actionFor decodes an event.
 func (f *follower) actionFor(ctx context.Context, e *event) (a sizedAction, err error) {
 	switch content := e.Event.(type) {
 	case *replication.QueryEvent:
 		a, err = f.actionForStatement(ctx, e, content)
 	case *replication.ExecuteLoadQueryEvent:
+		// The diff command waits for a batch after any such event.
+		if err := f.session.Push(ctx, 0, f.hurry); err != nil {
+			return a, err
+		}
 		a, err = f.actionForStatement(ctx, e, loadStatement(e, content))
 	default:
 		a.do, err = f.actionForOther(ctx, e)

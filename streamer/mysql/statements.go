@@ -47,17 +47,23 @@ func (d database) parseForAnyDatabase(
 		effects[i].Table = d.name(effect.Table.Schema, effect.Table.Name)
 		effects[i].To = d.name(effect.To.Schema, effect.To.Name)
 		d.FoldParents(effect.Keys)
-		if effect.Kind == mysqlddl.Write && status.databases != nil {
+		if effect.Kind == mysqlddl.Write {
 			d.placeWrite(&effects[i], status.databases)
 		}
 	}
 	return string(text), effects, nil
 }
 
-// placeWrite goes by the databases that the server says a write has opened.
+// placeWrite takes a write out of the captured database if it cannot have reached that. Opened has the databases that
+// the server says it has opened, or is nil.
 func (d database) placeWrite(write *mysqlddl.Effect, opened []string) {
-	write.Writes.Related = slices.ContainsFunc(opened, func(name string) bool { return d.FoldName(name) == d.Database })
-	if !write.Writes.Related {
+	writes := &write.Writes
+	if opened != nil {
+		writes.Related = slices.ContainsFunc(opened, func(name string) bool { return d.FoldName(name) == d.Database })
+	}
+	// RDS keeps a heartbeat in the server's own tables, which cannot have triggers.
+	isHeartbeat := len(writes.Targets) == 1 && writes.Targets[0].Schema == "mysql" && len(writes.Routines) == 0
+	if !writes.Related && (opened != nil || isHeartbeat) {
 		write.Table = change.Name{}
 	}
 }

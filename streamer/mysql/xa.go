@@ -272,7 +272,7 @@ func (f *follower) readAgain(ctx context.Context, record preparedXA, commitGTID 
 			}
 			return nil
 		}
-		if !inside || e.Header.EventType == replication.HEARTBEAT_EVENT {
+		if _, isHeartbeat := e.Event.(*replication.HeartbeatEvent); isHeartbeat || !inside {
 			return nil
 		}
 

@@ -223,13 +223,14 @@ func (c columnType) SourceType() string {
 // SourceTypeAfter returns the source type of a column that keeps its values, and so its collation.
 func (d Definition) SourceTypeAfter(oldSourceType string) string {
 	old := parseSourceType(oldSourceType)
+	collationAt := strings.LastIndex(oldSourceType, " CHARACTER SET ")
 	switch {
 	case old.SourceType() == d.SourceType():
 		return oldSourceType
-	case old.Collation == "":
+	case collationAt < 0:
 		return d.SourceType()
 	}
-	return d.SourceType() + oldSourceType[strings.LastIndex(oldSourceType, " CHARACTER SET "):]
+	return d.SourceType() + oldSourceType[collationAt:]
 }
 
 func parseSourceType(text string) Definition { return parseDefinition("", tokenize(text, 0), 0) }

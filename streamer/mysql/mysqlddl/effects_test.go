@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/waltrail/waltrail/internal/change"
 )
 
 func parseOne(t *testing.T, statement string, mode Mode) Effect {
@@ -36,8 +34,7 @@ func TestHarmlessClausesLeaveATableCurrent(t *testing.T) {
 
 func TestOtherClausesMakeATableStale(t *testing.T) {
 	for _, clause := range []string{
-		"MODIFY a bigint",
-		"ADD a int NOT NULL",
+		"ADD a datetime NOT NULL",
 		"ADD a int AS (b + 1)",
 		"ADD a int NULL DEFAULT (b)",
 		"ADD a serial",
@@ -64,13 +61,14 @@ func TestStatementsWithNoEffect(t *testing.T) {
 
 func TestAWriteFromAnotherDatabaseCountsIfItNamesOurs(t *testing.T) {
 	effects := Parse("DELETE FROM `Shop`.t", 0, "other", "shop")
-	require.Equal(t, []Effect{{Kind: Write, Table: change.Name{Schema: "shop"}}}, effects)
+	require.True(t, effects[0].Writes.Related)
+	require.False(t, Parse("DELETE FROM t WHERE db = 'shop'", 0, "other", "shop")[0].Writes.Related)
 }
 
 func TestTransactionControl(t *testing.T) {
 	for statement, want := range map[string]Kind{
-		"BEGIN": Begin, "XA START X'61',X'',1": Begin, "COMMIT": Commit, "ROLLBACK": Rollback, "ROLLBACK TO s": RollbackTo,
-		"XA END X'61',X'',1": EndXA, "XA COMMIT X'61',X'',1": SettleXA, "XA ROLLBACK X'61',X'',1": SettleXA,
+		"BEGIN": Begin, "XA START X'61',X'',1": BeginXA, "COMMIT": Commit, "ROLLBACK": Rollback, "ROLLBACK TO s": RollbackTo,
+		"XA END X'61',X'',1": EndXA, "XA COMMIT X'61',X'',1": CommitXA, "XA ROLLBACK X'61',X'',1": RollbackXA,
 	} {
 		kind := parseOne(t, statement, 0).Kind
 		require.Equal(t, want, kind, statement)
@@ -79,14 +77,14 @@ func TestTransactionControl(t *testing.T) {
 }
 
 func TestAnXATransactionKeepsItsStoredID(t *testing.T) {
-	const stored = "[{X false} {61 true}]"
+	const stored = "X61"
 	require.Equal(t, stored, parseOne(t, "XA END X'61'", 0).Table.Name)
 	require.Equal(t, stored, parseOne(t, "XA COMMIT X'61'", 0).Table.Name)
 }
 
 func TestSQLModeDecidesQuoting(t *testing.T) {
 	// Whether NOT NULL is inside the comment depends on whether the backslash escapes the quote.
-	const statement = `ALTER TABLE t ADD a int COMMENT 'x\' NOT NULL -- '`
+	const statement = `ALTER TABLE t ADD a date COMMENT 'x\' NOT NULL -- '`
 	require.Empty(t, parseOne(t, statement, 0).Stale)
 	require.NotEmpty(t, parseOne(t, statement, noBackslashEscapes).Stale)
 

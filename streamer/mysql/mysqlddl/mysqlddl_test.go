@@ -30,10 +30,10 @@ func TestParse(t *testing.T) {
 		"RENAME TABLE a WAIT 5 TO o.b, c TO a":                                         "rename shop.a o.b; rename shop.c shop.a",
 		"ALTER TABLE t ADD (a int, b enum('x,y', ')') DEFAULT NULL)":                   "alter shop.t +[a b]",
 		"ALTER TABLE t ADD `index` int COMMENT 'it\\'s NOT NULL'":                      "alter shop.t +[index]",
-		"ALTER TABLE t ADD a int DEFAULT 1":                                            "alter shop.t +[a] stale",
+		"ALTER TABLE t ADD a int DEFAULT 1":                                            "alter shop.t +[a]",
 		"ALTER TABLE t ADD a timestamp":                                                "alter shop.t +[a] stale",
 		"ALTER TABLE t DROP a, DROP KEY k, RENAME TO u, LOCK = NONE":                   "alter shop.t -[a]; rename shop.t shop.u",
-		"ALTER TABLE t CHANGE COLUMN A b int":                                          "alter shop.t map[a:b] stale",
+		"ALTER TABLE t CHANGE COLUMN A b int":                                          "alter shop.t map[a:b]",
 		"ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u":                              "alter shop.t stale; alter shop.u stale",
 		"ALTER TABLE t CONVERT TO CHARACTER SET latin1":                                "alter shop.t stale",
 		"ALTER TABLE t COMMENT 'x' ENGINE BLACKHOLE":                                   "alter shop.t stale",
@@ -58,9 +58,6 @@ func TestParse(t *testing.T) {
 		if strings.Join(got, "; ") != want {
 			t.Errorf("%s:\n got %s\nwant %s", statement, strings.Join(got, "; "), want)
 		}
-	}
-	if effects := Parse("INSERT INTO rds_heartbeat2 VALUES (1)", 0, "mysql", "shop"); effects != nil {
-		t.Errorf("a write to another database has %v", effects)
 	}
 }
 
