@@ -43,10 +43,10 @@ func (f *follower) applyWrite(ctx context.Context, statement mysqlddl.Writes) {
 	for _, target := range reach.Targets {
 		f.session.Invalidate(target.Name, staleLoggedAsStatement)
 		if target.Ops&mysqlddl.Deletes != 0 {
-			f.session.Cascade(target.Name, nil)
+			f.session.CascadeUnseen(target.Name, true)
 		}
 		if target.Ops&mysqlddl.Updates != 0 {
-			f.session.Cascade(target.Name, func(string) bool { return true })
+			f.session.CascadeUnseen(target.Name, false)
 		}
 	}
 }
