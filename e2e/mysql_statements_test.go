@@ -163,8 +163,8 @@ ALTER TABLE loose ADD m int NOT NULL DEFAULT 7; DELETE FROM loose WHERE n = 1`)
 	s.checkEqual()
 	s.run("run", "--once")
 	equal(t, "the rows, by a bare name", s.query("SELECT id, price, marked, gone, word FROM t ORDER BY id"),
-		lines("id,price,marked,gone,word", "1,1.50,0,2,it's é", "2,NULL,0,2,it's é", "3,NULL,5,2,it's é",
-			"5000000000,1234567.89,5,2,it's é"))
+		lines("id,price,marked,gone,word", `1,1.50,0,2,"it's é"`, `2,NULL,0,2,"it's é"`, `3,NULL,5,2,"it's é"`,
+			`5000000000,1234567.89,5,2,"it's é"`))
 	s.run("verify")
 }
 

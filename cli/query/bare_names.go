@@ -45,7 +45,9 @@ func (b *viewBuilder) setSearchPath() {
 			const text = "waltrail: %s is in several schemas (%s), so write its schema too"
 			raise := "error(" + viewsql.Literal(fmt.Sprintf(text, name, strings.Join(schemas, ", "))) + ")"
 			first := schemas[0] + "." + viewsql.Identifier(name)
-			b.define(archiveSchema, name, "FROM "+first+" UNION ALL BY NAME SELECT NULL AS _ambiguous WHERE "+raise)
+			// The view has a table's columns, so that a query binds. Its second part fails even if that has no rows.
+			const failing = "FROM %s WHERE %s UNION ALL BY NAME SELECT NULL AS _ambiguous WHERE %[2]s"
+			b.define(archiveSchema, name, fmt.Sprintf(failing, first, raise))
 		} else if !slices.Contains(path, schemas[0]) {
 			path = append(path, schemas[0])
 		}

@@ -47,15 +47,11 @@ func (s *Session) Column(table change.Name, name string) KnownColumn {
 // findColumn returns a column of the layout, or one that has been added since, or nil.
 func (t *Table) findColumn(name string) *change.Column {
 	for _, columns := range [][]change.Column{t.Layout.Columns, t.newColumns} {
-		if i := indexOfColumn(columns, name); i >= 0 {
+		if i := columnIndex(columns, name); i >= 0 {
 			return &columns[i]
 		}
 	}
 	return nil
-}
-
-func indexOfColumn(columns []change.Column, name string) int {
-	return slices.IndexFunc(columns, func(c change.Column) bool { return strings.EqualFold(c.Name, name) })
 }
 
 // alterExpectations follows a statement in what the table expects of its columns. The layout has the new names already.
@@ -104,7 +100,7 @@ func (t *Table) redefine(r Redefinition) {
 
 // explainsNewColumn reports whether the statements have said what a new column is in the old rows.
 func (t *Table) explainsNewColumn(column change.Column) bool {
-	if i := indexOfColumn(t.newColumns, column.Name); i >= 0 && t.newColumns[i].Fill != nil {
+	if i := columnIndex(t.newColumns, column.Name); i >= 0 && t.newColumns[i].Fill != nil {
 		return t.newColumns[i].BaseType == column.BaseType
 	}
 	return containsFold(t.Added, column.Name)
@@ -131,7 +127,7 @@ func (t *Table) setFills(table *change.Table) {
 			if old := t.TableSchema.Columns[at]; KeepsText(old.Type, column.Type) {
 				column.Fill = old.Fill
 			}
-		} else if at := indexOfColumn(t.newColumns, column.Name); at >= 0 && t.explainsNewColumn(*column) {
+		} else if at := columnIndex(t.newColumns, column.Name); at >= 0 && t.explainsNewColumn(*column) {
 			column.Fill = t.newColumns[at].Fill
 		}
 	}

@@ -39,14 +39,27 @@ type columnType struct {
 }
 
 var typeAliases = map[string]string{
-	"integer": "int", "bool": "tinyint", "boolean": "tinyint", "numeric": "decimal", "dec": "decimal", "fixed": "decimal",
+	"integer": "int", "bool": "tinyint", "boolean": "tinyint",
+	"numeric": "decimal", "dec": "decimal", "fixed": "decimal",
 }
 
-var (
-	integerBytes = map[string]int{"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
-	textBytes    = map[string]int64{"tinytext": 1<<8 - 1, "text": 1<<16 - 1, "mediumtext": 1<<24 - 1, "longtext": 1<<32 - 1}
-	blobBytes    = map[string]int64{"tinyblob": 1<<8 - 1, "blob": 1<<16 - 1, "mediumblob": 1<<24 - 1, "longblob": 1<<32 - 1}
+// The most bytes in each size of text and blob.
+const (
+	tinyBytes   = 1<<8 - 1
+	plainBytes  = 1<<16 - 1
+	mediumBytes = 1<<24 - 1
+	longBytes   = 1<<32 - 1
 )
+
+var integerBytes = map[string]int{"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
+
+var textBytes = map[string]int64{
+	"tinytext": tinyBytes, "text": plainBytes, "mediumtext": mediumBytes, "longtext": longBytes,
+}
+
+var blobBytes = map[string]int64{
+	"tinyblob": tinyBytes, "blob": plainBytes, "mediumblob": mediumBytes, "longblob": longBytes,
+}
 
 // parseDefinition reads a column's type and attributes.
 func parseDefinition(name string, t tokens, mode Mode) Definition {
