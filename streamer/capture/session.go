@@ -67,6 +67,8 @@ type Session struct {
 	touched map[change.Name]int64
 	// present has the names in the catalog. It is nil until needed, and again after each statement.
 	present map[change.Name]bool
+	// allNames is TableList.AllNames of the last catalog that was reviewed or applied.
+	allNames []change.Name
 	// sizes has each table's bytes, as the catalog last gave them.
 	sizes map[change.Name]int64
 	// saidUncaptured means that this session has recorded the tables that cannot be captured.
