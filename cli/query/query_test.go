@@ -44,7 +44,7 @@ func TestOnlyTheViewsThatAQueryNamesAreDefined(t *testing.T) {
 }
 
 func TestASourceSchemaCannotClashWithDuckDBs(t *testing.T) {
-	var b viewBuilder
+	b := viewBuilder{schemasOf: map[string][]string{}}
 	b.define("main", "changes", "SELECT 1")
 	b.define(archiveSchema, "changes", "SELECT 2")
 	require.Contains(t, b.sql.String(), `VIEW "main_"."changes" AS SELECT 1;`)
