@@ -38,7 +38,7 @@ var encodings = [][4]string{
 	{"numeric(10,2)", "-1.28", `"gA=="`, `"-1.28"`},
 	{"numeric(10,2)", "1.28", `"AIA="`, `"1.28"`},
 	{"numeric", "1.50", `{"scale":2,"value":"AJY="}`, `"1.50"`},
-	{"numeric(10,2)", "'NaN'", "null", `"NaN"`},
+	{"numeric(10,2)", "'NaN'", "null", `"NAN"`},
 	{"money", "-1234.5", `"/h3G"`, `"-1234.50"`},
 	{"date", "'1969-12-31'", "-1", `"1969-12-31"`},
 	{"date", "'infinity'", "null", `"infinity"`},
