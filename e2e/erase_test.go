@@ -116,7 +116,7 @@ func TestErasingRowsThatStillLive(t *testing.T) {
 	s.run("run", "--once")
 	checkCanaries(t, s.archive, archiver.Log(), waiting.Log())
 	equal(t, "orders", s.query("SELECT id FROM orders ORDER BY id"), lines("id", "1", "3"))
-	s.run("restore", "--to", s.db.NewDatabase(t).URL())
+	s.run("restore", "--masked", "--to", s.db.NewDatabase(t).URL())
 }
 
 func TestAnErasureThatTakesMoreGetsNoSeal(t *testing.T) {
@@ -157,7 +157,7 @@ func TestErasureRefusesWhereItMayMissVersions(t *testing.T) {
 	s.sql("UPDATE docs SET id = 2")
 	s.run("run", "--once")
 	target := s.db.NewDatabase(t)
-	s.run("restore", "--to", target.URL())
+	s.run("restore", "--masked", "--to", target.URL())
 	equal(t, "rows with half their values",
 		target.SQL(t, "SELECT count(*) FROM docs")+s.query("SELECT count(*) AS n FROM docs"), "0n\n0")
 	s.expect(0, args("erase", "--table", "users", "--where", "id=1"), "public.docs: 1 rows, 1 changes")

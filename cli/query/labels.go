@@ -86,7 +86,8 @@ func standsAlone(outline string, part span) bool {
 	before := strings.TrimSpace(outline[:part.start])
 	after := strings.TrimSpace(outline[part.end:])
 	continues := strings.HasSuffix(before, "::") || strings.HasSuffix(before, ".")
-	return !continues && strings.IndexAny(after[:min(1, len(after))], ":([.") < 0
+	goesOn := strings.ContainsAny(after[:min(1, len(after))], ":([.")
+	return !continues && !goesOn
 }
 
 // blankOut returns text of the same length as a match of quotedOrComment, in which nothing looks like a comparison.

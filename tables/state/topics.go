@@ -42,12 +42,6 @@ func cutEachTable(ctx context.Context, history History, cut Cut) (Cut, error) {
 // lastSeqUpTo returns the seq of a table's last change whose time is not after a limit, or 0 if there is none.
 func lastSeqUpTo(ctx context.Context, history History, table, limit int64) (int64, error) {
 	var last int64
-	note := func(c *change.Change) error {
-		if c.CommitTime <= limit {
-			last = c.Seq
-		}
-		return nil
-	}
 	for _, file := range slices.Backward(history.Contents().Files[table]) {
 		if file.MinTime > limit {
 			continue
@@ -55,7 +49,13 @@ func lastSeqUpTo(ctx context.Context, history History, table, limit int64) (int6
 		if file.MaxTime <= limit {
 			return file.LastSeq, nil
 		}
-		if err := history.Scan(ctx, table, file.FirstSeq, file.LastSeq, note); err != nil || last != 0 {
+		err := history.Scan(ctx, table, file.FirstSeq, file.LastSeq, func(c *change.Change) error {
+			if c.CommitTime <= limit {
+				last = c.Seq
+			}
+			return nil
+		})
+		if err != nil || last != 0 {
 			return last, err
 		}
 	}
