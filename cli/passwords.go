@@ -1,6 +1,9 @@
 package cli
 
-import "regexp"
+import (
+	"bytes"
+	"regexp"
+)
 
 // password finds the password of a URL or of a keyword string. Its first group is the text before the password.
 var password = regexp.MustCompile(
@@ -13,5 +16,10 @@ var password = regexp.MustCompile(
 // hidePasswords returns an error or a log line without the passwords that it quotes. Any message may quote what was
 // typed, and people type a database's URL in the wrong place.
 func hidePasswords(text []byte) []byte {
-	return password.ReplaceAll(text, []byte("${1}${3}xxxxx${2}"))
+	return password.ReplaceAllFunc(text, func(found []byte) []byte {
+		if bytes.HasSuffix(found, []byte("/user:password@")) {
+			return found // our own advice on how to write a URL
+		}
+		return password.ReplaceAll(found, []byte("${1}${3}xxxxx${2}"))
+	})
 }

@@ -21,6 +21,7 @@ func TestPasswordsAreHidden(t *testing.T) {
 	for _, text := range []string{
 		`dial http://127.0.0.1:9000: refused; see http://[::1]:9000/a`,
 		`{"endpoint":"http://localhost:9000","owner":"ann@example.com"}`,
+		`write it as postgres://user:password@host:5432/database`,
 		`give it, such as --source postgres://user@localhost:5432/shop`,
 	} {
 		require.Equal(t, text, string(hidePasswords([]byte(text))))
