@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -31,7 +32,8 @@ type Stay struct {
 	Restarts []Restart
 
 	// doubt is the last marker that made the part stale, until a base follows it.
-	doubt manifests.MarkerRecord
+	doubt  manifests.MarkerRecord
+	unsure Unsure
 	// left means that the last restart is the part's departure.
 	left bool
 }
@@ -43,9 +45,27 @@ type Restart struct {
 	Time time.Time
 	// DoubtSeq is the marker since which the part was stale, or 0 if it was not.
 	DoubtSeq int64
+	Unsure   Unsure
 	// Heals means that the part had rows before it went stale. What the copy finds changed was changed at that
 	// marker or before, so it dates from Time, which is then the marker's, and not from the copy.
 	Heals bool
+}
+
+// Unsure says which changes before a restart may have met rows that the archive did not have: those behind Seq, and
+// those from LSN on. Either is 0 if it does not apply.
+type Unsure struct {
+	// Seq is the first marker that made the part stale.
+	Seq int64
+	// LSN is the earliest moment at which a change that was noticed late may have happened.
+	LSN int64
+}
+
+// extend takes in a marker that makes the part stale.
+func (u *Unsure) extend(e manifests.MarkerRecord) {
+	u.Seq = cmp.Or(u.Seq, e.Seq)
+	if e.Is(change.Schema) && e.SinceLSN != 0 {
+		u.LSN = min(cmp.Or(u.LSN, e.SinceLSN), e.SinceLSN)
+	}
 }
 
 // Pasts returns, by id, the past of every table that was captured at or before a cut.
@@ -152,6 +172,9 @@ func (c *chronicler) follow(part *Part, e manifests.MarkerRecord) {
 		return
 	}
 	stay := c.stayOf(part)
+	if e.Stale != "" {
+		stay.unsure.extend(e)
+	}
 	switch {
 	case part.gone:
 		stay.leave(e)
@@ -187,7 +210,7 @@ func (s *Stay) rebase(base Base, e manifests.MarkerRecord) {
 		return
 	}
 
-	restart := Restart{Base: base, Time: e.Time, DoubtSeq: s.doubt.Seq}
+	restart := Restart{Base: base, Time: e.Time, DoubtSeq: s.doubt.Seq, Unsure: s.unsure}
 	hadRows := last >= 0 && !s.left
 	if hadRows && s.doubt.Seq != 0 && s.doubt.Time.Before(e.Time) && base.CopyID != 0 {
 		restart.Heals = true
@@ -195,6 +218,7 @@ func (s *Stay) rebase(base Base, e manifests.MarkerRecord) {
 	}
 	s.Restarts = append(s.Restarts, restart)
 	s.doubt = manifests.MarkerRecord{}
+	s.unsure = Unsure{}
 	s.left = false
 }
 

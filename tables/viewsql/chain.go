@@ -113,7 +113,7 @@ func (g *generator) addFilling(c *chain) {
 
 	var where string
 	if c.key.counted && !g.lenient() {
-		missed := fmt.Sprintf("e.key_index = %d AND NOT e.alive AND e.level < 1 AND NOT e.in_doubt", c.index)
+		missed := fmt.Sprintf("e.key_index = %d AND NOT e.alive AND e.level < 1 AND NOT e.unsure", c.index)
 		where = "WHERE " + g.failIf(missed, "the table has no key, and an old row matches none of its rows")
 	}
 	g.step("filled", where, columns...)

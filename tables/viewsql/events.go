@@ -50,6 +50,7 @@ func (g *generator) addEvents() {
 		{name: "swept_place", sql: `"sweep place"`},
 		{name: "swept_time", sql: `"sweep time"`},
 		{name: "in_doubt", sql: `coalesce("the place" > "sweep doubt", false)`},
+		{name: "unsure", sql: `coalesce(_seq > "unsure seq" OR _lsn >= "unsure lsn", false)`},
 	}
 	for _, name := range passedOn {
 		columns = append(columns, column{name: name, sql: name})
@@ -117,17 +118,21 @@ func (g *generator) sweepsSQL() string {
 			if doubtSeq == 0 {
 				doubtSeq = r.FromSeq
 			}
-			restarts = append(restarts, valuesRow(r.Time, stay.PartID, 3*r.FromSeq, 3*r.WholeSeq, 3*doubtSeq))
+			row := valuesRow(r.Time, stay.PartID, 3*r.FromSeq, 3*r.WholeSeq, 3*doubtSeq, r.Unsure.Seq, r.Unsure.LSN)
+			restarts = append(restarts, row)
 		}
 	}
 
 	const query = `SELECT part AS "sweep part", began AS "sweep start", doubt AS "sweep doubt",
     lag(began, 1, -1) OVER (PARTITION BY part ORDER BY began) AS "sweep after",
     min(place) OVER (PARTITION BY part ORDER BY began DESC) AS "sweep place",
-    min(done) OVER (PARTITION BY part ORDER BY began DESC) AS "sweep time"
-  FROM (SELECT %s AS done, part, began, place, doubt FROM (%s) restarts(dated, part, began, place, doubt)
-    UNION ALL SELECT "the time", _table_id, "the place", "the place", "the place" FROM (%s) c WHERE _op = 't') s`
-	return fmt.Sprintf(query, g.Dialect.cast("dated", instantType), values(restarts, 4), g.changesSQL())
+    min(done) OVER (PARTITION BY part ORDER BY began DESC) AS "sweep time",
+    min(nullif(unsure_seq, 0)) OVER (PARTITION BY part ORDER BY began DESC) AS "unsure seq",
+    min(nullif(unsure_lsn, 0)) OVER (PARTITION BY part ORDER BY began DESC) AS "unsure lsn"
+  FROM (SELECT %s AS done, part, began, place, doubt, unsure_seq, unsure_lsn
+    FROM (%s) restarts(dated, part, began, place, doubt, unsure_seq, unsure_lsn)
+    UNION ALL SELECT "the time", _table_id, "the place", "the place", "the place", 0, 0 FROM (%s) c WHERE _op = 't') s`
+	return fmt.Sprintf(query, g.Dialect.cast("dated", instantType), values(restarts, 6), g.changesSQL())
 }
 
 // valuesRow returns a row of a VALUES list: a time as text, which is NULL for the zero time, and then numbers.
