@@ -29,6 +29,8 @@ type round struct {
 	// pasts is for Glue's views, and nil in any other catalog.
 	pasts map[int64]*state.Past
 	names manifests.Names
+	// mayHaveYielded means that a table has at some time had a name like those of our entries in Glue.
+	mayHaveYielded bool
 	// pins keep the compactor from deleting history files that the warehouse lists.
 	pins    manifests.Pins
 	pacer   *pace.Pacer
@@ -64,6 +66,7 @@ func (l *Loader) newRound(ctx context.Context) (*round, error) {
 	r.names = r.view.Names()
 	if l.warehouse.Glue != nil {
 		r.pasts = state.Pasts(r.view.Catalog, r.cut)
+		r.mayHaveYielded = hadNameLikeOurs(r.view.Catalog)
 	}
 	r.pins, err = manifests.ReadPins(ctx, l.archive)
 	if err != nil {

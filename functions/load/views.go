@@ -108,9 +108,7 @@ func (r *round) putView(
 
 // yieldName drops the entry that Glue may have of ours under a name which a table of the source has taken.
 func (r *round) yieldName(ctx context.Context, name warehouse.Name) error {
-	wanted := strings.TrimRight(name.Name, manifests.YieldSuffix)
-	mayBeOurs := wanted == batchesName || strings.HasSuffix(wanted, manifests.VersionsSuffix)
-	if r.warehouse.Glue == nil || !mayBeOurs {
+	if r.warehouse.Glue == nil || !isLikeOurs(name.Name) {
 		return nil
 	}
 	return r.warehouse.Glue.DropView(ctx, name)
@@ -118,6 +116,24 @@ func (r *round) yieldName(ctx context.Context, name warehouse.Name) error {
 
 // dropYielded drops the entry that was registered in place of one with this name, while a table had the name.
 func (r *round) dropYielded(ctx context.Context, name warehouse.Name) error {
+	if !r.mayHaveYielded {
+		return nil
+	}
 	name.Name = r.names.Free(name.Schema, name.Name+manifests.YieldSuffix)
 	return r.warehouse.Glue.DropView(ctx, name)
+}
+
+// isLikeOurs reports whether one of our own entries in Glue may have, or want, a name.
+func isLikeOurs(name string) bool {
+	wanted := strings.TrimRight(strings.ToLower(name), manifests.YieldSuffix)
+	return wanted == batchesName || strings.HasSuffix(wanted, manifests.VersionsSuffix)
+}
+
+func hadNameLikeOurs(catalog *manifests.Catalog) bool {
+	for _, schema := range catalog.TableSchemas {
+		if isLikeOurs(schema.RootTable().Name.Name) {
+			return true
+		}
+	}
+	return false
 }
