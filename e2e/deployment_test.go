@@ -325,7 +325,9 @@ func (d *deployment) checkPolicies() {
 		for _, statement := range parsed[step].Statement {
 			for _, action := range statement.Action {
 				for _, resource := range statement.Resource {
-					used := slices.Contains(unseen, action)
+					// The copies of the rules are read only after a loss.
+					readsRuleCopies := action == "s3:GetObject" && strings.HasSuffix(resource, "/rules/*")
+					used := slices.Contains(unseen, action) || readsRuleCopies
 					for call := range d.calls {
 						used = used ||
 							call.Principal == step && call.Action == action && testenv.Matches(resource, call.Resource)

@@ -52,6 +52,10 @@ func TestSchemaChangesAreEvents(t *testing.T) {
 		t.Run(fmt.Sprint("trigger=", trigger), func(t *testing.T) {
 			s := newSite(t)
 			s.env = append(s.env, fmt.Sprint("WALTRAIL_EVENT_TRIGGER=", trigger))
+			if !trigger {
+				// Nothing could take a table with updates out of its publication as it is set unlogged.
+				s.env = append(s.env, "WALTRAIL_TABLES={'warm*': {insert_only: true}}")
+			}
 			s.sql(`CREATE SCHEMA attic; CREATE TYPE mood AS ENUM ('sad');
 				CREATE TABLE item (id int PRIMARY KEY, code varchar(5) NOT NULL, m mood); INSERT INTO item VALUES (1, 'a', 'sad');
 				CREATE TABLE sale (zone int PRIMARY KEY) PARTITION BY LIST (zone); CREATE TABLE sale_0 PARTITION OF sale FOR VALUES IN (0);
