@@ -109,7 +109,7 @@ func TestSnapshotOfInheritancePartitionsAndGeneratedColumns(t *testing.T) {
 
 func TestPatterns(t *testing.T) {
 	s := newSite(t)
-	s.env = append(s.env, "WALTRAIL_INCLUDE=Sales.*, public.\"Odd.Name\", nothing", "WALTRAIL_EXCLUDE=*_secret")
+	s.env = append(s.env, "WALTRAIL_INCLUDE=Sales.*, public.\"Odd.Name\", nothing*", "WALTRAIL_EXCLUDE=*_secret")
 	s.sql(`CREATE SCHEMA sales; CREATE TABLE sales.a AS SELECT 1 n; CREATE TABLE sales.a_secret AS SELECT 2 n;
 		CREATE TABLE "Odd.Name" AS SELECT 3 n; CREATE TABLE other AS SELECT 4 n`)
 	s.expect(0, args("stream", "--once"), "matches no table", "pattern=nothing")
