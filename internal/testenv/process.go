@@ -151,7 +151,12 @@ func (p *Process) WaitForPeakMiB() (peak int) {
 // Eventually waits for a condition. The limit only ends a test that hangs.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
+	eventuallyWithin(t, 2*time.Minute, what, condition)
+}
+
+func eventuallyWithin(t testing.TB, limit time.Duration, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); !condition(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -69,7 +70,8 @@ hive.partition-projection-enabled=true
 		"io.trino.server.TrinoServer")
 	command.Dir = folder
 	trino := Trino{serve(t, port, command)}
-	Eventually(t, "Trino answers", func() bool {
+	// Its start takes about a minute of a core, which it shares with the other tests.
+	eventuallyWithin(t, 10*time.Minute, "Trino answers", func() bool {
 		_, err := trino.Try("SELECT count(*) FROM system.runtime.nodes")
 		return err == nil
 	})
