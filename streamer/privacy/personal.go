@@ -20,7 +20,7 @@ var (
 		`(first|last|middle|full|given|family|maiden|sur|user|nick)_?name|` +
 		`birth(day|date)?|dob|gender|ethnicity|religion|diagnosis|salary|` +
 		`address|street|post(al)?_?code|zip(code)?|latitude|longitude|ip|` +
-		`iban|(card|account)_(number|no)|credit_card` +
+		`iban|(card|account)_(number|no)|credit_card|cvv` +
 		`)(e?s)?(_|$)`)
 )
 

@@ -31,3 +31,7 @@ func TestLooksSecret(t *testing.T) {
 		require.Equal(t, test.want, looksSecret(table, column), "%s.%s", test.table, test.column)
 	}
 }
+
+func TestACardsCodeNeedsARuleAlsoAsANumber(t *testing.T) {
+	require.True(t, looksPersonal(Column{Name: "cvv", Type: change.Type{Kind: change.Int32}}))
+}
