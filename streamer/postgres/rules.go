@@ -103,14 +103,18 @@ func (s *Source) checkRules(ctx context.Context) error {
 	if err := book.Unlock(ctx); err != nil {
 		return err
 	}
-	if err := s.reviewRules(ctx, book); err != nil {
-		return err
-	}
+
 	catalog, err := s.describe(ctx, s.pool, nil)
 	if err != nil {
 		return err
 	}
-	book.WarnOfSecrets(s.wantedTables(catalog), s.logger)
+	tables := s.wantedTables(catalog)
+	if book.InUse() {
+		if err := book.Review(tables, s.logger); err != nil {
+			return err
+		}
+	}
+	book.WarnOfSecrets(tables, s.logger)
 	return nil
 }
 

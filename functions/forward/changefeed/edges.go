@@ -40,7 +40,7 @@ func (r *reader) rowTest(ctx context.Context, table *change.Table, seq int64) (f
 	return func(row change.Row) bool { return !route.TakesNoRows && route.Where.Takes(row) }, nil
 }
 
-// awaitsMoreRows reports whether a part other than one is waiting for a first copy that may have rows for the sink.
+// awaitsMoreRows reports whether any part but exceptID waits for a first copy that may have rows for the sink.
 func (r *reader) awaitsMoreRows(exceptID, seq int64) bool {
 	return slices.ContainsFunc(r.position.Waiting, func(id int64) bool {
 		part := r.partAt(id, seq)
